@@ -1,0 +1,1 @@
+"""Stockade runs AI agents inside a boundary built from Linux kernel primitives."""

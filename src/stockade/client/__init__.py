@@ -1,0 +1,1 @@
+"""The client of the API. Starts the server when none runs."""

@@ -1,0 +1,1 @@
+"""Resolve, guard, connect and relay."""

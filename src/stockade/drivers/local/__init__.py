@@ -1,0 +1,1 @@
+"""Sandboxes on this machine, under an OCI runtime."""

@@ -1,0 +1,1 @@
+"""The forward proxy: interception, HTTP rules and credentials."""

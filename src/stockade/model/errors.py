@@ -1,0 +1,59 @@
+"""Failures that a user can act on. Each message names the cause and the fix, and holds no secret."""
+
+
+class StockadeError(Exception):
+    """The base of every expected failure. `code` and `status` are how it crosses the API."""
+
+    code = "failed"
+    status = 500
+
+
+class InvalidInput(StockadeError):
+    code = "invalid-input"
+    status = 400
+
+
+class Forbidden(StockadeError):
+    code = "forbidden"
+    status = 403
+
+
+class NotFound(StockadeError):
+    code = "not-found"
+    status = 404
+
+
+class Conflict(StockadeError):
+    """The name is taken, or the sandbox is in the wrong state."""
+
+    code = "conflict"
+    status = 409
+
+
+class SandboxFailed(StockadeError):
+    """The boundary could not be built, so nothing ran."""
+
+    code = "sandbox-failed"
+
+
+class CommandNotFound(StockadeError):
+    code = "command-not-found"
+    status = 400
+
+
+class CommandNotExecutable(StockadeError):
+    code = "command-not-executable"
+    status = 400
+
+
+class Unavailable(StockadeError):
+    """The server, a worker or the audit trail cannot be reached."""
+
+    code = "unavailable"
+    status = 503
+
+
+def error_for(code: str, message: str) -> StockadeError:
+    """Rebuild an error from its form in the API."""
+    kinds = {kind.code: kind for kind in StockadeError.__subclasses__()}
+    return kinds.get(code, StockadeError)(message)

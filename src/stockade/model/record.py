@@ -1,0 +1,69 @@
+"""The audit record and its vocabulary."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Kind(StrEnum):
+    DNS = "dns"
+    CONNECT = "connect"
+    HTTP = "http"
+    LIFECYCLE = "lifecycle"
+    ADMIN = "admin"
+
+
+class Verdict(StrEnum):
+    ALLOW = "allow"
+    DENY = "deny"
+
+
+class Reason(StrEnum):
+    RULE = "rule"
+    NO_RULE = "no-rule"
+    HTTP_RULE = "http-rule"
+    UNKNOWN_PROTOCOL = "unknown-protocol"
+    ADDRESS_GUARD = "address-guard"
+    NAME_MISMATCH = "name-mismatch"
+    NOT_UPSTREAM = "not-upstream"
+    POLICY_UNRESOLVED = "policy-unresolved"
+    UNAUTHENTICATED = "unauthenticated"
+    INSECURE_CREDENTIAL = "insecure-credential"
+    ORIGIN_TLS = "origin-tls"
+    MALFORMED = "malformed"
+    LIMIT = "limit"
+    HALTED = "halted"
+    APPROVAL = "approval"
+
+
+class Transport(StrEnum):
+    UPSTREAM = "upstream"
+    DIRECT = "direct"
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """Whose record it is. Empty for what concerns no sandbox."""
+
+    sandbox: str | None = None
+    sandbox_id: str | None = None
+    owner: str | None = None
+    policy: str | None = None
+
+
+class Event(NamedTuple):
+    """What happened. A tuple, because one is made for every request and equal denials are folded by key."""
+
+    kind: Kind
+    verdict: Verdict
+    reason: Reason
+    host: str | None = None
+    port: int | None = None
+    method: str | None = None
+    path: str | None = None
+    status: int | None = None
+    transport: Transport | None = None
+    rule: str | None = None
+    credentials: tuple[str, ...] = ()
+    actor: str | None = None
+    detail: str | None = None

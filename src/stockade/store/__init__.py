@@ -1,0 +1,1 @@
+"""The database: migrations, sealed secrets and the audit chain."""
