@@ -1,0 +1,29 @@
+"""What a policy says about one call. The 403 body and the audit record come from the same value."""
+
+from dataclasses import dataclass
+
+from stockade.model.record import Reason, Transport
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    allowed: bool
+    reason: Reason
+    rule: str | None = None
+    transport: Transport | None = None
+    credentials: frozenset[str] = frozenset()
+    detail: str | None = None
+    has_http_rules: bool = False
+    by_ceiling: bool = False  # The ceiling refused, so no change to the sandbox's own policy would help.
+
+    @classmethod
+    def refusal(cls, reason: Reason, detail: str) -> "Decision":
+        return cls(False, reason, detail=detail)
+
+    def describe(self) -> str:
+        line = f"{'allowed' if self.allowed else 'denied'} ({self.reason})"
+        if self.detail:
+            line += f": {self.detail}"
+        if self.rule:
+            line += f" [{self.rule}]"
+        return " ".join(line.split())

@@ -1,0 +1,37 @@
+"""Warnings for rules that can never decide, because an earlier one matches all that they do."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from stockade.policy.index import Index
+from stockade.policy.rules import HttpRule, Policy
+
+RULES_COMPARED = 200  # For each rule. Only a contrived file has more candidates, and would take minutes.
+
+
+def hidden_rules(policy: Policy) -> Iterator[str]:
+    index = Index((p.anchor, (rule, p)) for rule in policy.rules for p in rule.patterns)
+    for rule in policy.rules:
+        for pattern in rule.patterns:
+            for earlier, wider in islice(index.candidates(pattern.anchor), RULES_COMPARED):
+                if earlier is rule:
+                    break
+                if wider.covers(pattern):
+                    yield _warning(rule.where, str(pattern), earlier.name(wider))
+                    break
+        yield from _hidden_http_rules(rule.http or ())
+
+
+def _hidden_http_rules(rules: tuple[HttpRule, ...]) -> Iterator[str]:
+    index = Index((rule.path.anchor, rule) for rule in rules)
+    for rule in rules:
+        for earlier in islice(index.candidates(rule.path.anchor), RULES_COMPARED):
+            if earlier is rule:
+                break
+            if earlier.covers(rule):
+                yield _warning(rule.where, f"`{rule}`", f"{earlier.where} {earlier}")
+                break
+
+
+def _warning(where: str, hidden: str, earlier: str) -> str:
+    return f"{where}: {hidden} is hidden by an earlier rule ({earlier}); move it above that one, or remove it"

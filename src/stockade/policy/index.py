@@ -1,0 +1,23 @@
+"""Finds the few patterns that could match, so that a long policy is as quick as a short one."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar
+
+Anchor = tuple[str | bytes | int, ...]
+"""The fixed start of a pattern. Whatever the pattern matches has an anchor that begins with it."""
+
+T = TypeVar("T")
+
+
+class Index(Generic[T]):
+    def __init__(self, entries: Iterable[tuple[Anchor, T]]) -> None:
+        self._entries: dict[Anchor, list[tuple[int, T]]] = {}
+        for position, (anchor, value) in enumerate(entries):
+            self._entries.setdefault(anchor, []).append((position, value))
+        self._lengths = {len(anchor) for anchor in self._entries}
+
+    def candidates(self, anchor: Anchor) -> Iterator[T]:
+        """The values whose anchor begins this one, in the order in which they were given."""
+        starts = {anchor[:length] for length in self._lengths}
+        return (value for _, value in heapq.merge(*(self._entries.get(start, ()) for start in starts)))

@@ -1,0 +1,178 @@
+"""From a policy file to a policy. Whatever could be misread is an error with its line and its fix."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from typing import TypeVar
+
+from stockade.model.errors import InvalidInput
+from stockade.model.record import Transport
+from stockade.policy.document import Fields, Items, Mistake, Node, Text, read
+from stockade.policy.hidden import hidden_rules
+from stockade.policy.hosts import quoted
+from stockade.policy.patterns import HostPattern
+from stockade.policy.rules import HttpRule, Policy, Rule
+
+MISTAKES_SHOWN = 20  # A screenful.
+
+_VERBS = ("allow", "deny", "ask")
+_OPTIONS = ("transport", "credentials", "http", "protocol")
+_CREDENTIAL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+# Valid host names all, but hardly what their writer meant.
+_KEYWORDS = frozenset({"true", "false", "yes", "no", "on", "off", "null", "none", "all", "any"})
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    policy: Policy
+    warnings: tuple[str, ...]
+
+
+def load(data: bytes | str, source: str) -> Loaded:
+    """Raises InvalidInput with a line `SOURCE:LINE: cause; fix` for each faulty rule."""
+    rules, mistakes = [], []
+    try:
+        for node in _rule_nodes(read(data)):
+            try:
+                rules.append(_rule(node, source))
+            except Mistake as mistake:
+                mistakes.append(mistake)
+    except Mistake as mistake:
+        mistakes.append(mistake)
+    if mistakes:
+        raise InvalidInput("\n".join(f"{source}:{m.line}: {m}" for m in mistakes[:MISTAKES_SHOWN]))
+    policy = Policy(tuple(rules))
+    return Loaded(policy, tuple(hidden_rules(policy)))
+
+
+def check_credentials(policy: Policy, hosts_of: Mapping[str, Sequence[HostPattern]]) -> None:
+    """Refuse rules that send a credential beyond its own hosts. Names not in `hosts_of` are skipped."""
+    mistakes = [
+        f"{rule.where}: the credential {name} is not for {pattern}; narrow the rule to its hosts"
+        f" ({', '.join(map(str, hosts_of[name]))}), or set the credential again with this host"
+        for rule in policy.rules
+        for name in sorted(rule.credentials & hosts_of.keys())
+        for pattern in rule.patterns
+        if not any(own.covers(pattern) for own in hosts_of[name])
+    ]
+    if mistakes:
+        raise InvalidInput("\n".join(mistakes[:MISTAKES_SHOWN]))
+
+
+def _rule_nodes(root: Node) -> tuple[Node, ...]:
+    if not isinstance(root, Fields) or not root.pairs:
+        raise Mistake(root.line, "the file has no `rules:`; start with that line, and list the rules below")
+    rules = _fields(root, ("rules",))["rules"]
+    if not isinstance(rules, Items):
+        raise Mistake(rules.line, "`rules` is not a list; start each rule with `- `, or write [] for none")
+    return rules.items
+
+
+def _rule(node: Node, source: str) -> Rule:
+    verb, fields = _verb_and_fields(node, _OPTIONS, "- allow: api.example.com")
+    where = f"{source}:{node.line}"
+    patterns = tuple(map(_host_pattern, _texts(fields.pop(verb), verb)))
+    if verb == "deny":
+        if fields:
+            raise Mistake(node.line, f"a deny refuses the whole host; move `{min(fields)}` to an allow rule")
+        return Rule(False, patterns, where)
+    if "protocol" in fields:
+        problem = "`protocol: tcp` is not supported by this version; remove `protocol` to allow TLS and HTTP"
+        raise Mistake(fields["protocol"].line, problem)
+    transport = _transport(fields["transport"]) if "transport" in fields else Transport.UPSTREAM
+    credentials = _credentials(fields["credentials"]) if "credentials" in fields else frozenset[str]()
+    http = tuple(_http_rules(fields["http"], source)) if "http" in fields else None
+    if transport is Transport.DIRECT and (http or credentials):
+        key = "http" if http else "credentials"
+        problem = f"`{key}` needs interception, which `transport: direct` turns off; remove one of the two"
+        raise Mistake(fields["transport"].line, problem)
+    return Rule(True, patterns, where, transport, credentials, http)
+
+
+def _http_rules(node: Node, source: str) -> Iterator[HttpRule]:
+    if not isinstance(node, Items) or not node.items:
+        fix = "list some below it, like `- allow: GET /**`, or remove it to allow every request"
+        raise Mistake(node.line, f"`http` holds no list of rules; {fix}")
+    for item in node.items:
+        verb, fields = _verb_and_fields(item, (), "- allow: GET /**")
+        for text in _texts(fields[verb], verb):
+            yield _parsed(
+                text, partial(HttpRule.parse, allows=verb == "allow", where=f"{source}:{text.line}")
+            )
+
+
+def _host_pattern(text: Text) -> HostPattern:
+    if text.bare and text.value.lower() in _KEYWORDS:
+        fix = 'write a host name, or "*" for every name; quote the word if a host has that name'
+        raise Mistake(text.line, f"{quoted(text.value)} has no special meaning; {fix}")
+    return _parsed(text, HostPattern.parse)
+
+
+def _transport(node: Node) -> Transport:
+    if isinstance(node, Text) and node.value.lower() in tuple(Transport):
+        return Transport(node.value.lower())
+    raise Mistake(node.line, "this is not a transport; write `upstream` or `direct`")
+
+
+def _credentials(node: Node) -> frozenset[str]:
+    names = () if isinstance(node, Items) and not node.items else _texts(node, "credentials")
+    for name in names:
+        # Not quoted in the message: what stands here by mistake may be the secret itself.
+        if not _CREDENTIAL_NAME.fullmatch(name.value):
+            raise Mistake(name.line, "this is not a credential's name; list names like [one-token, other]")
+    return frozenset(name.value for name in names)
+
+
+def _verb_and_fields(node: Node, options: tuple[str, ...], example: str) -> tuple[str, dict[str, Node]]:
+    if not isinstance(node, Fields):
+        raise Mistake(node.line, f"this is not a rule; write `{example}`, with a space after the colon")
+    fields = _fields(node, _VERBS + options)
+    verbs = [key for key in fields if key in _VERBS]
+    if not verbs:
+        raise Mistake(node.line, "the rule has no `allow` or `deny`; add one, or remove this line's dash")
+    if len(verbs) > 1:
+        problem = f"one rule has both `{verbs[0]}` and `{verbs[1]}`; start the second with a dash of its own"
+        raise Mistake(fields[verbs[1]].line, problem)
+    if verbs == ["ask"]:
+        raise Mistake(node.line, "`ask` is not supported by this version; write `allow` or `deny`")
+    return verbs[0], fields
+
+
+def _fields(node: Fields, known: tuple[str, ...]) -> dict[str, Node]:
+    fields: dict[str, Node] = {}
+    for key, value in node.pairs:
+        name = key.value if isinstance(key, Text) else ""
+        if name in fields:
+            raise Mistake(key.line, f"`{name}` is repeated; merge the two, or start a new rule with a dash")
+        if name not in known:
+            raise Mistake(key.line, f"unknown key {quoted(name)}; {_key_fix(name.lower(), known)}")
+        fields[name] = value
+    return fields
+
+
+def _key_fix(name: str, known: tuple[str, ...]) -> str:
+    if near := get_close_matches(name, known, n=1):
+        return f"did you mean `{near[0]}`?"
+    if name in _VERBS + _OPTIONS:
+        return "it belongs in a rule under `rules:`, so check its indentation"
+    return "use " + ", ".join(f"`{key}`" for key in known if key not in ("ask", "protocol"))
+
+
+def _texts(node: Node, key: str) -> list[Text]:
+    """One value, or a list of them."""
+    items = node.items if isinstance(node, Items) else (node,)
+    texts = [item for item in items if isinstance(item, Text) and item.value]
+    if not texts or len(texts) < len(items):
+        raise Mistake(node.line, f"`{key}` has an empty or nested value; give it one value or a list of them")
+    return texts
+
+
+def _parsed(text: Text, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text.value)
+    except InvalidInput as error:
+        raise Mistake(text.line, str(error)) from None

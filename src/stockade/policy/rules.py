@@ -1,0 +1,106 @@
+"""A policy as values: its rules in order, each with the place where it was written."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from stockade.model.errors import InvalidInput
+from stockade.model.record import Transport
+from stockade.policy.hosts import quoted
+from stockade.policy.paths import PathPattern, RequestPath
+from stockade.policy.patterns import HostPattern
+
+# A closed list, so that a misspelt method in a deny is an error and not a rule that never matches.
+METHODS = frozenset(
+    {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY", "PURGE"}
+    | {"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "ACL"}
+    | {"MKACTIVITY", "MKCALENDAR", "CHECKOUT", "MERGE", "BIND", "REBIND", "UNBIND", "LINK", "UNLINK"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRule:
+    allows: bool
+    methods: frozenset[str] | None  # None is every method.
+    path: PathPattern
+    where: str
+
+    @classmethod
+    def parse(cls, text: str, *, allows: bool, where: str) -> "HttpRule":
+        """Read `GET,POST /path` or `* /path`."""
+        *words, path = text.split() or [""]
+        if not words or any("/" in word for word in words):
+            raise InvalidInput(f'{quoted(text)} is not methods and one path; write "GET /a/**" or "* /a/**"')
+        methods = set(re.findall(r"[^,| ]+", " ".join(words).upper()))
+        if methods == {"*"}:
+            return cls(allows, None, PathPattern.parse(path), where)
+        if not methods or not methods <= METHODS:
+            unknown = quoted(min(methods - METHODS, default=""))
+            raise InvalidInput(f"{unknown} is not an HTTP method; write GET, POST and the like, or * alone")
+        if "GET" in methods:
+            methods.add("HEAD")
+        return cls(allows, frozenset(methods), PathPattern.parse(path), where)
+
+    def matches(self, method: str, path: RequestPath) -> bool:
+        if self.methods is not None and method not in self.methods:
+            return False
+        return self.path.matches_literally(path) if self.allows else self.path.matches_any_reading(path)
+
+    def covers(self, other: "HttpRule") -> bool:
+        methods = self.methods is None or (other.methods is not None and other.methods <= self.methods)
+        return methods and self.path.covers(other.path)
+
+    def __str__(self) -> str:
+        methods = self.methods or {"*"}
+        shown = methods - {"HEAD"} if "GET" in methods else methods
+        return f"{_verb(self.allows)} {','.join(sorted(shown))} {self.path}"
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    allows: bool
+    patterns: tuple[HostPattern, ...]
+    where: str  # `policy.yaml:4`, or the option that made the rule.
+    transport: Transport = Transport.UPSTREAM
+    credentials: frozenset[str] = frozenset()
+    http: tuple[HttpRule, ...] | None = None  # None lets every request pass.
+    from_option: bool = False
+
+    def name(self, pattern: HostPattern) -> str:
+        """The rule as decisions and warnings cite it, by the one pattern that concerns them."""
+        place = self.where if self.from_option else f"{self.where} {_verb(self.allows)}"
+        return f"{place} {pattern}"
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    rules: tuple[Rule, ...]
+
+    EMPTY: ClassVar["Policy"]
+
+    @property
+    def credentials(self) -> frozenset[str]:
+        return frozenset(name for rule in self.rules for name in rule.credentials)
+
+    def where_credential(self, name: str) -> str:
+        """The place of the first rule that lists one of `credentials`."""
+        for rule in self.rules:
+            if name in rule.credentials:
+                return rule.where
+        raise KeyError(name)
+
+    def allowing(self, patterns: Iterable[str], origin: str = "--allow") -> "Policy":
+        """This policy, followed by an allow rule for each pattern."""
+        try:
+            added = [Rule(True, (HostPattern.parse(text),), origin, from_option=True) for text in patterns]
+        except InvalidInput as error:
+            raise InvalidInput(f"{origin}: {error}") from None
+        return Policy((*self.rules, *added))
+
+
+Policy.EMPTY = Policy(())
+
+
+def _verb(allows: bool) -> str:
+    return "allow" if allows else "deny"
