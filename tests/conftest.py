@@ -1,0 +1,72 @@
+import contextlib
+
+import hypothesis
+import pytest
+
+import lab
+
+hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if lab.inside():
+        return
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        capture.stop_global_capturing()  # The pytest in the lab must inherit the real descriptors.
+    try:
+        lab.enter()
+    except lab.LabError as error:
+        raise pytest.UsageError(str(error)) from error
+
+
+def _fail_if_skipped(report):
+    if report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"a skipped test counts as a failure: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.fixture(scope="session")
+def session_internet():
+    """The internet as it is, for fixtures that outlive one test."""
+    with lab.Internet() as internet:
+        yield internet
+
+
+@pytest.fixture
+def internet(session_internet):
+    """The internet with empty logs. What the test adds to it ends with the test."""
+    session_internet.clear()
+    yield session_internet
+    session_internet.clear()
+
+
+@pytest.fixture(scope="session")
+def stockade(session_internet):
+    """One install that tests share."""
+    with lab.Stockade(session_internet.ca_file) as install:
+        yield install
+
+
+@pytest.fixture
+def fresh_stockade(session_internet):
+    """Makes installs for this test alone: `fresh_stockade(env={"STOCKADE_MAX_PIDS": "50"})`."""
+    with contextlib.ExitStack() as stack:
+
+        def make(env=None, program=None, **variables):
+            install = lab.Stockade(session_internet.ca_file, {**(env or {}), **variables}, program)
+            return stack.enter_context(install)
+
+        yield make
