@@ -1,0 +1,69 @@
+"""nginx on the internet's side of the lab. It answers 200 to the real token alone."""
+
+import contextlib
+import http.client
+import secrets
+import ssl
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import lab
+from bench.processes import BenchError, serving
+
+HOST = "api.example.com"
+ADDRESS = lab.SPARE_V4
+
+CONFIG = """
+daemon off;
+worker_processes 1;
+pid {folder}/nginx.pid;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    keepalive_requests 1000000000;
+    client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
+    uwsgi_temp_path {folder}; scgi_temp_path {folder};
+    server {{
+        listen {address}:443 ssl;
+        ssl_protocols TLSv1.2 TLSv1.3;
+        ssl_certificate {cert};
+        ssl_certificate_key {key};
+        if ($http_authorization != "Bearer {token}") {{ return 401; }}
+        location = /1k {{ return 200 "{kilobyte}"; }}
+    }}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Origin:
+    token: str
+    ca_file: Path
+
+
+@contextlib.contextmanager
+def serve(internet: lab.Internet) -> Iterator[Origin]:
+    origin = Origin(secrets.token_hex(20), internet.ca_file)
+    cert, key = internet.issue(HOST)
+    internet.resolver.set(HOST, ADDRESS)
+    with tempfile.TemporaryDirectory(prefix="nginx-") as folder:
+        config = Path(folder, "nginx.conf")
+        kilobyte = secrets.token_hex(512)
+        config.write_text(
+            CONFIG.format(
+                folder=folder, address=ADDRESS, cert=cert, key=key, token=origin.token, kilobyte=kilobyte
+            )
+        )
+        with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, 443)):
+            if (_status(origin, origin.token), _status(origin, "placeholder")) != (200, 401):
+                raise BenchError("nginx does not tell the real token from another")
+            yield origin
+
+
+def _status(origin: Origin, token: str) -> int:
+    context = ssl.create_default_context(cafile=origin.ca_file)
+    with contextlib.closing(http.client.HTTPSConnection(HOST, context=context, timeout=10)) as connection:
+        connection.request("GET", "/1k", headers={"Authorization": f"Bearer {token}"})
+        return connection.getresponse().status
