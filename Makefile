@@ -1,0 +1,66 @@
+# Run as root: sandboxes and the lab are made of namespaces. Each target installs what it lacks.
+# ARGS goes to pytest or the benchmark: make test-quick ARGS='-k policy', make bench ARGS='--rounds 3'.
+
+PYTHON ?= python3
+BIN := .venv/bin
+IN_LAB := PYTHONPATH=tests $(BIN)/python
+export PYTHON
+export PATH := $(PATH):/usr/sbin:/sbin
+
+# PROGRAM:PACKAGE
+PRODUCT_PROGRAMS := runc:runc nft:nftables catatonit:catatonit ip:iproute2 mkfs.ext4:e2fsprogs \
+	nsenter:util-linux mount:mount find:findutils /etc/ssl/certs/ca-certificates.crt:ca-certificates
+DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl
+TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /usr/bin/python3:python3 \
+	nginx:nginx-light wrk:wrk
+
+.PHONY: test test-quick lint demo bench programs demo-programs python wheelhouse
+.NOTPARALLEL:
+
+test: programs lint wheelhouse
+	$(BIN)/pytest $(ARGS)
+
+test-quick: programs .venv/.done
+	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+lint: .venv/.done
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: demo-programs .venv/.done
+	@$(IN_LAB) examples/demo.py
+
+bench: programs .venv/.done .venv-bench/.done
+	@$(IN_LAB) -m bench $(ARGS)
+
+programs:
+	@.ci/install-programs $(TEST_PROGRAMS)
+
+demo-programs:
+	@.ci/install-programs $(DEMO_PROGRAMS)
+
+python:
+	@.ci/install-programs venv:python3-venv /etc/ssl/certs/ca-certificates.crt:ca-certificates
+
+.venv/.done: pyproject.toml | python
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e '.[dev]'
+	@touch $@
+
+.venv-bench/.done: bench/requirements.txt | python
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	@touch $@
+
+# The lab has no uplink, so the install tests take the dependencies and the build backend from here.
+wheelhouse: build/wheelhouse/.done
+
+build/wheelhouse/.done: pyproject.toml | .venv/.done
+	rm -rf $(@D) && mkdir -p $(@D)
+	$(BIN)/python -c 'import tomllib; file = tomllib.load(open("$<", "rb")); \
+		print(*file["project"]["dependencies"], *file["build-system"]["requires"], sep="\n")' \
+		>$(@D)/requirements.txt
+	$(BIN)/pip wheel --quiet --wheel-dir $(@D) -r $(@D)/requirements.txt
+	@touch $@
