@@ -7,3 +7,83 @@ GIB = 1024 * MIB
 # Policies
 
 POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
+
+# A sandbox's resources, unless it asks for others
+
+DEFAULT_MILLICPU = 2000  # Enough for a parallel build, and leaves a workstation usable.
+DEFAULT_MEMORY = 4 * GIB  # Compilers and test suites fit.
+DEFAULT_PIDS = 1024  # Threads count too.
+DEFAULT_DISK = 10 * GIB  # Sparse: it costs only what is written.
+MIN_MILLICPU = 10  # The kernel's smallest quota.
+MIN_MEMORY = 16 * MIB  # The runtime itself needs about half of this to start a process.
+MIN_PIDS = 16  # The runtime starts a handful of threads for each command.
+MIN_DISK = 16 * MIB  # A file system with room for its own tables and /etc.
+SHARED_MEMORY = 1 * GIB  # /dev/shm. It counts as memory too.
+OPEN_FILES = 16384  # For each process.
+TERMINALS = 128  # Pseudo-terminals come from one pool for the whole machine.
+MASKS = 1000  # Sockets, pipes and set-id files in one host folder: each costs a mount.
+
+# Connections
+
+CONNECTIONS = 1024  # Open at once, for one sandbox. Package managers stay far below.
+CONNECTIONS_ASSURED = 32  # What a sandbox still gets when its neighbours have filled the worker.
+ANONYMOUS_CONNECTIONS = 256  # At the forward proxy, before they show a credential.
+OPENING_SECONDS = 10.0  # For a ClientHello, a TLS handshake or a request's head to arrive whole.
+IDLE_SECONDS = 300.0  # Between two requests. A response in progress has no deadline.
+HALF_CLOSED_SECONDS = 15.0  # Of silence towards a client that has stopped sending: it is probably gone.
+LINGER_SECONDS = 2.0  # A refused client may go on sending this long, so that a reset does not eat the refusal.
+CLIENT_HELLO_BYTES = 32 * KIB  # Post-quantum key shares need about 2 KiB.
+HEAD_BYTES = 64 * KIB  # A request's line and headers. Kerberos tickets are the largest in use.
+RESPONSE_HEAD_BYTES = 256 * KIB  # Origins send long cookies and security policies.
+HEADER_COUNT = 256  # In one message, trailers included.
+RECORD_TEXT = 1024  # Characters that a record keeps of a path or a detail.
+
+# Origins
+
+DIAL_SECONDS = 20.0  # To connect, and again for the TLS handshake.
+DIAL_ADDRESSES = 8  # Tried for one name. The guard sees all of them.
+IDLE_ORIGINS = 64  # Connections that one sandbox keeps for reuse.
+IDLE_ORIGIN_SECONDS = 30.0  # Shorter than any NAT's memory of a quiet connection.
+LEAVES = 128  # Certificates cached for one sandbox.
+LEAF_SECONDS = 24 * 3600  # A leaf's validity. It is replaced at half of this.
+
+# Names
+
+DNS_QUERY_BYTES = 1232  # One question with every EDNS option fits.
+DNS_ANSWER_ADDRESSES = 8  # So that an answer fits in the smallest datagram.
+DNS_QUERIES_PER_CONNECTION = 100  # Over TCP. Bounds the answers that a client leaves unread.
+LOOKUP_THREADS = 8  # Lookups of one sandbox that are at the host's resolver at once.
+LOOKUPS_WAITING = 256  # Names, and queries, of one sandbox that wait for an answer.
+LOOKUP_CACHE_SECONDS = 10  # getaddrinfo hides the real TTL, so stay below any usual one.
+NAMES_REMEMBERED = 4096  # Cached names, and addresses that map back to a name, for one sandbox.
+
+# The audit trail
+
+FOLD_SECONDS = 1.0  # Equal denials within this time become one record with a count.
+DENIAL_BURST = 2000  # Denials that a sandbox gets at full speed...
+DENIALS_PER_SECOND = 500  # ...and the pace that it is held to after that. None is dropped.
+SPOOL_ROTATE_BYTES = 8 * MIB  # The server then hands the worker a new spool.
+SPOOL_BYTES = 256 * MIB  # Records that the server has not stored yet. Beyond this, egress stops.
+DRAIN_SECONDS = 0.25  # Between two looks at the spools. A read never waits for it.
+DRAIN_BYTES = 512 * KIB  # Stored in one transaction, so that other writers get their turn.
+AUDIT_PAGE = 5000  # Records in one reply of the API.
+DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends.
+
+# The API and the lifecycle
+
+SECRET_BYTES = 16 * KIB  # It has to fit in a header.
+STREAM_CHUNK = 64 * KIB  # One message of a command's input or output.
+STREAM_WINDOW = 256 * KIB  # Input sent ahead of what the command has read.
+OUTPUT_TAIL_BYTES = 1 * MIB  # Read after a command has ended: the most that a pipe can hold.
+STOP_SECONDS = 5.0  # Between SIGTERM and SIGKILL.
+PROGRAM_SECONDS = 120.0  # For runc, nft, find and the like. Only a hung file system takes that long.
+WORKER_SECONDS = 20.0  # For a worker to answer. One that does not is replaced.
+SERVER_START_SECONDS = 60.0  # Migrations and the adoption of sandboxes included.
+LOG_BYTES = 4 * MIB  # In each of a sandbox's two log files: the current one and the one before.
+LOG_BYTES_PER_SECOND = 20 * MIB  # A main command that prints faster waits, so that it cannot busy the server.
+COMMANDS = 256  # Running at once in one sandbox. Each holds descriptors in the server.
+REQUEST_BYTES = 4 * MIB  # The body of an API request: the largest policy, even with every byte escaped.
+HALT_SECONDS = 0.5  # For a worker to confirm a halt. One that does not is killed, which also cuts its traffic.
+TIMER_SECONDS = 0.5  # Between two looks at the idle timers.
+SANDBOXES_PER_USER = 20  # For the role `user`, unless STOCKADE_MAX_SANDBOXES says otherwise.
+VOLUMES_PER_USER = 50  # For the role `user`. Each is a file system of its own.

@@ -130,6 +130,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Mistake:
     line = min(mark.line + 1, len(lines)) if mark else 1
     if "alias" in context:
         return Mistake(line, _QUOTE_STARS)
+    if lines[line - 1].lstrip().startswith("```"):
+        return Mistake(line, "this is a Markdown fence; remove the lines with ```")
     if re.search(r"\](:|/)[0-9]", lines[line - 1]):
         return Mistake(line, 'YAML reads the brackets as a list; put it in quotes: "[2001:db8::1]:443"')
     fix = "line it up with its neighbours, put a space after each key's colon, and close quotes and brackets"

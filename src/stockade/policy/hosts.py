@@ -32,7 +32,7 @@ class Host:
         if ":" in text:
             bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
             if ":" not in bare or (address := _address(bare)) is None:
-                raise InvalidInput(f"{quoted(text)} is neither a name nor an IPv6 address")
+                raise _not_a_name(text, "write a name without colons, or an IPv6 address like 2001:db8::1")
             return cls.of(address)
         if text[-1:].isdigit() and (address := _address(text)) is not None:
             return cls.of(address)

@@ -115,7 +115,8 @@ def _host_pattern(text: Text) -> HostPattern:
 def _transport(node: Node) -> Transport:
     if isinstance(node, Text) and node.value.lower() in tuple(Transport):
         return Transport(node.value.lower())
-    raise Mistake(node.line, "this is not a transport; write `upstream` or `direct`")
+    shown = quoted(node.value) if isinstance(node, Text) else "this"
+    raise Mistake(node.line, f"{shown} is not a transport; write `upstream` or `direct`")
 
 
 def _credentials(node: Node) -> frozenset[str]:

@@ -23,6 +23,8 @@ PATH_LENGTH = 8192  # The longest request line that common servers take.
 DECODINGS = 3  # A proxy, a server and an application may each decode once.
 READINGS = 64  # An honest path has a handful; each one costs a match against every deny.
 
+# Nothing in such a path is touched by _REWRITES, so it has one reading.
+_PLAIN = re.compile(r"(?:/[\w.~@:+,=-]++(?<!\.))*+/?(?<=.)", re.ASCII)
 _UNSENDABLE = re.compile(r"[^!-~]|[\\#?]|%(?![0-9a-fA-F]{2})")
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _OVERLONG_UTF8 = re.compile(rb"[\xc0\xc1][\x80-\xbf]|\xe0[\x80-\x9f]|\xf0[\x80-\x8f]")
@@ -61,6 +63,14 @@ class RequestPath:
 
     @classmethod
     def parse(cls, raw: str) -> "RequestPath":
+        if len(raw) <= PATH_LENGTH and _PLAIN.fullmatch(raw):
+            sent = raw.encode().replace(b"/", b"\0")
+            return cls(raw, sent, frozenset((sent.lower().rstrip(b"\0"),)))
+        return cls.parse_thoroughly(raw)
+
+    @classmethod
+    def parse_thoroughly(cls, raw: str) -> "RequestPath":
+        """`parse` without its short cut for plain paths."""
         _refuse_ambiguous(raw)
         sent = raw.encode().replace(b"/", b"\0")
         readings = {sent.lower().rstrip(b"\0")}
@@ -175,7 +185,7 @@ def _expression(segments: Iterable[Segment], *, strict: bool) -> bytes:
             runs[-1] += rb"\x00[^\x00]++"
         else:
             # An allow of *.txt must not admit `key.pem;.txt`, which a server may read as `key.pem`.
-            character = rb"[^\x00;]" if strict else rb"[^\x00]"
+            character = rb"[^\x00;?#]" if strict else rb"[^\x00]"
             runs[-1] += rb"\x00(?>%b(?![^\x00]))" % _with_gaps(list(map(re.escape, segment)), character)
     return _with_gaps(runs, rb"(?:\x00[^\x00]*+)")
 

@@ -24,6 +24,7 @@ _MISTAKES = (
     (r"\*\*", "holds **; a single leading *. already matches any number of labels"),
     (r":\*\Z", "has a wildcard for a port; leave the port out to cover every port"),
     (r"\A(?=.*\*)(?=[^:]*[0-9])[0-9.*]+(:|\Z)", "has a wildcard in an address; write a range: 10.0.0.0/8"),
+    (r"\A([0-9*xX]+\.){3}([*xX]+|[0-9]+-[0-9]+)(:|\Z)", "is not a range; write one like 10.0.0.0/8"),
 )
 
 

@@ -1,0 +1,116 @@
+"""TLS over a link.
+
+The event loop's own TLS cannot start on a connection whose ClientHello has been read already, and
+that is how every intercepted connection starts. OpenSSL does the work; this only moves its bytes.
+"""
+
+import asyncio
+import contextlib
+import ssl
+
+from stockade.dial.link import Link
+
+_RECORD_BYTES = 1 << 14
+
+
+class TlsLink(Link):
+    def __init__(self, lower: Link, context: ssl.SSLContext, server_name: str | None) -> None:
+        super().__init__()
+        self._lower = lower
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
+        self._handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._open = self._peer_ended = False
+
+    @classmethod
+    async def start(cls, lower: Link, context: ssl.SSLContext, server_name: str | None = None) -> "TlsLink":
+        """Shake hands, as a client if `server_name` is given. Raises OSError; the caller then closes `lower`."""
+        link = cls(lower, context, server_name)
+        link._shake()
+        lower.attach(link)
+        await link._handshake
+        return link
+
+    def write(self, data: bytes) -> None:
+        if not self._open:
+            return
+        try:
+            self._tls.write(data)
+        except ssl.SSLError:
+            return self.abort()
+        self._lower.write(self._outgoing.read())
+
+    def reading(self, wanted: bool) -> None:
+        self._lower.reading(wanted)
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            with contextlib.suppress(ssl.SSLError):
+                self._tls.unwrap()  # Queues close_notify, then complains that the peer's has not come.
+            self._flush()
+        self._lower.close()
+
+    def abort(self) -> None:
+        self._open = False
+        self._lower.abort()
+
+    def _flush(self) -> None:
+        if self._outgoing.pending:
+            self._lower.write(self._outgoing.read())
+
+    def _shake(self) -> None:
+        if self._handshake.done():
+            return
+        try:
+            self._tls.do_handshake()
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            self._handshake.set_exception(error)
+        else:
+            self._open = True
+            self._handshake.set_result(None)
+        self._flush()
+
+    # The lower link's receiver.
+
+    def received(self, data: bytes) -> None:
+        if self._peer_ended:
+            return
+        self._incoming.write(data)
+        if not self._open:
+            self._shake()
+        pieces, notified = [], False
+        try:
+            while self._open and self._incoming.pending and not notified:
+                pieces.append(self._tls.read(_RECORD_BYTES))
+                notified = not pieces[-1]
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError:
+            return self.abort()
+        self._flush()
+        if plain := b"".join(pieces):
+            self.receiver.received(plain)
+        if notified:
+            self.ended()
+
+    def ended(self) -> None:
+        self._fail_handshake()
+        if not self._peer_ended:
+            self._peer_ended = True
+            self.receiver.ended()
+
+    def lost(self) -> None:
+        self._open = False
+        self._fail_handshake()
+        receiver, self.receiver = self.receiver, self._backlog
+        receiver.lost()
+
+    def writable(self, room: bool) -> None:
+        self.receiver.writable(room)
+
+    def _fail_handshake(self) -> None:
+        if not self._handshake.done():
+            self._handshake.set_exception(ConnectionResetError("the peer left during the TLS handshake"))

@@ -1,0 +1,116 @@
+"""What the server needs from whatever runs sandboxes."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from stockade.model.spec import SandboxSpec
+
+STDOUT, STDERR = 1, 2
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    id: str
+    name: str
+    owner: str
+    spec: SandboxSpec
+    trust_bundle: str
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    workdir: str
+    terminal: tuple[int, int] | None = None  # Rows and columns.
+    killable: bool = False  # `kill_tree` may be called.
+    logged: bool = False  # Its output also goes to the sandbox's log.
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    memory: int
+    pids: int
+    disk: int
+    cpu_seconds: float
+    oom_kills: int
+    forks_refused: int
+    disk_full: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    name: str
+    owner: str
+    size: int
+    used: int
+
+
+class Process(Protocol):
+    def output(self) -> AsyncIterator[tuple[int, bytes]]:
+        """Pieces of STDOUT and STDERR. Ends when the process has, whatever its children still hold open."""
+
+    async def write(self, data: bytes) -> None: ...
+
+    def end_input(self) -> None: ...
+
+    def signal(self, number: int) -> None: ...
+
+    def resize(self, rows: int, columns: int) -> None: ...
+
+    async def wait(self) -> int:
+        """The exit status, or 128 and the signal's number."""
+
+    async def kill_tree(self) -> None: ...
+
+    def close(self) -> None:
+        """Let go. A process that still runs is hung up on."""
+
+
+class Instance(Protocol):
+    """A sandbox from its start to its end."""
+
+    @property
+    def main_running(self) -> bool: ...
+
+    @property
+    def main_status(self) -> int | None: ...
+
+    async def exec(self, command: Command) -> Process: ...
+
+    async def launch(self, command: Command) -> None:
+        """Start the main command in the background, with its output in the log."""
+
+    def usage(self) -> Usage | None: ...
+
+    async def wait(self) -> None:
+        """Until the sandbox has ended, for whatever reason."""
+
+    async def end(self, grace: float) -> None:
+        """Ask its processes to stop, kill them after `grace` seconds, and release all that it held."""
+
+
+class Driver(Protocol):
+    async def check(self, spec: SandboxSpec) -> SandboxSpec:
+        """Refuse what cannot or must not be built, and return the spec as it will be."""
+
+    async def start(self, plan: Plan) -> Instance:
+        """Invariant 1: returns only with the lockdown in place, and no instruction of the agent's has run."""
+
+    async def adopt(self, sandbox_id: str) -> Instance | None:
+        """Take over a sandbox that an earlier server started. None if it has ended."""
+
+    async def discard(self, sandbox_id: str) -> None:
+        """Release whatever is left of a sandbox that has no instance, but for its log."""
+
+    async def remove(self, sandbox_id: str) -> None:
+        """The same, log included."""
+
+    async def remove_strays(self, is_known: Callable[[str], bool]) -> None: ...
+
+    async def logs(self, sandbox_id: str) -> bytes: ...
+
+    async def volumes(self) -> list[Volume]: ...
+
+    async def delete_volume(self, owner: str, name: str) -> None: ...

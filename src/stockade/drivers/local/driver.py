@@ -1,0 +1,145 @@
+"""The local driver: builds the boundary as root, and hands the sandbox's traffic to a supervisor."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from stockade.drivers.driver import Plan, Volume
+from stockade.drivers.local import cgroups, host_image, kernel, lockdown, no_links, oci_config, programs
+from stockade.drivers.local.disks import Volumes
+from stockade.drivers.local.host_folders import HostFolders, homes
+from stockade.drivers.local.instance import LocalInstance
+from stockade.drivers.local.log import Log
+from stockade.drivers.local.programs import in_own_thread
+from stockade.drivers.local.root_folder import RootFolder
+from stockade.drivers.local.runc import Runc
+from stockade.model.errors import InvalidInput, SandboxFailed
+from stockade.model.spec import HOST_IMAGE, SandboxSpec
+from stockade.supervisor.listeners import Listeners
+
+_STARTS_AT_ONCE = 8  # More only compete for the same cores and kernel locks.
+
+
+class Supervisors(Protocol):
+    async def supervise(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
+        """Takes over the listeners, and serves them until the sandbox's grant is revoked."""
+
+
+class LocalDriver:
+    def __init__(self, home: Path, supervisors: Supervisors) -> None:
+        self._supervisors = supervisors
+        self._sandboxes, self._runtime_state = home / "sandboxes", home / "runtime"
+        self._folders, self._volumes = HostFolders(home), Volumes(home / "volumes")
+        self._turn = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._sandboxes.mkdir(exist_ok=True)
+        kernel.become_subreaper()
+
+    async def check(self, spec: SandboxSpec) -> SandboxSpec:
+        return await asyncio.to_thread(self._check, spec)
+
+    def _check(self, spec: SandboxSpec) -> SandboxSpec:
+        workspace = spec.workspace and self._folders.check(spec.workspace, "--workspace")
+        mounts = tuple(dict.fromkeys(self._folders.check(folder, "--mount") for folder in spec.mounts))
+        if workspace in mounts:
+            raise InvalidInput(f"{workspace} is both --workspace and --mount; keep one")
+        for path in spec.writable if spec.image.reference == HOST_IMAGE else ():
+            if not any(no_links.lies_in(path, folder) for folder in host_image.SYSTEM_FOLDERS):
+                raise InvalidInput(f"--writable {path}: the host image has only /usr and /opt; use --workspace")
+            self._folders.check(path, "--writable")
+        tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)
+        return dataclasses.replace(
+            spec, workspace=workspace, mounts=mounts, tool_folders=tuple(filter(os.path.isdir, tools))
+        )
+
+    async def start(self, plan: Plan) -> LocalInstance:
+        try:
+            async with self._turn:
+                pid, listeners = await in_own_thread(lambda: self._build(plan))
+        except OSError as error:
+            raise SandboxFailed(f"cannot build the sandbox: {error}") from None
+        return await self._hand_over(plan.id, pid, listeners)
+
+    def _build(self, plan: Plan) -> tuple[int, list[Listeners]]:
+        """Invariant 1, top to bottom. The first process is ours, and commands can start only after this."""
+        programs.require(programs.PACKAGES)
+        self._check(plan.spec)  # Again, for a sandbox that starts long after it was made.
+        if plan.spec.workspace is not None:
+            self._folders.lend(plan.spec.workspace)
+        folder = self._sandboxes / plan.id
+        folder.mkdir(exist_ok=True)
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            network = lockdown.enter_new()
+            always.callback(os.close, network)
+            listeners = lockdown.capture()
+            for family in listeners:
+                on_failure.callback(family.close)
+            kernel.enter_private_mounts()
+            os.umask(0o022)  # The thread has its own by now.
+            hidden = {self._folders.stockade_home, *homes()}
+            root = RootFolder(folder / "disk", plan, self._volumes, None).build(hidden)
+            network_path = f"/proc/{os.getpid()}/fd/{network}"
+            config = oci_config.container(plan, str(root), network_path, cgroups.swap_is_counted())
+            pid = self._runc(plan.id).run(config)
+            on_failure.pop_all()
+        return pid, listeners
+
+    async def adopt(self, sandbox_id: str) -> LocalInstance | None:
+        def capture_again() -> tuple[int, list[Listeners]] | None:
+            if (pid := self._runc(sandbox_id).first_pid()) is None:
+                return None
+            # On fresh ports: the agent may have taken the old ones meanwhile.
+            with open(f"/proc/{pid}/ns/net") as network:
+                kernel.setns(network.fileno(), kernel.CLONE_NEWNET)
+            return pid, lockdown.capture()
+
+        try:
+            async with self._turn:
+                found = await in_own_thread(capture_again)
+            if found is None:
+                return None
+            instance = await self._hand_over(sandbox_id, *found)
+        except (FileNotFoundError, ProcessLookupError):  # It ended just now.
+            return None
+        instance.find_main()
+        return instance
+
+    async def _hand_over(self, sandbox_id: str, pid: int, listeners: list[Listeners]) -> LocalInstance:
+        folder = self._sandboxes / sandbox_id
+        instance = LocalInstance(self._runc(sandbox_id), folder, pid, lambda: self.discard(sandbox_id))
+        await self._supervisors.supervise(sandbox_id, listeners)
+        return instance
+
+    async def discard(self, sandbox_id: str) -> None:
+        def discard() -> None:
+            self._runc(sandbox_id).delete()
+            for name in ("main.pid", "log.pipe", "config.json", "disk.ext4"):
+                (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
+
+        await in_own_thread(discard)
+
+    async def remove(self, sandbox_id: str) -> None:
+        await self.discard(sandbox_id)
+        # Its mounts were never in this namespace, so this cannot reach into a workspace.
+        shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
+
+    async def remove_strays(self, is_known: Callable[[str], bool]) -> None:
+        for sandbox_id in os.listdir(self._sandboxes):
+            if not is_known(sandbox_id):
+                await self.remove(sandbox_id)
+
+    async def logs(self, sandbox_id: str) -> bytes:
+        return Log(self._sandboxes / sandbox_id).read()
+
+    async def volumes(self) -> list[Volume]:
+        return await asyncio.to_thread(self._volumes.list)
+
+    async def delete_volume(self, owner: str, name: str) -> None:
+        await asyncio.to_thread(self._volumes.delete, owner, name)
+
+    def _runc(self, sandbox_id: str) -> Runc:
+        return Runc(self._runtime_state, sandbox_id, self._sandboxes / sandbox_id)

@@ -1,0 +1,88 @@
+"""The `host` image: this machine's programs and libraries, and none of its data."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from stockade.drivers.local import kernel, no_links
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt")
+
+# What programs need from /etc in order to run. Nothing that can hold a login is listed:
+# no pip.conf, npmrc, gitconfig, Maven settings or ssh.
+_FROM_ETC = """
+    alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime timezone os-release debian_version lsb-release
+    protocols services mime.types magic terminfo fonts inputrc shells locale.alias manpath.config groff vim
+    java java-* python3 python3.* perl R/Renviron R/ldpaths R/Makeconf maven/m2.conf maven/logging
+    ssl/openssl.cnf pki/tls/openssl.cnf crypto-policies xml sgml ImageMagick-* chromium.d texmf
+""".split()
+_SEALED = kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV
+
+
+def mount(root: Path, empty: Path, hidden: Iterable[str]) -> None:
+    """Fill `root`, which holds the harness. `hidden` are folders to cover if they lie in a system folder."""
+    shown = []
+    for folder in SYSTEM_FOLDERS:
+        destination = os.path.realpath(folder)
+        if destination != folder and any(no_links.lies_in(destination, each) for each in SYSTEM_FOLDERS):
+            (root / folder[1:]).symlink_to(destination[1:])
+        elif os.path.isdir(folder):
+            (root / folder[1:]).mkdir(exist_ok=True)
+            shown.append(folder)
+    for folder in (*shown, *_mounts_within(shown)):
+        _mount_view(folder, root, empty)
+    with no_links.opened(str(empty)) as nothing:
+        for folder in shown:
+            for inner in _within(os.path.realpath(folder), hidden):
+                with no_links.opened(str(root), f"{folder}/{inner}") as target:
+                    kernel.bind(nothing, target, _SEALED)
+    _mount_etc(root)
+    for folder in ("run", "var"):
+        (root / folder).mkdir(exist_ok=True)
+    (root / "var/tmp").symlink_to("/tmp")
+
+
+def _mount_view(folder: str, root: Path, empty: Path) -> None:
+    """Through overlayfs, where a socket or pipe is another inode than the host's, and so leads nowhere."""
+    with (
+        no_links.opened(folder) as source,
+        no_links.opened(str(empty)) as nothing,
+        no_links.opened(str(root), folder) as target,
+    ):
+        layers = f"lowerdir={no_links.path_to(source)}:{no_links.path_to(nothing)}"
+        kernel.mount("overlay", no_links.path_to(target), _SEALED, layers)
+
+
+def _within(folder: str, paths: Iterable[str]) -> list[str]:
+    """The outermost of `paths` that lie strictly inside `folder`, relative to it."""
+    inside = [path for path in paths if path != folder and no_links.lies_in(path, folder)]
+    outermost = [path for path in inside if not any(path != each and no_links.lies_in(path, each) for each in inside)]
+    return [os.path.relpath(path, folder) for path in outermost]
+
+
+def _mounts_within(folders: list[str]) -> list[str]:
+    """File systems such as a separate /usr/local, which an overlay of /usr would leave out."""
+    found = set()
+    with open("/proc/self/mountinfo", errors="surrogateescape") as lines:
+        for line in lines:
+            point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), line.split(" ")[4])
+            if point not in folders and any(no_links.lies_in(point, each) for each in folders) and os.path.isdir(point):
+                found.add(point)
+    return sorted(found)
+
+
+def _mount_etc(root: Path) -> None:
+    for name in (match for pattern in _FROM_ETC for match in glob.glob(f"/etc/{pattern}")):
+        target = root / name[1:]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.islink(name):
+            target.symlink_to(os.readlink(name))
+            continue
+        if os.path.isdir(name):
+            target.mkdir()
+        else:
+            target.touch()
+        with no_links.opened(name) as source, no_links.opened(str(target)) as place:
+            kernel.bind(source, place, _SEALED)

@@ -1,0 +1,53 @@
+"""A network namespace with a loopback device and nothing else, whose traffic goes to the supervisor."""
+
+import contextlib
+import os
+import socket
+from pathlib import Path
+
+from stockade.drivers.local import kernel, programs
+from stockade.model.errors import SandboxFailed
+from stockade.supervisor import ruleset
+from stockade.supervisor.listeners import Listeners
+
+_IPV6_OFF = Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
+_NO_NF_TABLES = ("not supported", "no such file or directory", "unable to initialize netlink")
+
+
+def enter_new() -> int:
+    """Move the calling thread into a fresh namespace, and return a descriptor of it."""
+    kernel.unshare(kernel.CLONE_NEWNET)
+    # The routes lead nowhere. They are there so that connect() gets as far as the firewall.
+    script = ["link set lo up", f"addr add {ruleset.OWN_V4}/32 dev lo", f"route add default dev lo src {ruleset.OWN_V4}"]
+    if _IPV6_OFF.exists():
+        _IPV6_OFF.write_text("0")
+        script += [f"addr add {ruleset.OWN_V6}/128 dev lo nodad", "route add ::/0 dev lo"]
+    programs.run(["ip", "-batch", "-"], "\n".join(script) + "\n")
+    Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")  # The agent's own servers.
+    return os.open("/proc/thread-self/ns/net", os.O_RDONLY | os.O_CLOEXEC)
+
+
+def capture() -> list[Listeners]:
+    """Bind fresh listeners in the calling thread's namespace, and point the rules at them."""
+    if os.path.samefile("/proc/thread-self/ns/net", "/proc/self/ns/net"):
+        raise SandboxFailed("the lockdown was about to be set up outside the sandbox's network")
+    with contextlib.ExitStack() as on_failure:
+        families = []
+        for family in (socket.AF_INET, socket.AF_INET6) if _IPV6_OFF.exists() else (socket.AF_INET,):
+            families.append(Listeners.bind(family))
+            on_failure.callback(families[-1].close)
+        _install(ruleset.render(families[0].ports, families[1].ports if len(families) > 1 else None))
+        on_failure.pop_all()
+    return families
+
+
+def _install(rules: str) -> None:
+    try:
+        programs.run(["nft", "-f", "-"], rules)
+    except programs.ProgramFailed as error:
+        said = error.said.splitlines()[0]
+        if any(sign in said.lower() for sign in _NO_NF_TABLES):
+            cause = "this kernel lacks nf_tables or its NAT (try: modprobe -a nf_tables nft_redir nft_reject_inet)"
+        else:
+            cause = "nft failed to load the nf_tables rules (check that `nft list ruleset` works as root)"
+        raise SandboxFailed(f"the lockdown is not in place, so nothing was run: {cause}; nft said: {said}") from None

@@ -1,0 +1,41 @@
+"""Invariant 8: root opens paths that a sandbox may have shaped one name at a time, and follows no link."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+_FLAGS = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
+
+
+@contextlib.contextmanager
+def opened(base: str, path: str = "", create_on: int | None = None) -> Iterator[int]:
+    """A descriptor of `path` beneath the trusted folder `base`. Makes missing folders on the device `create_on`."""
+    current = os.open(base, os.O_PATH | os.O_CLOEXEC)
+    try:
+        for name in path.split("/"):
+            if name in ("", "."):
+                continue
+            if name == "..":
+                raise OSError(errno.EXDEV, "the path leaves its folder", path)
+            if create_on is not None and os.fstat(current).st_dev == create_on:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, 0o755, dir_fd=current)
+            parent, current = current, os.open(name, _FLAGS, dir_fd=current)
+            os.close(parent)
+            if stat.S_ISLNK(os.fstat(current).st_mode):
+                raise OSError(errno.ELOOP, "it passes through a symbolic link", path)
+        yield current
+    finally:
+        os.close(current)
+
+
+def path_to(descriptor: int) -> str:
+    """A path that leads to what the descriptor holds, for calls that take none."""
+    return f"/proc/self/fd/{descriptor}"
+
+
+def lies_in(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or beneath it. Both are absolute and normalised."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

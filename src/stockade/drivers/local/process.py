@@ -1,0 +1,101 @@
+"""A command in a local sandbox, with its pipes or its terminal."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import termios
+from collections.abc import AsyncIterator, Callable
+
+from stockade.drivers.driver import STDOUT
+from stockade.drivers.local.descriptors import Watched, until_ready
+from stockade.model import limits
+
+_TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal sends them.
+
+
+class LocalProcess:
+    def __init__(
+        self,
+        watched: Watched,
+        stdin: int,
+        outputs: dict[int, int],
+        kill_round: Callable[[], bool],
+        log: Callable[[bytes], None] | None,
+    ) -> None:
+        """Takes over the descriptors. `outputs` maps each to its stream."""
+        self._watched, self._outputs, self._kill_round, self._log = watched, outputs, kill_round, log
+        self._stdin: int | None = stdin
+        self._is_terminal = list(outputs.values()) == [STDOUT]
+        for each in (stdin, *outputs):
+            os.set_blocking(each, False)
+
+    async def output(self) -> AsyncIterator[tuple[int, bytes]]:
+        ended = self._watched.ended
+        # What is in the pipes when the process ends is still read. What its children add later is not.
+        tails = dict.fromkeys(self._outputs, limits.OUTPUT_TAIL_BYTES)
+        while tails:
+            if not ended.done():
+                await until_ready(tuple(tails), until=ended)
+            for descriptor in list(tails):
+                was_over = ended.done()
+                data = _read(descriptor)
+                if data:
+                    if self._log is not None:
+                        self._log(data)
+                    yield self._outputs[descriptor], data
+                    tails[descriptor] -= len(data) if was_over else 0
+                if data == b"" or (was_over and (data is None or tails[descriptor] <= 0)):
+                    del tails[descriptor]
+
+    async def write(self, data: bytes) -> None:
+        while data and self._stdin is not None and not self._watched.ended.done():
+            try:
+                data = data[os.write(self._stdin, data) :]
+            except BlockingIOError:
+                await until_ready(writable=(self._stdin,), until=self._watched.ended)
+            except OSError:  # It has closed its input.
+                return
+
+    def end_input(self) -> None:
+        if self._stdin is not None:
+            os.close(self._stdin)
+            self._stdin = None
+
+    def signal(self, number: int) -> None:
+        if number not in _TO_THE_GROUP:
+            self._watched.signal(number)
+        elif not self._watched.ended.done():  # Until it is reaped, its id is not reused.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._watched.pid, number)
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self._is_terminal:
+            with contextlib.suppress(termios.error):
+                termios.tcsetwinsize(next(iter(self._outputs)), (rows, columns))
+
+    async def wait(self) -> int:
+        status = await self._watched.wait()
+        assert status is not None, "we started it, so it is our child"
+        return status
+
+    async def kill_tree(self) -> None:
+        self._watched.signal(signal.SIGKILL)
+        while not self._kill_round():
+            await asyncio.sleep(0.01)
+
+    def close(self) -> None:
+        self.signal(signal.SIGHUP)
+        self.end_input()
+        while self._outputs:
+            os.close(self._outputs.popitem()[0])
+
+
+def _read(descriptor: int) -> bytes | None:
+    """None if there is nothing yet, and empty at the end."""
+    try:
+        return os.read(descriptor, limits.STREAM_CHUNK)
+    except BlockingIOError:
+        return None
+    except OSError:  # A terminal whose other side has closed.
+        return b""

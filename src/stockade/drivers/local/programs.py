@@ -1,0 +1,109 @@
+"""The programs that the local driver runs, and the threads that wait for them."""
+
+import asyncio
+import os
+import select
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from stockade.model import limits
+from stockade.model.errors import SandboxFailed
+
+T = TypeVar("T")
+
+# Each program, and the Debian package that has it.
+PACKAGES = {
+    "runc": "runc",
+    "nft": "nftables",
+    "catatonit": "catatonit",
+    "ip": "iproute2",
+    "mkfs.ext4": "e2fsprogs",
+    "mount": "mount",
+    "unshare": "util-linux",
+    "find": "findutils",
+}
+_ALSO_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/libexec/catatonit"
+
+
+class ProgramFailed(SandboxFailed):
+    def __init__(self, program: str, said: str) -> None:
+        super().__init__(f"{program} failed: {said}")
+        self.said = said
+
+
+def locate(program: str) -> str | None:
+    folders = [each for each in os.environ.get("PATH", "").split(":") if os.path.isabs(each)]
+    return shutil.which(program, path=":".join([*folders, _ALSO_SEARCHED]))
+
+
+def require(packages: dict[str, str]) -> None:
+    if missing := [program for program in packages if locate(program) is None]:
+        raise SandboxFailed(
+            f"this machine lacks {', '.join(missing)}; on Debian or Ubuntu, run: "
+            f"apt-get install {' '.join(packages[program] for program in missing)}"
+        )
+
+
+def path_of(program: str) -> str:
+    path = locate(program)
+    if path is None:
+        require({program: PACKAGES.get(program, program)})
+    return path or program
+
+
+def run(argv: Sequence[str], stdin: str = "", pass_fds: Sequence[int] = ()) -> str:
+    """The program's output. Raises ProgramFailed with what it said."""
+    with open(os.memfd_create("in"), "w+") as given, open(os.memfd_create("out"), "w+", errors="replace") as said:
+        given.write(stdin)
+        given.seek(0)
+        status = run_on(argv, (given.fileno(), said.fileno(), said.fileno()), pass_fds)
+        said.seek(0)
+        output = said.read()
+    if status != 0:
+        raise ProgramFailed(argv[0], output.strip()[: limits.RECORD_TEXT] or f"exit status {status}")
+    return output
+
+
+def run_on(argv: Sequence[str], stdio: tuple[int, int, int], pass_fds: Sequence[int] = ()) -> int:
+    """The exit status. The program starts in the calling thread's namespaces."""
+    process = subprocess.Popen(
+        [path_of(argv[0]), *argv[1:]],
+        stdin=stdio[0],
+        stdout=stdio[1],
+        stderr=stdio[2],
+        pass_fds=pass_fds,
+        start_new_session=True,
+    )
+    exited = os.pidfd_open(process.pid)  # `wait` with a time-out sleeps in steps, which adds up at each start.
+    try:
+        if not is_readable(exited, limits.PROGRAM_SECONDS):
+            process.kill()
+            raise ProgramFailed(argv[0], f"it did not finish in {limits.PROGRAM_SECONDS:g} seconds")
+    finally:
+        os.close(exited)
+    return process.wait()
+
+
+def is_readable(descriptor: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
+
+
+async def in_own_thread(work: Callable[[], T]) -> T:
+    """Run `work` in a thread that ends with it, so that the namespaces it enters are never reused."""
+    result: Future[T] = Future()
+
+    def main() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except BaseException as error:  # noqa: BLE001 - raised again in the caller.
+                result.set_exception(error)
+
+    threading.Thread(target=main, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,133 @@
+"""Put a sandbox's root folder together. Runs in a thread with private mounts, so the host sees none of it."""
+
+import errno
+import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+
+from stockade.drivers.driver import Plan
+from stockade.drivers.local import disks, harness, host_image, id_maps, kernel, masks, no_links
+from stockade.model.errors import SandboxFailed
+from stockade.model.spec import GID, HOME, UID, WORKSPACE
+
+_PLAIN = kernel.NO_SUID | kernel.NO_DEV
+
+
+class RootFolder:
+    def __init__(self, disk: Path, plan: Plan, volumes: disks.Volumes, image_files: Path | None) -> None:
+        """`image_files` is None for the host image."""
+        self._disk, self._plan, self._volumes, self._image_files = disk, plan, volumes, image_files
+        self._own = self._root = disk / "own"
+
+    def build(self, hidden: Iterable[str]) -> Path:
+        disks.mount_scratch(self._disk, self._plan.spec.resources.disk)
+        self._own.mkdir()
+        harness.write(self._own, self._plan)
+        # Outer folders first. The sort is stable, so what the user asked for covers our own.
+        steps = sorted(self._steps(), key=lambda step: step[0].count("/"))
+        for path, _ in steps:
+            (self._own / path[1:]).mkdir(parents=True, exist_ok=True)
+        programs = harness.static_programs()
+        for path in programs:
+            (self._own / path[1:]).parent.mkdir(exist_ok=True)
+            (self._own / path[1:]).touch()
+        if self._image_files is None:
+            host_image.mount(self._root, self._fresh_folder(), hidden)
+        else:
+            self._mount_image(self._image_files)
+        for path, program in programs.items():
+            with no_links.opened(program) as source, self._place(path) as target:
+                kernel.bind(source, target, _PLAIN | kernel.READ_ONLY)
+        for path, step in steps:
+            try:
+                step(path)
+            except OSError as error:
+                raise SandboxFailed(f"cannot mount {path} in the sandbox: {error.strerror}") from None
+        return self._root
+
+    def _steps(self) -> list[tuple[str, Callable[[str], None]]]:
+        spec = self._plan.spec
+        steps: dict[str, Callable[[str], None]] = {
+            "/tmp": partial(self._mount_scratch, 0, 0o1777),
+            HOME: partial(self._mount_scratch, UID, 0o700),
+            WORKSPACE: partial(self._mount_scratch, UID, 0o755),
+        }
+        steps |= {path: self._mount_writable_copy for path in spec.writable}
+        steps |= {volume.path: partial(self._mount_volume, volume.name) for volume in spec.volumes}
+        steps |= {folder: partial(self._mount_host_folder, folder, False) for folder in spec.mounts}
+        if spec.workspace is not None:
+            steps[WORKSPACE] = partial(self._mount_host_folder, spec.workspace, True)
+        ordered = sorted(steps.items(), key=lambda step: step[0] != WORKSPACE)
+        if spec.workspace is not None and not no_links.lies_in(spec.workspace, WORKSPACE):
+            ordered.append((spec.workspace, self._mount_workspace_again))
+        return ordered
+
+    def _fresh_folder(self) -> Path:
+        folder = self._disk / str(len(os.listdir(self._disk)))
+        folder.mkdir()
+        return folder
+
+    def _place(self, path: str) -> AbstractContextManager[int]:
+        return no_links.opened(str(self._root), path, create_on=self._disk.stat().st_dev)
+
+    def _bind(self, folder: Path, path: str) -> None:
+        with no_links.opened(str(folder)) as source, self._place(path) as target:
+            kernel.bind(source, target, _PLAIN)
+
+    def _mount_image(self, files: Path) -> None:
+        """The harness is the top layer, so nothing in the image can stand in its way or redirect it."""
+        self._root = self._fresh_folder()
+        with no_links.opened(str(self._own)) as own, no_links.opened(str(files)) as image:
+            layers = f"lowerdir={no_links.path_to(own)}:{no_links.path_to(image)}"
+            kernel.mount("overlay", str(self._root), _PLAIN | kernel.READ_ONLY, layers)
+
+    def _mount_scratch(self, owner: int, mode: int, path: str) -> None:
+        folder = self._fresh_folder()
+        os.chown(folder, owner, owner)
+        folder.chmod(mode)
+        self._bind(folder, path)
+
+    def _mount_volume(self, name: str, path: str) -> None:
+        folder = self._fresh_folder()
+        self._volumes.mount(self._plan.owner, name, self._plan.spec.resources.disk, folder)
+        self._bind(folder, path)
+
+    def _mount_host_folder(self, folder: str, writable: bool, path: str) -> None:
+        with no_links.opened("/", folder) as source, self._place(path) as target:
+            _bind_as_owner(source, target, _PLAIN | (0 if writable else kernel.READ_ONLY), folder)
+        with self._place(path) as mounted:
+            masks.mask(mounted, folder, writable)
+
+    def _mount_workspace_again(self, path: str) -> None:
+        with self._place(WORKSPACE) as source, self._place(path) as target:
+            kernel.bind(source, target, _PLAIN, recursive=True)  # With its masks.
+
+    def _mount_writable_copy(self, path: str) -> None:
+        lower, upper, work, merged = (self._fresh_folder() for _ in range(4))
+        try:
+            with no_links.opened(str(self._image_files or "/"), path) as source, no_links.opened(str(lower)) as target:
+                _bind_as_owner(source, target, _PLAIN | kernel.READ_ONLY, path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise SandboxFailed(f"--writable {path}: the image has no such folder") from None
+        os.chown(upper, UID, GID)
+        with no_links.opened(str(self._disk)) as disk:
+            at = no_links.path_to(disk)
+            # Without redirect_dir, renaming one of the image's folders fails with EXDEV.
+            layers = f"lowerdir={at}/{lower.name},upperdir={at}/{upper.name},workdir={at}/{work.name},redirect_dir=on"
+            kernel.mount("overlay", str(merged), _PLAIN, layers)
+        self._bind(merged, path)
+
+
+def _bind_as_owner(source: int, target: int, attributes: int, name: str) -> None:
+    owner = os.fstat(source)
+    try:
+        kernel.bind(source, target, attributes, id_maps.as_sandbox_user(owner.st_uid, owner.st_gid))
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EPERM):
+            raise
+        raise SandboxFailed(
+            f"{name} is on a file system without idmapped mounts; move it to ext4, XFS or Btrfs, "
+            f"or give it to {UID}:{GID}"
+        ) from None

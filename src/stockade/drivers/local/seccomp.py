@@ -1,0 +1,127 @@
+"""The system calls that an agent may make. Every other one fails with ENOSYS, so programs fall back."""
+
+import errno
+import os
+import socket
+import stat
+import termios
+from collections.abc import Iterable, Iterator
+
+Rule = dict[str, object]
+Condition = dict[str, object]
+
+# Left out on purpose: mounting, modules, bpf, perf, userfaultfd, the keyring, io_uring and setns. Also
+# clone3 and openat2, whose flags lie in memory that a filter cannot read.
+_FILES = """
+    access chdir chown close close_range copy_file_range dup dup2 dup3 faccessat faccessat2 fadvise64 fallocate
+    fchdir fchown fchownat fcntl fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync
+    ftruncate futimesat getcwd getdents getdents64 getxattr inotify_add_watch inotify_init inotify_init1
+    inotify_rm_watch lchown lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir
+    mkdirat newfstatat pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink
+    readlinkat readv removexattr rename renameat renameat2 rmdir sendfile setxattr splice stat statfs statx
+    symlink symlinkat sync sync_file_range syncfs tee truncate umask unlink unlinkat utime utimensat utimes
+    write writev io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit
+"""
+_MEMORY = """
+    brk get_mempolicy madvise mbind membarrier memfd_create mincore mlock mlock2 mlockall mmap mprotect mremap
+    msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect set_mempolicy map_shadow_stack mseal
+"""
+_PROCESSES = """
+    arch_prctl capget capset execve execveat exit exit_group fork get_robust_list getcpu getegid geteuid getgid
+    getgroups getpgid getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid
+    gettid getuid ioprio_get ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self
+    personality pidfd_open prctl prlimit64 process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max
+    sched_get_priority_min sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval
+    sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield seccomp set_robust_list
+    set_tid_address setfsgid setfsuid setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid
+    setrlimit setsid setuid sysinfo times uname vfork wait4 waitid
+"""
+_SIGNALS_AND_TIME = """
+    alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause pidfd_send_signal
+    restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend
+    rt_sigtimedwait rt_tgsigqueueinfo setitimer sigaltstack signalfd signalfd4 tgkill time timer_create
+    timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime tkill
+"""
+_COMMUNICATION = """
+    accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg recvmsg sendmmsg
+    sendmsg sendto setsockopt shutdown epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait
+    eventfd eventfd2 futex futex_waitv poll ppoll pselect6 select mq_getsetattr mq_notify mq_open mq_timedreceive
+    mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget
+"""
+
+_INT = 0xFFFFFFFF  # The kernel ignores the upper half of an int argument, so a filter has to as well.
+_NEW_NAMESPACE = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
+_SET_ID = (stat.S_ISUID, stat.S_ISGID)
+_CREATING = (os.O_CREAT, os.O_TMPFILE & ~os.O_DIRECTORY)
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6)
+_NETLINK_PROTOCOLS = (socket.NETLINK_ROUTE, 4)  # For getaddrinfo and `ip`; socket diagnostics, for `ss`.
+_TERMINAL_INJECTION = (termios.TIOCSTI, termios.TIOCLINUX)
+
+# Which argument is the mode; for the calls that open, the flags come just before it.
+_MODE_AT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_OPEN_MODE_AT = {"open": 2, "openat": 3}
+
+
+def profile() -> dict[str, object]:
+    """Only the machine's own architecture is listed, so 32-bit calls, with their other numbers, are refused."""
+    plain = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_TIME + _COMMUNICATION).split()
+    rules = [{"names": plain, "action": "SCMP_ACT_ALLOW"}, *_namespaces(), *_modes(), *_sockets(), *_terminals()]
+    return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}
+
+
+def _namespaces() -> Iterator[Rule]:
+    for name in ("clone", "unshare"):
+        yield from _unless_any_bit(name, 0, _NEW_NAMESPACE)
+
+
+def _modes() -> Iterator[Rule]:
+    """`nosuid` holds only inside. On the host, a set-id file in a workspace would be real."""
+    for name, at in _MODE_AT.items():
+        yield from _unless_any_bit(name, at, _SET_ID)
+    for name, at in _OPEN_MODE_AT.items():
+        yield _allow(name, _masked(at - 1, sum(_CREATING), 0))  # The mode is then unused, and may be anything.
+        for flag in _CREATING:
+            yield from _unless_any_bit(name, at, _SET_ID, _masked(at - 1, flag, flag))
+
+
+def _sockets() -> Iterator[Rule]:
+    """Other families, vsock among them, are not bound by a network namespace, or are seldom reviewed."""
+    yield _allow("socketpair", _masked(0, _INT, socket.AF_UNIX))
+    for family in _FAMILIES:
+        yield _allow("socket", _masked(0, _INT, family))
+    for protocol in _NETLINK_PROTOCOLS:
+        yield _allow("socket", _masked(0, _INT, socket.AF_NETLINK), _masked(2, _INT, protocol))
+    netlink = _masked(0, _INT, socket.AF_NETLINK)
+    yield _refuse("socket", errno.EPROTONOSUPPORT, netlink, _masked(2, _INT, 9))  # libaudit expects this errno.
+    yield _refuse("socket", errno.EPERM, _masked(0, _INT, socket.AF_VSOCK))
+
+
+def _terminals() -> Iterator[Rule]:
+    for mask, value in all_but(_TERMINAL_INJECTION):
+        yield _allow("ioctl", _masked(1, mask, value))
+    for request in _TERMINAL_INJECTION:
+        yield _refuse("ioctl", errno.EPERM, _masked(1, _INT, request))
+
+
+def all_but(values: Iterable[int]) -> list[tuple[int, int]]:
+    """(mask, value) pairs that match every 32-bit number but `values`. A filter has no masked "not equal"."""
+    prefixes = {(_INT << bit & _INT, value >> bit << bit) for value in values for bit in range(32)}
+    return sorted({(mask, value ^ (mask & -mask)) for mask, value in prefixes} - prefixes)
+
+
+def _unless_any_bit(name: str, at: int, bits: tuple[int, ...], *given: Condition) -> Iterator[Rule]:
+    yield _allow(name, *given, _masked(at, sum(bits), 0))
+    for bit in bits:
+        yield _refuse(name, errno.EPERM, *given, _masked(at, bit, bit))
+
+
+def _masked(at: int, mask: int, value: int) -> Condition:
+    return {"index": at, "op": "SCMP_CMP_MASKED_EQ", "value": mask, "valueTwo": int(value)}
+
+
+def _allow(name: str, *conditions: Condition) -> Rule:
+    return {"names": [name], "action": "SCMP_ACT_ALLOW", "args": list(conditions)}
+
+
+def _refuse(name: str, code: int, *conditions: Condition) -> Rule:
+    return {"names": [name], "action": "SCMP_ACT_ERRNO", "errnoRet": code, "args": list(conditions)}

@@ -1,0 +1,117 @@
+"""The gateway of one sandbox. It is told a target, and judges everything about it for itself."""
+
+import asyncio
+import ssl
+from collections.abc import Sequence
+
+from stockade.dial.egress import Egress
+from stockade.dial.failures import Refused
+from stockade.dial.link import Link, SocketLink
+from stockade.dial.openings import named_host, read_opening, refusal_of, require_same
+from stockade.dial.tls import TlsLink
+from stockade.dial.verdicts import Reply, denial_reply, event_of, refuse
+from stockade.gateway.exchange import Exchange
+from stockade.gateway.http1_client import Http1Client
+from stockade.gateway.injection import Credential
+from stockade.gateway.leaves import Leaves
+from stockade.gateway.origins import Origins
+from stockade.gateway.route import Means, Route
+from stockade.gateway.streams import ClientStream
+from stockade.model import limits
+from stockade.model.record import Event, Reason, Transport
+from stockade.policy.decision import Decision
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.hosts import Target
+from stockade.wire.client_hello import ClientHello
+from stockade.wire.events import Broken
+
+
+class Gateway:
+    def __init__(self, egress: Egress, leaves: Leaves, origin_context: ssl.SSLContext) -> None:
+        self.egress = egress
+        self._leaves = leaves
+        self._means = Means(egress, Origins(egress, origin_context), ())
+
+    def replace(self, policy: EffectivePolicy, credentials: Sequence[Credential]) -> None:
+        """Both change in one step of the event loop, so no request sees one without the other."""
+        self._means.credentials = credentials
+        self._means.origins.drop_idle()
+        self.egress.replace_policy(policy)
+
+    def close(self) -> None:
+        self._means.credentials = ()
+        self._means.origins.drop_idle()
+        self.egress.close()
+
+    def decide(self, target: Target) -> Decision:
+        decision = self.egress.policy.decide(target)
+        if decision.allowed and decision.transport is not Transport.UPSTREAM:
+            return Decision.refusal(Reason.NOT_UPSTREAM, f"{target} is routed {decision.transport}, not upstream")
+        return decision
+
+    async def carry(self, client: SocketLink, target: Target) -> None:
+        opening = await read_opening(client)
+        if opening is None:
+            return client.close()
+        try:
+            decision = self.decide(target)
+            if not decision.allowed:
+                raise Refused(decision)
+            require_same(named_host(opening, target.port), target)
+        except Refused as refused:
+            return refuse(client, self.egress.audit, opening, target, refused.decision)
+        self.egress.audit.allow(event_of(decision, target))
+        tls = isinstance(opening, ClientHello)
+        session = _Session(self, Route(self._means, target, tls))
+        self.egress.connections.watch(client, session.objection)
+        link = await self._intercept(client, target) if tls else client
+        if link is not None:
+            link.attach(Http1Client(link, session))
+
+    async def _intercept(self, client: SocketLink, target: Target) -> Link | None:
+        context = self._leaves.context_for(target.host)
+        try:
+            async with asyncio.timeout(limits.OPENING_SECONDS):
+                return await TlsLink.start(client, context)
+        except OSError as error:
+            self.egress.audit.deny(event_of(_handshake_failure(error), target))
+            client.close()
+            return None
+
+
+class _Session:
+    """The requests of one client connection."""
+
+    def __init__(self, gateway: Gateway, route: Route) -> None:
+        self._gateway, self._route = gateway, route
+        self._exchanges: set[Exchange] = set()
+
+    def begin(self, client: ClientStream) -> Exchange:
+        exchange = Exchange(self._route, client, self._exchanges.discard)
+        self._exchanges.add(exchange)
+        return exchange
+
+    def broken(self, broken: Broken) -> Reply:
+        decision = refusal_of(broken)
+        self._gateway.egress.audit.deny(event_of(decision, self._route.target))
+        return denial_reply(decision)
+
+    def backoff(self) -> float:
+        return self._gateway.egress.audit.backoff()
+
+    def objection(self) -> Event | None:
+        decision = self._gateway.decide(self._route.target)
+        if not decision.allowed:
+            return event_of(decision, self._route.target)
+        return next(filter(None, (exchange.objection() for exchange in self._exchanges)), None)
+
+
+def _handshake_failure(error: OSError) -> Decision:
+    if isinstance(error, TimeoutError):
+        return Decision.refusal(Reason.LIMIT, f"the TLS handshake took over {limits.OPENING_SECONDS:g} seconds")
+    cause = (error.reason or "") if isinstance(error, ssl.SSLError) else None
+    # Some clients hang up without an alert, and some send theirs unencrypted, where it cannot be read.
+    if cause is None or any(word in cause for word in ("ALERT", "DECRYPTION_FAILED")):
+        advice = "if it pins its roots, give this host `transport: direct`"
+        return Decision.refusal(Reason.MALFORMED, f"the client refused our certificate, or left; {advice}")
+    return Decision.refusal(Reason.MALFORMED, f"the TLS handshake failed: {cause.lower().replace('_', ' ')}")

@@ -1,0 +1,58 @@
+"""The two sides of one request and its response. Each version of HTTP implements them; nothing else knows it."""
+
+from typing import Protocol
+
+from stockade.wire.events import Headers, Request, Response
+
+
+class ClientStream(Protocol):
+    def send_response(self, response: Response) -> None: ...
+
+    def send_data(self, data: bytes) -> None: ...
+
+    def send_end(self, trailers: Headers) -> None: ...
+
+    def cut(self) -> None:
+        """End the response so that the client can tell that it is incomplete."""
+
+    def reading(self, wanted: bool) -> None:
+        """Hold back the request's body, or let it flow."""
+
+
+class OriginStream(Protocol):
+    def send_request(self, request: Request, authority: str, listener: "OriginListener") -> None: ...
+
+    def send_data(self, data: bytes) -> None: ...
+
+    def send_end(self, trailers: Headers) -> None: ...
+
+    def cut(self) -> None:
+        """Give up the request. The listener hears no more."""
+
+    def reading(self, wanted: bool) -> None:
+        """Hold back the response's body, or let it flow."""
+
+
+class ClientListener(Protocol):
+    def request_head(self, request: Request) -> None: ...
+
+    def request_data(self, data: bytes) -> None: ...
+
+    def request_end(self, trailers: Headers) -> None: ...
+
+    def client_writable(self, room: bool) -> None: ...
+
+    def client_gone(self) -> None: ...
+
+
+class OriginListener(Protocol):
+    def response_head(self, response: Response) -> None: ...
+
+    def response_data(self, data: bytes) -> None: ...
+
+    def response_end(self, trailers: Headers) -> None: ...
+
+    def origin_writable(self, room: bool) -> None: ...
+
+    def origin_failed(self, cause: str, stale: bool) -> None:
+        """`stale`: a reused connection closed before any answer, as idle ones do."""

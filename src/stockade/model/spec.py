@@ -1,0 +1,70 @@
+"""What a sandbox is made of, and the states that it passes through. Nothing here is secret."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+USER = "sandbox"
+UID = GID = 1000
+HOME = "/home/sandbox"
+WORKSPACE = "/workspace"
+TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+FILE_TOOLS = "/.stockade/busybox"
+HOST_IMAGE = "host"
+
+
+class State(StrEnum):
+    CREATING = "creating"
+    RUNNING = "running"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+# Every change of state that there is. A sandbox can be deleted in any state.
+NEXT_STATES = {
+    State.CREATING: {State.RUNNING, State.FAILED},
+    State.RUNNING: {State.STOPPED, State.FAILED},
+    State.STOPPED: {State.CREATING},
+    State.FAILED: {State.CREATING},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    millicpu: int
+    memory: int
+    pids: int
+    disk: int
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    reference: str = HOST_IMAGE
+    digest: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeMount:
+    name: str
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSpec:
+    resources: Resources
+    image: Image = field(default_factory=Image)
+    env: dict[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+    workspace: str | None = None
+    mounts: tuple[str, ...] = ()
+    tool_folders: tuple[str, ...] = ()  # The folders of programs in `mounts`, for PATH.
+    writable: tuple[str, ...] = ()
+    volumes: tuple[VolumeMount, ...] = ()
+    ports: tuple[int, ...] = ()
+    command: tuple[str, ...] = ()  # Runs in the background at each start.
+    labels: dict[str, str] = field(default_factory=dict)
+    auto_stop: float | None = None
+    auto_delete: float | None = None

@@ -1,0 +1,53 @@
+"""The sockets that the ruleset redirects to. They are bound inside the sandbox's network, and held outside."""
+
+import socket
+from dataclasses import dataclass
+from typing import Self
+
+from stockade.model import limits
+from stockade.supervisor.ruleset import Ports
+
+_LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
+
+
+@dataclass(frozen=True, slots=True)
+class Listeners:
+    """Those of one address family."""
+
+    tcp: socket.socket
+    dns_tcp: socket.socket
+    dns_udp: socket.socket
+
+    @classmethod
+    def bind(cls, family: socket.AddressFamily) -> Self:
+        """On free ports, in the calling thread's network namespace."""
+        listeners = cls(socket.socket(family), socket.socket(family), socket.socket(family, socket.SOCK_DGRAM))
+        try:
+            for each in listeners.sockets:
+                each.bind((_LOOPBACK[family], 0))
+            listeners.tcp.listen(limits.CONNECTIONS)
+            listeners.dns_tcp.listen(limits.CONNECTIONS)
+        except OSError:
+            listeners.close()
+            raise
+        return listeners
+
+    @classmethod
+    def from_descriptors(cls, descriptors: list[int]) -> list[Self]:
+        """The inverse of passing every family's `sockets` to another process."""
+        sockets = [socket.socket(fileno=each) for each in descriptors]
+        for each in sockets:
+            each.setblocking(False)
+        return [cls(*sockets[at : at + 3]) for at in range(0, len(sockets), 3)]
+
+    @property
+    def sockets(self) -> tuple[socket.socket, ...]:
+        return self.tcp, self.dns_tcp, self.dns_udp
+
+    @property
+    def ports(self) -> Ports:
+        return Ports(*(each.getsockname()[1] for each in self.sockets))
+
+    def close(self) -> None:
+        for each in self.sockets:
+            each.close()

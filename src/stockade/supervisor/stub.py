@@ -1,0 +1,136 @@
+"""The sandbox's resolver. It forwards no query: it judges the name, then makes a lookup of its own."""
+
+import asyncio
+import logging
+import socket
+
+from stockade.dial.egress import Egress
+from stockade.dial.failures import NoSuchName, Refused, Unreachable
+from stockade.dial.link import SocketLink
+from stockade.dial.openings import refusal_of
+from stockade.dial.resolver import Address
+from stockade.dial.verdicts import event_of
+from stockade.model import limits
+from stockade.model.audit_sink import AuditUnavailable
+from stockade.model.errors import InvalidInput
+from stockade.model.record import Event, Kind
+from stockade.policy.decision import Decision
+from stockade.policy.hosts import Host
+from stockade.wire import dns_messages
+from stockade.wire.dns_messages import Outcome, Question
+from stockade.wire.events import Broken
+
+log = logging.getLogger(__name__)
+
+
+class Stub:
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
+        self._names: dict[Address, Host] = {}
+        self._waiting = 0
+
+    def name_of(self, address: Address) -> Host | None:
+        """The name that was last answered with this address."""
+        return self._names.get(address)
+
+    async def answer(self, query: bytes) -> bytes | None:
+        question = dns_messages.parse(query)
+        if isinstance(question, Broken):
+            self._deny(refusal_of(question))
+            return dns_messages.format_error(query)
+        try:
+            host = Host.parse(question.name)
+        except InvalidInput as error:
+            self._deny(refusal_of(Broken(str(error))))
+            return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
+        try:
+            return dns_messages.answer(question, Outcome.FOUND, await self._addresses(question, host))
+        except Refused as refused:
+            self._deny(refused.decision, host)
+            return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
+        except NoSuchName:
+            return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
+        except (Unreachable, AuditUnavailable):
+            return dns_messages.answer(question, Outcome.FAILED)
+
+    async def _addresses(self, question: Question, host: Host) -> list[Address]:
+        decision = self._egress.decide(host, None)
+        if not decision.allowed:
+            raise Refused(decision)
+        self._egress.audit.allow(_lookup_event(decision, host))
+        if question.ip_version is None:
+            return []  # TXT and the like would be a channel; HTTPS records would steer clients to QUIC or ECH.
+        found = await self._egress.resolve(host, None)
+        addresses = [each for each in found if each.version == question.ip_version][: limits.DNS_ANSWER_ADDRESSES]
+        for address in addresses:
+            self._names.pop(address, None)
+            self._names[address] = host
+        while len(self._names) > limits.NAMES_REMEMBERED:
+            del self._names[next(iter(self._names))]
+        return addresses
+
+    def _deny(self, decision: Decision, host: Host | None = None) -> None:
+        self._egress.audit.deny(_lookup_event(decision, host))
+
+    async def serve_datagrams(self, listener: socket.socket) -> None:
+        async with asyncio.TaskGroup() as answering:
+            while True:
+                await asyncio.sleep(self._egress.audit.backoff())
+                try:
+                    query, sender = listener.recvfrom(limits.DNS_QUERY_BYTES + 1)
+                except OSError:
+                    await _readable(listener)
+                    continue
+                if self._waiting < limits.LOOKUPS_WAITING:
+                    answering.create_task(self._answer_datagram(listener, query, sender))
+                else:
+                    self._deny(refusal_of(Broken(f"over {limits.LOOKUPS_WAITING} lookups are waiting", True)))
+
+    async def _answer_datagram(self, listener: socket.socket, query: bytes, sender: tuple[str, int]) -> None:
+        self._waiting += 1
+        try:
+            if reply := await self.answer(query):
+                listener.sendto(reply, sender)
+        except OSError:
+            pass  # A lost datagram: the client asks again.
+        except Exception:  # The query's outer edge.
+            log.exception("a DNS query failed")
+        finally:
+            self._waiting -= 1
+
+    async def serve_stream(self, client: SocketLink) -> None:
+        """RFC 7766: each message follows its length."""
+        for _ in range(limits.DNS_QUERIES_PER_CONNECTION):
+            try:
+                async with asyncio.timeout(limits.OPENING_SECONDS):
+                    query = await client.peek(_framed)
+            except TimeoutError:
+                query = None
+            if query is None:
+                if client.backlog:
+                    self._deny(refusal_of(Broken("a DNS query did not arrive whole in time", True)))
+                break
+            client.skip(2 + len(query))
+            if (reply := await self.answer(query)) is None:
+                break
+            client.write(len(reply).to_bytes(2) + reply)
+            await asyncio.sleep(self._egress.audit.backoff())
+        client.close()
+
+
+def _lookup_event(decision: Decision, host: Host | None) -> Event:
+    return event_of(decision, None)._replace(kind=Kind.DNS, host=host and host.text, transport=None)
+
+
+def _framed(data: bytes) -> bytes | None:
+    end = 2 + int.from_bytes(data[:2])
+    return data[2:end] if len(data) >= end else None
+
+
+async def _readable(listener: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(listener)

@@ -1,0 +1,101 @@
+"""Every TCP connection of a sandbox arrives here: classified, judged by name, and sent on its way."""
+
+import asyncio
+import functools
+import ipaddress
+import socket
+from collections.abc import Sequence
+from typing import Protocol
+
+from stockade.dial.connections import Serve
+from stockade.dial.egress import Egress
+from stockade.dial.failures import Refused, Unreachable
+from stockade.dial.link import SocketLink
+from stockade.dial.openings import named_host, read_opening
+from stockade.dial.relay import relay
+from stockade.dial.resolver import Address
+from stockade.dial.verdicts import event_of, failure_reply, refuse, turn_away
+from stockade.model.record import Event, Reason, Transport
+from stockade.policy.decision import Decision
+from stockade.policy.hosts import Host, Target
+from stockade.supervisor.listeners import Listeners
+from stockade.supervisor.stub import Stub
+from stockade.wire.client_hello import INTERNAL_ERROR_ALERT
+from stockade.wire.opening import Opening
+
+_SO_ORIGINAL_DST = 80
+
+
+class Upstream(Protocol):
+    """The hand-off to the gateway. The client's opening is still unread."""
+
+    async def carry(self, client: SocketLink, target: Target) -> None: ...
+
+
+class Supervisor:
+    def __init__(self, egress: Egress, upstream: Upstream) -> None:
+        self._egress, self._upstream = egress, upstream
+        self._stub = Stub(egress)
+
+    async def run(self, families: Sequence[Listeners]) -> None:
+        """Serve until cancelled, then close the listeners."""
+        connections = self._egress.connections
+        try:
+            async with asyncio.TaskGroup() as group:
+                for listeners in families:
+                    group.create_task(connections.accept(listeners.tcp, self._server_for))
+                    group.create_task(connections.accept(listeners.dns_tcp, lambda _: self._stub.serve_stream))
+                    group.create_task(self._stub.serve_datagrams(listeners.dns_udp))
+        finally:
+            for listeners in families:
+                listeners.close()
+
+    def _server_for(self, accepted: socket.socket) -> Serve:
+        return functools.partial(self.serve, *_original_destination(accepted))
+
+    async def serve(self, address: Address, port: int, client: SocketLink) -> None:
+        opening = await read_opening(client)
+        if opening is None:
+            return client.close()
+        # Invariant 3: the address that the agent chose counts only when nothing names a host.
+        target = Target(self._stub.name_of(address) or Host.of(address), port)
+        try:
+            target = Target(named_host(opening, port) or target.host, port)
+            decision = self._egress.policy.decide(target)
+            if not decision.allowed:
+                raise Refused(decision)
+            if decision.transport is Transport.DIRECT:
+                await self._carry_direct(client, opening, target, decision)
+            else:
+                await self._upstream.carry(client, target)
+        except Refused as refused:
+            refuse(client, self._egress.audit, opening, target, refused.decision)
+
+    async def _carry_direct(self, client: SocketLink, opening: Opening, target: Target, decision: Decision) -> None:
+        self._egress.audit.allow(event_of(decision, target))
+        try:
+            origin, addresses = await self._egress.connect(target)
+        except Unreachable as error:
+            return turn_away(client, opening, failure_reply(str(error)), INTERNAL_ERROR_ALERT)
+        objection = functools.partial(self._objection, target, addresses)
+        if denial := objection():
+            self._egress.audit.deny(denial)
+            origin.abort()
+            return client.abort()
+        self._egress.connections.watch(client, objection)
+        relay(client, origin)
+
+    def _objection(self, target: Target, addresses: Sequence[Address]) -> Event | None:
+        decision = self._egress.decide(target.host, target.port, addresses)
+        if decision.allowed and decision.transport is not Transport.DIRECT:
+            decision = Decision.refusal(Reason.RULE, f"{target} is no longer routed direct")
+        return None if decision.allowed else event_of(decision, target)
+
+
+def _original_destination(accepted: socket.socket) -> tuple[Address, int]:
+    """What the agent connected to, before the redirect."""
+    if accepted.family == socket.AF_INET:
+        raw = accepted.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
+        return ipaddress.IPv4Address(raw[4:8]), int.from_bytes(raw[2:4])
+    raw = accepted.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
+    return ipaddress.IPv6Address(raw[8:24]), int.from_bytes(raw[2:4])

@@ -1,0 +1,48 @@
+"""HTTP messages as events that are the same for every version of the protocol.
+
+Framing and hop-by-hop fields never appear in `headers`: each side's writer makes its own.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Request(NamedTuple):
+    method: str
+    authority: str | None
+    path: str
+    query: str | None
+    headers: Headers
+    length: int | None = None  # The declared size of the body.
+    streamed: bool = False  # A body follows whose size is not known yet.
+
+    @property
+    def has_body(self) -> bool:
+        return self.streamed or bool(self.length)
+
+
+class Response(NamedTuple):
+    status: int
+    phrase: bytes
+    headers: Headers
+    length: int | None = None  # For HEAD and 304, the size that the body would have had.
+    streamed: bool = False
+
+
+class End(NamedTuple):
+    trailers: Headers
+
+
+@dataclass(frozen=True, slots=True)
+class Broken:
+    """The peer broke the protocol or a limit. Nothing follows."""
+
+    detail: str
+    too_large: bool = False
+
+
+# A piece of a body is plain `bytes`.
+RequestEvent = Request | bytes | End | Broken
+ResponseEvent = Response | bytes | End | Broken

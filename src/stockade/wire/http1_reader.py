@@ -1,0 +1,228 @@
+"""HTTP/1.1 bytes to events. llhttp parses, in its strict mode; this adds bounds and one reading of framing."""
+
+import re
+from typing import Generic, NamedTuple, TypeVar
+
+import httptools
+
+from stockade.model import limits
+from stockade.wire.events import Broken, End, Headers, Request, Response
+
+# RFC 9110 section 7.6.1, and the fields that the writers make anew.
+_NOT_FORWARDED = frozenset(
+    b"host content-length transfer-encoding connection keep-alive upgrade http2-settings te "
+    b"proxy-connection proxy-authorization".split()
+)
+_ABSOLUTE_FORM = re.compile(r"https?://([^/?]*)(.*)", re.IGNORECASE)
+
+Head = TypeVar("Head", Request, Response)
+
+
+class Hop(NamedTuple):
+    """What a request says about its own connection."""
+
+    keep_alive: bool
+    modern: bool  # HTTP/1.1: it understands chunks and interim responses.
+    proxy_authorization: bytes | None
+
+
+class _Reader(Generic[Head]):
+    def __init__(self, head_limit: int) -> None:
+        self.in_head = False
+        self._head_limit = head_limit
+        self._events: list[Head | bytes | End | Broken] = []
+        self._stopped = False
+        self._silent_bytes = 0
+        self._start = b""
+        self._fields: Headers = []
+        self._own: dict[bytes, bytes] = {}
+        self._size = 0
+
+    def feed(self, data: bytes) -> list[Head | bytes | End | Broken]:
+        self._events = events = []
+        if self._stopped:
+            return events
+        try:
+            self._parse(data)
+        except httptools.HttpParserError as error:
+            self._stop(f"not valid HTTP/1.1: {error}")
+        # The parser buffers an unfinished line without telling us, so count what yields no event.
+        self._silent_bytes = 0 if events else self._silent_bytes + len(data)
+        if self._silent_bytes > self._head_limit:
+            self._stop_oversized()
+        return events
+
+    def _parse(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def _stop(self, detail: str, too_large: bool = False) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._events.append(Broken(detail, too_large))
+            self._events = []  # Whatever the parser still reports goes nowhere.
+
+    def _stop_oversized(self) -> None:
+        self._stop(f"the head is over {self._head_limit} bytes or {limits.HEADER_COUNT} fields", True)
+
+    def _take_head(self) -> tuple[Headers, int | None, bool]:
+        """The fields to forward, the declared length, and whether the body is chunked."""
+        self.in_head = False
+        fields, own, self._fields = self._fields, self._own, []
+        if self._size > self._head_limit or len(fields) > limits.HEADER_COUNT:
+            self._stop_oversized()
+        coding = own.get(b"transfer-encoding")
+        if coding is not None and coding.lower() != b"chunked":
+            self._stop("the only transfer coding that is accepted is chunked")
+        connection = own.get(b"connection")
+        if connection is not None and connection != b"keep-alive":
+            named = {name.strip() for name in connection.lower().split(b",")}
+            fields = [field for field in fields if field[0].lower() not in named]
+        length = own.get(b"content-length")
+        if length is not None and not (length.isdigit() and len(length) < 20):
+            self._stop("Content-Length is not one number")
+            length = None
+        return fields, None if length is None else int(length), coding is not None
+
+    # The parser's callbacks.
+
+    def on_message_begin(self) -> None:
+        self.in_head = True
+        self._start = b""
+        self._own = {}
+        self._size = 0
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._size += len(name) + len(value) + 4
+        lower = name.lower()
+        if lower not in _NOT_FORWARDED:
+            self._fields.append((name, value.rstrip(b" \t")))
+        elif lower in self._own:
+            self._own[lower] += b"," + value  # No repeated Host, length or coding is valid once joined.
+        else:
+            self._own[lower] = value.rstrip(b" \t")
+
+    def on_body(self, data: bytes) -> None:
+        self._events.append(data)
+
+    def on_message_complete(self) -> None:
+        trailers, self._fields = self._fields, []
+        if len(trailers) > limits.HEADER_COUNT:
+            self._stop_oversized()
+        self._events.append(End(trailers))
+
+
+class RequestReader(_Reader[Request]):
+    """Reads the requests of one connection. `hops` gains an entry for each; the caller takes them."""
+
+    def __init__(self) -> None:
+        super().__init__(limits.HEAD_BYTES)
+        self.hops: list[Hop] = []
+        self._parser = httptools.HttpRequestParser(self)
+        self._skipped_body: bytes | None = None
+        self._replaying = False
+
+    def _parse(self, data: bytes) -> None:
+        while True:
+            try:
+                return self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                # Only an origin's 101 could switch protocols, so what follows is still HTTP. The parser
+                # has skipped this request's body: a new one is given the same framing, and reads it.
+                data = data[upgrade.args[0] :]
+                self._parser = httptools.HttpRequestParser(self)
+                if self._skipped_body is not None:
+                    framing, self._skipped_body, self._replaying = self._skipped_body, None, True
+                    self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n\r\n" % framing)
+
+    def on_url(self, part: bytes) -> None:
+        self._start += part
+        self._size += len(part)
+
+    def on_headers_complete(self) -> None:
+        headers, length, chunked = self._take_head()
+        if self._replaying:
+            self._replaying = False
+            return
+        parser, own = self._parser, self._own
+        version = parser.get_http_version()
+        modern = version == "1.1"
+        if not modern and (version != "1.0" or chunked):
+            return self._stop("the request is neither HTTP/1.1 nor HTTP/1.0 with a length")
+        method = parser.get_method().decode()
+        host = own.get(b"host")
+        authority = None if host is None else host.decode("latin-1")
+        target = self._start.decode("latin-1")
+        if method == "CONNECT":
+            authority, target = target, ""
+        elif host is None and modern:
+            return self._stop("the request has no Host")
+        elif target[0] != "/":
+            absolute = _ABSOLUTE_FORM.fullmatch(target)
+            if absolute is None or (authority or absolute[1]).lower() != absolute[1].lower():
+                return self._stop("the request's target is neither a path nor a URL of its Host")
+            authority, target = absolute[1], "/" + absolute[2].removeprefix("/")
+        if "#" in target:
+            return self._stop("the request's target holds a fragment")
+        if parser.should_upgrade() and (chunked or length):
+            self._skipped_body = b"Transfer-Encoding: chunked" if chunked else b"Content-Length: %d" % (length or 0)
+        path, mark, query = target.partition("?")
+        self.hops.append(Hop(modern and parser.should_keep_alive(), modern, own.get(b"proxy-authorization")))
+        self._events.append(Request(method, authority, path, query if mark else None, headers, length, chunked))
+
+    def on_message_complete(self) -> None:
+        if self._skipped_body is None:
+            super().on_message_complete()
+
+
+class ResponseReader(_Reader[Response]):
+    """Reads the responses of one connection. Interim ones are a Response with no End."""
+
+    def __init__(self) -> None:
+        super().__init__(limits.RESPONSE_HEAD_BYTES)
+        self.reusable = False
+        self._parser = httptools.HttpResponseParser(self)
+        self._to_head = False
+        self._interim = False
+        self._until_close = False
+        self._spent = False
+
+    def expect(self, method: str) -> None:
+        """Say which request the next response answers: the bytes alone do not tell if a body follows."""
+        if self._spent:
+            self._parser, self._spent = httptools.HttpResponseParser(self), False
+        self._to_head = method == "HEAD"
+        self.reusable = False
+
+    @property
+    def ends_at_close(self) -> bool:
+        """Whether the end of the connection is the proper end of the body in progress."""
+        return self._until_close
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            self._stop("it switched protocols unasked")
+
+    def on_status(self, part: bytes) -> None:
+        self._start += part
+        self._size += len(part)
+
+    def on_headers_complete(self) -> None:
+        headers, length, chunked = self._take_head()
+        status = self._parser.get_status_code()
+        if status == 101 or status < 100:
+            return self._stop(f"it answered with status {status} unasked")
+        self._interim = status < 200
+        # RFC 9112 section 6.3.
+        bodiless = self._to_head or self._interim or status in (204, 304)
+        self._until_close = not bodiless and not chunked and length is None
+        self.reusable = self._parser.should_keep_alive()
+        self._events.append(Response(status, self._start, headers, length, not bodiless and length is None))
+        if self._to_head and not self._interim:
+            self._spent = True  # The parser waits for a body that will not come.
+            self._events.append(End([]))
+
+    def on_message_complete(self) -> None:
+        if not self._interim and not self._spent:
+            super().on_message_complete()

@@ -1,0 +1,39 @@
+"""Events to HTTP/1.1 bytes. Messages are always written anew, never copied from the wire."""
+
+from stockade.wire.events import Headers, Request, Response
+
+_CHUNKED = b"Transfer-Encoding: chunked\r\n"
+
+
+def request_head(request: Request, authority: str) -> bytes:
+    target = request.path if request.query is None else f"{request.path}?{request.query}"
+    start = f"{request.method} {target} HTTP/1.1\r\nHost: {authority}\r\n".encode("latin-1")
+    return start + _fields(request.headers) + _framing(request.length, request.streamed) + b"\r\n"
+
+
+def response_head(response: Response, chunked: bool, close: bool) -> bytes:
+    return b"HTTP/1.1 %d %b\r\n%b%b%b\r\n" % (
+        response.status,
+        response.phrase,
+        _fields(response.headers),
+        _framing(response.length, chunked),
+        b"Connection: close\r\n" if close else b"",
+    )
+
+
+def chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
+
+
+def last_chunk(trailers: Headers) -> bytes:
+    return b"0\r\n%b\r\n" % _fields(trailers)
+
+
+def _fields(headers: Headers) -> bytes:
+    return b"".join([b"%b: %b\r\n" % field for field in headers])
+
+
+def _framing(length: int | None, chunked: bool) -> bytes:
+    if chunked:
+        return _CHUNKED
+    return b"" if length is None else b"Content-Length: %d\r\n" % length
