@@ -9,10 +9,11 @@ export PATH := $(PATH):/usr/sbin:/sbin
 
 # PROGRAM:PACKAGE
 PRODUCT_PROGRAMS := runc:runc nft:nftables catatonit:catatonit ip:iproute2 mkfs.ext4:e2fsprogs \
-	nsenter:util-linux mount:mount find:findutils /etc/ssl/certs/ca-certificates.crt:ca-certificates
+	nsenter:util-linux mount:mount find:findutils /usr/share/doc/busybox-static:busybox-static \
+	/etc/ssl/certs/ca-certificates.crt:ca-certificates
 DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl
 TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /usr/bin/python3:python3 \
-	nginx:nginx-light wrk:wrk
+	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry
 
 .PHONY: test test-quick lint demo bench programs demo-programs python wheelhouse
 .NOTPARALLEL:

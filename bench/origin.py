@@ -52,9 +52,7 @@ def serve(internet: lab.Internet) -> Iterator[Origin]:
         config = Path(folder, "nginx.conf")
         kilobyte = secrets.token_hex(512)
         config.write_text(
-            CONFIG.format(
-                folder=folder, address=ADDRESS, cert=cert, key=key, token=origin.token, kilobyte=kilobyte
-            )
+            CONFIG.format(folder=folder, address=ADDRESS, cert=cert, key=key, token=origin.token, kilobyte=kilobyte)
         )
         with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, 443)):
             if (_status(origin, origin.token), _status(origin, "placeholder")) != (200, 401):

@@ -20,18 +20,14 @@ class BenchError(Exception):
 
 
 def output_of(argv: Sequence[str], env: dict[str, str] | None = None, group: int | None = None) -> str:
-    result = subprocess.run(
-        argv, env=env, group=group, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+    result = subprocess.run(argv, env=env, group=group, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode != 0:
         raise BenchError(f"{argv[0]} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout
 
 
 @contextlib.contextmanager
-def serving(
-    argv: Sequence[str], address: tuple[str, int], env: dict[str, str] | None = None
-) -> Iterator[None]:
+def serving(argv: Sequence[str], address: tuple[str, int], env: dict[str, str] | None = None) -> Iterator[None]:
     """Run a server for the length of the block, which begins once it accepts connections."""
     with subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL) as process:
         try:

@@ -36,7 +36,5 @@ def parse_wrk(output: str) -> Sample:
 
 
 WORKLOADS = {
-    "requests": Workload(
-        "1 KB HTTPS requests a second, 16 connections", wrk("/1k", 16), parse_wrk, {"mitmproxy": 8}
-    ),
+    "requests": Workload("1 KB HTTPS requests a second, 16 connections", wrk("/1k", 16), parse_wrk, {"mitmproxy": 8}),
 }

@@ -1,1 +1,50 @@
-"""Stockade runs AI agents inside a boundary built from Linux kernel primitives."""
+"""Run AI agents inside a boundary. The names in `__all__` are the whole public interface."""
+
+TYPE_CHECKING = False  # Not from `typing`, so that the command does not pay for that import here.
+if TYPE_CHECKING:
+    from stockade.client.async_sandbox import AsyncExecution, AsyncSandbox
+    from stockade.client.execution import Denial, ExecResult, Execution, Output
+    from stockade.client.sandbox import Sandbox
+    from stockade.model.errors import (
+        CommandNotExecutable,
+        CommandNotFound,
+        Conflict,
+        Forbidden,
+        InvalidInput,
+        NotFound,
+        SandboxFailed,
+        StockadeError,
+        Unauthenticated,
+        Unavailable,
+    )
+
+__all__ = [
+    "AsyncExecution",
+    "AsyncSandbox",
+    "CommandNotExecutable",
+    "CommandNotFound",
+    "Conflict",
+    "Denial",
+    "ExecResult",
+    "Execution",
+    "Forbidden",
+    "InvalidInput",
+    "NotFound",
+    "Output",
+    "Sandbox",
+    "SandboxFailed",
+    "StockadeError",
+    "Unauthenticated",
+    "Unavailable",
+]
+
+
+def __getattr__(name: str) -> object:
+    """On first use: every process of the platform imports this package, and few need the SDK."""
+    from importlib import import_module
+
+    if name in __all__:
+        for module in ("model.errors", "client.execution", "client.sandbox", "client.async_sandbox"):
+            if found := getattr(import_module(f"stockade.{module}"), name, None):
+                return found
+    raise AttributeError(f"module 'stockade' has no attribute {name!r}")

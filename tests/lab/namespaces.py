@@ -33,9 +33,7 @@ def inside():
     """Whether this is the network that `enter` made, and it still has no default route."""
     if os.environ.get(MARKER) != os.readlink("/proc/self/ns/net"):
         return False
-    return not any(
-        subprocess.check_output(["ip", family, "route", "show", "default"]) for family in ("-4", "-6")
-    )
+    return not any(subprocess.check_output(["ip", family, "route", "show", "default"]) for family in ("-4", "-6"))
 
 
 def enter():

@@ -83,15 +83,11 @@ class Resolver:
             with contextlib.suppress(dns.exception.DNSException):
                 query = dns.message.from_wire(data)
                 limit = max(query.payload, 512)
-                reply = self._answer(query).to_wire(
-                    max_size=limit, prefer_truncation=True, want_shuffle=False
-                )
+                reply = self._answer(query).to_wire(max_size=limit, prefer_truncation=True, want_shuffle=False)
                 self._udp.sendto(reply, peer)
 
     def _serve_tcp(self, connection):
         with contextlib.suppress(dns.exception.DNSException):
             while True:
                 query, _ = dns.query.receive_tcp(connection)
-                dns.query.send_tcp(
-                    connection, self._answer(query).to_wire(max_size=65535, want_shuffle=False)
-                )
+                dns.query.send_tcp(connection, self._answer(query).to_wire(max_size=65535, want_shuffle=False))

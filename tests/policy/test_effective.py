@@ -140,7 +140,7 @@ def test_the_http_rules_of_both_layers_apply():
 
 
 def test_an_unresolved_policy_refuses_everything():
-    effective = EffectivePolicy.unresolved("the policy ci was deleted")
+    effective = EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, "the policy ci was deleted")
     assert {
         effective.decide_lookup(API.host),
         effective.decide(API),
@@ -159,9 +159,7 @@ def test_the_digest_changes_with_the_meaning_alone():
     digests = {EffectivePolicy(rules(flow)).digest for flow in flows}
     digests.add(EffectivePolicy(Policy.EMPTY, Policy.EMPTY).digest)
     assert [len(digest) for digest in digests] == [16] * (len(flows) + 1)
-    assert (
-        EffectivePolicy(rules("allow: [b, A.]", "x")).digest == EffectivePolicy(rules("allow: [a, b]")).digest
-    )
+    assert EffectivePolicy(rules("allow: [b, A.]", "x")).digest == EffectivePolicy(rules("allow: [a, b]")).digest
 
 
 def test_invented_names_do_not_grow_the_cache(sample):

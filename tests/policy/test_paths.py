@@ -99,9 +99,7 @@ def test_a_deny_is_as_wide_however_it_is_spelt():
     assert not denies("/admin/**", "/administrator")
 
 
-@pytest.mark.parametrize(
-    "text", ["a", "/a?b=1", "/a**", "/{id}", "/:id", "/a/../b", "/a\u200b", "/a,/b", "/5%"]
-)
+@pytest.mark.parametrize("text", ["a", "/a?b=1", "/a**", "/{id}", "/:id", "/a/../b", "/a\u200b", "/a,/b", "/5%"])
 def test_a_path_pattern_that_would_never_match_is_refused(text):
     with pytest.raises(InvalidInput):
         PathPattern.parse(text)

@@ -83,6 +83,13 @@ class Connections:
                 self._audit.deny(denial)
                 link.abort()
 
+    def were_used(self) -> bool:
+        """Whether bytes have moved on an allowed connection since the last call."""
+        used = [link for link, objection in self._open.items() if objection is not None and link.was_used]
+        for link in used:
+            link.was_used = False
+        return bool(used)
+
     def cut_all(self) -> None:
         for task in self._tasks:
             task.cancel()

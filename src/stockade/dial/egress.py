@@ -39,7 +39,11 @@ class Egress:
         self.connections.judge_again()
 
     def close(self) -> None:
-        self.policy = EffectivePolicy.unresolved("the sandbox has ended")
+        self.policy = EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, "the sandbox has ended")
+        self.cut()
+
+    def cut(self) -> None:
+        """End whatever is under way."""
         self.connections.cut_all()
         self._resolver.cancel()
 

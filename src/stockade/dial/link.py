@@ -105,7 +105,7 @@ class SocketLink(Link, asyncio.Protocol):
     def __init__(self) -> None:
         super().__init__()
         self.on_lost: Callable[[], None] | None = None
-        self.is_gone = False
+        self.is_gone = self.was_used = False
         self._transport: asyncio.Transport
         self._reading = True
         self._peer_ended = self._closing = False
@@ -123,6 +123,7 @@ class SocketLink(Link, asyncio.Protocol):
 
     def write(self, data: bytes) -> None:
         if not self._closing and not self._transport.is_closing():
+            self.was_used = True
             self._transport.write(data)
 
     def reading(self, wanted: bool) -> None:
@@ -168,6 +169,7 @@ class SocketLink(Link, asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._closing:
+            self.was_used = True
             self.receiver.received(data)
 
     def eof_received(self) -> bool:

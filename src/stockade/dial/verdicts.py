@@ -46,10 +46,10 @@ def event_of(
     )
 
 
-def denial_reply(decision: Decision) -> Reply:
-    response, body = _reply(_status(decision), f"Stockade denied this request: {decision.describe()}")
+def denial_reply(decision: Decision, status: HTTPStatus | None = None) -> Reply:
+    response, body = _reply(status or _status(decision), f"Stockade denied this request: {decision.describe()}")
     response.headers.append((b"Stockade-Reason", decision.reason.encode()))
-    if decision.reason is Reason.UNAUTHENTICATED:
+    if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         response.headers.append((b"Proxy-Authenticate", b'Basic realm="stockade"'))
     return response, body
 

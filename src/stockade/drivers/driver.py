@@ -1,10 +1,12 @@
 """What the server needs from whatever runs sandboxes."""
 
+import socket
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from stockade.model.spec import SandboxSpec
+from stockade.model.secret import Secret
+from stockade.model.spec import Image, SandboxSpec
 
 STDOUT, STDERR = 1, 2
 
@@ -24,7 +26,6 @@ class Command:
     env: dict[str, str]
     workdir: str
     terminal: tuple[int, int] | None = None  # Rows and columns.
-    killable: bool = False  # `kill_tree` may be called.
     logged: bool = False  # Its output also goes to the sandbox's log.
 
 
@@ -45,6 +46,37 @@ class Volume:
     owner: str
     size: int
     used: int
+
+
+@dataclass(frozen=True, slots=True)
+class Pull:
+    reference: str
+    owner: str
+    login: Secret | None = None  # JSON: the registry's entry in a Docker config.
+    confined_as: str | None = None  # The id of a grant whose policy and guard bind the download.
+
+
+@dataclass(frozen=True, slots=True)
+class ListedImage:
+    reference: str
+    owner: str
+    digest: str
+    size: int
+    pulled: int
+
+
+class Images(Protocol):
+    async def find(self, owner: str, reference: str) -> Image | None:
+        """None if it has to be pulled."""
+
+    async def pull(self, pull: Pull, progress: Callable[[str], None]) -> Image: ...
+
+    def list(self) -> list[ListedImage]: ...
+
+    def forget(self, owner: str, reference: str) -> None: ...
+
+    async def collect(self, in_use: Callable[[], set[str]]) -> None:
+        """Remove the files of images that nobody lists and no sandbox uses."""
 
 
 class Process(Protocol):
@@ -82,16 +114,25 @@ class Instance(Protocol):
     async def launch(self, command: Command) -> None:
         """Start the main command in the background, with its output in the log."""
 
+    async def connect(self, port: int) -> socket.socket:
+        """To a server on the sandbox's own loopback. Raises OSError."""
+
     def usage(self) -> Usage | None: ...
 
     async def wait(self) -> None:
         """Until the sandbox has ended, for whatever reason."""
+
+    def kill(self) -> None:
+        """Kill its processes now. `end` still has to follow."""
 
     async def end(self, grace: float) -> None:
         """Ask its processes to stop, kill them after `grace` seconds, and release all that it held."""
 
 
 class Driver(Protocol):
+    @property
+    def images(self) -> Images: ...
+
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
         """Refuse what cannot or must not be built, and return the spec as it will be."""
 

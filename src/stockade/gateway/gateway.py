@@ -1,6 +1,7 @@
 """The gateway of one sandbox. It is told a target, and judges everything about it for itself."""
 
 import asyncio
+import contextlib
 import ssl
 from collections.abc import Sequence
 
@@ -12,15 +13,16 @@ from stockade.dial.tls import TlsLink
 from stockade.dial.verdicts import Reply, denial_reply, event_of, refuse
 from stockade.gateway.exchange import Exchange
 from stockade.gateway.http1_client import Http1Client
-from stockade.gateway.injection import Credential
 from stockade.gateway.leaves import Leaves
 from stockade.gateway.origins import Origins
 from stockade.gateway.route import Means, Route
 from stockade.gateway.streams import ClientStream
 from stockade.model import limits
+from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.record import Event, Reason, Transport
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
+from stockade.policy.grant import Credential
 from stockade.policy.hosts import Target
 from stockade.wire.client_hello import ClientHello
 from stockade.wire.events import Broken
@@ -60,7 +62,8 @@ class Gateway:
             require_same(named_host(opening, target.port), target)
         except Refused as refused:
             return refuse(client, self.egress.audit, opening, target, refused.decision)
-        self.egress.audit.allow(event_of(decision, target))
+        with contextlib.suppress(AuditUnavailable):  # Nothing has left yet, and each request will say why not.
+            self.egress.audit.allow(event_of(decision, target))
         tls = isinstance(opening, ClientHello)
         session = _Session(self, Route(self._means, target, tls))
         self.egress.connections.watch(client, session.objection)

@@ -34,7 +34,7 @@ class Http1Client:
         self._hop = Hop(True, True, None)
         self._body_pending = self._responded = self._chunked = self._last = False
         self._wanted = self._room = True
-        self._advancing = self._ended = self._closed = False
+        self._advancing = self._ended = self._closed = self._switched = False
         self._head = b""  # Held for a moment, to go out in one piece with the body.
         self._active_at = self._loop.time()
         self._watchdog = self._loop.call_later(limits.IDLE_SECONDS, self._watch)
@@ -44,7 +44,7 @@ class Http1Client:
     # The link's receiver.
 
     def received(self, data: bytes) -> None:
-        events = self._reader.feed(data)
+        events = [data] if self._switched else self._reader.feed(data)
         if events and self._head_timer is not None:
             self._head_timer.cancel()
             self._head_timer = None
@@ -78,7 +78,9 @@ class Http1Client:
     # ClientStream
 
     def send_response(self, response: Response) -> None:
-        if response.status < 200:
+        if response.status == 101:
+            return self._switch(response)
+        if response.is_interim:
             if self._hop.modern:
                 self._link.write(http1_writer.response_head(response, chunked=False, close=False))
             return
@@ -116,6 +118,14 @@ class Http1Client:
         self._wanted = wanted
         if wanted:
             self._advance()
+
+    def _switch(self, response: Response) -> None:
+        if any(not isinstance(event, End) for event in self._events) or self._reader.in_head:
+            return self._close()  # RFC 6455 section 4.1: a client sends nothing before the 101.
+        self._events.clear()
+        self._switched = self._responded = self._body_pending = self._last = True
+        self._chunked = False
+        self._link.write(http1_writer.response_head(response, chunked=False, close=False))
 
     def _write(self, data: bytes) -> None:
         if self._head:

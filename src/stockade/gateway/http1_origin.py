@@ -25,7 +25,7 @@ class Http1Origin:
             return listener.origin_failed("the origin closed the connection", self._reused)
         self._listener = listener
         self._chunked, self._sending, self._answered = request.streamed, request.has_body, False
-        self._reader.expect(request.method)
+        self._reader.expect(request)
         self._link.write(http1_writer.request_head(request, authority))
 
     def send_data(self, data: bytes) -> None:

@@ -3,29 +3,10 @@
 import base64
 import binascii
 from collections.abc import Sequence
-from dataclasses import dataclass
 from urllib.parse import quote_from_bytes, unquote
 
-from stockade.model.secret import Secret
-from stockade.policy.patterns import HostPattern
+from stockade.policy.grant import Credential
 from stockade.wire.events import Request
-
-# Fields that APIs read a key from, and have no reason to send back.
-USUAL_HEADERS = frozenset(
-    b"authorization x-api-key api-key apikey x-api-token x-auth-token x-auth-key x-access-token "
-    b"x-goog-api-key private-token ocp-apim-subscription-key x-subscription-token".split()
-)
-
-
-@dataclass(frozen=True, slots=True)
-class Credential:
-    name: str
-    placeholder: bytes
-    value: Secret
-    hosts: tuple[HostPattern, ...]
-    by_rule: bool  # Only where the deciding rule lists it. Otherwise, on all of its hosts.
-    headers: frozenset[bytes] = USUAL_HEADERS  # In lower case.
-    query: frozenset[str] = frozenset()
 
 
 def inject(request: Request, credentials: Sequence[Credential]) -> tuple[Request, tuple[str, ...]]:

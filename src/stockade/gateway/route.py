@@ -7,10 +7,11 @@ from typing import NamedTuple
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
 from stockade.dial.openings import requested_host, require_same
-from stockade.gateway.injection import Credential, inject
+from stockade.gateway.injection import inject
 from stockade.gateway.origins import Origins
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
+from stockade.policy.grant import Credential
 from stockade.policy.hosts import Target
 from stockade.wire.events import Request
 

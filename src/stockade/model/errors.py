@@ -13,6 +13,11 @@ class InvalidInput(StockadeError):
     status = 400
 
 
+class Unauthenticated(StockadeError):
+    code = "unauthenticated"
+    status = 401
+
+
 class Forbidden(StockadeError):
     code = "forbidden"
     status = 403

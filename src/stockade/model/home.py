@@ -1,6 +1,11 @@
 """Where an install keeps its state, and the variables that its server reads."""
 
+import contextlib
 import os
+import zlib
+from collections.abc import Iterator
+
+from stockade.model.errors import InvalidInput
 
 SERVER_VARIABLES = (
     "STOCKADE_EXTRA_CA",
@@ -33,3 +38,30 @@ def server_variables() -> dict[str, str]:
     """Those that are set, with paths made absolute, since the server runs elsewhere."""
     values = {name: os.environ[name] for name in SERVER_VARIABLES if os.environ.get(name)}
     return {name: os.path.abspath(value) if name in _FILE_VARIABLES else value for name, value in values.items()}
+
+
+def make_home(folder: str) -> str:
+    """The home, made if need be. Whoever else could write there could take over the server."""
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        found = os.stat(folder)
+    except OSError as error:
+        raise InvalidInput(f"cannot use {folder} as STOCKADE_HOME: {error.strerror}; name a folder") from None
+    if found.st_uid != os.geteuid() or found.st_mode & 0o002:
+        raise InvalidInput(f"other users can write to {folder}; set STOCKADE_HOME to a folder that is yours alone")
+    return folder
+
+
+def comparable(variables: dict[str, str]) -> dict[str, int]:
+    """Enough to tell that a value differs. One may hold a password, so the values themselves stay put."""
+    return {name: zlib.crc32(os.fsencode(value)) for name, value in variables.items()}
+
+
+@contextlib.contextmanager
+def socket_path(folder: str) -> Iterator[str]:
+    """A path to the server's socket that is short enough for the kernel, however long the home's is."""
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)

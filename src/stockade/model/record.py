@@ -67,3 +67,4 @@ class Event(NamedTuple):
     credentials: tuple[str, ...] = ()
     actor: str | None = None
     detail: str | None = None
+    action: str | None = None  # For lifecycle and admin records: `sandbox.create` and the like.

@@ -10,6 +10,8 @@ WORKSPACE = "/workspace"
 TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 FILE_TOOLS = "/.stockade/busybox"
 HOST_IMAGE = "host"
+COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
+PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
 
 class State(StrEnum):

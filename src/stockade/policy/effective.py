@@ -95,15 +95,15 @@ class EffectivePolicy:
         # The ceiling goes first: where both refuse, its denial is the one that the user cannot lift.
         above = [] if ceiling is None else [_Layer(ceiling, is_ceiling=True)]
         self._layers = (*above, _Layer(policy, is_ceiling=False))
-        self._unresolved: Decision | None = None
+        self._refusal: Decision | None = None
         self._routes: dict[tuple[str, int], _Route] = {}
 
     @classmethod
-    def unresolved(cls, detail: str) -> "EffectivePolicy":
-        """Stands in for a policy that could not be read, and refuses everything."""
+    def refusing(cls, reason: Reason, detail: str) -> "EffectivePolicy":
+        """Refuses everything: in a halt, or in place of a policy that could not be read."""
         effective = cls(Policy.EMPTY)
-        effective.digest = _digest(Reason.POLICY_UNRESOLVED)
-        effective._unresolved = Decision.refusal(Reason.POLICY_UNRESOLVED, detail)
+        effective.digest = _digest(reason)
+        effective._refusal = Decision.refusal(reason, detail)
         return effective
 
     def decide_lookup(self, host: Host) -> Decision:
@@ -118,8 +118,8 @@ class EffectivePolicy:
 
     def decide_address(self, address: Address, port: int | None) -> Decision | None:
         """The denial of an address that an allowed name resolved to. Without a port: of all its ports."""
-        if self._unresolved is not None:
-            return self._unresolved
+        if self._refusal is not None:
+            return self._refusal
         for host in dict.fromkeys(map(Host.of, forms_of(address))):
             for layer in self._layers:
                 table = layer.by_port(host)
@@ -170,8 +170,8 @@ class EffectivePolicy:
 
     def _combine(self, matches: list[_Match | None], subject: Host | Target) -> Decision:
         """One decision from each layer's deciding rule."""
-        if self._unresolved is not None:
-            return self._unresolved
+        if self._refusal is not None:
+            return self._refusal
         allowing = []
         for layer, match in zip(self._layers, matches, strict=True):
             if match is None or not match.rule.allows:

@@ -8,12 +8,12 @@ import idna
 import idna.uts46data  # idna would load this on first use, when a worker can no longer import.
 
 from stockade.model.errors import InvalidInput
+from stockade.model.text import quoted
 
 Address = IPv4Address | IPv6Address
 
 NAME_LENGTH = 253  # RFC 1035, section 2.3.4, without the length bytes at both ends.
 TEXT_LENGTH = 1024  # Room for any spelling of a name, checked before the costly Unicode mapping.
-QUOTED_LENGTH = 80  # Enough to recognise a value, too little to flood a log.
 
 _LABEL = re.compile(r"[a-z0-9_*-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -106,12 +106,6 @@ def labels_of(text: str) -> tuple[str, ...]:
     if _NUMBER.fullmatch(labels[-1]):
         raise _not_a_name(text, "write an IPv4 address as four numbers up to 255, without leading zeros")
     return labels
-
-
-def quoted(text: str) -> str:
-    """Untrusted text, made safe for a message."""
-    shown = ascii(text[:QUOTED_LENGTH])
-    return shown + "..." if len(text) > QUOTED_LENGTH else shown
 
 
 def _ascii_form(text: str) -> str:

@@ -7,11 +7,11 @@ from difflib import get_close_matches
 from functools import partial
 from typing import TypeVar
 
+from stockade.model.document import Fields, Items, Node, Text, read
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Transport
-from stockade.policy.document import Fields, Items, Mistake, Node, Text, read
+from stockade.model.text import Mistake, quoted
 from stockade.policy.hidden import hidden_rules
-from stockade.policy.hosts import quoted
 from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import HttpRule, Policy, Rule
 
@@ -36,7 +36,7 @@ def load(data: bytes | str, source: str) -> Loaded:
     """Raises InvalidInput with a line `SOURCE:LINE: cause; fix` for each faulty rule."""
     rules, mistakes = [], []
     try:
-        for node in _rule_nodes(read(data)):
+        for node in _rule_nodes(read(data, "write `rules: []` to deny everything")):
             try:
                 rules.append(_rule(node, source))
             except Mistake as mistake:
@@ -100,9 +100,7 @@ def _http_rules(node: Node, source: str) -> Iterator[HttpRule]:
     for item in node.items:
         verb, fields = _verb_and_fields(item, (), "- allow: GET /**")
         for text in _texts(fields[verb], verb):
-            yield _parsed(
-                text, partial(HttpRule.parse, allows=verb == "allow", where=f"{source}:{text.line}")
-            )
+            yield _parsed(text, partial(HttpRule.parse, allows=verb == "allow", where=f"{source}:{text.line}"))
 
 
 def _host_pattern(text: Text) -> HostPattern:

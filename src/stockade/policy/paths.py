@@ -16,7 +16,7 @@ from itertools import takewhile
 from urllib.parse import quote, unquote_to_bytes
 
 from stockade.model.errors import InvalidInput
-from stockade.policy.hosts import quoted
+from stockade.model.text import quoted
 from stockade.policy.index import Anchor
 
 PATH_LENGTH = 8192  # The longest request line that common servers take.
@@ -151,8 +151,7 @@ class PathPattern:
         if own[-1] == _MANY and own != theirs:
             own, theirs = own[:-1], theirs[: len(own) - 1]
         return len(own) == len(theirs) and all(
-            mine == its or (mine == _ONE and its not in (_EMPTY, _MANY))
-            for mine, its in zip(own, theirs, strict=True)
+            mine == its or (mine == _ONE and its not in (_EMPTY, _MANY)) for mine, its in zip(own, theirs, strict=True)
         )
 
     @property

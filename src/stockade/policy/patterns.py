@@ -7,7 +7,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from itertools import takewhile
 
 from stockade.model.errors import InvalidInput
-from stockade.policy.hosts import Host, Target, join_port, labels_of, quoted, split_port
+from stockade.model.text import quoted
+from stockade.policy.hosts import Host, Target, join_port, labels_of, split_port
 from stockade.policy.index import Anchor
 
 Network = IPv4Network | IPv6Network

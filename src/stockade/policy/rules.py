@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Transport
-from stockade.policy.hosts import quoted
+from stockade.model.text import quoted
 from stockade.policy.paths import PathPattern, RequestPath
 from stockade.policy.patterns import HostPattern
 

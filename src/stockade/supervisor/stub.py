@@ -119,7 +119,7 @@ class Stub:
 
 
 def _lookup_event(decision: Decision, host: Host | None) -> Event:
-    return event_of(decision, None)._replace(kind=Kind.DNS, host=host and host.text, transport=None)
+    return event_of(decision, None)._replace(kind=Kind.DNS, host=host.text if host else None, transport=None)
 
 
 def _framed(data: bytes) -> bytes | None:

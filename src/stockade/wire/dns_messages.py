@@ -18,7 +18,8 @@ import dns.rrset
 from stockade.model import limits
 from stockade.wire.events import Broken
 
-dns.rdata.load_all_types()  # Now, because a worker can import nothing once it has dropped root.
+# Now, because a worker can import nothing once it has dropped root.
+dns.rdata.load_all_types()  # type: ignore[no-untyped-call]
 
 _HEADER_BYTES = 12
 _VERSIONS = {dns.rdatatype.A: 4, dns.rdatatype.AAAA: 6}

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     headers: Headers
     length: int | None = None  # The declared size of the body.
     streamed: bool = False  # A body follows whose size is not known yet.
+    websocket: bool = False  # After a 101, the frames are a body in each direction.
 
     @property
     def has_body(self) -> bool:
@@ -29,6 +30,10 @@ class Response(NamedTuple):
     headers: Headers
     length: int | None = None  # For HEAD and 304, the size that the body would have had.
     streamed: bool = False
+
+    @property
+    def is_interim(self) -> bool:
+        return self.status < 200 and self.status != 101
 
 
 class End(NamedTuple):

@@ -39,7 +39,8 @@ class _Reader(Generic[Head]):
         self._size = 0
 
     def feed(self, data: bytes) -> list[Head | bytes | End | Broken]:
-        self._events = events = []
+        events: list[Head | bytes | End | Broken] = []
+        self._events = events
         if self._stopped:
             return events
         try:
@@ -167,7 +168,12 @@ class RequestReader(_Reader[Request]):
             self._skipped_body = b"Transfer-Encoding: chunked" if chunked else b"Content-Length: %d" % (length or 0)
         path, mark, query = target.partition("?")
         self.hops.append(Hop(modern and parser.should_keep_alive(), modern, own.get(b"proxy-authorization")))
-        self._events.append(Request(method, authority, path, query if mark else None, headers, length, chunked))
+        # Any other upgrade would leave the rules behind, so it is not passed on, and the request stays HTTP.
+        websocket = parser.should_upgrade() and own.get(b"upgrade", b"").lower() == b"websocket"
+        websocket = websocket and modern and method == "GET" and self._skipped_body is None
+        self._events.append(
+            Request(method, authority, path, query if mark else None, headers, length, chunked, websocket)
+        )
 
     def on_message_complete(self) -> None:
         if self._skipped_body is None:
@@ -185,12 +191,13 @@ class ResponseReader(_Reader[Response]):
         self._interim = False
         self._until_close = False
         self._spent = False
+        self._may_switch = self._switched = False
 
-    def expect(self, method: str) -> None:
+    def expect(self, request: Request) -> None:
         """Say which request the next response answers: the bytes alone do not tell if a body follows."""
         if self._spent:
             self._parser, self._spent = httptools.HttpResponseParser(self), False
-        self._to_head = method == "HEAD"
+        self._to_head, self._may_switch = request.method == "HEAD", request.websocket
         self.reusable = False
 
     @property
@@ -199,10 +206,15 @@ class ResponseReader(_Reader[Response]):
         return self._until_close
 
     def _parse(self, data: bytes) -> None:
+        if self._switched:
+            return self._events.append(data)
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade:
-            self._stop("it switched protocols unasked")
+        except httptools.HttpParserUpgrade as upgrade:
+            if not self._switched:
+                self._stop("it switched protocols unasked")
+            elif frames := data[upgrade.args[0] :]:
+                self._events.append(frames)
 
     def on_status(self, part: bytes) -> None:
         self._start += part
@@ -211,6 +223,10 @@ class ResponseReader(_Reader[Response]):
     def on_headers_complete(self) -> None:
         headers, length, chunked = self._take_head()
         status = self._parser.get_status_code()
+        agreed = self._parser.should_upgrade() and self._own.get(b"upgrade", b"").lower() == b"websocket"
+        if status == 101 and self._may_switch and agreed and not chunked and not length:
+            self._switched = self._until_close = self._spent = True
+            return self._events.append(Response(status, self._start, headers, None, True))
         if status == 101 or status < 100:
             return self._stop(f"it answered with status {status} unasked")
         self._interim = status < 200

@@ -3,12 +3,14 @@
 from stockade.wire.events import Headers, Request, Response
 
 _CHUNKED = b"Transfer-Encoding: chunked\r\n"
+_WEBSOCKET = b"Upgrade: websocket\r\nConnection: Upgrade\r\n"
 
 
 def request_head(request: Request, authority: str) -> bytes:
     target = request.path if request.query is None else f"{request.path}?{request.query}"
     start = f"{request.method} {target} HTTP/1.1\r\nHost: {authority}\r\n".encode("latin-1")
-    return start + _fields(request.headers) + _framing(request.length, request.streamed) + b"\r\n"
+    framing = _WEBSOCKET if request.websocket else _framing(request.length, request.streamed)
+    return start + _fields(request.headers) + framing + b"\r\n"
 
 
 def response_head(response: Response, chunked: bool, close: bool) -> bytes:
@@ -16,7 +18,7 @@ def response_head(response: Response, chunked: bool, close: bool) -> bytes:
         response.status,
         response.phrase,
         _fields(response.headers),
-        _framing(response.length, chunked),
+        _WEBSOCKET if response.status == 101 else _framing(response.length, chunked),
         b"Connection: close\r\n" if close else b"",
     )
 

@@ -44,7 +44,17 @@ class Cgroups:
         return _counter(self.memory / ("memory.events" if self.unified else "memory.oom_control"), "oom_kill")
 
     def forks_refused(self) -> int:
-        return _counter(self.pids / "pids.events", "max")
+        """A refusal may be counted where the fork was tried, which for a command is its inner cgroup."""
+        inner = [entry.name for entry in os.scandir(self.pids) if entry.is_dir()]
+        return sum(map(self.forks_refused_in, ["", *inner]))
+
+    def forks_refused_in(self, inner: str) -> int:
+        try:
+            if (self.pids / inner / "pids.max").read_text() == "0\n":  # Refused by `kill_inner`.
+                return 0
+            return _counter(self.pids / inner / "pids.events", "max")
+        except OSError:
+            return 0
 
     def members(self, inner: str = "") -> set[int]:
         found: set[int] = set()

@@ -2,11 +2,17 @@
 
 import asyncio
 import contextlib
+import errno
+import io
 import os
 import signal
 
 
-async def until_ready(readable: tuple[int, ...] = (), writable: tuple[int, ...] = (), until: asyncio.Future[int | None] | None = None) -> None:
+async def until_ready(
+    readable: tuple[int, ...] = (),
+    writable: tuple[int, ...] = (),
+    until: asyncio.Future[int | None] | None = None,
+) -> None:
     """Until one of the descriptors is ready, or `until` is done."""
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
 
@@ -45,6 +51,11 @@ class Watched:
         if not self.ended.done():
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._descriptor, number)
+
+    def duplicate(self) -> io.FileIO:
+        if self.ended.done():
+            raise ProcessLookupError(errno.ESRCH, "the process has ended")
+        return io.FileIO(os.dup(self._descriptor))
 
     async def wait(self) -> int | None:
         return await asyncio.shield(self.ended)

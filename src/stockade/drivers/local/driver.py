@@ -13,6 +13,7 @@ from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import cgroups, host_image, kernel, lockdown, no_links, oci_config, programs
 from stockade.drivers.local.disks import Volumes
 from stockade.drivers.local.host_folders import HostFolders, homes
+from stockade.drivers.local.images import LocalImages
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
@@ -31,10 +32,12 @@ class Supervisors(Protocol):
 
 
 class LocalDriver:
-    def __init__(self, home: Path, supervisors: Supervisors) -> None:
+    def __init__(self, home: Path, supervisors: Supervisors, roots: str) -> None:
+        """`roots` are the certificates that registries are checked against."""
         self._supervisors = supervisors
         self._sandboxes, self._runtime_state = home / "sandboxes", home / "runtime"
         self._folders, self._volumes = HostFolders(home), Volumes(home / "volumes")
+        self.images = LocalImages(home / "images", roots, supervisors.supervise)
         self._turn = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._sandboxes.mkdir(exist_ok=True)
         kernel.become_subreaper()
@@ -81,7 +84,7 @@ class LocalDriver:
             kernel.enter_private_mounts()
             os.umask(0o022)  # The thread has its own by now.
             hidden = {self._folders.stockade_home, *homes()}
-            root = RootFolder(folder / "disk", plan, self._volumes, None).build(hidden)
+            root = RootFolder(folder / "disk", plan, self._volumes, self.images.files_of(plan.spec.image)).build(hidden)
             network_path = f"/proc/{os.getpid()}/fd/{network}"
             config = oci_config.container(plan, str(root), network_path, cgroups.swap_is_counted())
             pid = self._runc(plan.id).run(config)

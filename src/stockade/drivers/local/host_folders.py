@@ -11,7 +11,7 @@ from stockade.drivers.local.no_links import lies_in
 from stockade.model.errors import InvalidInput
 
 _NEVER_WITHIN = ("/proc", "/sys", "/dev", "/etc", "/boot")
-_NEVER_WHOLE = ("/run", "/var", "/var/lib", "/var/log", "/usr", "/usr/local", "/home")
+_NEVER_WHOLE: tuple[str, ...] = ("/run", "/var", "/var/lib", "/var/log", "/usr", "/usr/local", "/home")
 _NEVER_WHOLE += tuple(f"{top}/{name}" for top in ("", "/usr") for name in ("bin", "sbin", "lib", "lib64"))
 _FIRST_PERSON, _NOBODY = 1000, 65534
 _LINKS = 40  # The kernel's own limit.
@@ -43,8 +43,8 @@ class HostFolders:
             raise InvalidInput(f"{option} {given}: give an absolute path")
         folder = self._resolve(given, option)
         if not os.path.isdir(folder):
-            problem = "is not a folder" if os.path.exists(folder) else "does not exist"
-            raise InvalidInput(f"{option} {given} {problem}; name an existing folder")
+            fault = "is not a folder" if os.path.exists(folder) else "does not exist"
+            raise InvalidInput(f"{option} {given} {fault}; name an existing folder")
         if problem := self._objection(folder):
             raise InvalidInput(f"{option} {folder} {problem}")
         return folder
@@ -93,4 +93,4 @@ class HostFolders:
 
 def _holds(outer: str, inner: str) -> bool:
     """By identity, not by name, so that a bind mount of a folder counts as that folder."""
-    return any(os.path.samefile(outer, each) for each in (inner, *Path(inner).parents))
+    return any(os.path.samefile(outer, each) for each in (Path(inner), *Path(inner).parents))

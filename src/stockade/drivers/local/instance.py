@@ -4,18 +4,20 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
+from stockade.drivers.local import kernel
 from stockade.drivers.local.cgroups import Cgroups
 from stockade.drivers.local.descriptors import Watched
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.runc import Runc
-from stockade.model.limits import MIB
+from stockade.model.limits import DIAL_SECONDS, MIB
 
 
 class LocalInstance:
@@ -27,6 +29,7 @@ class LocalInstance:
         self._main: Watched | None = None
         self._collector: asyncio.Task[None] | None = None
         self._spent_cgroups: set[str] = set()
+        self._forks_refused = 0  # In inner cgroups that are gone.
         self._starting: set[asyncio.Task[LocalProcess]] = set()
 
     @property
@@ -45,12 +48,12 @@ class LocalInstance:
         try:
             return await asyncio.shield(starting)
         except asyncio.CancelledError:
-            starting.add_done_callback(lambda done: done.cancelled() or done.exception() or done.result().close())
+            starting.add_done_callback(_let_go)
             raise
 
     async def _exec(self, command: Command) -> LocalProcess:
         inner = f"command-{os.urandom(6).hex()}"
-        options = ["--cgroup", self._cgroups.make_inner(inner)] if command.killable else []
+        options = ["--cgroup", self._cgroups.make_inner(inner)]  # So that its whole tree can be killed.
         try:
             if command.terminal is None:
                 pid, stdin, outputs = await self._exec_on_pipes(command, options)
@@ -61,8 +64,7 @@ class LocalInstance:
             self._retire(inner)
             raise
         watched = Watched(pid)
-        if command.killable:
-            watched.ended.add_done_callback(lambda _: self._retire(inner))
+        watched.ended.add_done_callback(lambda _: self._retire(inner))
         log = self._log.append if command.logged else None
         return LocalProcess(watched, stdin, outputs, lambda: self._cgroups.kill_inner(inner), log)
 
@@ -81,7 +83,12 @@ class LocalInstance:
 
     def _retire(self, inner: str) -> None:
         """One that still holds background processes is tried again with the next."""
-        self._spent_cgroups = {name for name in {*self._spent_cgroups, inner} if not self._cgroups.remove_inner(name)}
+        self._spent_cgroups.add(inner)
+        for name in list(self._spent_cgroups):
+            refused = self._cgroups.forks_refused_in(name)
+            if self._cgroups.remove_inner(name):
+                self._spent_cgroups.remove(name)
+                self._forks_refused += refused
 
     async def launch(self, command: Command) -> None:
         output = self._log.open_pipe()
@@ -101,6 +108,29 @@ class LocalInstance:
             if pid in self._cgroups.members():
                 self._main = Watched(pid)
 
+    async def connect(self, port: int) -> socket.socket:
+        try:
+            return await self._connect(socket.AF_INET, ("127.0.0.1", port))
+        except ConnectionRefusedError:  # `localhost` is often ::1 alone.
+            return await self._connect(socket.AF_INET6, ("::1", port))
+
+    async def _connect(self, family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:
+        first = self._first.duplicate()  # Not its id, which a process on the host could have by then.
+
+        def make() -> socket.socket:
+            with first:
+                kernel.setns(first.fileno(), kernel.CLONE_NEWNET)
+            return socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+
+        inside = await in_own_thread(make)
+        try:
+            async with asyncio.timeout(DIAL_SECONDS):
+                await asyncio.get_running_loop().sock_connect(inside, address)
+        except BaseException:
+            inside.close()
+            raise
+        return inside
+
     def usage(self) -> Usage | None:
         cgroups = self._cgroups
         try:
@@ -114,7 +144,7 @@ class LocalInstance:
                 disk=0 if disk is None else (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
                 cpu_seconds=cgroups.cpu_seconds(),
                 oom_kills=cgroups.oom_kills(),
-                forks_refused=cgroups.forks_refused(),
+                forks_refused=cgroups.forks_refused() + self._forks_refused,
                 disk_full=disk is not None and (disk.f_bavail * disk.f_frsize < 2 * MIB or disk.f_favail == 0),
             )
         except OSError:
@@ -123,10 +153,13 @@ class LocalInstance:
     async def wait(self) -> None:
         await self._first.wait()
 
+    def kill(self) -> None:
+        self._first.signal(signal.SIGKILL)  # The kernel then kills every other process of its namespace.
+
     async def end(self, grace: float) -> None:
         if grace:
             await self._ask_to_stop(grace)
-        self._first.signal(signal.SIGKILL)  # The kernel then kills every other process of its namespace.
+        self.kill()
         await self._first.wait()
         await asyncio.gather(*self._starting, return_exceptions=True)
         if self._collector is not None:
@@ -142,3 +175,8 @@ class LocalInstance:
             async with asyncio.timeout(grace):
                 while self._cgroups.members() - {self._first.pid}:
                     await asyncio.sleep(0.02)
+
+
+def _let_go(started: asyncio.Task[LocalProcess]) -> None:
+    if not started.cancelled() and started.exception() is None:
+        started.result().close()

@@ -18,7 +18,11 @@ def enter_new() -> int:
     """Move the calling thread into a fresh namespace, and return a descriptor of it."""
     kernel.unshare(kernel.CLONE_NEWNET)
     # The routes lead nowhere. They are there so that connect() gets as far as the firewall.
-    script = ["link set lo up", f"addr add {ruleset.OWN_V4}/32 dev lo", f"route add default dev lo src {ruleset.OWN_V4}"]
+    script = [
+        "link set lo up",
+        f"addr add {ruleset.OWN_V4}/32 dev lo",
+        f"route add default dev lo src {ruleset.OWN_V4}",
+    ]
     if _IPV6_OFF.exists():
         _IPV6_OFF.write_text("0")
         script += [f"addr add {ruleset.OWN_V6}/128 dev lo nodad", "route add ::/0 dev lo"]

@@ -29,11 +29,26 @@ def mask(folder: int, shown_as: str, writable: bool) -> None:
 
 def _hazards(folder: int, shown_as: str, writable: bool) -> list[str]:
     set_id = ["-o", "-type", "f", "-perm", "/6000"] if writable else []
-    argv = [programs.path_of("find"), "-P", ".", "-ignore_readdir_race", "(", "-type", "s,p", *set_id, ")", "-print0"]
+    argv = [
+        programs.path_of("find"),
+        "-P",
+        ".",
+        "-ignore_readdir_race",
+        "(",
+        "-type",
+        "s,p",
+        *set_id,
+        ")",
+        "-print0",
+    ]
     with (
         open(os.memfd_create("errors"), "w+", errors="replace") as errors,
         subprocess.Popen(
-            argv, cwd=f"/proc/{os.getpid()}/fd/{folder}", env={"LC_ALL": "C"}, stdout=subprocess.PIPE, stderr=errors
+            argv,
+            cwd=f"/proc/{os.getpid()}/fd/{folder}",
+            env={"LC_ALL": "C"},
+            stdout=subprocess.PIPE,
+            stderr=errors,
         ) as find,
     ):
         assert find.stdout is not None

@@ -27,7 +27,10 @@ def process(command: Command) -> dict[str, object]:
         "oomScoreAdj": 500,  # When the host runs short, sandboxes go before the platform does.
     }
     if command.terminal is not None:
-        described |= {"terminal": True, "consoleSize": dict(zip(("height", "width"), command.terminal, strict=True))}
+        described |= {
+            "terminal": True,
+            "consoleSize": dict(zip(("height", "width"), command.terminal, strict=True)),
+        }
     return described
 
 

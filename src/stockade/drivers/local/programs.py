@@ -5,13 +5,12 @@ import os
 import select
 import shutil
 import subprocess
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
+from stockade.model.threads import start_thread
 
 T = TypeVar("T")
 
@@ -26,6 +25,7 @@ PACKAGES = {
     "unshare": "util-linux",
     "find": "findutils",
 }
+IMAGE_PACKAGES = {"skopeo": "skopeo", "umoci": "umoci"}
 _ALSO_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/libexec/catatonit"
 
 
@@ -57,7 +57,10 @@ def path_of(program: str) -> str:
 
 def run(argv: Sequence[str], stdin: str = "", pass_fds: Sequence[int] = ()) -> str:
     """The program's output. Raises ProgramFailed with what it said."""
-    with open(os.memfd_create("in"), "w+") as given, open(os.memfd_create("out"), "w+", errors="replace") as said:
+    with (
+        open(os.memfd_create("in"), "w+") as given,
+        open(os.memfd_create("out"), "w+", errors="replace") as said,
+    ):
         given.write(stdin)
         given.seek(0)
         status = run_on(argv, (given.fileno(), said.fileno(), said.fileno()), pass_fds)
@@ -96,14 +99,4 @@ def is_readable(descriptor: int, seconds: float) -> bool:
 
 async def in_own_thread(work: Callable[[], T]) -> T:
     """Run `work` in a thread that ends with it, so that the namespaces it enters are never reused."""
-    result: Future[T] = Future()
-
-    def main() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except BaseException as error:  # noqa: BLE001 - raised again in the caller.
-                result.set_exception(error)
-
-    threading.Thread(target=main, daemon=True).start()
-    return await asyncio.wrap_future(result)
+    return await asyncio.wrap_future(start_thread(work))

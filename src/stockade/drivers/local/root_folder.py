@@ -29,6 +29,7 @@ class RootFolder:
         steps = sorted(self._steps(), key=lambda step: step[0].count("/"))
         for path, _ in steps:
             (self._own / path[1:]).mkdir(parents=True, exist_ok=True)
+        self._make_image_workdir()
         programs = harness.static_programs()
         for path in programs:
             (self._own / path[1:]).parent.mkdir(exist_ok=True)
@@ -47,6 +48,19 @@ class RootFolder:
                 raise SandboxFailed(f"cannot mount {path} in the sandbox: {error.strerror}") from None
         return self._root
 
+    def _make_image_workdir(self) -> None:
+        """An image may name a WORKDIR that it does not hold."""
+        if self._image_files is None or not (workdir := self._plan.spec.image.workdir):
+            return
+        try:
+            with no_links.opened(str(self._image_files), workdir):
+                return
+        except FileNotFoundError:
+            with no_links.opened(str(self._own), workdir, create_on=self._disk.stat().st_dev):
+                return
+        except OSError:  # It passes through one of the image's links, which the sandbox follows for itself.
+            return
+
     def _steps(self) -> list[tuple[str, Callable[[str], None]]]:
         spec = self._plan.spec
         steps: dict[str, Callable[[str], None]] = {
@@ -54,7 +68,7 @@ class RootFolder:
             HOME: partial(self._mount_scratch, UID, 0o700),
             WORKSPACE: partial(self._mount_scratch, UID, 0o755),
         }
-        steps |= {path: self._mount_writable_copy for path in spec.writable}
+        steps |= dict.fromkeys(spec.writable, self._mount_writable_copy)
         steps |= {volume.path: partial(self._mount_volume, volume.name) for volume in spec.volumes}
         steps |= {folder: partial(self._mount_host_folder, folder, False) for folder in spec.mounts}
         if spec.workspace is not None:
@@ -107,7 +121,10 @@ class RootFolder:
     def _mount_writable_copy(self, path: str) -> None:
         lower, upper, work, merged = (self._fresh_folder() for _ in range(4))
         try:
-            with no_links.opened(str(self._image_files or "/"), path) as source, no_links.opened(str(lower)) as target:
+            with (
+                no_links.opened(str(self._image_files or "/"), path) as source,
+                no_links.opened(str(lower)) as target,
+            ):
                 _bind_as_owner(source, target, _PLAIN | kernel.READ_ONLY, path)
         except (FileNotFoundError, NotADirectoryError):
             raise SandboxFailed(f"--writable {path}: the image has no such folder") from None

@@ -36,7 +36,11 @@ class Runc:
 
     def exec_on_terminal(self, command: Command, options: Sequence[str] = ()) -> tuple[int, int]:
         """The process id, and our side of its terminal."""
-        with self._scratch_name() as name, no_links.opened(str(self._folder)) as folder, socket.socket(socket.AF_UNIX) as door:
+        with (
+            self._scratch_name() as name,
+            no_links.opened(str(self._folder)) as folder,
+            socket.socket(socket.AF_UNIX) as door,
+        ):
             path = f"{_through_us(folder)}/{name}"  # A socket's path must be short, and the home's may not be.
             door.bind(path)
             door.listen()

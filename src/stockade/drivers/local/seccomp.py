@@ -65,7 +65,13 @@ _OPEN_MODE_AT = {"open": 2, "openat": 3}
 def profile() -> dict[str, object]:
     """Only the machine's own architecture is listed, so 32-bit calls, with their other numbers, are refused."""
     plain = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_TIME + _COMMUNICATION).split()
-    rules = [{"names": plain, "action": "SCMP_ACT_ALLOW"}, *_namespaces(), *_modes(), *_sockets(), *_terminals()]
+    rules = [
+        {"names": plain, "action": "SCMP_ACT_ALLOW"},
+        *_namespaces(),
+        *_modes(),
+        *_sockets(),
+        *_terminals(),
+    ]
     return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}
 
 

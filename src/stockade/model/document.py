@@ -1,11 +1,9 @@
-"""A policy file's bytes as a tree of text with line numbers.
+"""A policy's or profile's bytes as a tree of text with line numbers.
 
 Only YAML's syntax is used. Its types, tags and aliases are not, so `no` never turns into false and
 a small file never turns into a large one.
 """
 
-import codecs
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,15 +11,10 @@ from dataclasses import dataclass
 import yaml
 
 from stockade.model.limits import POLICY_BYTES
-from stockade.policy.hosts import quoted
+from stockade.model.text import Mistake, decode, quoted
 
 DEPTH = 10  # A policy nests six deep.
 
-# Looked up now, because a worker cannot import a codec once it has dropped root.
-_CODECS = {
-    name: codecs.lookup(name)
-    for name in ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-}
 _ODD_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _TAB_INDENT = re.compile(r"^ *+\t[ \t]*+[^#\n]", re.MULTILINE)
 # With the separators that YAML takes for a line break and editors do not, and the marks that reorder text.
@@ -30,19 +23,15 @@ _CURLY_QUOTE = re.compile("[\u2018-\u201f\xab\xbb]")
 _QUOTE_STARS = 'a value that starts with * is an alias in YAML; put it in quotes: "*.example.com"'
 
 
-class Mistake(Exception):
-    """Something to fix at one line of the file. The message is `cause; fix`."""
-
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(message)
-        self.line = line
-
-
 @dataclass(frozen=True, slots=True)
 class Text:
     line: int
-    value: str
+    exact: str
     bare: bool  # Written without quotes.
+
+    @property
+    def value(self) -> str:
+        return self.exact.strip()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +49,11 @@ class Fields:
 Node = Text | Items | Fields
 
 
-def read(data: bytes | str) -> Node:
+def read(data: bytes | str, if_empty: str) -> Node:
+    """`if_empty` is the fix for a file with nothing in it."""
     if len(data) > POLICY_BYTES:
         raise Mistake(1, f"the file is larger than {POLICY_BYTES} bytes; fold rules together with wildcards")
-    text = _tidy(data if isinstance(data, str) else _decode(data))
+    text = _tidy(data if isinstance(data, str) else decode(data))
     events: Iterator[yaml.Event] = yaml.parse(text, Loader=yaml.BaseLoader)
     try:
         roots = [_node(next(events), events, 0) for e in events if isinstance(e, yaml.DocumentStartEvent)]
@@ -73,19 +63,10 @@ def read(data: bytes | str) -> Node:
         raise Mistake(1, "an escape or a %YAML version in the file is out of range; remove it") from None
     roots = [root for root in roots if not isinstance(root, Text) or root.value]
     if not roots:
-        raise Mistake(1, "the file is empty; write `rules: []` to deny everything")
+        raise Mistake(1, f"the file is empty; {if_empty}")
     if len(roots) > 1:
-        raise Mistake(roots[1].line, "a second document starts here; remove the --- and keep one `rules:`")
+        raise Mistake(roots[1].line, "a second document starts here; remove the --- and merge the two")
     return roots[0]
-
-
-def _decode(data: bytes) -> str:
-    codec = _CODECS[json.detect_encoding(data).removesuffix("-sig")]
-    try:
-        return codec.decode(data)[0]
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Mistake(line, f"this is not {codec.name.upper()} text; save the file as UTF-8") from None
 
 
 def _tidy(text: str) -> str:
@@ -107,13 +88,13 @@ def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> Node:
     if isinstance(event, yaml.AliasEvent):
         raise Mistake(line, _QUOTE_STARS)
     if getattr(event, "anchor", None) or getattr(event, "tag", None):
-        raise Mistake(line, "policies take no YAML anchors (&) or tags (!); write the value out plainly")
+        raise Mistake(line, "YAML anchors (&) and tags (!) are not read; write the value out plainly")
     if isinstance(event, yaml.ScalarEvent):
         if _CURLY_QUOTE.search(event.value):
             raise Mistake(line, f'{quoted(event.value)} holds curly quotes; type straight ones (")')
-        return Text(line, event.value.strip(), bare=event.style is None)
+        return Text(line, event.value, bare=event.style is None)
     if depth >= DEPTH:
-        raise Mistake(line, "this is nested deeper than any policy; check the brackets and the indentation")
+        raise Mistake(line, "this is nested too deep; check the brackets and the indentation")
     children = []
     while not isinstance(child := next(events), yaml.CollectionEndEvent):
         children.append(_node(child, events, depth + 1))

@@ -1,0 +1,96 @@
+"""The `stockade` command. Only the module of the command that was asked for is imported."""
+
+import argparse
+import os
+import signal
+import sys
+from importlib import import_module
+
+from stockade.cli.output import say
+from stockade.cli.parsing import Parser
+from stockade.client.api import Api
+from stockade.model.errors import CommandNotExecutable, CommandNotFound, StockadeError
+
+_MODULES = {
+    "run": "running",
+    "exec": "running",
+    "sandbox": "sandboxes",
+    "policy": "policies",
+    "credential": "credentials",
+    "volume": "storage",
+    "image": "storage",
+    "audit": "audit",
+    "halt": "server",
+    "resume": "server",
+    "server": "server",
+    "token": "tokens",
+    "completion": "completion",
+}
+_AS_IN_A_SHELL = {CommandNotExecutable: 126, CommandNotFound: 127}
+
+
+def build_parser(first_word: str | None = None) -> Parser:
+    parser = Parser(
+        prog="stockade",
+        description="Run AI agents inside a boundary: calls judged, credentials kept out, all audited.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for module in [_MODULES[first_word]] if first_word in _MODULES else dict.fromkeys(_MODULES.values()):
+        import_module(f"stockade.cli.{module}").register(commands)
+    return parser
+
+
+def main() -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        import_module("argcomplete").autocomplete(build_parser())
+    _fill_closed_streams()
+    arguments = _parse(sys.argv[1:])
+    failure = getattr(arguments, "failure", 1)
+    try:
+        status: int | None = arguments.handler(Api(lambda text: say(f"warning: {text}")), arguments)
+        sys.stdout.flush()
+    except StockadeError as error:
+        say(str(error))
+        return failure if failure == 1 else _AS_IN_A_SHELL.get(type(error), failure)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try to flush it again.
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        say(str(error))
+        return failure
+    return status or 0
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    at = words.index("--") if "--" in words else len(words)
+    parser = build_parser(words[0] if words else None)
+    arguments, unknown = parser.parse_known_args(words[:at])
+    if arguments.version:
+        print(f"stockade {import_module('stockade.model.version').version()}")
+        sys.exit(0)
+    if not hasattr(arguments, "handler") and not unknown:
+        parser.print_help(sys.stderr)
+        sys.exit(2)
+    parser = getattr(arguments, "parser", parser)
+    if unknown:  # Only an option is shown: a stray word may be a secret.
+        parser.error(
+            f"unknown option {unknown[0].partition('=')[0]}" if unknown[0].startswith("-") else "too many arguments"
+        )
+    if hasattr(arguments, "command"):
+        if arguments.command and at < len(words) and arguments.command[0].startswith("-"):
+            parser.error(f"put {arguments.command[0]} before the sandbox's name")
+        arguments.command += words[at:] if arguments.command else words[at + 1 :]
+    elif words[at + 1 :]:
+        parser.error("nothing may follow --")
+    return arguments
+
+
+def _fill_closed_streams() -> None:
+    """Else the first socket would become standard input or output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, open(descriptor, "w" if descriptor else "r"))  # noqa: SIM115
+    os.close(descriptor)

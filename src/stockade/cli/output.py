@@ -1,0 +1,79 @@
+"""What the command prints. Whatever came from a sandbox stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from stockade.model.text import printable
+
+
+def say(message: str) -> None:
+    for line in message.split("\n"):
+        print(f"stockade: {printable(line)}", file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def cell(value: object) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{key}={each}" for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    return "-" if value in (None, "") else printable(str(value))
+
+
+def print_rows(rows: Iterable[Sequence[object]], widths: list[int] | None = None) -> None:
+    """`widths` only grows, so that rows printed later line up."""
+    cells = [list(map(cell, row)) for row in rows]
+    widths = [] if widths is None else widths
+    for at, column in enumerate(zip(*cells, strict=True)):
+        widths[at : at + 1] = [max([*widths[at : at + 1], *(min(len(each), 60) for each in column)])]
+    for row in cells:
+        print("  ".join(each.ljust(width) for each, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_list(items: list[dict[str, Any]], as_json: bool, *columns: str) -> None:
+    if as_json:
+        return print_json(items)
+    heads = [each.upper().replace("_", " ") for each in columns]
+    print_rows([heads, *([_short(name, item[name]) for name in columns] for item in items)])
+
+
+def size(amount: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if amount < 1024:
+            return f"{amount:.4g} {unit}"
+        amount /= 1024
+    return f"{amount:.4g} TiB"
+
+
+def _short(column: str, value: Any) -> object:
+    if column in ("created", "updated", "expires", "pulled", "time"):
+        return f"{value[:19]}Z"
+    if column in ("size", "used"):
+        return size(value)
+    return value[:19] if column == "digest" else value
+
+
+class Progress:
+    """One line that is rewritten on a terminal. Elsewhere, a line for each step, and then every few seconds."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __call__(self, text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[Kstockade: {printable(text)}", end="", file=sys.stderr, flush=True)
+        elif "downloaded" not in text or self._count % 10 == 1:
+            say(text)
+        self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        if self._count and sys.stderr.isatty():
+            print(file=sys.stderr)

@@ -1,0 +1,72 @@
+"""What all commands' parsers share."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from stockade.cli.output import say
+from stockade.client.api import Api, path
+from stockade.model.errors import StockadeError
+
+OWN_FAILURE = 125  # For the commands that pass on a program's exit status.
+
+Arguments = argparse.Namespace
+Handler = Callable[[Api, Arguments], int | None]
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # An abbreviation would break when an option is added.
+
+    def error(self, message: str) -> NoReturn:
+        say(f"{message}; see `{self.prog} --help`")
+        sys.exit(self.get_default("failure") or 2)
+
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction[Parser]
+else:
+    Commands = object
+
+
+def group(commands: Commands, name: str, summary: str) -> Commands:
+    return commands.add_parser(name, help=summary, description=summary).add_subparsers(required=True, metavar="COMMAND")
+
+
+def command(commands: Commands, name: str, handler: Handler, summary: str, *, json: bool = False) -> Parser:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(handler=handler, parser=parser)
+    if json:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def repeated(parser: Parser, flags: str, dest: str, metavar: str, summary: str) -> None:
+    parser.add_argument(
+        *flags.split(), dest=dest, action="append", default=[], metavar=metavar, help=f"{summary}; repeatable"
+    )
+
+
+def names_of(parser: Parser, collection: str, dest: str = "name", nargs: str | None = None) -> None:
+    """A positional argument that the shell can complete."""
+
+    def complete(**_: object) -> list[str]:
+        try:
+            return [each["name"] for each in Api(lambda _: None).call("GET", path(collection), start=False)]
+        except StockadeError:
+            return []
+
+    parser.add_argument(dest, metavar="NAME", nargs=nargs).completer = complete  # type: ignore[attr-defined]
+
+
+def for_each(names: list[str], act: Callable[[str], object]) -> int:
+    """One failure does not stop the rest."""
+    failures = 0
+    for name in names:
+        try:
+            act(name)
+        except StockadeError as error:
+            say(str(error))
+            failures += 1
+    return min(failures, 1)

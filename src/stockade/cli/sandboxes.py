@@ -1,0 +1,152 @@
+"""`stockade sandbox`."""
+
+import shlex
+import sys
+from typing import Any
+
+from stockade.cli import running
+from stockade.cli.output import print_json, print_list, print_rows, size
+from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of, repeated
+from stockade.client import creation
+from stockade.client.api import Api, path
+from stockade.model.quantities import format_millicpu, format_size
+from stockade.model.text import is_name, printable
+
+
+def register(parent: Commands) -> None:
+    commands = group(parent, "sandbox", "create, use and end sandboxes")
+    running.register(commands)
+    summary = "create a sandbox and print its name; a command runs in the background"
+    running.sandbox_options(command(commands, "create", running.create, summary))
+
+    parser = command(commands, "cp", copy, "copy a file or folder; one side is NAME:/path")
+    parser.add_argument("source", metavar="SRC")
+    parser.add_argument("destination", metavar="DEST")
+
+    repeated(
+        command(commands, "list", list_all, "list sandboxes", json=True),
+        "--label",
+        "labels",
+        "K=V",
+        "only these",
+    )
+    names_of(command(commands, "get", get, "show a sandbox", json=True), "sandboxes")
+    names_of(command(commands, "logs", logs, "print the latest output of its main command", json=True), "sandboxes")
+    names_of(
+        command(commands, "proxy-url", proxy_url, "print the forward proxy's URL with its credential", json=True),
+        "sandboxes",
+    )
+
+    for name, summary in (
+        ("stop", "give its processes 5 seconds, kill them, and discard its files"),
+        ("start", "start a stopped sandbox afresh"),
+        ("delete", "kill and remove it at once; volumes and records stay"),
+    ):
+        parser = command(commands, name, change_state, summary)
+        parser.set_defaults(step=name)
+        repeated(parser, "--label", "labels", "K=V", "every sandbox with this label")
+        names_of(parser, "sandboxes", "names", "*")
+
+    parser = command(
+        commands, "update", update, "change it while it runs; --policy replaces every rule, --allow adds one"
+    )
+    running.changeable_options(parser)
+    names_of(parser, "sandboxes")
+
+
+def list_all(api: Api, arguments: Arguments) -> None:
+    found = api.call("GET", path("sandboxes"), label=arguments.labels)
+    print_list(found, arguments.json, "name", "state", "image", "owner", "created", "labels")
+
+
+def get(api: Api, arguments: Arguments) -> None:
+    sandbox = api.call("GET", path("sandboxes", arguments.name))
+    if arguments.json:
+        return print_json(sandbox)
+    print_rows((name, value) for name, value in _described(sandbox) if value not in (None, "", [], {}))
+
+
+def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
+    limits, usage, policy = sandbox["limits"], sandbox["usage"], sandbox["policy"]
+
+    def of(used: object, limit: object) -> str:
+        return f"{used} of {limit}" if usage else f"limit {limit}"
+
+    return [
+        *((name, sandbox[name]) for name in ("name", "id", "owner", "state", "cause", "created", "image")),
+        ("digest", sandbox["image_digest"]),
+        ("command", shlex.join(sandbox["command"])),
+        ("exit code", sandbox["exit_code"]),
+        *(("incident", each) for each in sandbox["incidents"]),
+        ("policy", policy["name"] or policy["file"] or (None if policy["allow"] else "deny everything")),
+        ("allow", policy["allow"]),
+        *((name, sandbox[name]) for name in ("credentials", "workspace", "mounts", "writable", "labels")),
+        *(("volume", f"{each['name']}:{each['path']}") for each in sandbox["volumes"]),
+        *((f"port {each['port']}", each["url"] or "-") for each in sandbox["ports"]),
+        (
+            "cpu",
+            f"limit {format_millicpu(limits['millicpu'])}" + (f", {usage['cpu_seconds']:.1f} s used" if usage else ""),
+        ),
+        ("memory", of(usage and size(usage["memory"]), format_size(limits["memory"]))),
+        ("pids", of(usage and usage["pids"], limits["pids"])),
+        ("disk", of(usage and size(usage["disk"]), format_size(limits["disk"]))),
+        *((name.replace("_", "-"), sandbox[name] and f"{sandbox[name]:g} s") for name in ("auto_stop", "auto_delete")),
+    ]
+
+
+def logs(api: Api, arguments: Arguments) -> None:
+    with api.open("GET", path("sandboxes", arguments.name, "logs")) as reply:
+        output = reply.read()
+    if arguments.json:
+        print_json({"output": output.decode(errors="replace")})
+    elif sys.stdout.isatty():  # Nobody is talking to the agent here, so it does not get to steer the terminal.
+        for line in output.decode(errors="replace").splitlines():
+            print(printable(line.expandtabs()))
+    else:
+        sys.stdout.buffer.write(output)
+
+
+def proxy_url(api: Api, arguments: Arguments) -> None:
+    found = api.call("GET", path("sandboxes", arguments.name, "proxy-url"))
+    print_json(found) if arguments.json else print(found["url"])
+
+
+def change_state(api: Api, arguments: Arguments) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    names = list(dict.fromkeys(arguments.names))
+    if bool(names) == bool(arguments.labels):
+        arguments.parser.error("give either names or --label")
+    if arguments.labels:
+        names = [each["name"] for each in api.call("GET", path("sandboxes"), label=arguments.labels)]
+
+    def change(name: str) -> None:
+        if arguments.step == "delete":
+            api.call("DELETE", path("sandboxes", name))
+        else:
+            api.call("POST", path("sandboxes", name, arguments.step))
+
+    with ThreadPoolExecutor(32) as threads:  # Each `stop` may wait 5 seconds.
+        changes = {name: threads.submit(change, name) for name in names}
+        return for_each(names, lambda name: changes[name].result() or print(name))
+
+
+def update(api: Api, arguments: Arguments) -> None:
+    creation.update(api, arguments.name, arguments.policy, arguments.allow, arguments.auto_stop, arguments.auto_delete)
+
+
+def copy(api: Api, arguments: Arguments) -> None:
+    from stockade.client import copying
+
+    source, destination = _in_sandbox(arguments.source), _in_sandbox(arguments.destination)
+    if source and not destination and arguments.destination:
+        copying.copy_out(api, *source, arguments.destination)
+    elif destination and not source:
+        copying.copy_in(api, destination[0], arguments.source, destination[1])
+    else:
+        arguments.parser.error("exactly one side must be NAME:/path (write ./a:b for a local name with a colon)")
+
+
+def _in_sandbox(text: str) -> tuple[str, str] | None:
+    name, colon, inner = text.partition(":")
+    return (name, inner or ".") if colon and is_name(name) else None

@@ -1,0 +1,56 @@
+"""`stockade volume` and `stockade image`."""
+
+from stockade.cli.output import Progress, print_list
+from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of
+from stockade.client import creation
+from stockade.client.api import Api, path
+from stockade.client.options import image_reference
+
+_IMAGE_COLUMNS = ("reference", "digest", "size", "owner", "pulled")
+
+
+def register(parent: Commands) -> None:
+    commands = group(parent, "volume", "folders that outlive their sandboxes")
+    command(commands, "list", list_volumes, "list volumes", json=True)
+    parser = command(commands, "delete", delete_volumes, "delete volumes, with all that they hold")
+    names_of(parser, "volumes", "names", "+")
+    parser.add_argument("--owner", metavar="USER", help="another user's (admin)")
+
+    commands = group(parent, "image", "images that sandboxes run in")
+    command(commands, "list", list_images, "list images", json=True)
+    command(commands, "pull", pull, "fetch an image, or its newest version, and print its digest").add_argument(
+        "reference", metavar="REF"
+    )
+    parser = command(commands, "delete", delete_images, "delete images that no sandbox uses")
+    parser.add_argument("references", metavar="REF", nargs="+")
+    parser.add_argument("--owner", metavar="USER", help="another user's (admin)")
+    command(commands, "prune", prune, "delete every image that no sandbox uses", json=True)
+
+
+def list_volumes(api: Api, arguments: Arguments) -> None:
+    print_list(api.call("GET", path("volumes")), arguments.json, "name", "owner", "used", "size")
+
+
+def delete_volumes(api: Api, arguments: Arguments) -> int:
+    return for_each(arguments.names, lambda name: api.call("DELETE", path("volumes", name), owner=arguments.owner))
+
+
+def list_images(api: Api, arguments: Arguments) -> None:
+    print_list(api.call("GET", path("images")), arguments.json, *_IMAGE_COLUMNS)
+
+
+def pull(api: Api, arguments: Arguments) -> None:
+    with Progress() as progress:
+        pulled = creation.pull(api, image_reference(arguments.reference), progress)
+    print(pulled["digest"])
+
+
+def delete_images(api: Api, arguments: Arguments) -> int:
+    def delete(reference: str) -> None:
+        api.call("DELETE", path("images"), reference=image_reference(reference), owner=arguments.owner)
+
+    return for_each(arguments.references, delete)
+
+
+def prune(api: Api, arguments: Arguments) -> None:
+    print_list(api.call("POST", path("images", "prune")), arguments.json, *_IMAGE_COLUMNS)

@@ -1,0 +1,30 @@
+"""Reading the audit trail, a page at a time."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from stockade.client.api import Api, Query, path
+from stockade.model import limits
+
+Record = dict[str, Any]
+
+
+def pages(
+    api: Api, filters: dict[str, Query], latest: int | None = None, follow: bool = False
+) -> Iterator[list[Record]]:
+    """From the trail's start, or from its `latest` records."""
+    after, problem = 0, None
+    while True:
+        query = {**filters, "after": after, "limit": latest, "latest": latest is not None, "settled": follow}
+        page = api.call("GET", path("audit"), start=True, **query)
+        if page["problem"] not in (None, problem):
+            api.warn(page["problem"])
+        records, problem = page["records"], page["problem"]
+        if records:
+            yield records
+            after, latest = records[-1]["seq"], None
+        if len(records) < limits.AUDIT_PAGE:
+            if not follow:
+                return
+            time.sleep(limits.DRAIN_SECONDS)

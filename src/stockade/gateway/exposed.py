@@ -1,0 +1,143 @@
+"""The way in to a sandbox's exposed port: HTTP and WebSocket, for callers that hold its access token."""
+
+import hmac
+import socket
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+from stockade.dial.connections import Connections
+from stockade.dial.failures import Unreachable
+from stockade.dial.link import SocketLink
+from stockade.dial.openings import refusal_of
+from stockade.dial.verdicts import Reply, denial_reply, event_of, failure_reply
+from stockade.gateway.http1_client import Http1Client
+from stockade.gateway.http1_origin import Http1Origin
+from stockade.gateway.passage import Passage
+from stockade.gateway.streams import ClientStream
+from stockade.model.audit_sink import AuditSink, AuditUnavailable
+from stockade.model.record import Event, Reason
+from stockade.model.secret import Secret
+from stockade.model.spec import PORT_TOKEN
+from stockade.policy.decision import Decision
+from stockade.wire.events import Broken, Headers, Request, Response
+
+_PARAMETER = f"{PORT_TOKEN}="
+_HEADER = b"stockade-token"
+_COOKIE = PORT_TOKEN.encode()
+_ALLOWED = Decision(True, Reason.RULE, "--port")
+_NO_TOKEN = Decision.refusal(Reason.UNAUTHENTICATED, "open the whole URL that `stockade sandbox get` shows")
+
+
+class ExposedPort:
+    def __init__(
+        self,
+        port: int,
+        token: Secret,
+        audit: AuditSink,
+        connect: Callable[[], Awaitable[socket.socket]],
+        refusal: Callable[[], Decision | None],
+    ) -> None:
+        """`connect` reaches the port inside, or raises Unreachable. `refusal` says why nothing may pass now."""
+        self.audit, self.connect, self._refusal = audit, connect, refusal
+        self._port, self._token = port, token
+        self._cookie = b""
+
+    async def run(self, listener: socket.socket, connections: Connections) -> None:
+        # Cookies ignore ports, so each listener has a name of its own.
+        self._cookie = b"%b_%d" % (_COOKIE, listener.getsockname()[1])
+
+        async def serve(link: SocketLink) -> None:
+            link.attach(Http1Client(link, _Visitor(self, lambda: connections.watch(link, lambda: None))))
+
+        with listener:
+            await connections.accept(listener, lambda _: serve)
+
+    def judge(self, request: Request) -> tuple[Decision, Request, Headers]:
+        """The decision, the request without any token, and the fields to add to its response."""
+        pairs = [] if request.query is None else request.query.split("&")
+        in_query = [each.removeprefix(_PARAMETER).encode("latin-1") for each in pairs if each.startswith(_PARAMETER)]
+        offered, headers = list(in_query), []
+        for name, value in request.headers:
+            if name.lower() == _HEADER:
+                offered.append(value)
+            elif name.lower() == b"cookie":
+                cookies = [each.strip() for each in value.split(b";")]
+                if _is_from_own_pages(request):
+                    offered += [each.partition(b"=")[2] for each in cookies if each.startswith(self._cookie + b"=")]
+                if others := [each for each in cookies if not each.startswith(_COOKIE)]:
+                    headers.append((name, b"; ".join(others)))
+            else:
+                headers.append((name, value))
+        token = self._token.reveal()
+        if request.method == "CONNECT" or not any(hmac.compare_digest(each, token) for each in offered):
+            return _NO_TOKEN, request, []
+        if not request.websocket:
+            headers.append((b"Connection", b"close"))
+        rest = "&".join(each for each in pairs if not each.startswith(_PARAMETER))
+        cookie = (b"Set-Cookie", b"%b=%b; Path=/; HttpOnly; SameSite=Lax" % (self._cookie, token))
+        cleaned = request._replace(query=rest or None, headers=headers)
+        return self._refusal() or _ALLOWED, cleaned, [cookie] if in_query else []
+
+    def event(self, decision: Decision, request: Request | None) -> Event:
+        return event_of(decision, None, request)._replace(port=self._port, action="port.request")
+
+
+def _is_from_own_pages(request: Request) -> bool:
+    """A browser also sends the cookie when another site's page, or another sandbox's, makes the request."""
+    fields = {name.lower(): value for name, value in request.headers}
+    own = f"http://{request.authority}".encode("latin-1")
+    return fields.get(b"origin", own) == own and fields.get(b"sec-fetch-site", b"none") in (
+        b"none",
+        b"same-origin",
+    )
+
+
+class _Visitor:
+    def __init__(self, port: ExposedPort, on_admission: Callable[[], None]) -> None:
+        self._port, self._on_admission = port, on_admission
+
+    def begin(self, client: ClientStream) -> "_Visit":
+        return _Visit(self._port, client, self._on_admission)
+
+    def broken(self, broken: Broken) -> Reply:
+        self._port.audit.deny(self._port.event(refusal_of(broken), None))
+        return denial_reply(refusal_of(broken))
+
+    def backoff(self) -> float:
+        return self._port.audit.backoff()
+
+
+class _Visit(Passage):
+    def __init__(self, port: ExposedPort, client: ClientStream, on_admission: Callable[[], None]) -> None:
+        super().__init__(client, port.audit)
+        self._port, self._on_admission = port, on_admission
+        self._added: Headers = []
+
+    def request_head(self, request: Request) -> None:
+        decision, self._request, self._added = self._port.judge(request)
+        event = self._port.event(decision, request)
+        if not decision.allowed:
+            self._audit.deny(event._replace(status=HTTPStatus.FORBIDDEN.value))
+            return self._answer(denial_reply(decision, HTTPStatus.FORBIDDEN))
+        try:
+            self._ticket = self._audit.allow(event)
+        except AuditUnavailable:
+            return self._audit_failed()
+        self._on_admission()
+        self._wait_for(self._send())
+
+    async def _send(self) -> None:
+        try:
+            link = await SocketLink.of(await self._port.connect())
+        except Unreachable as error:
+            return self._answer(failure_reply(str(error)))
+        self._origin = Http1Origin(link, Http1Origin.cut)
+        self._origin.send_request(self._request, self._request.authority or "localhost", self)
+
+    def response_head(self, response: Response) -> None:
+        headers = [each for each in response.headers if not _sets_our_cookie(*each)]
+        super().response_head(response._replace(headers=headers + self._added))
+
+
+def _sets_our_cookie(name: bytes, value: bytes) -> bool:
+    return name.lower() == b"set-cookie" and value.startswith(_COOKIE)

@@ -1,0 +1,52 @@
+"""What `--image` can name."""
+
+import re
+from typing import NamedTuple
+
+from stockade.model.errors import InvalidInput
+from stockade.model.text import quoted
+
+FILE_KINDS = ("oci", "oci-archive", "docker-archive")
+DEFAULT_REGISTRY = ""  # For a name with no host in it, skopeo picks the usual one.
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REGISTRY = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?")
+_REST = re.compile(rf"({_PART}(?:/{_PART})*)(?::(\w[\w.-]{{0,127}}))?(?:@(sha256:[0-9a-f]{{64}}))?", re.ASCII)
+
+
+class InRegistry(NamedTuple):
+    registry: str
+    repository: str
+    version: str  # `:TAG` or `@DIGEST`.
+
+    def __str__(self) -> str:
+        return f"{self.registry}/{self.repository}{self.version}".removeprefix("/")
+
+
+class InFile(NamedTuple):
+    kind: str
+    path: str
+    tag: str  # With its colon, or empty.
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.path}{self.tag}"
+
+
+def parse_image(reference: str) -> InRegistry | InFile:
+    kind, _, rest = reference.partition(":")
+    if kind in FILE_KINDS and rest and rest.isprintable():
+        path, colon, tag = rest.partition(":")
+        return InFile(kind, path, colon + tag)
+    name = reference.removeprefix("docker://")
+    registry, slash, rest = name.partition("/")
+    if not slash or not ("." in registry or ":" in registry or registry == "localhost"):
+        registry, rest = DEFAULT_REGISTRY, name
+    has_registry = registry == DEFAULT_REGISTRY or _REGISTRY.fullmatch(registry)
+    match = _REST.fullmatch(rest) if len(name) <= 512 and has_registry else None
+    if match is None:
+        raise InvalidInput(
+            f"{quoted(reference)} is not an image; write registry.example.com/name:tag in lower case, "
+            "oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE"
+        )
+    repository, tag, digest = match.groups()
+    return InRegistry(registry, repository, f"@{digest}" if digest else f":{tag or 'latest'}")

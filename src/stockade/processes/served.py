@@ -1,0 +1,100 @@
+"""One sandbox in a worker: its supervisor, its gateway and its exposed ports, wired together."""
+
+import asyncio
+import dataclasses
+import socket
+import ssl
+from collections.abc import Coroutine
+from concurrent.futures import Executor
+
+from stockade.dial.connections import Capacity, Connections
+from stockade.dial.egress import Egress
+from stockade.dial.failures import Unreachable
+from stockade.dial.own_addresses import OwnAddresses
+from stockade.dial.resolver import Resolver
+from stockade.gateway.exposed import ExposedPort
+from stockade.gateway.gateway import Gateway
+from stockade.gateway.leaves import Leaves
+from stockade.model import limits
+from stockade.model.errors import Unavailable
+from stockade.model.record import Reason
+from stockade.model.secret import Secret
+from stockade.policy.decision import Decision
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.grant import Grant
+from stockade.processes.channel import Channel
+from stockade.store.spool_writer import Spool, SpoolSink
+from stockade.supervisor.listeners import Listeners
+from stockade.supervisor.supervisor import Supervisor
+
+_HALT = "an administrator has cut every sandbox off; `stockade resume` ends that"
+
+
+@dataclasses.dataclass(slots=True)
+class Shared:
+    """What the sandboxes of one worker have in common."""
+
+    server: Channel
+    spool: Spool
+    capacity: Capacity
+    lookup_threads: Executor
+    origin_context: ssl.SSLContext
+    halted: bool
+
+
+class Served:
+    def __init__(self, grant: Grant, shared: Shared) -> None:
+        self.grant, self._shared = grant, shared
+        self.audit = audit = SpoolSink(shared.spool, grant.subject)
+        outbound = Connections(audit, shared.capacity)
+        self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
+        self._egress = Egress(grant.policy, audit, Resolver(shared.lookup_threads), OwnAddresses(), outbound)
+        leaves = Leaves(grant.identity.ca_certificate, grant.identity.ca_key)
+        self.gateway = Gateway(self._egress, leaves, shared.origin_context)
+        self._tasks: list[asyncio.Task[None]] = []
+        self.apply(grant)
+
+    def apply(self, grant: Grant) -> None:
+        self.grant = grant
+        self.audit.set_subject(grant.subject)
+        if self._shared.halted:
+            self.gateway.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), ())
+            self.cut()
+        else:
+            self.gateway.replace(grant.policy, grant.credentials)
+
+    def supervise(self, descriptors: list[int]) -> None:
+        self._start(Supervisor(self._egress, self.gateway).run(Listeners.from_descriptors(descriptors)))
+
+    def expose(self, port: int, token: Secret, listener: socket.socket) -> None:
+        async def connect() -> socket.socket:
+            try:
+                answer = await self._shared.server.call("connect", self.grant.id, port)
+            except Unavailable as error:
+                raise Unreachable(str(error)) from None
+            return socket.socket(fileno=answer.descriptors[0])
+
+        def refusal() -> Decision | None:
+            return Decision.refusal(Reason.HALTED, _HALT) if self._shared.halted else None
+
+        self._start(ExposedPort(port, token, self.audit, connect, refusal).run(listener, self._inbound))
+
+    def was_active(self) -> bool:
+        """Since the last call."""
+        signs = (self.audit.was_used, self._egress.connections.were_used(), self._inbound.were_used())
+        self.audit.was_used = False
+        return any(signs)
+
+    def cut(self) -> None:
+        self._egress.cut()
+        self._inbound.cut_all()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self.gateway.close()
+        self._inbound.cut_all()
+        self.audit.flush()
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.append(asyncio.create_task(work))

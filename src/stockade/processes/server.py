@@ -1,0 +1,63 @@
+"""The server process. Usage: python -m stockade.processes.server; it reads the STOCKADE_ variables."""
+
+import fcntl
+import logging
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from stockade.model import home
+from stockade.model.errors import Forbidden, StockadeError
+
+
+def main() -> int:
+    logging.basicConfig(format="%(asctime)s server %(levelname)s %(message)s")
+    logging.getLogger("stockade").setLevel(logging.INFO)
+    try:
+        folder = _prepare()
+        if not _lock(folder):
+            print(f"a server already runs for {folder}; `stockade server stop` stops it", file=sys.stderr)
+            return home.ALREADY_RUNNING
+        # Only now, so that the losers of a race to start cost next to nothing.
+        import uvloop
+
+        from stockade.processes.wiring import serve
+
+        uvloop.run(serve(folder))
+    except (StockadeError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+def _prepare() -> Path:
+    if os.geteuid() != 0:
+        raise Forbidden("the server builds namespaces and mounts, which needs root; run the command with sudo")
+    os.umask(0o077)
+    # What our caller ignored or blocked would be passed on to every agent.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    return Path(home.make_home(home.home_folder()))
+
+
+def _lock(folder: Path) -> bool:
+    """Held until the process ends."""
+    descriptor = os.open(folder / home.LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    status = main()
+    sys.stderr.flush()
+    os._exit(status)  # Without waiting for a thread that a hung file system holds.

@@ -1,0 +1,39 @@
+"""Put the server together, run it until it is told to stop, and take it apart."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+from pathlib import Path
+
+from stockade.drivers.local.driver import LocalDriver
+from stockade.processes.workers import Workers
+from stockade.server import listening
+from stockade.server.api import doors
+from stockade.server.api.app import make_app
+from stockade.server.halt import HALT_SETTING
+from stockade.server.platform import Platform
+from stockade.server.settings import Settings
+from stockade.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+async def serve(home: Path) -> None:
+    settings = Settings.from_environment()
+    async with contextlib.AsyncExitStack() as stack:
+        store = Store(home)
+        stack.callback(store.database.close)
+        proxy = stack.enter_context(listening.proxy_listener(settings.gateway_listen, store))
+        workers = Workers(settings.roots, proxy, store.spools.create, store.setting(HALT_SETTING) is not None)
+        stack.push_async_callback(workers.close)
+        driver = LocalDriver(home, workers, settings.roots)
+        platform = workers.services = Platform(home, settings, store, driver, workers, listening.address_of(proxy))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, platform.stopping.set)
+        await stack.enter_async_context(platform.running())
+        await stack.enter_async_context(doors.opened(home, platform, make_app(platform)))
+        gc.freeze()
+        log.info("ready in %s", home)
+        await platform.stopping.wait()

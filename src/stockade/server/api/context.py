@@ -1,0 +1,39 @@
+"""What every route is handed."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query
+from starlette.requests import HTTPConnection
+
+from stockade.model.errors import InvalidInput
+from stockade.model.text import quoted
+from stockade.server.callers import Caller
+from stockade.server.platform import Platform
+
+CALLER = "stockade.caller"  # The key under which a door puts the caller in the request's scope.
+
+
+async def _platform(connection: HTTPConnection) -> Platform:
+    platform: Platform = connection.app.state.platform
+    return platform
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope[CALLER]
+    return caller
+
+
+async def _labels(
+    label: Annotated[list[str] | None, Query(description="KEY=VALUE")] = None,
+) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in label or ():
+        key, equals, value = text.partition("=")
+        if not equals or found.setdefault(key, value) != value:
+            raise InvalidInput(f"--label {quoted(text)}: write KEY=VALUE, and each key once")
+    return found
+
+
+ThePlatform = Annotated[Platform, Depends(_platform)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+Labels = Annotated[dict[str, str], Depends(_labels)]

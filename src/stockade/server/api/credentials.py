@@ -1,0 +1,55 @@
+"""Routes for stored credentials. None returns a value."""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+
+from stockade.model.clock import format_time
+from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.requests import CredentialRequest
+from stockade.store.credentials import StoredCredential
+
+router = APIRouter(tags=["credentials"])
+
+
+@dataclass
+class CredentialView:
+    name: str
+    owner: str
+    env: str | None
+    hosts: tuple[str, ...]
+    headers: tuple[str, ...]
+    query: tuple[str, ...]
+    shared_with: tuple[str, ...]
+    updated: str
+
+
+def _view(stored: StoredCredential) -> CredentialView:
+    return CredentialView(
+        stored.name,
+        stored.owner,
+        stored.env,
+        stored.hosts,
+        stored.headers,
+        stored.query,
+        stored.shared_with,
+        format_time(stored.updated),
+    )
+
+
+@router.get("/credentials")
+async def list_credentials(platform: ThePlatform, caller: TheCaller) -> list[CredentialView]:
+    return list(map(_view, platform.credentials.visible(caller)))
+
+
+@router.put("/credentials/{name}")
+async def set_credential(
+    platform: ThePlatform, caller: TheCaller, name: str, request: CredentialRequest
+) -> CredentialView:
+    """Replaces the credential whole. In force in running sandboxes when this answers."""
+    return _view(await platform.whole(platform.credentials.set(caller, name, request)))
+
+
+@router.delete("/credentials/{name}", status_code=204)
+async def delete_credential(platform: ThePlatform, caller: TheCaller, name: str, owner: str | None = None) -> None:
+    await platform.whole(platform.credentials.delete(caller, name, owner))

@@ -1,0 +1,158 @@
+"""The two ways in to the API: a Unix socket for the machine's administrator, and TLS with a token."""
+
+import asyncio
+import contextlib
+import json
+import os
+import pwd
+import socket
+import ssl
+import struct
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from stockade.model import home as home_files
+from stockade.model import limits
+from stockade.model.errors import Forbidden, InvalidInput, Unauthenticated
+from stockade.server import listening
+from stockade.server.api import errors
+from stockade.server.api.context import CALLER
+from stockade.server.callers import Caller, Role
+from stockade.server.platform import Platform
+
+_STREAMED = ("/file", "/archive")
+_OUTSIDER = json.dumps(
+    errors.as_json(Forbidden("only the server's own user may use its socket, and no sandbox"))
+).encode()
+
+
+@contextlib.asynccontextmanager
+async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[None]:
+    settings, app = platform.settings, _bounded(app)
+    async with contextlib.AsyncExitStack() as stack:
+        if settings.listen is not None:
+            listener = listening.listen_as_set("STOCKADE_LISTEN", *settings.listen)
+            platform.api_address = listening.address_of(listener)
+            tls = {
+                "ssl_certfile": settings.variables["STOCKADE_TLS_CERT"],
+                "ssl_keyfile": settings.variables["STOCKADE_TLS_KEY"],
+            }
+            _check_tls(*tls.values())
+            await stack.enter_async_context(_serving(_with_token(app, platform), listener, http="httptools", **tls))
+        # A command compares these with its own.
+        variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
+        listener = stack.enter_context(_unix_listener(home))
+        await stack.enter_async_context(_serving(_as_owner(app), listener, http=_OwnerOnly, headers=variables))
+        yield
+
+
+def _as_owner(app: ASGIApp) -> ASGIApp:
+    caller = Caller(pwd.getpwuid(os.geteuid()).pw_name, Role.ADMIN)
+
+    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+        await app({**scope, CALLER: caller}, receive, send)
+
+    return door
+
+
+class _OwnerOnly(HttpToolsProtocol):
+    """The socket's mode is not enough: through a workspace mount, a sandbox's user passes for a file's owner."""
+
+    def data_received(self, data: bytes) -> None:
+        peer = self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        if struct.unpack("3i", peer)[1] == os.geteuid():
+            return super().data_received(data)
+        self.transport.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: %d\r\n\r\n%b" % (len(_OUTSIDER), _OUTSIDER))
+        self.transport.close()
+
+
+def _with_token(app: ASGIApp, platform: Platform) -> ASGIApp:
+    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == "/health":
+            return await app(scope, receive, send)
+        scheme, _, text = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
+        token = await platform.tokens.find(text.strip()) if scheme.lower() == "bearer" else None
+        if token is None:
+            await platform.trail.refusal(None, f"no valid token, from {scope['client'][0]}")
+            refusal = Unauthenticated(
+                "the token is missing, wrong, expired or revoked; set STOCKADE_TOKEN to a valid one"
+            )
+            return await errors.reply(refusal)(scope, receive, send)
+        async with platform.tokens.while_valid(token):
+            await app({**scope, CALLER: Caller(token.user, Role(token.role), is_remote=True)}, receive, send)
+
+    return door
+
+
+def _bounded(app: ASGIApp) -> ASGIApp:
+    """Files stream. Every other body is held in memory, so it has to say its size, and be small."""
+
+    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        too_large = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > limits.REQUEST_BYTES
+        is_file = scope["path"].startswith("/v1/sandboxes/") and scope["path"].endswith(_STREAMED)
+        if too_large and not is_file:
+            refusal = InvalidInput(f"a request needs a Content-Length of at most {limits.REQUEST_BYTES} bytes")
+            return await errors.reply(refusal)(scope, receive, send)
+        await app(scope, receive, send)
+
+    return door
+
+
+def _check_tls(certificate: str, key: str) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot use STOCKADE_TLS_CERT and STOCKADE_TLS_KEY ({error.strerror}); "
+            "name a PEM certificate and its unencrypted key"
+        ) from None
+
+
+@contextlib.contextmanager
+def _unix_listener(home: Path) -> Iterator[socket.socket]:
+    (home / home_files.SOCKET).unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        with home_files.socket_path(str(home)) as path:
+            listener.bind(path)
+        try:
+            yield listener
+        finally:
+            (home / home_files.SOCKET).unlink(missing_ok=True)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The process has handlers of its own.
+
+
+@contextlib.asynccontextmanager
+async def _serving(app: ASGIApp, listener: socket.socket, **options: Any) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="websockets-sansio",
+        ws_max_size=limits.REQUEST_BYTES,
+        ws_ping_interval=None,  # A client that is suspended, or whose reader is slow, answers no ping.
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=5,
+        **options,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving

@@ -1,0 +1,123 @@
+"""`exec` over a WebSocket. docs/api.md describes the messages."""
+
+import asyncio
+import contextlib
+import dataclasses
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from pydantic import ValidationError
+
+from stockade.drivers.driver import Process
+from stockade.model import limits
+from stockade.model.errors import Forbidden, InvalidInput, StockadeError
+from stockade.server.api import errors
+from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.commands import Execution
+from stockade.server.requests import ExecControl, ExecRequest
+
+router = APIRouter()
+
+
+@router.websocket("/sandboxes/{name}/exec")
+async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, socket: WebSocket) -> None:
+    await socket.accept()
+    with contextlib.suppress(WebSocketDisconnect):
+        try:
+            request = ExecRequest.model_validate_json(await _receive(socket))
+            async with platform.commands.exec(caller, platform.sandboxes.control(caller, name), request) as execution:
+                await _send(socket, {"type": "started", "warnings": execution.warnings})
+                await _converse(socket, execution)
+        except ValidationError as error:
+            await _send(socket, {"type": "error", **errors.as_json(errors.invalid(error.errors()))})
+        except StockadeError as error:
+            if isinstance(error, Forbidden):
+                await platform.trail.refusal(caller.user, f"exec: {error}")
+            await _send(socket, {"type": "error", **errors.as_json(error)})
+        with contextlib.suppress(RuntimeError):
+            await socket.close()
+
+
+async def _converse(socket: WebSocket, execution: Execution) -> None:
+    """Until the command has ended or the client has left."""
+    pending = _Input(socket, execution.process)
+    tasks = [
+        asyncio.create_task(each)
+        for each in (_speak(socket, execution), _listen(socket, execution.process, pending), pending.feed())
+    ]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    done.pop().result()
+
+
+async def _speak(socket: WebSocket, execution: Execution) -> None:
+    async for stream, data in execution.process.output():
+        await _send(socket, bytes([stream]) + data)
+    await _send(socket, {"type": "exit", **dataclasses.asdict(await execution.outcome())})
+
+
+async def _listen(socket: WebSocket, process: Process, pending: "_Input") -> None:
+    while True:
+        if isinstance(message := await _receive(socket), bytes):
+            await pending.add(message)
+            continue
+        control = ExecControl.model_validate_json(message)
+        match control.type:
+            case "eof":
+                await pending.add(None)
+            case "signal":
+                process.signal(control.number)
+            case "resize":
+                process.resize(*control.size)
+            case "kill":
+                await process.kill_tree()
+
+
+class _Input:
+    """Input that the command has not read yet. A client that keeps to the window can always still signal."""
+
+    def __init__(self, socket: WebSocket, process: Process) -> None:
+        self._socket, self._process = socket, process
+        self._pieces: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._size = 0
+        self._shrunk = asyncio.Event()
+        self._ended = False
+
+    async def add(self, piece: bytes | None) -> None:
+        if self._ended:
+            raise InvalidInput("input came after its end")
+        self._ended = piece is None
+        self._size += len(piece or b"")
+        if piece != b"":
+            self._pieces.put_nowait(piece)
+        while self._size > limits.STREAM_WINDOW + limits.STREAM_CHUNK:
+            self._shrunk.clear()
+            await self._shrunk.wait()
+
+    async def feed(self) -> None:
+        while True:
+            if (piece := await self._pieces.get()) is None:
+                self._process.end_input()
+                continue
+            await self._process.write(piece)
+            self._size -= len(piece)
+            self._shrunk.set()
+            await _send(self._socket, {"type": "read", "bytes": len(piece)})
+
+
+async def _receive(socket: WebSocket) -> str | bytes:
+    message = await socket.receive()
+    if message["type"] == "websocket.disconnect":
+        raise WebSocketDisconnect
+    received: str | bytes = message["bytes"] if message.get("text") is None else message["text"]
+    return received
+
+
+async def _send(socket: WebSocket, message: bytes | dict[str, object]) -> None:
+    try:
+        await (socket.send_bytes(message) if isinstance(message, bytes) else socket.send_json(message))
+    except RuntimeError:  # How Starlette and uvicorn report a connection that has closed.
+        raise WebSocketDisconnect from None

@@ -1,0 +1,134 @@
+"""Routes for named policies, the ceiling, and what past digests stood for."""
+
+import asyncio
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+
+from stockade.model.clock import format_time
+from stockade.model.errors import NotFound
+from stockade.model.text import check_name, printable, quoted
+from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.callers import Caller, Role
+from stockade.server.platform import Platform
+from stockade.server.requests import PolicyText
+from stockade.store.policies import CEILING, Version
+
+router = APIRouter(tags=["policies"])
+
+
+@dataclass
+class VersionView:
+    name: str
+    version: int
+    time: str
+    actor: str
+    deleted: bool
+
+    @classmethod
+    def of(cls, version: Version) -> "VersionView":
+        return cls(version.name, version.version, format_time(version.time), version.actor, version.hash is None)
+
+
+@dataclass
+class StoredPolicy:
+    name: str
+    version: int
+    text: str | None
+    versions: list[VersionView]
+
+
+@dataclass
+class Accepted:
+    rules: int
+    warnings: list[str]
+    version: int | None = None
+
+
+@dataclass
+class EffectiveView:
+    digest: str
+    text: str | None
+    allow: list[str]
+    ceiling: str | None
+
+
+@router.get("/policies")
+async def list_policies(platform: ThePlatform) -> list[VersionView]:
+    return [VersionView.of(each.version) for name, each in sorted(platform.policies.current.items()) if name != CEILING]
+
+
+@router.get("/policies/{name}")
+async def get_policy(platform: ThePlatform, name: str, version: int | None = None) -> StoredPolicy:
+    """A past `version` can be had after the policy is deleted, too."""
+    if version is None:
+        platform.policies.named(name)
+    return await _get(platform, check_name(name, "policy"), version)
+
+
+@router.put("/policies/{name}")
+async def set_policy(platform: ThePlatform, caller: TheCaller, name: str, body: PolicyText) -> Accepted:
+    """In force in every sandbox that uses it when this answers."""
+    return await _set(platform, caller, check_name(name, "policy"), body)
+
+
+@router.delete("/policies/{name}", status_code=204)
+async def delete_policy(platform: ThePlatform, caller: TheCaller, name: str) -> None:
+    """Sandboxes that use it are denied everything."""
+    await platform.whole(platform.policies.delete(caller, check_name(name, "policy")))
+
+
+@router.get("/ceiling")
+async def get_ceiling(platform: ThePlatform, version: int | None = None) -> StoredPolicy:
+    """`text` is null when there is none."""
+    return await _get(platform, CEILING, version)
+
+
+@router.put("/ceiling")
+async def set_ceiling(platform: ThePlatform, caller: TheCaller, body: PolicyText) -> Accepted:
+    return await _set(platform, caller, CEILING, body)
+
+
+@router.delete("/ceiling", status_code=204)
+async def delete_ceiling(platform: ThePlatform, caller: TheCaller) -> None:
+    await platform.whole(platform.policies.delete(caller, CEILING))
+
+
+@router.post("/policy-check")
+async def check_policy(platform: ThePlatform, caller: TheCaller, body: PolicyText) -> Accepted:
+    """Changes nothing. Also holds the policy against the caller's credentials."""
+    loaded = await platform.policies.parse(body.text, printable(body.source))
+    missing = platform.grants.missing_credentials(caller.user, loaded.policy)
+    return Accepted(len(loaded.policy.rules), [*loaded.warnings, *missing])
+
+
+@router.get("/digests/{digest}")
+async def get_effective_policy(platform: ThePlatform, caller: TheCaller, digest: str) -> EffectiveView:
+    """What the `policy` of an audit record stood for."""
+    stored = platform.store.policies
+
+    def read() -> EffectiveView:
+        parts = stored.effective(digest, caller.user if caller.role is Role.USER else None)
+        if parts is None:
+            raise NotFound(f"no policy has had the digest {quoted(digest)}; take one from `stockade audit --json`")
+        text, ceiling = (parts[name] and stored.text(parts[name]) for name in ("text", "ceiling"))
+        return EffectiveView(digest, text, parts["allow"], ceiling)
+
+    return await asyncio.to_thread(read)
+
+
+async def _get(platform: Platform, name: str, number: int | None) -> StoredPolicy:
+    versions = await asyncio.to_thread(platform.store.policies.versions, name)
+    if number is not None and not 1 <= number <= len(versions):
+        raise NotFound(f"the policy {name} has {len(versions)} versions, and no version {number}")
+    text_hash = versions[(number or 0) - 1].hash if versions else None
+    text = await asyncio.to_thread(platform.store.policies.text, text_hash) if text_hash else None
+    return StoredPolicy(name, number or len(versions), text, list(map(VersionView.of, versions)))
+
+
+async def _set(platform: Platform, caller: Caller, name: str, body: PolicyText) -> Accepted:
+    caller.require_admin("change a shared policy")
+    accepted = await check_policy(platform, caller, body)  # First under the file's name, for its messages.
+    loaded = await platform.policies.parse(body.text, name)
+    accepted.version = (await platform.whole(platform.policies.set(caller, name, body.text, loaded.policy))).version
+    return accepted

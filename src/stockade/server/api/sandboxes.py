@@ -1,0 +1,199 @@
+"""Routes for sandboxes, their leases and their volumes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+
+from stockade.drivers.driver import Usage, Volume
+from stockade.model.clock import format_time
+from stockade.model.errors import Conflict
+from stockade.model.record import Subject
+from stockade.model.spec import Resources, State, VolumeMount
+from stockade.model.text import check_name
+from stockade.server import incidents
+from stockade.server.api.context import Labels, TheCaller, ThePlatform
+from stockade.server.callers import Caller, Role
+from stockade.server.grants import PROXY_PASSWORD
+from stockade.server.platform import Platform
+from stockade.server.requests import CreateRequest, PolicyOptions
+from stockade.server.sandboxes import Sandbox
+
+router = APIRouter(tags=["sandboxes"])
+
+_HEARTBEAT_SECONDS = 15.0
+
+
+@dataclass
+class PortView:
+    port: int
+    url: str | None
+
+
+@dataclass
+class PolicyView:
+    name: str | None
+    file: str | None
+    allow: list[str]
+    digest: str | None
+
+
+@dataclass
+class SandboxView:
+    name: str
+    id: str
+    owner: str
+    state: State
+    cause: str | None
+    created: str
+    changed: str
+    image: str
+    image_digest: str | None
+    command: list[str]
+    exit_code: int | None
+    incidents: list[str]
+    policy: PolicyView
+    credentials: list[str]
+    ports: list[PortView]
+    labels: dict[str, str]
+    workspace: str | None
+    mounts: list[str]
+    writable: list[str]
+    volumes: list[VolumeMount]
+    limits: Resources
+    usage: Usage | None
+    auto_stop: float | None
+    auto_delete: float | None
+    ca_certificate: str | None
+    warnings: list[str]
+
+
+def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[str] | None = None) -> SandboxView:
+    usage = incidents.observe(sandbox)
+    stored, spec, choice = sandbox.stored, sandbox.stored.spec, sandbox.stored.policy
+    may_visit = caller.role is not Role.AUDITOR
+    return SandboxView(
+        stored.name,
+        stored.id,
+        stored.owner,
+        stored.state,
+        stored.cause,
+        format_time(stored.created),
+        format_time(stored.changed),
+        spec.image.reference,
+        spec.image.digest,
+        list(spec.command),
+        stored.exit_code,
+        list(stored.incidents.values()),
+        PolicyView(
+            choice.name,
+            choice.hash and choice.source,
+            [*choice.allow, *choice.secret_hosts],
+            sandbox.subject.policy,
+        ),
+        [each.name for each in sandbox.grant.credentials] if sandbox.grant else [],
+        [PortView(port, platform.ports.url(sandbox, port) if may_visit else None) for port in spec.ports],
+        spec.labels,
+        spec.workspace,
+        list(spec.mounts),
+        list(spec.writable),
+        list(spec.volumes),
+        spec.resources,
+        usage,
+        spec.auto_stop,
+        spec.auto_delete,
+        stored.ca_certificate,
+        warnings or [],
+    )
+
+
+@router.post("/sandboxes", status_code=201)
+async def create_sandbox(platform: ThePlatform, caller: TheCaller, request: CreateRequest) -> SandboxView:
+    """Answers once the sandbox runs."""
+    return _view(platform, caller, *await platform.whole(platform.admission.create(caller, request)))
+
+
+@router.get("/sandboxes")
+async def list_sandboxes(platform: ThePlatform, caller: TheCaller, labels: Labels) -> list[SandboxView]:
+    return [_view(platform, caller, each) for each in platform.sandboxes.visible(caller, labels)]
+
+
+@router.get("/sandboxes/{name}")
+async def get_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
+    return _view(platform, caller, platform.sandboxes.find(caller, name))
+
+
+@router.patch("/sandboxes/{name}")
+async def update_sandbox(platform: ThePlatform, caller: TheCaller, name: str, request: PolicyOptions) -> SandboxView:
+    """A new `policy` replaces every rule; `allow` adds rules. In force when this answers."""
+    sandbox = platform.sandboxes.control(caller, name)
+    return _view(platform, caller, sandbox, await platform.whole(platform.admission.update(caller, sandbox, request)))
+
+
+@router.post("/sandboxes/{name}/stop")
+async def stop_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
+    sandbox = platform.sandboxes.control(caller, name)
+    await platform.whole(platform.lifecycle.stop(caller, sandbox))
+    return _view(platform, caller, sandbox)
+
+
+@router.post("/sandboxes/{name}/start")
+async def start_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
+    sandbox = platform.sandboxes.control(caller, name)
+    await platform.whole(platform.lifecycle.start(caller, sandbox))
+    return _view(platform, caller, sandbox)
+
+
+@router.delete("/sandboxes/{name}", status_code=204)
+async def delete_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> None:
+    await platform.whole(platform.lifecycle.delete(caller, platform.sandboxes.control(caller, name)))
+
+
+@router.get("/sandboxes/{name}/logs", response_class=Response)
+async def get_logs(platform: ThePlatform, caller: TheCaller, name: str) -> Response:
+    """The latest output of the main command."""
+    output = await platform.driver.logs(platform.sandboxes.find(caller, name).stored.id)
+    return Response(output, media_type="application/octet-stream")
+
+
+@router.get("/sandboxes/{name}/proxy-url")
+async def get_proxy_url(platform: ThePlatform, caller: TheCaller, name: str) -> dict[str, str]:
+    sandbox = platform.sandboxes.control(caller, name)
+    sandbox.running()
+    platform.trail.record(caller, "sandbox.proxy-url", None, sandbox.subject)
+    password = sandbox.secrets[PROXY_PASSWORD].reveal().decode()
+    return {"url": f"http://{sandbox.stored.id}:{password}@{platform.proxy_address}"}
+
+
+@router.put("/leases/{lease}", response_class=StreamingResponse)
+async def hold_lease(platform: ThePlatform, caller: TheCaller, lease: str) -> StreamingResponse:
+    """Held from the body's first byte, for as long as the connection stays open."""
+    caller.require_writer("hold a lease")
+
+    async def heartbeats() -> AsyncIterator[bytes]:
+        with platform.timers.lease(caller, lease):
+            while not platform.stopping.is_set():
+                yield b"\n"
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(platform.stopping.wait(), _HEARTBEAT_SECONDS)
+
+    return StreamingResponse(heartbeats(), media_type="text/plain")
+
+
+@router.get("/volumes")
+async def list_volumes(platform: ThePlatform, caller: TheCaller) -> list[Volume]:
+    return [each for each in await platform.driver.volumes() if caller.sees(each.owner)]
+
+
+@router.delete("/volumes/{name}", status_code=204)
+async def delete_volume(platform: ThePlatform, caller: TheCaller, name: str, owner: str | None = None) -> None:
+    caller.require_writer("delete a volume")
+    owner = check_name(caller.acting_for(owner), "user")
+    for stored in (each.stored for each in platform.sandboxes):
+        if stored.owner == owner and any(each.name == name for each in stored.spec.volumes):
+            raise Conflict(f"the sandbox {stored.name} uses the volume {name}; delete the sandbox first")
+    await platform.driver.delete_volume(owner, check_name(name, "volume"))
+    platform.trail.note(caller, "volume.delete", name, Subject(owner=owner))

@@ -1,0 +1,119 @@
+"""Routes for the server as a whole: status, halt, health and metrics."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from stockade.model.spec import State
+from stockade.model.version import version
+from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.platform import Platform
+
+router = APIRouter(tags=["server"])
+unversioned = APIRouter(tags=["server"])
+
+
+@dataclass
+class Status:
+    pid: int
+    version: str
+    home: str
+    workers: list[int]
+    sandboxes: int
+    halted: bool
+    halted_since: str | None
+    problem: str | None
+    proxy: str
+    listen: str | None
+    user: str
+    role: str
+
+
+@router.get("/server")
+async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
+    problem = await platform.trail.catch_up()
+    return Status(
+        os.getpid(),
+        version(),
+        str(platform.home),
+        platform.data_plane.pids,
+        len(platform.sandboxes.visible(caller, {})),
+        platform.halt.since is not None,
+        platform.halt.since,
+        problem,
+        platform.proxy_address,
+        platform.api_address,
+        caller.user,
+        caller.role,
+    )
+
+
+@router.post("/server/stop")
+async def stop_server(platform: ThePlatform, caller: TheCaller) -> dict[str, int]:
+    """Sandboxes go on running, with no egress until a server is back."""
+    caller.require_admin("stop the server")
+    platform.trail.note(caller, "server.stop")
+    platform.stopping.set()
+    return {"pid": os.getpid()}
+
+
+@router.post("/halt", status_code=204)
+async def halt(platform: ThePlatform, caller: TheCaller) -> None:
+    await platform.whole(platform.halt.halt(caller))
+
+
+@router.post("/resume", status_code=204)
+async def resume(platform: ThePlatform, caller: TheCaller) -> None:
+    await platform.whole(platform.halt.resume(caller))
+
+
+@unversioned.get("/health")
+async def get_health(platform: ThePlatform) -> JSONResponse:
+    """Needs no token. 503 while records cannot be written, or no worker runs."""
+    healthy = platform.trail.is_sound and bool(platform.data_plane.pids)
+    return JSONResponse({"status": "ok" if healthy else "failing"}, 200 if healthy else 503)
+
+
+@unversioned.get("/metrics", response_class=Response)
+async def get_metrics(platform: ThePlatform, caller: TheCaller) -> Response:
+    """In Prometheus's text format."""
+    caller.require_overseer("read metrics")
+    await platform.trail.catch_up()
+    registry = CollectorRegistry()
+    registry.register(_Metrics(platform))
+    ProcessCollector(registry=registry)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+class _Metrics(Collector):
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+
+    def collect(self) -> Iterator[Metric]:
+        platform = self._platform
+        sandboxes = GaugeMetricFamily("stockade_sandboxes", "Sandboxes in each state", labels=["state"])
+        for state in State:
+            sandboxes.add_metric([state], sum(each.stored.state is state for each in platform.sandboxes))
+        yield sandboxes
+        records = CounterMetricFamily("stockade_records", "Audit records stored", labels=["kind", "verdict"])
+        for labels, count in sorted(dict(platform.store.spools.stored).items()):
+            records.add_metric(labels, count)
+        yield records
+        yield GaugeMetricFamily("stockade_halted", "1 during a halt", platform.halt.since is not None)
+        yield GaugeMetricFamily(
+            "stockade_audit_failing", "1 while records cannot be written", not platform.trail.is_sound
+        )
+        yield GaugeMetricFamily("stockade_workers", "Workers running", len(platform.data_plane.pids))
+        yield CounterMetricFamily("stockade_worker_restarts", "Workers replaced", platform.data_plane.restarts)

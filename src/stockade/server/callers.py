@@ -1,0 +1,48 @@
+"""Who is asking, and what their role lets them do."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from stockade.model.errors import Forbidden
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    USER = "user"
+    AUDITOR = "auditor"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    user: str
+    role: Role
+    is_remote: bool = False
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    def sees(self, owner: str) -> bool:
+        return self.role is not Role.USER or owner == self.user
+
+    def require_admin(self, to: str) -> None:
+        if not self.is_admin:
+            raise Forbidden(f"only an admin can {to}, and this token's role is {self.role}")
+
+    def require_writer(self, to: str) -> None:
+        if self.role is Role.AUDITOR:
+            raise Forbidden(f"an auditor only reads, and cannot {to}")
+
+    def require_overseer(self, to: str) -> None:
+        if self.role is Role.USER:
+            raise Forbidden(f"only an admin or an auditor can {to}")
+
+    def acting_for(self, owner: str | None) -> str:
+        """Whose thing a change is about."""
+        if owner not in (None, self.user):
+            self.require_admin("change what another user owns")
+        return owner or self.user
+
+
+# Timers and recovery. No user can have this name.
+THE_SERVER = Caller("(server)", Role.ADMIN)

@@ -1,0 +1,36 @@
+"""What the server and the processes that carry traffic need from each other."""
+
+import socket
+from typing import Protocol
+
+from stockade.model.secret import Secret
+from stockade.policy.grant import Grant
+
+
+class DataPlane(Protocol):
+    """When a call returns, nothing passes any more under what it replaced."""
+
+    restarts: int
+
+    @property
+    def pids(self) -> list[int]: ...
+
+    async def grant(self, grant: Grant) -> None: ...
+
+    async def revoke(self, sandbox_id: str) -> None: ...
+
+    async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket) -> None:
+        """Takes over the listener."""
+
+    async def halt(self, halted: bool) -> None: ...
+
+    async def flush(self) -> str | None:
+        """Have every record so far spooled. Returns why that is impossible, if it is."""
+
+    async def active(self) -> set[str]:
+        """The sandboxes that have had traffic since the last call."""
+
+
+class Services(Protocol):
+    async def connect(self, sandbox_id: str, port: int) -> socket.socket:
+        """To an exposed port, inside the sandbox."""

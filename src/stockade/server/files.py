@@ -1,0 +1,103 @@
+"""Files in and out of a sandbox. Invariant 8: the server passes bytes, and the sandbox's user opens the paths."""
+
+import asyncio
+import contextlib
+import dataclasses
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Literal
+
+from stockade.drivers.driver import STDOUT, Process
+from stockade.model import limits
+from stockade.model.errors import (
+    CommandNotFound,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    SandboxFailed,
+    StockadeError,
+)
+from stockade.model.spec import FILE_TOOLS
+from stockade.model.text import printable
+from stockade.server import environment
+from stockade.server.callers import Caller
+from stockade.server.commands import Commands
+from stockade.server.sandboxes import Sandbox
+
+Step = Literal["look", "read", "pack", "write", "unpack"]
+
+# $1 is the path, and $2 and $3 its folder and its name. $0 is busybox, which holds each of these programs.
+_SCRIPTS: dict[Step, str] = {
+    "look": 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; else echo missing; fi',
+    "read": 'if [ -e "$1" -a ! -f "$1" ]; then echo "it is not a regular file" >&2; exit 1; fi; exec $0 cat "$1"',
+    "pack": '$0 stat "$1" >/dev/null && exec $0 tar -c -f - -C "$2" "./$3"',
+    "write": '$0 mkdir -p "$2" && exec $0 cat >"$1"',
+    "unpack": 'umask 022; $0 mkdir -p "$1" && umask 0 && exec $0 tar -x -o -f - -C "$1"',
+}
+_WRITABLE = "a sandbox can write in /workspace, /home/sandbox, /tmp, volumes and --writable folders"
+
+
+class Files:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    async def transfer(
+        self,
+        caller: Caller,
+        sandbox: Sandbox,
+        step: Step,
+        path: str,
+        data: AsyncIterator[bytes] | None = None,
+    ) -> AsyncGenerator[bytes]:
+        """The step's output. Raises at the end if it failed."""
+        if not path or "\0" in path:
+            raise InvalidInput("the path is empty or holds NUL; write one like /workspace/report.txt")
+        command = environment.command_for(sandbox, ())
+        path = posixpath.join(command.workdir, path)
+        folder, name = posixpath.split(path.rstrip("/") or "/")
+        argv = (FILE_TOOLS, "sh", "-c", _SCRIPTS[step], FILE_TOOLS, path, folder, name or ".")
+        command = dataclasses.replace(command, argv=argv, env={}, workdir="/")
+        said = b""
+        try:
+            async with self._commands.process(caller, sandbox, command, "sandbox.copy", f"{step} {path}") as process:
+                feeding = asyncio.create_task(_feed(process, data))
+                try:
+                    async for stream, piece in process.output():
+                        if stream == STDOUT:
+                            yield piece
+                        else:
+                            said = (said + piece)[: limits.RECORD_TEXT]
+                    status = await process.wait()
+                finally:
+                    feeding.cancel()
+                    await asyncio.wait([feeding])
+        except CommandNotFound:
+            raise SandboxFailed(
+                "copying needs a static busybox on the host when the sandbox starts; "
+                "on Debian or Ubuntu, run: apt-get install busybox-static"
+            ) from None
+        if status != 0:
+            raise _explained(path, said.decode(errors="replace"), status)
+
+
+async def _feed(process: Process, data: AsyncIterator[bytes] | None) -> None:
+    with contextlib.ExitStack() as unless_whole:
+        unless_whole.callback(process.signal, 9)
+        with contextlib.suppress(ConnectionError):
+            if data is not None:
+                async for piece in data:
+                    await process.write(piece)
+            unless_whole.pop_all()
+    process.end_input()
+
+
+def _explained(path: str, said: str, status: int) -> StockadeError:
+    first = printable(said.strip().partition("\n")[0].removeprefix(f"{FILE_TOOLS}: "))
+    problem = f"cannot copy {printable(path)} in the sandbox: {first or f'it ended with status {status}'}"
+    if "No such file" in first or "nonexistent" in first:
+        return NotFound(problem)
+    if "Read-only" in first:
+        return Forbidden(f"{problem}; {_WRITABLE}")
+    if "No space" in first:
+        return InvalidInput(f"{problem}; give the sandbox more with --disk")
+    return Forbidden(problem) if "Permission denied" in first else InvalidInput(problem)

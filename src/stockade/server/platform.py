@@ -1,0 +1,112 @@
+"""The parts of the server, joined."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stockade.drivers.driver import Driver
+from stockade.model.errors import Unavailable
+from stockade.server.admission import Admission
+from stockade.server.callers import THE_SERVER
+from stockade.server.commands import Commands
+from stockade.server.credentials import Credentials
+from stockade.server.data_plane import DataPlane
+from stockade.server.files import Files
+from stockade.server.grants import Grants
+from stockade.server.halt import Halt
+from stockade.server.images import Images
+from stockade.server.lifecycle import Lifecycle
+from stockade.server.policies import Policies
+from stockade.server.ports import Ports
+from stockade.server.recovery import recover
+from stockade.server.sandboxes import Sandboxes
+from stockade.server.settings import Settings
+from stockade.server.timers import Timers
+from stockade.server.tokens import Tokens
+from stockade.server.trail import Trail
+from stockade.store.store import Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_THREADS = 32  # They wait for the database and the disk.
+_LAST_CHANGES_SECONDS = 10.0
+
+
+class Platform:
+    def __init__(
+        self,
+        home: Path,
+        settings: Settings,
+        store: Store,
+        driver: Driver,
+        data_plane: DataPlane,
+        proxy_address: str,
+    ) -> None:
+        self.home, self.settings, self.store, self.driver = home, settings, store, driver
+        self.data_plane, self.proxy_address = data_plane, proxy_address
+        self.api_address: str | None = None
+        self.stopping = asyncio.Event()
+        self.trail = trail = Trail(store, data_plane, settings.retention)
+        self.sandboxes = Sandboxes(store)
+        self.policies = Policies(store, trail, lambda: self.grants.refresh_all())
+        self.credentials = Credentials(store, trail, lambda: self.grants.refresh_all())
+        self.grants: Grants = Grants(store, self.sandboxes, self.policies, self.credentials, data_plane)
+        self.halt = Halt(store, trail, data_plane)
+        self.ports = Ports(data_plane, settings.ports_host)
+        self.lifecycle = Lifecycle(
+            store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots
+        )
+        self.images = Images(self.lifecycle, data_plane)
+        self.admission = Admission(settings, self.lifecycle, self.images)
+        self.commands = Commands(store, trail)
+        self.files = Files(self.commands)
+        self.timers = Timers(self.lifecycle, data_plane)
+        self.tokens = Tokens(store, trail)
+        self._changes: set[asyncio.Task[Any]] = set()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        self.trail.note(THE_SERVER, "server.start")
+        await recover(self.lifecycle, self.policies)
+        chores = [asyncio.create_task(each) for each in (self.trail.keep(), self.timers.run(), self.stopping.wait())]
+        stopper = asyncio.create_task(self._stop_with_any(chores))
+        try:
+            yield
+        finally:
+            self.stopping.set()
+            await stopper
+            if self._changes:
+                await asyncio.wait(self._changes, timeout=_LAST_CHANGES_SECONDS)
+            await self.trail.catch_up()
+
+    async def _stop_with_any(self, chores: list[asyncio.Task[Any]]) -> None:
+        """A server whose trail or timers have failed must not go on. The next command starts another."""
+        done, pending = await asyncio.wait(chores, return_when=asyncio.FIRST_COMPLETED)
+        self.stopping.set()
+        for chore in pending:
+            chore.cancel()
+        for error in filter(None, (chore.exception() for chore in done)):
+            log.error("the server stops", exc_info=error)
+
+    async def whole(self, change: Coroutine[None, None, T]) -> T:
+        """Carry a change through, even if its caller goes away meanwhile."""
+        self._changes.add(task := asyncio.create_task(change))
+        task.add_done_callback(self._changes.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return await asyncio.shield(task)
+
+    async def connect(self, sandbox_id: str, port: int) -> socket.socket:
+        if (sandbox := self.sandboxes.by_id(sandbox_id)) is None or sandbox.instance is None:
+            raise Unavailable("the sandbox has ended")
+        try:
+            return await sandbox.instance.connect(port)
+        except OSError:
+            raise Unavailable(f"nothing answers on port {port} of the sandbox's localhost") from None

@@ -1,0 +1,106 @@
+"""What callers send. Only the shape is checked here; the meaning is checked where it is used."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from stockade.model import limits
+from stockade.server.callers import Role
+
+Texts = Annotated[list[str], Field(max_length=limits.LIST_ITEMS)]
+Dimension = Annotated[int, Field(ge=0, lt=65536)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_plain_text(cls, data: Any) -> Any:
+        _check_text(data)
+        return data
+
+
+def _check_text(value: Any) -> None:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for each in value:
+            _check_text(each)
+    elif isinstance(value, str) and ("\0" in value or value.encode(errors="replace").decode() != value):
+        raise ValueError("an argument, variable or path holds NUL or is not UTF-8; pass such bytes in a file")
+
+
+class PolicyText(Body):
+    text: str
+    source: str = Field("policy", max_length=255, description="The file's name, for messages and records")
+
+
+class PolicyOptions(Body):
+    policy: PolicyText | str | None = Field(None, description="A policy's text, or the name of a stored one")
+    allow: list[str] = Field([], max_length=10_000)
+    auto_stop: str | None = Field(None, description="A duration such as 10m, or `off`")
+    auto_delete: str | None = None
+
+
+class LeaseRequest(Body):
+    id: str = Field(max_length=64)
+    patient: bool = Field(False, description="Wait for the holder to reconnect after a lost connection")
+
+
+class CreateRequest(PolicyOptions):
+    name: str | None = None
+    image: str | None = None
+    secrets: dict[str, SecretStr] = Field({}, max_length=limits.LIST_ITEMS, description="Values by VAR@PATTERN")
+    env: dict[str, str] = {}
+    workdir: str | None = None
+    workspace: str | None = None
+    mounts: Texts = []
+    writable: Texts = []
+    volumes: Texts = Field([], description="Each is NAME:/PATH")
+    ports: Texts = []
+    labels: dict[str, str] = Field({}, max_length=limits.LIST_ITEMS)
+    cpu: str | None = None
+    memory: str | None = None
+    pids: str | None = None
+    disk: str | None = None
+    runtime: str | None = None
+    command: list[str] = []
+    background: bool = Field(True, description="Start the command, or the image's own. False leaves that to an exec")
+    lease: LeaseRequest | None = Field(None, description="Delete the sandbox when this lease is no longer held")
+
+
+class ExecRequest(Body):
+    command: list[str] = []
+    env: dict[str, str] = {}
+    workdir: str | None = None
+    terminal: tuple[Dimension, Dimension] | None = None  # Rows and columns.
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
+    main: bool = False  # The image's ENTRYPOINT and CMD apply, and the output is logged.
+
+
+class ExecControl(Body):
+    type: Literal["eof", "signal", "resize", "kill"]
+    number: int = Field(15, ge=1, le=64)
+    size: tuple[Dimension, Dimension] = (24, 80)
+
+
+class CredentialRequest(Body):
+    value: SecretStr
+    env: str | None = None
+    hosts: Texts
+    headers: Texts = []
+    query: Texts = []
+    share: Texts = Field([], description="Users who may use it, or `*`")
+    owner: str | None = None
+
+
+class PullRequest(Body):
+    reference: str
+    logins: dict[str, dict[str, SecretStr]] = Field({}, description="As under `auths` in a Docker config")
+
+
+class TokenRequest(Body):
+    user: str
+    role: Role = Role.USER
+    expires: str = Field("30d", description="A duration")

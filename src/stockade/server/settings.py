@@ -1,0 +1,103 @@
+"""The server's variables, read and checked once when it starts."""
+
+import os
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+from stockade.model import home, limits
+from stockade.model.errors import InvalidInput
+from stockade.model.quantities import parse_count, parse_duration, parse_millicpu, parse_size
+from stockade.model.text import Mistake, decode, quoted
+
+T = TypeVar("T")
+
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    variables: dict[str, str]
+    roots: str  # PEM: the system's, and STOCKADE_EXTRA_CA.
+    ceilings: dict[str, int | None]  # By option.
+    sandboxes_per_user: int
+    retention: float | None
+    gateway_listen: tuple[str, int] | None
+    listen: tuple[str, int] | None
+    ports_host: str | None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        variables = home.server_variables()
+
+        def read(name: str, parse: Callable[[str, str], T]) -> T | None:
+            name = f"STOCKADE_{name}"
+            return parse(variables[name], name) if name in variables else None
+
+        listen = read("LISTEN", _address)
+        if listen and not {"STOCKADE_TLS_CERT", "STOCKADE_TLS_KEY"} <= variables.keys():
+            raise InvalidInput("STOCKADE_LISTEN needs TLS: set STOCKADE_TLS_CERT and STOCKADE_TLS_KEY to PEM files")
+        per_user = read("MAX_SANDBOXES", parse_count)
+        return cls(
+            variables,
+            _system_roots() + (read("EXTRA_CA", _certificates) or ""),
+            {
+                "cpu": read("MAX_CPU", parse_millicpu),
+                "memory": read("MAX_MEMORY", parse_size),
+                "pids": read("MAX_PIDS", parse_count),
+                "disk": read("MAX_DISK", parse_size),
+            },
+            limits.SANDBOXES_PER_USER if per_user is None else per_user,
+            read("AUDIT_RETENTION", _retention),
+            read("GATEWAY_LISTEN", _address),
+            listen,
+            variables.get("STOCKADE_PORTS_HOST"),
+        )
+
+
+def _retention(text: str, what: str) -> float:
+    if text.strip().isdigit() or not (seconds := parse_duration(text, what)):
+        raise InvalidInput(f"{what}: {quoted(text)} would erase the trail; give a unit, like 90d, or unset it")
+    return seconds
+
+
+def _address(text: str, what: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise InvalidInput(f"{what}: {quoted(text)} is not HOST:PORT; write one like 127.0.0.1:8443")
+    return host.strip("[]"), int(port)
+
+
+def _system_roots() -> str:
+    bundle = next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
+    if bundle is None:
+        raise InvalidInput(
+            "this machine has no public roots; on Debian or Ubuntu, run: apt-get install ca-certificates"
+        )
+    return _blocks(Path(bundle).read_text(errors="replace"))
+
+
+def _certificates(file: str, what: str) -> str:
+    try:
+        found = _blocks(decode(Path(file).read_bytes()))
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
+    except (ssl.SSLError, ValueError, TypeError, Mistake):
+        fix = f"convert it with: openssl x509 -inform der -in {file}"
+        raise InvalidInput(f"{what}: {file} holds no valid PEM certificate; if it is DER, {fix}") from None
+    except OSError as error:
+        raise InvalidInput(f"{what}: cannot read {file}: {error.strerror}; name a PEM file") from None
+    return found
+
+
+def _blocks(text: str) -> str:
+    """The certificates alone. Sandboxes get this text, and the file may hold a private key too."""
+    begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
+    bodies = (part.partition(end)[0].split() for part in text.split(begin)[1:] if end in part)
+    return "".join("\n".join([begin, *body, end, ""]) for body in bodies)

@@ -1,0 +1,63 @@
+"""Stored credentials. A value is sealed to its settings, so editing the hosts in the database destroys it."""
+
+import logging
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, delete, insert, select
+
+from stockade.model.errors import Unavailable
+from stockade.model.secret import Secret
+from stockade.store.database import Database
+from stockade.store.keys import Keys
+from stockade.store.schema import credentials
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCredential:
+    owner: str
+    name: str
+    env: str | None
+    hosts: tuple[str, ...]
+    updated: int
+    headers: tuple[str, ...] = ()
+    query: tuple[str, ...] = ()
+    shared_with: tuple[str, ...] = ()  # Users, or `*`.
+
+
+_DOCUMENT = TypeAdapter(StoredCredential)
+
+
+class Credentials:
+    def __init__(self, database: Database, keys: Keys) -> None:
+        self._database, self._keys = database, keys
+
+    def all(self) -> list[tuple[StoredCredential, Secret]]:
+        with self._database.reading() as connection:
+            rows = connection.execute(select(credentials)).all()
+        found = []
+        for row in rows:
+            try:
+                value = Secret(self._keys.open(row.sealed, row.document))
+            except Unavailable as error:
+                log.error("the credential %s is left out: %s; set it again", row.name, error)
+            else:
+                found.append((_DOCUMENT.validate_json(row.document), value))
+        return found
+
+    def put(self, credential: StoredCredential, value: Secret) -> None:
+        document = _DOCUMENT.dump_json(credential).decode()
+        row = {"document": document, "sealed": self._keys.seal(value.reveal(), document)}
+        with self._database.writing(durable=True, erases=True) as connection:
+            _delete(connection, credential)
+            connection.execute(insert(credentials).values(owner=credential.owner, name=credential.name, **row))
+
+    def delete(self, credential: StoredCredential) -> None:
+        with self._database.writing(durable=True, erases=True) as connection:
+            _delete(connection, credential)
+
+
+def _delete(connection: Connection, credential: StoredCredential) -> None:
+    connection.execute(delete(credentials).filter_by(owner=credential.owner, name=credential.name))

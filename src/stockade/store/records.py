@@ -1,0 +1,75 @@
+"""Reading the audit trail. A status that came late is merged into its record here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, literal_column, select
+
+from stockade.store.database import Database
+from stockade.store.schema import audit, audit_statuses, labels
+
+Record = dict[str, Any]
+
+_COLUMNS = [
+    func.coalesce(column, audit_statuses.c.status).label("status") if column.name == "status" else column
+    for column in audit.columns
+    if column.name != "hash"
+]
+_NAMES = [column.name for column in _COLUMNS]
+_DENIED = audit.c.verdict == literal_column("'deny'")  # Spelt out, so that the partial index applies.
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    sandbox: str | None = None
+    sandbox_id: str | None = None
+    owner: str | None = None
+    since: int | None = None
+    until: int | None = None
+    denied: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class Records:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def page(self, wanted: Filter, after: int, limit: int, latest: bool) -> list[Record]:
+        """In the trail's order: the first `limit` that follow `after`, or the latest."""
+        query = (
+            select(*_COLUMNS)
+            .outerjoin_from(audit, audit_statuses, audit_statuses.c.seq == audit.c.seq)
+            .where(audit.c.seq > after, *_conditions(wanted))
+            .order_by(audit.c.seq.desc() if latest else audit.c.seq)
+            .limit(limit)
+        )
+        with self._database.reading() as connection:
+            rows = connection.execute(query).all()
+        return [dict(zip(_NAMES, row, strict=True)) for row in (reversed(rows) if latest else rows)]
+
+    def distinct_denials(self, sandbox_id: str, since: int, limit: int) -> list[Record]:
+        same = [audit.c[name] for name in ("kind", "reason", "host", "port", "method", "path", "rule", "detail")]
+        query = (
+            select(*same)
+            .where(_DENIED, audit.c.sandbox_id == sandbox_id, audit.c.time >= since, audit.c.action.is_(None))
+            .group_by(*same)
+            .order_by(func.min(audit.c.seq))
+            .limit(limit)
+        )
+        with self._database.reading() as connection:
+            return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def _conditions(wanted: Filter) -> list[ColumnElement[bool]]:
+    equal = {"sandbox": wanted.sandbox, "sandbox_id": wanted.sandbox_id, "owner": wanted.owner}
+    conditions = [audit.c[name] == value for name, value in equal.items() if value is not None]
+    if wanted.since is not None:
+        conditions.append(audit.c.time >= wanted.since)
+    if wanted.until is not None:
+        conditions.append(audit.c.time <= wanted.until)
+    if wanted.denied:
+        conditions.append(_DENIED)
+    for key, value in wanted.labels.items():
+        labelled = select(labels.c.sandbox_id).where(labels.c.key == key, labels.c.value == value)
+        conditions.append(audit.c.sandbox_id.in_(labelled))
+    return conditions
