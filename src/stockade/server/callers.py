@@ -6,6 +6,10 @@ from enum import StrEnum
 from stockade.model.errors import Forbidden
 
 
+class BeyondRole(Forbidden):
+    """The refusals that go into the audit trail."""
+
+
 class Role(StrEnum):
     ADMIN = "admin"
     USER = "user"
@@ -27,15 +31,15 @@ class Caller:
 
     def require_admin(self, to: str) -> None:
         if not self.is_admin:
-            raise Forbidden(f"only an admin can {to}, and this token's role is {self.role}")
+            raise BeyondRole(f"only an admin can {to}, and this token's role is {self.role}")
 
     def require_writer(self, to: str) -> None:
         if self.role is Role.AUDITOR:
-            raise Forbidden(f"an auditor only reads, and cannot {to}")
+            raise BeyondRole(f"an auditor only reads, and cannot {to}")
 
     def require_overseer(self, to: str) -> None:
         if self.role is Role.USER:
-            raise Forbidden(f"only an admin or an auditor can {to}")
+            raise BeyondRole(f"only an admin or an auditor can {to}")
 
     def acting_for(self, owner: str | None) -> str:
         """Whose thing a change is about."""

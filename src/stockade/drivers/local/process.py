@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import termios
 from collections.abc import AsyncIterator, Callable
@@ -12,6 +13,8 @@ from stockade.drivers.local.descriptors import Watched, until_ready
 from stockade.model import limits
 
 _TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal sends them.
+# The runtime has detached by the time execve fails, as for a missing interpreter. It then says this and exits with 1.
+_EXECVE_FAILED = re.compile(rb"exec [^\n]+: (no such file or directory|exec format error|permission denied)\r?\n")
 
 
 class LocalProcess:
@@ -26,6 +29,7 @@ class LocalProcess:
         """Takes over the descriptors. `outputs` maps each to its stream."""
         self._watched, self._outputs, self._kill_round, self._log = watched, outputs, kill_round, log
         self._stdin: int | None = stdin
+        self._first_output = b""
         self._is_terminal = list(outputs.values()) == [STDOUT]
         for each in (stdin, *outputs):
             os.set_blocking(each, False)
@@ -41,6 +45,7 @@ class LocalProcess:
                 was_over = ended.done()
                 data = _read(descriptor)
                 if data:
+                    self._first_output += data[: limits.RECORD_TEXT - len(self._first_output)]
                     if self._log is not None:
                         self._log(data)
                     yield self._outputs[descriptor], data
@@ -77,6 +82,8 @@ class LocalProcess:
     async def wait(self) -> int:
         status = await self._watched.wait()
         assert status is not None, "we started it, so it is our child"
+        if status == 1 and (failure := _EXECVE_FAILED.fullmatch(self._first_output)):
+            return 127 if failure[1].startswith(b"no such") else 126
         return status
 
     async def kill_tree(self) -> None:

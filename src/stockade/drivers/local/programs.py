@@ -80,6 +80,7 @@ def run_on(argv: Sequence[str], stdio: tuple[int, int, int], pass_fds: Sequence[
         stderr=stdio[2],
         pass_fds=pass_fds,
         start_new_session=True,
+        umask=0o022,  # `runc exec` passes its own on to the command, whatever it is told.
     )
     exited = os.pidfd_open(process.pid)  # `wait` with a time-out sleeps in steps, which adds up at each start.
     try:

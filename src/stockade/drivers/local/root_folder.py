@@ -46,7 +46,11 @@ class RootFolder:
                 step(path)
             except OSError as error:
                 raise SandboxFailed(f"cannot mount {path} in the sandbox: {error.strerror}") from None
-        return self._root
+        # The runtime enters this path for each later command too, so it has to exist outside our mounts.
+        (final := self._disk.with_name("root")).mkdir(exist_ok=True)
+        with no_links.opened(str(self._root)) as source, no_links.opened(str(final)) as target:
+            kernel.bind(source, target, 0, recursive=True)
+        return final
 
     def _make_image_workdir(self) -> None:
         """An image may name a WORKDIR that it does not hold."""

@@ -94,7 +94,7 @@ def _explained(said: str, command: Command) -> StockadeError:
     program, lowered = command.argv[0], said.lower()
     if "chdir to cwd" in lowered:
         return SandboxFailed(f"cannot enter the working folder {command.workdir} in the sandbox; check -w")
-    if "exec: " in lowered or f"exec {program.lower()}" in lowered or "exec /" in lowered:
+    if " exec: " in lowered:
         if "not found" in lowered or "no such file" in lowered:
             return CommandNotFound(f"{program}: command not found in the sandbox")
         return CommandNotExecutable(f"{program}: cannot be run: {said.rpartition(': ')[2]}")

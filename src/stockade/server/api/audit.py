@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from stockade.model import clock, limits
-from stockade.model.errors import Forbidden, InvalidInput
+from stockade.model.errors import InvalidInput
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
-from stockade.server.callers import Role
+from stockade.server.callers import BeyondRole, Role
 from stockade.store.chain import Checked
 from stockade.store.records import Filter, Record
 
@@ -39,7 +39,7 @@ async def read_audit(
     """`{"records": [...], "problem": null}`. `problem` says why the latest records are missing, if they are."""
     if caller.role is Role.USER:
         if owner not in (None, caller.user):
-            raise Forbidden("a user reads only their own records; leave --owner out")
+            raise BeyondRole("a user reads only their own records; leave --owner out")
         owner = caller.user
     times = [
         clock.parse_time(text, option) if text else None for text, option in ((since, "--since"), (until, "--until"))

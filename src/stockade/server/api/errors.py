@@ -9,9 +9,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from stockade.model.errors import Forbidden, InvalidInput, NotFound, StockadeError, Unavailable
+from stockade.model.errors import InvalidInput, NotFound, StockadeError, Unavailable
 from stockade.model.text import printable
 from stockade.server.api.context import CALLER
+from stockade.server.callers import BeyondRole
 
 
 class Failure(BaseModel):
@@ -38,7 +39,7 @@ def invalid(faults: Sequence[Any]) -> InvalidInput:
 def install(app: FastAPI) -> None:
     @app.exception_handler(StockadeError)
     async def expected(request: Request, error: StockadeError) -> JSONResponse:
-        if isinstance(error, Forbidden):
+        if isinstance(error, BeyondRole):
             await app.state.platform.trail.refusal(
                 request.scope[CALLER].user, f"{request.method} {request.url.path}: {error}"
             )

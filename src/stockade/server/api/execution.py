@@ -9,9 +9,10 @@ from pydantic import ValidationError
 
 from stockade.drivers.driver import Process
 from stockade.model import limits
-from stockade.model.errors import Forbidden, InvalidInput, StockadeError
+from stockade.model.errors import InvalidInput, StockadeError
 from stockade.server.api import errors
 from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.callers import BeyondRole
 from stockade.server.commands import Execution
 from stockade.server.requests import ExecControl, ExecRequest
 
@@ -30,7 +31,7 @@ async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, sock
         except ValidationError as error:
             await _send(socket, {"type": "error", **errors.as_json(errors.invalid(error.errors()))})
         except StockadeError as error:
-            if isinstance(error, Forbidden):
+            if isinstance(error, BeyondRole):
                 await platform.trail.refusal(caller.user, f"exec: {error}")
             await _send(socket, {"type": "error", **errors.as_json(error)})
         with contextlib.suppress(RuntimeError):
