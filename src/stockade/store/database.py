@@ -1,6 +1,7 @@
 """The database: opened, migrated, and lent out one transaction at a time. Every call blocks."""
 
 import contextlib
+import functools
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -85,6 +86,8 @@ class Database:
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # We say where a transaction begins.
+    # Text that was edited into invalid UTF-8 is still read, so that `audit verify` can name its record.
+    connection.text_factory = functools.partial(str, errors="surrogateescape")
     for pragma in (f"busy_timeout = {_BUSY_MILLISECONDS}", "journal_mode = WAL", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
 

@@ -29,6 +29,7 @@ _TYPES = tuple(
     for name in FIELDS
 )
 _KIND, _VERDICT, _STATUS, _CREDENTIALS = map(FIELDS.index, ("kind", "verdict", "status", "credentials"))
+_NUMBERS = tuple(map(FIELDS.index, ("time", "count", "port", "status")))
 
 
 @dataclass(slots=True)
@@ -132,20 +133,31 @@ def _read(source: _Source, end: int) -> _Batch:
 
 def _take(batch: _Batch, line: bytes) -> None:
     ticket, *values = json.loads(line)
+    _check_number(ticket)
     if len(values) == 1:
+        _check_number(status := values[0])
         if (waiting := batch.waiting.pop(ticket, None)) is not None:
-            waiting[_STATUS] = int(values[0])
+            waiting[_STATUS] = status
         else:
-            batch.late[ticket] = int(values[0])
+            batch.late[ticket] = status
         return
     if len(values) != len(_TYPES) or not all(map(isinstance, values, _TYPES)):  # type: ignore[arg-type]
         raise ValueError
+    for at in _NUMBERS:
+        if values[at] is not None:
+            _check_number(values[at])
     values[_CREDENTIALS] = ",".join(values[_CREDENTIALS]) or None
     if b"\\u" in line:  # No database takes NUL or half a surrogate pair as text.
         values = [_storable(each) if isinstance(each, str) else each for each in values]
     batch.records.append(values)
     if ticket and values[_KIND] == "http":
         batch.waiting[ticket] = values
+
+
+def _check_number(value: object) -> None:
+    """One that the database refused would hold up every later record, and one that it changed would break the chain."""
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError
 
 
 def _storable(text: str) -> str:
