@@ -26,7 +26,7 @@ def parse_time(text: str, what: str) -> int:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
         try:
-            return now() - int(parse_duration(text, what) * SECOND)
+            return now() - int(parse_duration(text, what, needs_unit=True) * SECOND)
         except InvalidInput:
             fix = "write one like 2026-01-31T09:00:00Z or 2026-01-31, or how long ago, like 10m"
             raise InvalidInput(f"{what}: {quoted(text)} is not a time; {fix}") from None

@@ -1,6 +1,5 @@
 """Sizes, CPU shares and durations, as people write them."""
 
-import math
 import re
 
 from stockade.model.errors import InvalidInput
@@ -19,10 +18,12 @@ def parse_size(text: str, what: str) -> int:
     if match is None:
         raise InvalidInput(f"{what}: {text!a} is not a size; write one like 512Mi or 2Gi")
     number, unit, binary, suffix = match.groups()
-    if unit is None:
-        return int(float(number))
-    base = 1024 if binary or (unit.islower() and not suffix) else 1000
-    return int(float(number) * math.pow(base, "kmgt".index(unit.lower()) + 1))
+    scale = 1
+    if unit is not None:
+        base = 1024 if binary or (unit.islower() and not suffix) else 1000
+        scale = pow(base, "kmgt".index(unit.lower()) + 1)
+    whole, _, fraction = number.partition(".")  # Not a float, in which 4.1G is a byte short.
+    return int(whole + fraction) * scale // int("1" + "0" * len(fraction))
 
 
 def format_size(size: int) -> str:
@@ -50,13 +51,13 @@ def parse_count(text: str, what: str) -> int:
     return int(text)
 
 
-def parse_duration(text: str, what: str) -> float:
-    """Seconds, from `90`, `90s`, `10m`, `1h30m` or `7d`."""
+def parse_duration(text: str, what: str, *, needs_unit: bool = False) -> float:
+    """Seconds, from `90`, `90s`, `10m`, `1h30m` or `7d`. `needs_unit`: a bare number could mean something else."""
     rest, parts = text.strip(), []
     while match := _SPAN.match(rest):
         parts.append((float(match[1]), match[2]))
         rest = rest[match.end() :]
-    if rest or not parts or (len(parts) > 1 and any(unit is None for _, unit in parts)):
+    if rest or not parts or ((needs_unit or len(parts) > 1) and any(unit is None for _, unit in parts)):
         raise InvalidInput(f"{what}: {text!a} is not a duration; write one like 30s, 10m, 1h or 7d")
     seconds = sum(number * _SECONDS[unit] for number, unit in parts)
     if seconds > _LONGEST:

@@ -63,14 +63,14 @@ class Settings:
 
 
 def _retention(text: str, what: str) -> float:
-    if text.strip().isdigit() or not (seconds := parse_duration(text, what)):
-        raise InvalidInput(f"{what}: {quoted(text)} would erase the trail; give a unit, like 90d, or unset it")
+    if not (seconds := parse_duration(text, what, needs_unit=True)):
+        raise InvalidInput(f"{what}: {quoted(text)} would erase the trail; write one like 90d, or unset it")
     return seconds
 
 
 def _address(text: str, what: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
+    host, _, port = text.strip().rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
         raise InvalidInput(f"{what}: {quoted(text)} is not HOST:PORT; write one like 127.0.0.1:8443")
     return host.strip("[]"), int(port)
 

@@ -42,7 +42,8 @@ async def read_audit(
             raise BeyondRole("a user reads only their own records; leave --owner out")
         owner = caller.user
     times = [
-        clock.parse_time(text, option) if text else None for text, option in ((since, "--since"), (until, "--until"))
+        None if text is None else clock.parse_time(text, option)
+        for text, option in ((since, "--since"), (until, "--until"))
     ]
     wanted = Filter(sandbox, sandbox_id, owner, times[0], times[1], denied, labels)
     problem = await platform.trail.catch_up()
