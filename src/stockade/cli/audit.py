@@ -1,5 +1,6 @@
 """`stockade audit`."""
 
+import argparse
 import json
 import sys
 
@@ -10,6 +11,7 @@ from stockade.client.api import Api, path
 from stockade.model import limits
 
 _TABLE_ROWS = 200
+_FILTERS = ("sandbox", "owner", "label", "since", "until", "denied")
 _HEADS = ("TIME", "SANDBOX", "KIND", "VERDICT", "REASON", "WHAT", "STATUS", "DETAIL")
 
 
@@ -29,13 +31,9 @@ def register(commands: Commands) -> None:
         help=f"only the latest N; 0 for all (default: {_TABLE_ROWS} in a table, all in JSON)",
     )
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing new records")
-    parser = command(
-        parser.add_subparsers(metavar="[verify]"),
-        "verify",
-        verify,
-        "check the chain, and print its head",
-        json=True,
-    )
+    parser = command(parser.add_subparsers(metavar="[verify]"), "verify", verify, "check the chain, and print its head")
+    # With no default of its own, which would undo a --json that stands before `verify`.
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
     parser.add_argument("--head", metavar="HASH", help="a head printed earlier, which must still be in the chain")
 
 
@@ -43,7 +41,7 @@ def show(api: Api, arguments: Arguments) -> None:
     if not 0 <= (arguments.last or 0) <= limits.AUDIT_PAGE:
         arguments.parser.error(f"--last takes up to {limits.AUDIT_PAGE}, or 0 for all")
     by_default = arguments.last is None and not arguments.json and arguments.since is None
-    filters = {name: getattr(arguments, name) for name in ("sandbox", "owner", "label", "since", "until", "denied")}
+    filters = {name: getattr(arguments, name) for name in _FILTERS}
     heads, widths, count = [_HEADS], list[int](), 0
     for page in trail.pages(api, filters, _TABLE_ROWS if by_default else arguments.last or None, arguments.follow):
         if arguments.json:
@@ -59,6 +57,8 @@ def show(api: Api, arguments: Arguments) -> None:
 
 
 def verify(api: Api, arguments: Arguments) -> int:
+    if given := [name for name in (*_FILTERS, "last", "follow") if getattr(arguments, name)]:
+        arguments.parser.error(f"verify checks the whole trail, so leave --{given[0]} out")
     checked = api.call("GET", path("audit", "verify"), head=arguments.head)
     if arguments.json:
         print_json(checked)

@@ -6,7 +6,7 @@ import signal
 import sys
 from importlib import import_module
 
-from stockade.cli.output import say
+from stockade.cli.output import discard, say
 from stockade.cli.parsing import Parser
 from stockade.client.api import Api
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, StockadeError
@@ -27,6 +27,12 @@ _MODULES = {
     "completion": "completion",
 }
 _AS_IN_A_SHELL = {CommandNotExecutable: 126, CommandNotFound: 127}
+_DOCKER_HABITS = {
+    **dict.fromkeys(("-i", "-t", "--interactive", "--tty"), "input and a terminal are passed on without it"),
+    **dict.fromkeys(("-d", "--detach"), "`stockade sandbox create` runs a command in the background"),
+    **dict.fromkeys(("-p", "--publish"), "a sandbox's port is exposed with --port"),
+    "-v": "a host folder comes in with --workspace or --mount",
+}
 
 
 def build_parser(first_word: str | None = None) -> Parser:
@@ -56,7 +62,7 @@ def main() -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try to flush it again.
+        discard(sys.stdout)
         if isinstance(error, BrokenPipeError):
             return 128 + signal.SIGPIPE
         say(str(error))
@@ -75,17 +81,28 @@ def _parse(words: list[str]) -> argparse.Namespace:
         parser.print_help(sys.stderr)
         sys.exit(2)
     parser = getattr(arguments, "parser", parser)
-    if unknown:  # Only an option is shown: a stray word may be a secret.
-        parser.error(
-            f"unknown option {unknown[0].partition('=')[0]}" if unknown[0].startswith("-") else "too many arguments"
-        )
+    if unknown:
+        parser.error(_unknown(unknown[0], hasattr(arguments, "command")))
     if hasattr(arguments, "command"):
-        if arguments.command and at < len(words) and arguments.command[0].startswith("-"):
-            parser.error(f"put {arguments.command[0]} before the sandbox's name")
+        if arguments.command and arguments.command[0].startswith("-"):
+            parser.error(f"put {_option_in(arguments.command[0])} before the sandbox's name")
         arguments.command += words[at:] if arguments.command else words[at + 1 :]
     elif words[at + 1 :]:
         parser.error("nothing may follow --")
     return arguments
+
+
+def _unknown(word: str, takes_command: bool) -> str:
+    """Only an option's name is shown: its value, or a stray word, may be a secret."""
+    if not word.startswith("-"):
+        return "too many arguments"
+    option = _option_in(word)
+    advice = _DOCKER_HABITS.get(option) if takes_command else None
+    return f"unknown option {option}: {advice}" if advice else f"unknown option {option}"
+
+
+def _option_in(word: str) -> str:
+    return word.partition("=")[0] if word.startswith("--") else word[:2]
 
 
 def _fill_closed_streams() -> None:

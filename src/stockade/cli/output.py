@@ -1,16 +1,25 @@
 """What the command prints. Whatever came from a sandbox stays text."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from stockade.model.text import printable
 
 
 def say(message: str) -> None:
-    for line in message.split("\n"):
-        print(f"stockade: {printable(line)}", file=sys.stderr, flush=True)
+    try:
+        for line in message.split("\n"):
+            print(f"stockade: {printable(line)}", file=sys.stderr, flush=True)
+    except OSError:  # A message that cannot be shown must not change the exit status.
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """For a stream that has failed: Python would try to flush it again when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_json(value: object) -> None:

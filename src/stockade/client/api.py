@@ -105,7 +105,10 @@ class Api:
 
 
 def as_body(value: object) -> bytes:
-    body = b"" if value is None else json.dumps(value).encode()
+    try:
+        body = b"" if value is None else json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise InvalidInput("an argument, variable or path is not UTF-8; pass such bytes in a file") from None
     if len(body) > limits.REQUEST_BYTES:
         raise InvalidInput(f"the request is over {limits.REQUEST_BYTES} bytes; put large input in a file")
     return body

@@ -30,6 +30,8 @@ def _fix(record: dict[str, Any]) -> str:
     reason, rule, detail = record["reason"], record["rule"], record["detail"] or ""
     if detail.startswith("the ceiling policy"):
         return f"{detail}; an admin can change that with `stockade policy ceiling`"
+    if record["kind"] == "dns" and (record["host"] or "").endswith((".in-addr.arpa", ".ip6.arpa")):
+        return "a reverse lookup gets no answer under any rule, and programs seldom need one"
     if reason == Reason.NO_RULE:
         usual = record["port"] in (None, 80, 443) and ":" not in record["host"]
         pattern = record["host"] if usual or record["port"] is None else join_port(record["host"], record["port"])
