@@ -6,6 +6,7 @@ from typing import Any
 
 from stockade.client.api import Api, Query, path
 from stockade.model import limits
+from stockade.model.errors import Unavailable
 
 Record = dict[str, Any]
 
@@ -14,10 +15,16 @@ def pages(
     api: Api, filters: dict[str, Query], latest: int | None = None, follow: bool = False
 ) -> Iterator[list[Record]]:
     """From the trail's start, or from its `latest` records."""
-    after, problem = 0, None
+    after, problem, is_first = 0, None, True
     while True:
         query = {**filters, "after": after, "limit": latest, "latest": latest is not None, "settled": follow}
-        page = api.call("GET", path("audit"), start=True, **query)
+        try:
+            page = api.call("GET", path("audit"), start=is_first, **query)
+        except Unavailable as error:  # A follower waits for a stopped server, and does not undo the stop.
+            if is_first or not follow:
+                raise
+            page = {"records": [], "problem": str(error)}
+        is_first = False
         if page["problem"] not in (None, problem):
             api.warn(page["problem"])
         records, problem = page["records"], page["problem"]
