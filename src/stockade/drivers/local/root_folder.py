@@ -77,6 +77,9 @@ class RootFolder:
         steps |= {folder: partial(self._mount_host_folder, folder, False) for folder in spec.mounts}
         if spec.workspace is not None:
             steps[WORKSPACE] = partial(self._mount_host_folder, spec.workspace, True)
+            for folder in spec.mounts:  # One inside the workspace has two paths, and is read-only at both.
+                if no_links.lies_in(folder, spec.workspace):
+                    steps[WORKSPACE + folder.removeprefix(spec.workspace)] = steps[folder]
         ordered = sorted(steps.items(), key=lambda step: step[0] != WORKSPACE)
         if spec.workspace is not None and not no_links.lies_in(spec.workspace, WORKSPACE):
             ordered.append((spec.workspace, self._mount_workspace_again))
