@@ -10,9 +10,9 @@ from pathlib import Path
 
 
 class Stockade:
-    def __init__(self, ca_file=None, env=None, program=None):
+    def __init__(self, ca_file=None, env=None, program=None, home=None):
         self.program = Path(program or Path(sys.executable).with_name("stockade"))
-        self.home = Path(tempfile.mkdtemp(prefix="stockade-"))  # Short, as a Unix socket's path must be.
+        self.home = Path(home or tempfile.mkdtemp(prefix="stockade-"))  # Short, as a Unix socket's path must be.
         self.env = {
             **os.environ,
             "PATH": f"{self.program.parent}{os.pathsep}{os.environ['PATH']}",
