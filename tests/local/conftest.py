@@ -1,0 +1,46 @@
+"""The promises of the local driver, and of an install on one machine. These tests look at the host too."""
+
+import contextlib
+import os
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from lab.box import Box
+
+OWNER = (4321, 4322)
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    """A project that belongs to someone other than root, and a toolchain beside it."""
+    base = tmp_path_factory.mktemp("folders")
+    project, tools = base / "my project, v2", base / "tools"
+    (tools / "bin").mkdir(parents=True)
+    project.mkdir(0o700)
+    (base / "outside").write_text("outside\n")
+    (project / "link").symlink_to(base / "outside")
+    for file, text, mode in (
+        (project / "private", "private\n", 0o600),
+        (project / "set-id", "program\n", 0o4755),
+        (tools / "bin" / "greet", "#!/bin/sh\necho hello\n", 0o700),
+    ):
+        file.write_text(text)
+        os.chown(file, *OWNER)
+        file.chmod(mode)
+    with contextlib.ExitStack() as stack:
+        for folder in (project, tools):
+            server = stack.enter_context(socket.socket(socket.AF_UNIX))
+            server.bind(str(folder / "socket"))
+            server.listen()
+            os.mkfifo(folder / "pipe")
+            for path in (folder, folder / "socket", folder / "pipe"):
+                os.chown(path, *OWNER)
+        yield SimpleNamespace(base=base, project=project, tools=tools, owner=OWNER)
+
+
+@pytest.fixture(scope="session")
+def project_box(stockade, folders):
+    with Box(stockade, "--workspace", folders.project, "--mount", folders.tools) as box:
+        yield box

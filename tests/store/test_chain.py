@@ -1,0 +1,88 @@
+import pytest
+
+from stockade.model.secret import Secret
+from stockade.store.chain import FIELDS, Chain, Tampered
+
+
+@pytest.fixture
+def trail(trail):
+    """Five requests, at times 1 to 5. The status of the second came after the third was stored."""
+    for number in range(1, 6):
+        trail.request(number, time=number)
+        trail.records()
+        if number == 3:
+            trail.write([2, 200])
+            trail.records()
+    return trail
+
+
+def prune(trail, before):
+    with trail.store.database.writing() as connection:
+        return trail.store.chain.prune(connection, before)
+
+
+def test_untouched_trail_verifies_and_keeps_its_earlier_heads(trail):
+    before = trail.verify()
+    trail.request(6)
+    trail.records()
+
+    after = trail.verify(before.head)
+
+    assert (before.ok, before.records, after.ok, after.records) == (True, 5, True, 6)
+    assert after.head != before.head
+
+
+def test_edit_of_any_column_is_found(trail):
+    for column in [*FIELDS, "hash"]:
+        trail.tamper(f"CREATE TABLE sound AS SELECT * FROM audit; UPDATE audit SET {column} = 77 WHERE seq = 3")
+
+        assert "record 3 " in trail.verify().problem, column
+        trail.tamper("DELETE FROM audit; INSERT INTO audit SELECT * FROM sound; DROP TABLE sound")
+    assert trail.verify().ok
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DELETE FROM audit WHERE seq = 1",
+        "DELETE FROM audit WHERE seq = 5",
+        "DELETE FROM audit; DELETE FROM audit_statuses",
+        "UPDATE audit SET host = CAST(host AS BLOB)",
+        "UPDATE audit SET host = CAST(x'ff' AS TEXT) WHERE seq = 2",
+        "UPDATE audit_statuses SET status = 500",
+        "DELETE FROM audit_statuses",
+        "INSERT INTO audit_statuses VALUES (1, 99, 200, x'00')",
+        "DELETE FROM audit_ends",
+        "DELETE FROM audit WHERE seq = 5; UPDATE audit_ends SET head_hash = (SELECT hash FROM audit WHERE seq = 4)",
+    ],
+)
+def test_tampering_is_found_and_later_records_do_not_heal_it(trail, change):
+    trail.tamper(change)
+    assert not trail.verify().ok
+
+    trail.request(6)
+    assert trail.records()[-1]["host"] == "api.example.com"
+
+    assert not trail.verify().ok
+
+
+def test_chain_does_not_verify_under_another_key(trail):
+    with trail.store.database.reading() as connection:
+        assert not Chain(Secret(bytes(32))).verify(connection).ok
+
+
+@pytest.mark.parametrize(("before", "left"), [(1, [1, 2, 3, 4, 5]), (3, [3, 4, 5]), (4, [4, 5]), (9, [])])
+def test_pruned_trail_verifies_with_the_same_head(trail, before, left):
+    head = trail.verify().head
+
+    assert prune(trail, before) == 5 - len(left)
+    assert [each["seq"] for each in trail.records()] == left
+    assert trail.verify(head).head == head
+
+
+def test_pruning_does_not_erase_the_evidence_of_an_edit(trail):
+    trail.tamper("UPDATE audit SET path = '/other' WHERE seq = 1")
+
+    with pytest.raises(Tampered):
+        prune(trail, 9)
+    assert len(trail.records()) == 5
