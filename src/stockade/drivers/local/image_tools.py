@@ -51,12 +51,9 @@ class ImageTools:
         return f"sha256:{hashlib.sha256(manifest).hexdigest()}"
 
     async def download(self, digest: str, progress: Callable[[str], None]) -> None:
-        arguments = [
-            "copy",
-            "--remove-signatures",
-            "--dest-oci-accept-uncompressed-layers",
-            *self._access("--src-"),
-        ]
+        # Layers in gzip pass as they are. umoci reads no zstd, and skopeo labels Docker's plain layers as gzip.
+        as_gzip = ["--dest-compress-format=gzip", "--dest-compress-level=1"]
+        arguments = ["copy", "--remove-signatures", *as_gzip, *self._access("--src-")]
         reporter = asyncio.create_task(self._report(progress))
         try:
             await self._skopeo([*arguments, self._source(digest), "oci:layout:image"])
