@@ -23,18 +23,28 @@ def copy_in(api: Api, sandbox: str, source: str, destination: str) -> None:
         raise InvalidInput(f"cannot copy {source}: it is neither a file nor a folder")
     kind = api.call("GET", path("sandboxes", sandbox, "path"), path=destination)["kind"]
     folder, name = _place(source, os.path.isdir(source), destination, kind)
+    real, read_only = os.path.realpath(source), list[bytes]()
+
+    def as_the_agents(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        member.uid, member.gid, member.uname, member.gname = UID, GID, USER, USER
+        member.mode &= 0o777
+        if member.isdir() and member.mode & 0o700 != 0o700:  # It could not be filled, so it gets its mode afterwards.
+            read_only.append(b"%o\0./%b\0" % (member.mode, os.fsencode(member.name)))
+            member.mode |= 0o700
+        return None if member.isdev() else member
 
     def pack(write: Write) -> None:
         sink = _Sink(write)
         with tarfile.open(
             fileobj=sink, mode="w|", format=tarfile.GNU_FORMAT, bufsize=_BLOCK, copybufsize=_BLOCK
         ) as archive:  # type: ignore[call-overload]
-            real = os.path.realpath(source)
             for inner in sorted(os.listdir(real)) if name == "." else [None]:
-                archive.add(real if inner is None else f"{real}/{inner}", inner or name, filter=_as_the_agents)
+                archive.add(real if inner is None else f"{real}/{inner}", inner or name, filter=as_the_agents)
 
     with _reporting(source):
         api.open("PUT", path("sandboxes", sandbox, "archive"), pack, path=folder).close()
+    if read_only:
+        api.open("PUT", path("sandboxes", sandbox, "modes"), b"".join(reversed(read_only)), path=folder).close()
 
 
 def copy_out(api: Api, sandbox: str, source: str, destination: str) -> None:
@@ -82,12 +92,6 @@ def _place(source: str, is_folder: bool, destination: str, kind: str) -> tuple[s
 def _split(destination: str) -> tuple[str, str]:
     folder, name = posixpath.split(destination.rstrip("/"))
     return folder or ".", name
-
-
-def _as_the_agents(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    member.uid, member.gid, member.uname, member.gname = UID, GID, USER, USER
-    member.mode &= 0o777
-    return None if member.isdev() else member
 
 
 @contextlib.contextmanager

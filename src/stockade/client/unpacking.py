@@ -6,6 +6,7 @@ import shutil
 import stat
 import tarfile
 from collections.abc import Iterator
+from typing import Self
 
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
@@ -20,11 +21,12 @@ def unpack(pieces: Iterator[bytes], top: str, folder: str, name: str) -> None:
     os.makedirs(folder, exist_ok=True)
     source, tree = _Source(pieces), _Tree(folder, [] if top == "." else [top], [] if name == "." else [name])
     try:
-        with tarfile.open(fileobj=source, mode="r|", bufsize=_BLOCK) as archive:  # type: ignore[call-overload]
+        with tarfile.open(fileobj=source, mode="r|", bufsize=_BLOCK, tarinfo=_Member) as archive:  # type: ignore[call-overload]
             while (member := archive.next()) is not None:
                 source.allowance = _HEADER_BYTES + member.size
                 tree.add(member, archive)
                 archive.members.clear()
+                archive.pax_headers.clear()  # Global ones would add up without a bound.
                 source.allowance = _HEADER_BYTES
         damage = None
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
@@ -34,6 +36,16 @@ def unpack(pieces: Iterator[bytes], top: str, folder: str, name: str) -> None:
     source.finish()  # If the sandbox's side failed, that is the better cause.
     if damage is not None:
         raise damage
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """tarfile would take a damaged header for the archive's end, and leave the rest out in silence."""
+        try:
+            return super().fromtarfile(archive)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(str(error)) from None
 
 
 class _Source:

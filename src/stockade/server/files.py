@@ -24,15 +24,18 @@ from stockade.server.callers import Caller
 from stockade.server.commands import Commands
 from stockade.server.sandboxes import Sandbox
 
-Step = Literal["look", "read", "pack", "write", "unpack"]
+Step = Literal["look", "read", "pack", "write", "unpack", "chmod"]
 
+# A pipe or a device would keep the caller waiting for ever.
+_REGULAR = 'if [ -e "$1" -a ! -f "$1" ]; then echo "it is not a regular file" >&2; exit 1; fi'
 # $1 is the path, and $2 and $3 its folder and its name. $0 is busybox, which holds each of these programs.
 _SCRIPTS: dict[Step, str] = {
     "look": 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; else echo missing; fi',
-    "read": 'if [ -e "$1" -a ! -f "$1" ]; then echo "it is not a regular file" >&2; exit 1; fi; exec $0 cat "$1"',
+    "read": f'{_REGULAR}; exec $0 cat "$1"',
     "pack": '$0 stat "$1" >/dev/null && exec $0 tar -c -f - -C "$2" "./$3"',
-    "write": '$0 mkdir -p "$2" && exec $0 cat >"$1"',
+    "write": f'{_REGULAR}; $0 mkdir -p "$2" && exec $0 cat >"$1"',
     "unpack": 'umask 022; $0 mkdir -p "$1" && umask 0 && exec $0 tar -x -o -f - -C "$1"',
+    "chmod": 'cd "$1" && exec $0 xargs -0 -r -n 2 $0 chmod',
 }
 _WRITABLE = "a sandbox can write in /workspace, /home/sandbox, /tmp, volumes and --writable folders"
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pwd
+import re
 import socket
 import ssl
 import struct
@@ -25,7 +26,7 @@ from stockade.server.api.context import CALLER
 from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
 
-_STREAMED = ("/file", "/archive")
+_STREAMED = re.compile(r"/v1/sandboxes/[^/]+/(file|archive|modes)")
 _OUTSIDER = json.dumps(
     errors.as_json(Forbidden("only the server's own user may use its socket, and no sandbox"))
 ).encode()
@@ -95,8 +96,7 @@ def _bounded(app: ASGIApp) -> ASGIApp:
     async def door(scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         too_large = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > limits.REQUEST_BYTES
-        is_file = scope["path"].startswith("/v1/sandboxes/") and scope["path"].endswith(_STREAMED)
-        if too_large and not is_file:
+        if too_large and not _STREAMED.fullmatch(scope["path"]):
             refusal = InvalidInput(f"a request needs a Content-Length of at most {limits.REQUEST_BYTES} bytes")
             return await errors.reply(refusal)(scope, receive, send)
         await app(scope, receive, send)

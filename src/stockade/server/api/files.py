@@ -50,6 +50,14 @@ async def write_archive(platform: ThePlatform, caller: TheCaller, name: str, pat
     )
 
 
+@router.put("/sandboxes/{name}/modes", status_code=204)
+async def set_modes(platform: ThePlatform, caller: TheCaller, name: str, path: str, request: Request) -> None:
+    """The body holds pairs of an octal mode and a name in the folder `path`, with a NUL after each of the two."""
+    await _finish(
+        platform.files.transfer(caller, platform.sandboxes.control(caller, name), "chmod", path, _body(request))
+    )
+
+
 async def _body(request: Request) -> AsyncIterator[bytes]:
     try:
         async for piece in request.stream():
