@@ -50,7 +50,8 @@ class Commands:
             try:
                 process = await instance.exec(command)
             except (SandboxFailed, OSError) as error:
-                sandbox.running()  # The better cause, if it has ended meanwhile.
+                if sandbox.running() is not instance:  # The better cause, if it has ended meanwhile.
+                    raise Conflict(f"the sandbox {sandbox.stored.name} has just been restarted; try again") from None
                 raise SandboxFailed(str(error)) from None
             with contextlib.closing(process):
                 yield process

@@ -86,11 +86,13 @@ class Lifecycle:
     async def end(self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, save: bool = True) -> None:
         """With its turn held. The CA's key and the proxy credential end here."""
         incidents.observe(sandbox)
-        instance = sandbox.instance
+        instance, sandbox.is_ending = sandbox.instance, True
         try:
             await (self.driver.discard(sandbox.stored.id) if instance is None else instance.end(grace))
         finally:
-            sandbox.instance = None
+            if instance is not None and instance.main_status is not None:
+                sandbox.change(exit_code=instance.main_status)
+            sandbox.instance, sandbox.is_ending = None, False
             sandbox.enter(state, cause)
             await self.grants.revoke(sandbox)
             sandbox.change(ca_certificate=None)

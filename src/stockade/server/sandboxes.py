@@ -33,6 +33,7 @@ class Sandbox:
     instance: Instance | None = None
     commands: int = 0
     active_at: float = field(default_factory=time.monotonic)
+    is_ending: bool = False
     is_deleted: bool = False
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one change of state at a time.
     saving: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -56,6 +57,8 @@ class Sandbox:
             raise NotFound(f"the sandbox {stored.name} has been deleted")
         if stored.state is State.CREATING:
             raise Conflict(f"the sandbox {stored.name} is still starting; try again in a moment")
+        if self.is_ending:
+            raise Conflict(f"the sandbox {stored.name} is stopping; `stockade sandbox start` starts it afresh")
         if self.instance is None:
             cause = f" ({stored.cause})" if stored.cause else ""
             raise Conflict(
