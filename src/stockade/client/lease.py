@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import threading
+import weakref
 
 from stockade.client.api import Api, path
 from stockade.client.http import Reply
@@ -17,6 +18,8 @@ class Lease:
         self._api, self._path = api, path("leases", lease_id)
         self._released = threading.Event()
         self._reply = self._take(start=True)
+        self.is_inherited = False
+        _leases.add(self)
         if patient:
             threading.Thread(target=self._keep, daemon=True).start()
 
@@ -24,6 +27,12 @@ class Lease:
         self._released.set()
         with contextlib.suppress(OSError):
             self._reply.connection.shutdown(socket.SHUT_RDWR)
+        self._reply.close()
+
+    def disown(self) -> None:
+        """In a forked child, whose copy of the connection would keep the sandbox after the parent's death."""
+        self.is_inherited = True
+        self._released = threading.Event()  # Another thread may have held its lock.
         self._reply.close()
 
     def _take(self, start: bool) -> Reply:
@@ -42,3 +51,12 @@ class Lease:
                 return
             with contextlib.suppress(StockadeError):
                 self._reply = self._take(start=False)
+
+
+def _disown_all() -> None:
+    for lease in _leases:
+        lease.disown()
+
+
+_leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_all)

@@ -62,7 +62,14 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
         options["workspace"] = _folder(os.fspath(options["workspace"]), "--workspace")
     options["mounts"] = [_folder(each, "--mount") for each in options["mounts"]]
     options["command"] = argv_of(options.get("command", ()))
-    return options
+    return {name: plain(value) for name, value in options.items()}
+
+
+def plain(value: object) -> Any:
+    """As JSON takes it: a path as text, and any mapping as a dict."""
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def argv_of(command: Sequence[str] | str) -> list[str]:

@@ -78,7 +78,7 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._lease is not None:
+        if self._lease is not None and not self._lease.is_inherited:
             self.delete()
 
     def __repr__(self) -> str:
@@ -100,11 +100,7 @@ class Sandbox:
 
     def stream(self, command: Sequence[str] | str, **given: Unpack[ExecOptions]) -> Execution:
         """Start a command, with its input left open."""
-        request = {
-            name: dict(value) if isinstance(value, Mapping) else value
-            for name, value in given.items()
-            if value is not None
-        }
+        request = {name: options.plain(value) for name, value in given.items() if value is not None}
         return Execution(self._api, self.id, {**request, "command": options.argv_of(command)})
 
     def write_file(self, path: str, content: bytes | str) -> None:
