@@ -1,5 +1,7 @@
 """The routes, gathered."""
 
+from typing import Any
+
 from fastapi import FastAPI
 
 from stockade.model.version import version
@@ -25,4 +27,18 @@ def make_app(platform: Platform) -> FastAPI:
     app.include_router(system.unversioned)
     for routes in (execution, sandboxes, files, audit, policies, credentials, images, tokens, system):
         app.include_router(routes.router, prefix="/v1", responses={"default": {"model": errors.Failure}})
+    _declare_token(app)
     return app
+
+
+def _declare_token(app: FastAPI) -> None:
+    """The doors check it before any route runs, so FastAPI does not know of it."""
+    describe = app.openapi
+
+    def with_token() -> dict[str, Any]:
+        document = describe()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"], document["paths"]["/health"]["get"]["security"] = [{"token": []}], []
+        return document
+
+    app.openapi = with_token  # type: ignore[method-assign]
