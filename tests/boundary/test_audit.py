@@ -7,6 +7,8 @@ import pytest
 
 from lab.box import Box
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ended(stockade):

@@ -10,6 +10,8 @@ import lab
 from lab.box import Box
 from stockade.model import limits
 
+pytestmark = pytest.mark.slow
+
 HOST = "www.example.com"
 POST = b"POST / HTTP/1.1\r\nHost: www.example.com\r\n"
 BAD_REQUESTS = {
@@ -93,7 +95,6 @@ def test_origin_that_speaks_nonsense_gives_502(box, internet):
     assert box.curl(f"-i https://{HOST}/nonsense").stdout.startswith("HTTP/1.1 502")
 
 
-@pytest.mark.slow
 def test_slow_clients_are_cut_off_and_a_silent_response_is_not(box, internet):
     source = r"""
         import json, socket, ssl
@@ -137,7 +138,6 @@ for number in itertools.count():
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("flood", "reason"), [("connections", "limit"), ("lookups", "no-rule")])
 def test_flood_is_refused_and_harms_no_neighbour(stockade, box, flood, reason):
     source = f"import itertools, select, socket, sys\n{FLOODS[flood]}"

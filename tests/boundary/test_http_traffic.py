@@ -10,6 +10,8 @@ import pytest
 import lab
 from lab.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 URL = "https://www.example.com"
 
 
@@ -80,7 +82,6 @@ def test_origin_that_is_down_gives_502_with_the_cause(box):
     assert "connection refused" in result.stdout
 
 
-@pytest.mark.slow
 def test_git_clones_a_large_repository_with_a_token_in_the_url(box, internet, token, tmp_path):
     (tmp_path / "data").write_bytes(data := hashlib.shake_128().digest(20_000_000))
     script = "git init -q; git add data; git -c user.name=Lab -c user.email=lab@example.com commit -qm Data"

@@ -6,6 +6,8 @@ import pytest
 
 from lab.box import Box
 
+pytestmark = pytest.mark.slow
+
 VALUE = "real+value/with&signs="
 POLICY = """
 rules:

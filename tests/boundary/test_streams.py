@@ -7,6 +7,8 @@ import pytest
 
 import lab
 
+pytestmark = pytest.mark.slow
+
 
 def test_output_error_and_status_are_passed_on_apart(box):
     result = box.sh("echo out; echo err >&2; exit 42")

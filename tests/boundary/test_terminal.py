@@ -9,6 +9,8 @@ from subprocess import PIPE
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 class Terminal:
     def __init__(self):

@@ -4,6 +4,8 @@ import pytest
 
 from lab.box import Box
 
+pytestmark = pytest.mark.slow
+
 ISSUER = "curl -sS -o /dev/null -w '%{{certs}}' https://{}/ | grep -m1 Issuer"
 
 
@@ -56,7 +58,6 @@ def test_origin_with_a_bad_certificate_gives_502_and_gets_no_credential(box, int
     assert box.denials() == {("origin-tls", f"{host}.example.com")}
 
 
-@pytest.mark.slow
 def test_each_sandbox_and_each_start_has_its_own_ca(stockade, box):
     leaf = box.ok("openssl s_client www.example.com:443 | openssl x509")
     assert box.sh("openssl verify", input=leaf).returncode == 0

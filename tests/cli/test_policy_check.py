@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 POLICY = "rules:\n  - deny: admin.example.com\n  - allow: '*.example.com'\n"
 
 

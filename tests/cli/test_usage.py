@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MISTAKES = [
     ("frobnicate", 2, "invalid choice"),
     ("sandbox", 2, "required"),

@@ -11,6 +11,8 @@ import pytest
 
 from lab.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def read_all(pattern):
     for file in Path("/").glob(pattern):
@@ -49,7 +51,6 @@ def test_rm_leaves_nothing(stockade, tmp_path, ending):
     eventually(lambda: stockade("sandbox", "get", name).returncode == 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_rm_leaves_nothing_when_killed_while_the_sandbox_is_being_built(stockade, number):
     stockade.ok("sandbox", "list")

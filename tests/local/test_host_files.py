@@ -7,6 +7,8 @@ import pytest
 
 from stockade.model import limits
 
+pytestmark = pytest.mark.slow
+
 
 def test_homes_data_and_the_install_are_not_there(stockade, project_box, folders):
     hidden = ["/root", "/var/lib", "/var/log", "/etc/shadow", "/etc/ssh", "/etc/apt", "/etc/pip.conf"]
@@ -47,7 +49,6 @@ def test_what_is_written_outside_the_workspace_is_private(stockade, project_box)
     assert not Path("/dev/shm", name).exists()
 
 
-@pytest.mark.slow
 def test_writable_copy_leaves_the_host_folder_alone(stockade):
     result = stockade.sh("echo new >/usr/local/share/note; cat /usr/local/share/note", "--writable", "/usr/local/share")
 

@@ -5,6 +5,8 @@ import stat
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SET_ID = stat.S_ISUID | stat.S_ISGID
 
 
