@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stockade.model import home as home_files
 from stockade.model import limits
-from stockade.model.errors import Forbidden, InvalidInput, Unauthenticated
+from stockade.model.errors import Forbidden, InvalidInput, StockadeError, Unauthenticated, Unavailable
 from stockade.server import listening
 from stockade.server.api import errors
 from stockade.server.api.context import CALLER
@@ -34,7 +34,7 @@ _OUTSIDER = json.dumps(
 
 @contextlib.asynccontextmanager
 async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[None]:
-    settings, app = platform.settings, _bounded(app)
+    settings, app = platform.settings, _bounded(_until_stopped(app, platform))
     async with contextlib.AsyncExitStack() as stack:
         if settings.listen is not None:
             listener = listening.listen_as_set("STOCKADE_LISTEN", *settings.listen)
@@ -44,7 +44,9 @@ async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[
                 "ssl_keyfile": settings.variables["STOCKADE_TLS_KEY"],
             }
             _check_tls(*tls.values())
-            await stack.enter_async_context(_serving(_with_token(app, platform), listener, http="httptools", **tls))
+            await stack.enter_async_context(
+                _serving(_with_token(app, platform), listener, http=_BrieflyLingering, **tls)
+            )
         # A command compares these with its own.
         variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
         listener = stack.enter_context(_unix_listener(home))
@@ -72,6 +74,15 @@ class _OwnerOnly(HttpToolsProtocol):
         self.transport.close()
 
 
+class _BrieflyLingering(HttpToolsProtocol):
+    """Closing TLS waits for the peer, so a refused upload would go on, and be discarded, for half a minute."""
+
+    def on_response_complete(self) -> None:
+        if self.cycle.more_body and self.transport.is_closing():
+            self.loop.call_later(limits.LINGER_SECONDS, self.transport.abort)
+        super().on_response_complete()
+
+
 def _with_token(app: ASGIApp, platform: Platform) -> ASGIApp:
     async def door(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/health":
@@ -84,10 +95,44 @@ def _with_token(app: ASGIApp, platform: Platform) -> ASGIApp:
                 "the token is missing, wrong, expired or revoked; set STOCKADE_TOKEN to a valid one"
             )
             return await errors.reply(refusal)(scope, receive, send)
+        answer = _Answer(scope, receive, send)
         async with platform.tokens.while_valid(token):
-            await app({**scope, CALLER: Caller(token.user, Role(token.role), is_remote=True)}, receive, send)
+            caller = Caller(token.user, Role(token.role), is_remote=True)
+            return await app({**scope, CALLER: caller}, receive, answer.send)
+        await answer.cut_short(Unauthenticated("the token expired or was revoked meanwhile; get a new one"))
 
     return door
+
+
+def _until_stopped(app: ASGIApp, platform: Platform) -> ASGIApp:
+    """A stopping server cancels the requests that outlast its patience. That is no crash."""
+
+    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = _Answer(scope, receive, send)
+        try:
+            await app(scope, receive, answer.send)
+        except asyncio.CancelledError:
+            if not platform.stopping.is_set():
+                raise
+            await answer.cut_short(Unavailable("the server stopped meanwhile; try again"))
+
+    return door
+
+
+class _Answer:
+    """Tells the client why its request was cut short, unless a reply has begun. That one is left unfinished."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._scope, self._receive, self._send = scope, receive, send
+        self._has_begun = False
+
+    async def send(self, message: Message) -> None:
+        self._has_begun = True
+        await self._send(message)
+
+    async def cut_short(self, cause: StockadeError) -> None:
+        if not self._has_begun:
+            await errors.reply(cause)(self._scope, self._receive, self._send)
 
 
 def _bounded(app: ASGIApp) -> ASGIApp:
