@@ -13,9 +13,10 @@ PRODUCT_PROGRAMS := runc:runc nft:nftables catatonit:catatonit ip:iproute2 mkfs.
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
 DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl
 TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /usr/bin/python3:python3 \
-	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry
+	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry \
+	/usr/bin/pip3:python3-pip /usr/bin/pytest-3:python3-pytest
 
-.PHONY: test test-quick lint demo bench programs demo-programs python wheelhouse
+.PHONY: test test-quick lint demo bench bench-scale programs demo-programs python wheelhouse
 .NOTPARALLEL:
 
 test: programs lint wheelhouse
@@ -35,6 +36,9 @@ demo: demo-programs .venv/.done
 
 bench: programs .venv/.done .venv-bench/.done
 	@$(IN_LAB) -m bench $(ARGS)
+
+bench-scale: demo-programs .venv/.done
+	@$(IN_LAB) -m bench.scale $(ARGS)
 
 programs:
 	@.ci/install-programs $(TEST_PROGRAMS)
