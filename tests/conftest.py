@@ -4,6 +4,9 @@ import hypothesis
 import pytest
 
 import lab
+from lab import sdk
+from lab.registry import Registry
+from lab.remote import Remote
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("repeatable")
@@ -70,3 +73,37 @@ def fresh_stockade(session_internet):
             return stack.enter_context(install)
 
         yield make
+
+
+@pytest.fixture
+def new_box(stockade):
+    """Makes sandboxes in the shared install through the SDK, and deletes them after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def make(**options):
+            box = sdk.create(stockade, **options)
+            stack.callback(box.delete)
+            return box
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def plain_box(stockade):
+    """A sandbox with no options, for tests that leave it running."""
+    box = sdk.create(stockade)
+    yield box
+    box.delete()
+
+
+@pytest.fixture(scope="session")
+def remote(session_internet):
+    """A second shared install, which also listens on TCP."""
+    with Remote(session_internet, {"STOCKADE_MAX_SANDBOXES": "3"}) as install:
+        yield install
+
+
+@pytest.fixture(scope="session")
+def registry(session_internet, tmp_path_factory):
+    with contextlib.closing(Registry(session_internet, tmp_path_factory.mktemp("registry"))) as running:
+        yield running

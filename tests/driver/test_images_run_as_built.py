@@ -1,0 +1,103 @@
+import pytest
+
+from lab import images
+from lab.sdk import output
+from lab.waiting import eventually
+
+PATCH = """\
+--- a/sums.py
++++ b/sums.py
+@@ -1,2 +1,2 @@
+ def add(a, b):
+-    return a - b
++    return a + b
+"""
+
+
+def test_env_and_workdir_apply_and_user_does_not(new_box, busybox_image):
+    box = new_box(image=busybox_image, env={"SIZE": "large"})
+    assert (
+        output(box, "echo $FLAVOUR $SIZE $PWD $(id -u) $(id -un) $HOME")
+        == "plain large /app 1000 sandbox /home/sandbox"
+    )
+
+
+def test_layers_stack_and_a_removed_file_stays_removed(new_box, busybox_image):
+    assert output(new_box(image=busybox_image), "ls /app; cat /app/greeting") == "greeting\nhello"
+
+
+def test_a_command_replaces_cmd_and_follows_entrypoint(stockade, busybox_image):
+    assert stockade.ok("run", "--rm", "--image", busybox_image) == "entry default\n"
+    assert stockade.ok("run", "--rm", "--image", busybox_image, "--", "given") == "entry given\n"
+
+
+def test_create_starts_the_images_command_and_exec_skips_entrypoint(new_box, busybox_image):
+    box = new_box(image=busybox_image, workdir="/tmp")
+    assert eventually(box.logs) == b"entry default\n"
+    assert output(box, ["pwd"]) == "/tmp"
+
+
+def test_the_image_is_read_only_but_for_a_private_writable_copy(new_box, busybox_image):
+    writer, other = new_box(image=busybox_image, writable=["/app"]), new_box(image=busybox_image)
+    assert output(writer, "echo changed > greeting; cat greeting") == "changed"
+    assert b"Read-only" in other.exec("echo changed > greeting").stderr
+    assert output(other, "cat greeting") == "hello"
+    writer.stop()
+    writer.start()
+    assert output(writer, "cat greeting") == "hello"
+
+
+def test_writable_names_a_folder_that_the_image_lacks(stockade, busybox_image):
+    result = stockade("run", "--rm", "--image", busybox_image, "--writable", "/testbed")
+    assert result.returncode == 125
+    assert "--writable /testbed: the image has no such folder" in result.stderr
+
+
+def test_an_image_of_one_static_file_gets_the_whole_harness(stockade, new_box, registry, internet, tmp_path):
+    layout = images.write_layout(tmp_path / "layout", images.layer(programs={"wget": images.BUSYBOX}))
+    stockade.ok("image", "pull", reference := registry.push(layout, "static:v1"), env=registry.login())
+    box = new_box(image=reference, allow=["api.example.com"])
+    assert output(box, ["/wget", "-qO-", "http://api.example.com/"]) == "ok"
+    assert box.exec(["/wget", "-qO-", "http://other.example.com/"]).exit_code != 0
+    assert [request.host for request in internet.requests] == ["api.example.com"]
+    assert box.info()["ca_certificate"].encode() in box.read_file("/etc/ssl/certs/ca-certificates.crt")
+    box.write_file("note", "copied with no shell or tar in the image")
+    box.copy_out("/workspace/note", tmp_path)
+    assert (tmp_path / "note").read_text() == "copied with no shell or tar in the image"
+
+
+def test_the_images_links_do_not_redirect_the_harness(stockade, new_box, registry, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    links = dict.fromkeys(("etc", "tmp", "home", "workspace", ".stockade"), str(outside))
+    layout = images.write_layout(
+        tmp_path / "layout", images.busybox_layer(), images.layer(links=links), WorkingDir="/new"
+    )
+    stockade.ok("image", "pull", reference := registry.push(layout, "links:v1"), env=registry.login())
+    assert output(new_box(image=reference), "touch /tmp/a ~/b /workspace/c && id -un && pwd") == "sandbox\n/new"
+    assert list(outside.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_roots_testbed_in_a_debian_image_can_be_patched_installed_and_tested(
+    stockade, new_box, registry, plain_box, internet, tmp_path
+):
+    plain_box.write_file("testbed/sums.py", "def add(a, b):\n    return a - b\n")
+    plain_box.write_file("testbed/setup.py", "import setuptools\nsetuptools.setup(name='sums', py_modules=['sums'])\n")
+    plain_box.write_file("testbed/tests/test_sums.py", "import sums\ndef test_add():\n    assert sums.add(1, 2) == 3\n")
+    git = "git -c user.name=test -c user.email=test@example.com"
+    output(plain_box, f"cd testbed && git init -q && git add . && {git} commit -qm first")
+    plain_box.copy_out("testbed", tmp_path)
+    layers = images.debian_layer(), images.tree_layer(tmp_path / "testbed", "testbed")
+    layout = images.write_layout(tmp_path / "layout", *layers, WorkingDir="/testbed")
+    stockade.ok("image", "pull", reference := registry.push(layout, "debian:v1"), env=registry.login(), timeout=150)
+
+    assert new_box(image=reference).exec("git apply", stdin=PATCH).exit_code != 0
+    box = new_box(image=reference, writable=["/testbed"], allow=["api.example.com"])
+    output(box, "pip install --no-index --no-build-isolation -e .")
+    assert b"1 failed" in box.exec("pytest-3 -q").stdout
+    output(box, "git apply", stdin=PATCH)
+    assert "1 passed" in output(box, "pytest-3 -q")
+    assert output(box, "python3 -c 'import sums; print(sums.__file__)'", workdir="/") == "/testbed/sums.py"
+    assert output(box, f"{git} commit -qam fix && git log --format=%s") == "fix\nfirst"
+    fetch = "from urllib.request import urlopen; print(urlopen('https://api.example.com/').status)"
+    assert output(box, ["python3", "-c", fetch]) == "200"
