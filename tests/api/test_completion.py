@@ -15,6 +15,7 @@ def completions(install, line):
     return subprocess.check_output(["bash", "-c", PRESS_TAB, "-", line], env=install.env, text=True).split()
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_options_and_names(stockade, new_box):
     new_box(name="complete-me")
     assert completions(stockade, "stockade sandbox st") == ["stop", "start"]

@@ -43,6 +43,7 @@ def test_only_an_admin_changes_what_is_shared_and_each_attempt_is_audited(admin,
     assert [each.request("POST", "/v1/server/stop")[0] for each in (alice, auditor)] == [403, 403]
 
 
+@pytest.mark.slow
 def test_only_its_owner_or_an_admin_uses_a_sandbox(admin, alice, bob, auditor):
     for allowed in (alice, admin):
         box = sdk.create(alice)
@@ -78,6 +79,7 @@ def test_a_user_sees_only_their_own(alice, bob, auditor, alices_box):
         assert [bob.request("DELETE", f"/v1/{target}{query}")[0] for query in ("", "?owner=alice")] == [404, 403]
 
 
+@pytest.mark.slow
 def test_volumes_of_the_same_name_are_each_users_own(bob, alices_box):
     output(alices_box, "touch /data/private")
     assert bob.sh("ls -A /data; echo end", "--volume", "alices:/data").stdout == "end\n"
@@ -99,6 +101,7 @@ def test_an_auditor_makes_nothing_and_gets_no_way_in(auditor, alices_box):
     assert "stockade_token" in alices_box.url(8000)
 
 
+@pytest.mark.slow
 def test_an_admin_shares_a_credentials_use_and_never_its_value(admin, alice, bob, internet):
     credential = {"value": "the-teams-secret", "env": "TEAM", "hosts": ["api.example.com"], "share": ["bob"]}
     assert alice.request("PUT", "/v1/credentials/team", credential)[0] == 403

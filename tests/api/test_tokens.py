@@ -45,6 +45,7 @@ def test_a_token_is_stored_hashed_and_shown_once(remote, alice):
     assert secret not in remote.ok("token", "list", "--json") + remote.ok("audit", "--json")
 
 
+@pytest.mark.slow
 def test_revoking_ends_the_token_and_what_is_open_under_it(remote):
     carol = remote.caller("carol")
     with sdk.create(carol).stream(["sleep", "600"]) as running:

@@ -13,6 +13,7 @@ def reference(registry, tmp_path_factory):
     return registry.push(images.write_layout(tmp_path_factory.mktemp("layout"), *layers), "team:v1")
 
 
+@pytest.mark.slow
 def test_a_users_sandboxes_are_bounded_also_when_asked_for_at_once(remote):
     eager = remote.caller("eager")
     with ThreadPoolExecutor(6) as threads:
@@ -22,6 +23,7 @@ def test_a_users_sandboxes_are_bounded_also_when_asked_for_at_once(remote):
     eager.ok("run", "--rm", "--", "true")
 
 
+@pytest.mark.slow
 def test_only_an_admin_reaches_the_hosts_files(admin, alice, tmp_path):
     layout = images.write_layout(tmp_path / "layout", images.busybox_layer())
     for options in (

@@ -14,6 +14,7 @@ def test_exec_passes_input_output_options_and_status(stockade, plain_box):
     assert (result.returncode, result.stdout, result.stderr) == (7, "in", "a /tmp\n")
 
 
+@pytest.mark.slow
 def test_many_commands_run_at_once(plain_box):
     """None can end before all have begun."""
     output(plain_box, "mkdir /tmp/crowd")

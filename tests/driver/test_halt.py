@@ -30,6 +30,7 @@ def test_halt_cuts_open_connections_and_kills_no_process(stockade, new_box, down
     assert output(served, "pgrep -cx python3") == "1"
 
 
+@pytest.mark.slow
 def test_nothing_new_passes_until_resume(stockade, new_box, internet):
     box = new_box(allow=["api.example.com"], **SERVING)
     through_proxy = ["curl", "-fsS", "--cacert", "/dev/stdin", "--proxy", box.proxy_url(), "https://api.example.com/"]
@@ -53,6 +54,7 @@ def test_nothing_new_passes_until_resume(stockade, new_box, internet):
     assert all(what_passes().values())
 
 
+@pytest.mark.slow
 def test_halt_refuses_new_sandboxes_and_is_audited_with_its_actor(stockade, new_box):
     (stopped := new_box()).stop()
     stockade.ok("halt")

@@ -32,6 +32,7 @@ def listed(install):
     return {each["reference"]: each["digest"] for each in install.json("image", "list")}
 
 
+@pytest.mark.slow
 def test_a_pull_needs_the_callers_login_and_shows_progress(stockade, registry, publish):
     reference = publish("private:v1", "private")
     for login in ({"REGISTRY_AUTH_FILE": "/nonexistent"}, registry.login(password="wrong")):

@@ -37,6 +37,7 @@ def test_create_starts_the_images_command_and_exec_skips_entrypoint(new_box, bus
     assert output(box, ["pwd"]) == "/tmp"
 
 
+@pytest.mark.slow
 def test_the_image_is_read_only_but_for_a_private_writable_copy(new_box, busybox_image):
     writer, other = new_box(image=busybox_image, writable=["/app"]), new_box(image=busybox_image)
     assert output(writer, "echo changed > greeting; cat greeting") == "changed"
@@ -53,6 +54,7 @@ def test_writable_names_a_folder_that_the_image_lacks(stockade, busybox_image):
     assert "--writable /testbed: the image has no such folder" in result.stderr
 
 
+@pytest.mark.slow
 def test_an_image_of_one_static_file_gets_the_whole_harness(stockade, new_box, registry, internet, tmp_path):
     layout = images.write_layout(tmp_path / "layout", images.layer(programs={"wget": images.BUSYBOX}))
     stockade.ok("image", "pull", reference := registry.push(layout, "static:v1"), env=registry.login())
@@ -66,6 +68,7 @@ def test_an_image_of_one_static_file_gets_the_whole_harness(stockade, new_box, r
     assert (tmp_path / "note").read_text() == "copied with no shell or tar in the image"
 
 
+@pytest.mark.slow
 def test_the_images_links_do_not_redirect_the_harness(stockade, new_box, registry, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     links = dict.fromkeys(("etc", "tmp", "home", "workspace", ".stockade"), str(outside))

@@ -28,6 +28,7 @@ def test_a_sandbox_is_created_listed_stopped_started_and_deleted(stockade):
     assert actions == ["sandbox.create", "sandbox.stop", "sandbox.start", "sandbox.delete"]
 
 
+@pytest.mark.slow
 def test_without_rm_the_sandbox_outlives_its_command(stockade):
     assert stockade("run", "--name", "kept", "--", "sh", "-c", "echo said; exit 3").returncode == 3
     view = stockade.json("sandbox", "get", "kept")
@@ -36,6 +37,7 @@ def test_without_rm_the_sandbox_outlives_its_command(stockade):
     stockade.ok("sandbox", "delete", "kept")
 
 
+@pytest.mark.slow
 def test_rm_deletes_the_sandbox_of_a_killed_command(stockade):
     with stockade.popen("run", "--rm", "--label", "run=killed", "--", "sh", "-c", "echo; sleep 600") as run:
         run.stdout.readline()
@@ -76,6 +78,7 @@ def test_delete_gives_no_grace(new_box):
         box.info()
 
 
+@pytest.mark.slow
 def test_a_main_command_that_cannot_start_fails_the_sandbox_with_the_cause(stockade):
     result = stockade("sandbox", "create", "--name", "broken", "--", "no-such-program")
     view = stockade.json("sandbox", "get", "broken")
@@ -100,6 +103,7 @@ def test_changes_of_state_that_race_leave_one_working_sandbox(new_box):
     assert output(box, "pgrep -cx sleep") == "1"
 
 
+@pytest.mark.slow
 def test_a_label_filters_list_audit_and_delete(stockade, new_box):
     batch = {new_box(labels={"batch": "7", "part": part}).name for part in "ab"}
     other = new_box(labels={"batch": "8"})

@@ -23,6 +23,7 @@ def flows(download, box):
     return output(box, "pgrep -cx curl") == "1" and next(iter(download)).data != b""
 
 
+@pytest.mark.slow
 def test_a_named_policy_applies_at_once_and_its_versions_are_kept(stockade, new_box, download, file):
     stockade.ok("policy", "set", "live", file(ALLOWING))
     box, other = new_box(policy="live"), new_box(allow=["api.example.com"])
@@ -39,6 +40,7 @@ def test_a_named_policy_applies_at_once_and_its_versions_are_kept(stockade, new_
     assert [each.reason for each in box.exec(FETCH).denials] == ["policy-unresolved"]
 
 
+@pytest.mark.slow
 def test_the_ceiling_applies_at_once(stockade, new_box, download, file):
     box = new_box(allow=["api.example.com"])
     running = download(box)
@@ -62,6 +64,7 @@ def test_update_cuts_only_what_the_new_policy_forbids(stockade, new_box, downloa
     assert output(box, FETCH) == "ok"
 
 
+@pytest.mark.slow
 def test_a_bad_update_leaves_the_old_policy_in_force(stockade, new_box, file):
     stockade.ok("policy", "set", "steady", file(ALLOWING))
     box = new_box(policy="steady")
@@ -77,6 +80,7 @@ def test_a_bad_update_leaves_the_old_policy_in_force(stockade, new_box, file):
     stockade.ok("policy", "delete", "steady")
 
 
+@pytest.mark.slow
 def test_a_credential_is_rotated_and_deleted_under_the_same_placeholder(stockade, new_box, internet, download):
     store = "credential", "set", "rotating", "--env", "TOKEN", "--host", "api.example.com"
     stockade.ok(*store, input="the-first-value")

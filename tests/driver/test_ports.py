@@ -64,6 +64,7 @@ def test_a_port_on_which_nothing_listens_says_so(box):
     assert (status, "nothing answers on port 9000" in text) == (502, True)
 
 
+@pytest.mark.slow
 def test_a_port_closes_with_its_sandbox_and_comes_back_at_the_same_url(new_box):
     box = new_box(**SERVING)
     url = box.url(PORT)

@@ -48,6 +48,7 @@ def test_a_profile_is_never_loaded_implicitly(stockade, profile):
         ("secrets: [UNSET@api.example.com]\n", "the variable UNSET is not set"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_in_a_profile_is_named(stockade, profile, text, message):
     profile.write_text(text)
     result = stockade("run", "--rm", "--profile", profile, "--", "true")

@@ -39,6 +39,7 @@ def test_a_volume_is_as_large_as_the_disk_of_its_first_sandbox(new_box):
 
 
 @pytest.mark.parametrize("volume", ["/srv:/data", "../up:/data", "name", "name:data", "name:/proc/x", "name:/"])
+@pytest.mark.slow
 def test_a_malformed_volume_is_refused(stockade, volume):
     result = stockade("sandbox", "create", "--volume", volume)
     assert (result.returncode, "--volume" in result.stderr) == (1, True)

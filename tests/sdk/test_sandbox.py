@@ -132,6 +132,7 @@ def test_options_take_pythons_own_types(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_the_sdk_reaches_a_remote_server(remote, tmp_path):
     data = os.urandom(3_000_000)
     (tmp_path / "file").write_bytes(data)

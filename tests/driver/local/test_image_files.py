@@ -27,6 +27,7 @@ def test_a_layout_that_was_rebuilt_is_read_again(new_box, tmp_path):
     assert output(new_box(image=layout(tmp_path, "second")), "cat /content") == "second"
 
 
+@pytest.mark.slow
 def test_an_image_is_unpacked_once_and_its_files_go_with_its_last_name(stockade, new_box, tmp_path):
     before, names = unpacked(stockade), [layout(tmp_path / each, "the same") for each in "ab"]
     boxes = [new_box(image=name) for name in names]
