@@ -17,6 +17,7 @@ _MODULES = {
     "sandbox": "sandboxes",
     "policy": "policies",
     "credential": "credentials",
+    "tunnel": "tunnels",
     "volume": "storage",
     "image": "storage",
     "audit": "audit",

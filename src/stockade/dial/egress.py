@@ -1,25 +1,21 @@
 """One sandbox's way out. The only code that looks up a name or opens a connection for it."""
 
-import asyncio
-import os
-import socket
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 
-import aiohappyeyeballs
-
+from stockade.dial import sockets
 from stockade.dial.connections import Connections
-from stockade.dial.failures import Refused, Unreachable
+from stockade.dial.failures import OwnFault, ProxyFailed, Refused, Unreachable
 from stockade.dial.link import SocketLink
 from stockade.dial.resolver import Address, Resolver
-from stockade.model import limits
 from stockade.model.audit_sink import AuditSink
 from stockade.model.record import Reason
 from stockade.policy import guard
+from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
+from stockade.policy.grant import Tunnel
 from stockade.policy.hosts import Host, Target
-
-_NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305 section 5.
+from stockade.policy.patterns import is_tunnel
 
 
 class Egress:
@@ -30,12 +26,14 @@ class Egress:
         resolver: Resolver,
         own: Container[Address],
         connections: Connections,
+        proxy: CorporateProxy | None = None,
     ) -> None:
         self.policy, self.audit, self.connections = policy, audit, connections
-        self._resolver, self._own = resolver, own
+        self.tunnels: Mapping[str, Tunnel] = {}
+        self._resolver, self._own, self._proxy = resolver, own, proxy
 
-    def replace_policy(self, policy: EffectivePolicy) -> None:
-        self.policy = policy
+    def replace_policy(self, policy: EffectivePolicy, tunnels: Mapping[str, Tunnel]) -> None:
+        self.policy, self.tunnels = policy, tunnels
         self.connections.judge_again()
 
     def close(self) -> None:
@@ -50,42 +48,47 @@ class Egress:
     def decide(self, host: Host, port: int | None, addresses: Iterable[Address] = ()) -> Decision:
         """The policy's word on a host (for a lookup, on any port) and on the addresses that it has."""
         decision = self.policy.decide_lookup(host) if port is None else self.policy.decide(Target(host, port))
+        if decision.allowed and is_tunnel(host):
+            if (tunnel := self.tunnels.get(host.text)) is None:
+                return Decision.refusal(Reason.ADDRESS_GUARD, "there is no such tunnel; see `stockade tunnel list`")
+            if port not in (None, tunnel.service.port):
+                return Decision.refusal(Reason.ADDRESS_GUARD, f"{host} leads to port {tunnel.service.port} alone")
         for address in addresses if decision.allowed else ():
             if denial := self.policy.decide_address(address, port):
                 return denial
         return decision
 
     async def resolve(self, host: Host, port: int | None) -> tuple[Address, ...]:
-        """Invariant 4: the name is judged before it is resolved, and one refused address refuses it."""
+        """Invariant 4: the name is judged before it is resolved, and one refused address refuses it.
+
+        Empty if the corporate proxy is to resolve it.
+        """
         self._require(host, port)
         self.audit.check()
-        addresses = (host.address,) if host.address is not None else await self._resolver.lookup(host.text)
-        for address in addresses:
-            try:
-                kind = guard.refusal(address, self._own)
-            except OSError as error:
-                raise Unreachable(f"the address guard could not check {host}: {error.strerror}") from None
-            if kind is not None:
-                raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is {kind}"))
+        if tunnel := self.tunnels.get(host.text):
+            addresses = await self._lookup(tunnel.service.host)  # The one way around the guard.
+        elif host.address is None and self._proxy and self._proxy.resolves and not self._proxy.is_bypassed(host, port):
+            if host.text.rpartition(".")[2] == "localhost":
+                raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is a loopback address"))
+            addresses = ()
+        else:
+            addresses = await self._lookup(host)
+            for address in addresses:
+                self._guard(host, address)
         self._require(host, port, addresses)
         return addresses
 
     async def connect(self, target: Target) -> tuple[SocketLink, tuple[Address, ...]]:
         """Dial one of the addresses that were just checked, with no second lookup."""
         addresses = await self.resolve(target.host, target.port)
-        candidates = [_candidate(address, target.port) for address in addresses[: limits.DIAL_ADDRESSES]]
-        try:
-            async with asyncio.timeout(limits.DIAL_SECONDS):
-                connected = await aiohappyeyeballs.start_connection(
-                    candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
-                )
-            connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            link = await SocketLink.of(connected)
-        except TimeoutError:
-            raise Unreachable(f"{target} did not answer in {limits.DIAL_SECONDS:g} seconds") from None
-        except OSError as error:
-            cause = os.strerror(error.errno).lower() if error.errno else "no address answered"
-            raise Unreachable(f"cannot connect to {target}: {cause}") from None
+        if (proxy := self._proxy_for(target, addresses)) is None:
+            link = await sockets.dial(target, addresses)
+        else:
+            try:
+                at = await self._lookup(proxy.place.host)  # The guard judges the destination, not this hop.
+            except Unreachable as error:
+                raise ProxyFailed(f"the corporate proxy is not there: {error}") from None
+            link = await sockets.dial_through(proxy, at, target, addresses)
         try:
             self._require(target.host, target.port, addresses)  # The policy may have changed meanwhile.
         except Refused:
@@ -93,12 +96,24 @@ class Egress:
             raise
         return link, addresses
 
+    def _proxy_for(self, target: Target, addresses: tuple[Address, ...]) -> CorporateProxy | None:
+        proxy = self._proxy
+        if proxy is None or is_tunnel(target.host) or proxy.is_bypassed(target.host, target.port):
+            return None
+        return None if addresses and all(proxy.is_bypassed(Host.of(each), target.port) for each in addresses) else proxy
+
+    async def _lookup(self, host: Host) -> tuple[Address, ...]:
+        return (host.address,) if host.address is not None else await self._resolver.lookup(host.text)
+
+    def _guard(self, host: Host, address: Address) -> None:
+        try:
+            kind = guard.refusal(address, self._own)
+        except OSError as error:
+            raise OwnFault(f"the address guard could not check {host}: {error.strerror}") from None
+        if kind is not None:
+            raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is {kind}"))
+
     def _require(self, host: Host, port: int | None, addresses: Iterable[Address] = ()) -> None:
         decision = self.decide(host, port, addresses)
         if not decision.allowed:
             raise Refused(decision)
-
-
-def _candidate(address: Address, port: int) -> aiohappyeyeballs.AddrInfoType:
-    family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    return family, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(address), port)

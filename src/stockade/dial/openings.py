@@ -11,7 +11,12 @@ from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host, Target, parse_authority
 from stockade.wire.client_hello import ClientHello
 from stockade.wire.events import Broken, Request
-from stockade.wire.opening import Opening, PlainRequest, Unknown, Unreadable, classify, too_slow
+from stockade.wire.opening import Opening, PlainHttp2, PlainRequest, Unknown, Unreadable, classify, too_slow
+
+_NO_PROXY_NEEDED = Decision.refusal(
+    Reason.UNKNOWN_PROTOCOL,
+    "the client asked for a proxy, and needs none here: unset its proxy setting, such as HTTPS_PROXY",
+)
 
 
 async def read_opening(client: Link) -> Opening | None:
@@ -35,6 +40,8 @@ def named_host(opening: Opening, port: int) -> Host | None:
             raise Refused(refusal_of(broken))
         case PlainRequest(request):
             return requested_host(request, port)
+        case PlainHttp2():
+            return None
         case ClientHello(server_name):
             try:
                 return None if server_name is None else Host.parse(server_name)
@@ -44,14 +51,15 @@ def named_host(opening: Opening, port: int) -> Host | None:
 
 def requested_host(request: Request, port: int) -> Host | None:
     if request.method == "CONNECT":
-        detail = "the client asked for a proxy, and needs none here: unset its proxy setting, such as HTTPS_PROXY"
-        raise Refused(Decision.refusal(Reason.UNKNOWN_PROTOCOL, detail))
+        raise Refused(_NO_PROXY_NEEDED)
     if request.authority is None:
         return None
     try:
         host, named_port = parse_authority(request.authority)
     except InvalidInput as error:
         raise Refused(Decision.refusal(Reason.MALFORMED, f"Host: {error}")) from None
+    if request.for_proxy and port not in ((named_port,) if named_port else (80, 443)):
+        raise Refused(_NO_PROXY_NEEDED)
     if named_port not in (None, port):
         detail = f"the request names port {named_port} but was sent to port {port}"
         raise Refused(Decision.refusal(Reason.NAME_MISMATCH, detail))

@@ -6,7 +6,7 @@ import socket
 import time
 from concurrent.futures import Executor
 
-from stockade.dial.failures import NoSuchName, Refused, Unreachable
+from stockade.dial.failures import NoSuchName, Refused, Unreachable, Unresolved
 from stockade.model import limits
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
@@ -47,7 +47,7 @@ class Resolver:
         except OSError as error:
             if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
                 return NoSuchName(f"{name} has no address")
-            return Unreachable(f"the host's resolver failed for {name}: {error.strerror}")
+            return Unresolved(f"the host's resolver failed for {name}: {error.strerror}")
         finally:
             if self._waiting.get(name) is asyncio.current_task():
                 del self._waiting[name]

@@ -31,6 +31,10 @@ class TlsLink(Link):
         await link._handshake
         return link
 
+    @property
+    def speaks_http2(self) -> bool:
+        return self._tls.selected_alpn_protocol() == "h2"
+
     def write(self, data: bytes) -> None:
         if not self._open:
             return

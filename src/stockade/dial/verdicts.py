@@ -2,6 +2,7 @@
 
 from http import HTTPStatus
 
+from stockade.dial.failures import BadOriginTls, Unreachable
 from stockade.dial.link import Link
 from stockade.model import limits
 from stockade.model.audit_sink import AuditSink
@@ -47,16 +48,25 @@ def event_of(
 
 
 def denial_reply(decision: Decision, status: HTTPStatus | None = None) -> Reply:
-    response, body = _reply(status or _status(decision), f"Stockade denied this request: {decision.describe()}")
+    if decision.reason is Reason.ORIGIN_TLS:
+        response, body = failure_reply(BadOriginTls(decision.detail))
+    else:
+        response, body = _reply(status or _status(decision), f"Stockade denied this request: {decision.describe()}")
     response.headers.append((b"Stockade-Reason", decision.reason.encode()))
     if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         response.headers.append((b"Proxy-Authenticate", b'Basic realm="stockade"'))
     return response, body
 
 
-def failure_reply(cause: str, status: HTTPStatus = HTTPStatus.BAD_GATEWAY) -> Reply:
+def failure_reply(failure: Unreachable) -> Reply:
     """For a request that was not denied, and still has no answer from its origin."""
-    return _reply(status, f"Stockade could not complete this request: {cause}")
+    response, body = _reply(failure.status, f"Stockade could not complete this request: {failure}")
+    response.headers.append((b"Stockade-Error", failure.code.encode()))
+    return response, body
+
+
+def with_failure(event: Event, failure: Unreachable) -> Event:
+    return event._replace(detail=f"{failure.code}: {failure}"[: limits.RECORD_TEXT])
 
 
 def refuse(client: Link, audit: AuditSink, opening: Opening, target: Target | None, decision: Decision) -> None:

@@ -130,7 +130,7 @@ class _Visit(Passage):
         try:
             link = await SocketLink.of(await self._port.connect())
         except Unreachable as error:
-            return self._answer(failure_reply(str(error)))
+            return self._answer(failure_reply(error))
         self._origin = Http1Origin(link, Http1Origin.cut)
         self._origin.send_request(self._request, self._request.authority or "localhost", self)
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
@@ -13,8 +13,11 @@ from stockade.dial.tls import TlsLink
 from stockade.dial.verdicts import Reply, denial_reply, event_of, refuse
 from stockade.gateway.exchange import Exchange
 from stockade.gateway.http1_client import Http1Client
+from stockade.gateway.http2 import Allowance
+from stockade.gateway.http2_client import Http2Client
 from stockade.gateway.leaves import Leaves
-from stockade.gateway.origins import Origins
+from stockade.gateway.origins import Origins, Trust, Way
+from stockade.gateway.own_request import OwnRequest
 from stockade.gateway.route import Means, Route
 from stockade.gateway.streams import ClientStream
 from stockade.model import limits
@@ -22,31 +25,38 @@ from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.record import Event, Reason, Transport
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
-from stockade.policy.grant import Credential
+from stockade.policy.grant import Credential, Tunnel
 from stockade.policy.hosts import Target
 from stockade.wire.client_hello import ClientHello
-from stockade.wire.events import Broken
+from stockade.wire.events import Broken, Request
+from stockade.wire.opening import PlainHttp2
 
 
 class Gateway:
-    def __init__(self, egress: Egress, leaves: Leaves, origin_context: ssl.SSLContext) -> None:
+    def __init__(self, egress: Egress, leaves: Leaves, trust: Trust, renew: Callable[[str], Awaitable[None]]) -> None:
         self.egress = egress
-        self._leaves = leaves
-        self._means = Means(egress, Origins(egress, origin_context), ())
+        self._leaves, self._allowance = leaves, Allowance()
+        self._means = Means(egress, Origins(egress, trust, self._allowance), renew)
 
-    def replace(self, policy: EffectivePolicy, credentials: Sequence[Credential]) -> None:
-        """Both change in one step of the event loop, so no request sees one without the other."""
-        self._means.credentials = credentials
-        self._means.origins.drop_idle()
-        self.egress.replace_policy(policy)
+    def replace(
+        self, policy: EffectivePolicy, credentials: Sequence[Credential], tunnels: Mapping[str, Tunnel]
+    ) -> None:
+        """All change in one step of the event loop, so no request sees one without the others."""
+        means = self._means
+        current = set(map(_essence, credentials))
+        former = {_essence(each): each for each in (*means.former, *means.credentials) if each.value is not None}
+        means.former = [each for essence, each in former.items() if essence not in current][-limits.FORMER_VALUES :]
+        means.credentials = list(credentials)
+        means.origins.drop_idle()
+        self.egress.replace_policy(policy, tunnels)
 
     def close(self) -> None:
-        self._means.credentials = ()
+        self._means.credentials = self._means.former = ()
         self._means.origins.drop_idle()
         self.egress.close()
 
     def decide(self, target: Target) -> Decision:
-        decision = self.egress.policy.decide(target)
+        decision = self.egress.decide(target.host, target.port)
         if decision.allowed and decision.transport is not Transport.UPSTREAM:
             return Decision.refusal(Reason.NOT_UPSTREAM, f"{target} is routed {decision.transport}, not upstream")
         return decision
@@ -64,12 +74,21 @@ class Gateway:
             return refuse(client, self.egress.audit, opening, target, refused.decision)
         with contextlib.suppress(AuditUnavailable):  # Nothing has left yet, and each request will say why not.
             self.egress.audit.allow(event_of(decision, target))
-        tls = isinstance(opening, ClientHello)
-        session = _Session(self, Route(self._means, target, tls))
+        way = Way(target, isinstance(opening, ClientHello), isinstance(opening, PlainHttp2))
+        session = _Session(self, Route(self._means, way))
         self.egress.connections.watch(client, session.objection)
-        link = await self._intercept(client, target) if tls else client
-        if link is not None:
+        link = await self._intercept(client, target) if way.tls else client
+        if link is None:
+            return
+        if way.plain_http2 or (isinstance(link, TlsLink) and link.speaks_http2):
+            link.attach(Http2Client(link, session, self._allowance))
+        else:
             link.attach(Http1Client(link, session))
+
+    async def post(self, way: Way, request: Request, body: bytes) -> tuple[int, str, bool]:
+        """For the platform itself. See OwnRequest."""
+        own = OwnRequest(body)
+        return await own.send(request, Exchange(Route(self._means, way), own, lambda _: None))
 
     async def _intercept(self, client: SocketLink, target: Target) -> Link | None:
         context = self._leaves.context_for(target.host)
@@ -106,7 +125,15 @@ class _Session:
         decision = self._gateway.decide(self._route.target)
         if not decision.allowed:
             return event_of(decision, self._route.target)
-        return next(filter(None, (exchange.objection() for exchange in self._exchanges)), None)
+        for exchange in list(self._exchanges):  # Each by itself: others on the connection may go on.
+            if (denial := exchange.objection()) is not None:
+                self._gateway.egress.audit.deny(denial)
+                exchange.abort()
+        return None
+
+
+def _essence(credential: Credential) -> tuple[object, ...]:
+    return credential.value and credential.value.secret.reveal(), credential.hosts
 
 
 def _handshake_failure(error: OSError) -> Decision:

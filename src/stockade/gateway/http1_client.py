@@ -2,26 +2,15 @@
 
 import asyncio
 from collections import deque
-from typing import Protocol
 
 from stockade.dial.link import Link
-from stockade.dial.verdicts import Reply
-from stockade.gateway.streams import ClientListener, ClientStream
+from stockade.gateway.streams import ClientListener, Handler
 from stockade.model import limits
 from stockade.wire import http1_writer
 from stockade.wire.events import Broken, End, Headers, Request, RequestEvent, Response
 from stockade.wire.http1_reader import Hop, RequestReader
 
 _REQUESTS_PER_TURN = 16  # Refused in a row, before other connections get the event loop.
-
-
-class Handler(Protocol):
-    def begin(self, client: ClientStream) -> ClientListener: ...
-
-    def broken(self, broken: Broken) -> Reply:
-        """Record the fault, and give the reply to it."""
-
-    def backoff(self) -> float: ...
 
 
 class Http1Client:
@@ -81,7 +70,7 @@ class Http1Client:
         if response.status == 101:
             return self._switch(response)
         if response.is_interim:
-            if self._hop.modern:
+            if self._hop.modern and self._room:  # Hints that the client is too slow for are dropped.
                 self._link.write(http1_writer.response_head(response, chunked=False, close=False))
             return
         self._responded = True
@@ -113,6 +102,11 @@ class Http1Client:
         if not self._hop.modern:
             self._link.abort()  # For HTTP/1.0, a proper close would pass for the end of the body.
         self._close()
+
+    def abort(self) -> None:
+        self._listener = None
+        self._link.abort()
+        self.lost()
 
     def reading(self, wanted: bool) -> None:
         self._wanted = wanted

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from stockade.dial.failures import BrokenOff
 from stockade.dial.link import Link
 from stockade.gateway.streams import OriginListener
 from stockade.wire import http1_writer
@@ -22,7 +23,7 @@ class Http1Origin:
 
     def send_request(self, request: Request, authority: str, listener: OriginListener) -> None:
         if not self.is_open:
-            return listener.origin_failed("the origin closed the connection", self._reused)
+            return listener.origin_failed(BrokenOff("the origin closed the connection"), self._reused)
         self._listener = listener
         self._chunked, self._sending, self._answered = request.streamed, request.has_body, False
         self._reader.expect(request)
@@ -40,6 +41,8 @@ class Http1Origin:
         self.is_open = False
         self._listener = None
         self._link.abort()
+
+    retire = cut  # It is kept only while it is idle.
 
     def reading(self, wanted: bool) -> None:
         self._link.reading(wanted)
@@ -91,4 +94,4 @@ class Http1Origin:
         listener = self._listener
         self.cut()
         if listener is not None:
-            listener.origin_failed(cause, self._reused and not self._answered)
+            listener.origin_failed(BrokenOff(cause), self._reused and not self._answered)

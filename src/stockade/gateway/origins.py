@@ -2,14 +2,17 @@
 
 import asyncio
 import ssl
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from stockade.dial.egress import Egress
-from stockade.dial.failures import Refused
+from stockade.dial.failures import Refused, TooSlow
 from stockade.dial.link import Link
 from stockade.dial.resolver import Address
 from stockade.dial.tls import TlsLink
 from stockade.gateway.http1_origin import Http1Origin
+from stockade.gateway.http2 import Allowance
+from stockade.gateway.http2_origin import Http2Origin
 from stockade.gateway.streams import OriginStream
 from stockade.model import limits
 from stockade.model.record import Reason
@@ -17,84 +20,139 @@ from stockade.policy.decision import Decision
 from stockade.policy.hosts import Target
 
 
+class Trust(NamedTuple):
+    """For origins: both check the chain and the name."""
+
+    any_version: ssl.SSLContext
+    http1: ssl.SSLContext
+
+    @classmethod
+    def of(cls, roots: str) -> "Trust":
+        return cls(_verifying(roots, ["h2", "http/1.1"]), _verifying(roots, ["http/1.1"]))
+
+
+class Way(NamedTuple):
+    """Where a connection leads, and how."""
+
+    target: Target
+    tls: bool
+    plain_http2: bool = False  # Without TLS nothing is negotiated, so the origin gets the client's version.
+
+
 class Origin(NamedTuple):
     stream: OriginStream
     addresses: tuple[Address, ...]
 
 
-class _Idle(NamedTuple):
-    connection: Http1Origin
-    target: Target
-    tls: bool
+@dataclass(slots=True)
+class _Kept:
+    connection: Http1Origin | Http2Origin
+    way: Way
     addresses: tuple[Address, ...]
-    since: float
-
-
-def verifying_context(roots: str) -> ssl.SSLContext:
-    """For origins: checks the chain against `roots` (PEM), and the name."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.options |= ssl.OP_NO_RENEGOTIATION
-    context.load_verify_locations(cadata=roots)
-    context.set_alpn_protocols(["http/1.1"])
-    return context
+    since: float = 0
 
 
 class Origins:
-    def __init__(self, egress: Egress, context: ssl.SSLContext) -> None:
-        self._egress, self._context = egress, context
+    def __init__(self, egress: Egress, trust: Trust, allowance: Allowance) -> None:
+        self._egress, self._trust, self._allowance = egress, trust, allowance
         self._loop = asyncio.get_running_loop()
-        self._idle: list[_Idle] = []  # Oldest first.
+        self._kept: list[_Kept] = []  # Idle or shared, the longest unused first.
         self._sweeper: asyncio.TimerHandle | None = None
+        self._first_dials: dict[Way, asyncio.Event] = {}
+        self._speaks_http1: dict[Way, bool] = {}  # True if it has said that it insists.
 
-    def take(self, target: Target, tls: bool) -> Origin | None:
-        idle = self._idle
-        for at in range(len(idle) - 1, -1, -1):
-            each = idle[at]
-            if each.connection.is_open and each.tls == tls and each.target == target:
-                del idle[at]
-                return Origin(each.connection, each.addresses)
+    def take(self, way: Way, websocket: bool) -> Origin | None:
+        kept = self._kept
+        for at in range(len(kept) - 1, -1, -1):
+            each = kept[at]
+            if each.way is not way and each.way != way:
+                continue
+            connection = each.connection
+            if isinstance(connection, Http1Origin):
+                if connection.is_open:
+                    del kept[at]
+                    return Origin(connection, each.addresses)
+            elif connection.has_room and not websocket:
+                self._keep(kept.pop(at))
+                return Origin(connection.stream(), each.addresses)
         return None
 
-    async def dial(self, target: Target, tls: bool) -> Origin:
-        link: Link
-        link, addresses = await self._egress.connect(target)
-        if tls:
-            link = await self._verified(link, target)
-
-        def keep(connection: Http1Origin) -> None:
-            self._keep(_Idle(connection, target, tls, addresses, self._loop.time()))
-
-        return Origin(Http1Origin(link, keep), addresses)
+    async def dial(self, way: Way, websocket: bool) -> Origin:
+        """A burst of requests waits for its first connection, which may turn out to carry them all."""
+        if websocket or way in self._speaks_http1 or not (way.tls or way.plain_http2):
+            return await self._dial(way, websocket or self._speaks_http1.get(way, False))
+        if way in self._first_dials:
+            await self._first_dials[way].wait()
+            return self.take(way, websocket) or await self._dial(way, False)
+        self._first_dials[way] = asyncio.Event()
+        try:
+            return await self._dial(way, False)
+        finally:
+            self._first_dials.pop(way).set()
 
     def drop_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().connection.cut()
+        while self._kept:
+            self._kept.pop().connection.retire()
 
-    async def _verified(self, link: Link, target: Target) -> Link:
-        """Invariant 6: the certificate is checked for the very name that was judged."""
+    async def _dial(self, way: Way, http1_only: bool) -> Origin:
+        link: Link
+        link, addresses = await self._egress.connect(way.target)
+        http2 = way.plain_http2
+        if way.tls:
+            link = secured = await self._verified(
+                link, way.target, self._trust.http1 if http1_only else self._trust.any_version
+            )
+            http2 = secured.speaks_http2
+        if http2:
+            shared = Http2Origin(link, self._allowance, way.tls, lambda: self._note_http1(way, insists=True))
+            stream = shared.stream()
+            self._keep(_Kept(shared, way, addresses))
+            return Origin(stream, addresses)
+        if not http1_only:
+            self._note_http1(way, insists=False)
+        return Origin(Http1Origin(link, lambda idle: self._keep(_Kept(idle, way, addresses))), addresses)
+
+    def _note_http1(self, way: Way, insists: bool) -> None:
+        if len(self._speaks_http1) >= limits.NAMES_REMEMBERED:
+            self._speaks_http1.clear()
+        self._speaks_http1[way] = insists
+
+    async def _verified(self, link: Link, target: Target, context: ssl.SSLContext) -> TlsLink:
+        """Invariant 6: the certificate is checked for the very name that was judged, or that its tunnel leads to."""
+        tunnel = self._egress.tunnels.get(target.host.text)
         try:
             async with asyncio.timeout(limits.DIAL_SECONDS):
-                return await TlsLink.start(link, self._context, target.host.text)
-        except OSError as error:
+                return await TlsLink.start(link, context, (tunnel.service if tunnel else target).host.text)
+        except BaseException as error:
             link.abort()
-            raise Refused(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
-        except asyncio.CancelledError:
-            link.abort()
+            if isinstance(error, TimeoutError):
+                raise TooSlow(f"{target} did not finish the TLS handshake in {limits.DIAL_SECONDS:g} seconds") from None
+            if isinstance(error, OSError):
+                raise Refused(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
             raise
 
-    def _keep(self, idle: _Idle) -> None:
-        self._idle.append(idle)
-        if len(self._idle) > limits.IDLE_ORIGINS:
-            self._idle.pop(0).connection.cut()
+    def _keep(self, kept: _Kept) -> None:
+        kept.since = self._loop.time()
+        self._kept.append(kept)
+        if len(self._kept) > limits.IDLE_ORIGINS:
+            self._kept.pop(0).connection.retire()
         if self._sweeper is None:
             self._sweep()
 
     def _sweep(self) -> None:
         expired = self._loop.time() - limits.IDLE_ORIGIN_SECONDS
-        while self._idle and self._idle[0].since <= expired:
-            self._idle.pop(0).connection.cut()
-        self._sweeper = self._loop.call_later(self._idle[0].since - expired + 1, self._sweep) if self._idle else None
+        while self._kept and self._kept[0].since <= expired:
+            self._kept.pop(0).connection.retire()
+        self._sweeper = self._loop.call_later(self._kept[0].since - expired + 1, self._sweep) if self._kept else None
+
+
+def _verifying(roots: str, protocols: list[str]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    context.load_verify_locations(cadata=roots)
+    context.set_alpn_protocols(protocols)
+    return context
 
 
 def _cause(error: OSError) -> str:
@@ -102,4 +160,4 @@ def _cause(error: OSError) -> str:
         return f"its certificate is not valid: {error.verify_message}"
     if isinstance(error, ssl.SSLError):
         return (error.reason or "the handshake failed").lower().replace("_", " ")
-    return str(error) or f"no handshake in {limits.DIAL_SECONDS:g} seconds"
+    return str(error)

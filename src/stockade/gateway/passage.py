@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from http import HTTPStatus
 
+from stockade.dial.failures import OwnFault, Unreachable
 from stockade.dial.verdicts import Reply, failure_reply
 from stockade.gateway.streams import ClientStream, OriginStream
 from stockade.model.audit_sink import AuditSink
@@ -38,9 +38,15 @@ class Passage:
         self._waiting = None
         if (error := step.exception()) is not None:  # The request's outer edge.
             log.error("a request failed", exc_info=error)
-            self._answer(failure_reply("an internal error; see the server's log"))
+            if self._origin is not None:
+                self._origin.cut()
+            self._answer(failure_reply(OwnFault("an internal error; see the server's log")))
         elif self._origin is not None and self._request.has_body:
             self._client.reading(True)
+
+    def _give_up_waiting(self) -> None:
+        if self._waiting is not None:
+            self._waiting.cancel()
 
     # From the client.
 
@@ -57,8 +63,7 @@ class Passage:
             self._origin.reading(room)
 
     def client_gone(self) -> None:
-        if self._waiting is not None:
-            self._waiting.cancel()
+        self._give_up_waiting()
         if self._origin is not None:
             self._origin.cut()
         self._finish()
@@ -82,18 +87,18 @@ class Passage:
     def origin_writable(self, room: bool) -> None:
         self._client.reading(room)
 
-    def origin_failed(self, cause: str, stale: bool) -> None:
+    def origin_failed(self, failure: Unreachable, stale: bool) -> None:
         if self._responded:
             self._finish()
             self._client.cut()
         else:
-            self._answer(failure_reply(cause))
+            self._answer(failure_reply(failure))
 
     # Our own answers.
 
     def _audit_failed(self) -> None:
         cause = "the audit trail cannot be written, so nothing passes; is the host's disk full?"
-        self._answer(failure_reply(cause, HTTPStatus.SERVICE_UNAVAILABLE))
+        self._answer(failure_reply(OwnFault(cause)))
 
     def _answer(self, reply: Reply) -> None:
         response, body = reply

@@ -1,23 +1,27 @@
 """What may pass on one client connection. Every request on it is judged here, whatever its HTTP version."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
 from stockade.dial.openings import requested_host, require_same
-from stockade.gateway.injection import inject
-from stockade.gateway.origins import Origins
+from stockade.gateway import signing
+from stockade.gateway.injection import inject, to_scrub
+from stockade.gateway.origins import Origins, Way
+from stockade.gateway.scrubbing import asking_for_the_readable
+from stockade.model import limits
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
 from stockade.policy.grant import Credential
-from stockade.policy.hosts import Target
 from stockade.wire.events import Request
+from stockade.wire.scrub.forms import Forms
 
 # Many frameworks act on these in place of the request's own method or path.
 _METHOD_OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
 _PATH_OVERRIDES = frozenset((b"x-original-url", b"x-rewrite-url"))
+_NOTHING = Forms(())
 
 
 @dataclass(slots=True)
@@ -26,40 +30,46 @@ class Means:
 
     egress: Egress
     origins: Origins
-    credentials: Sequence[Credential]
+    renew: Callable[[str], Awaitable[None]]  # Has the named credential replaced, or raises NotRenewed.
+    credentials: Sequence[Credential] = ()
+    former: Sequence[Credential] = ()  # Rotated or withdrawn. An origin can still hold their values.
+    room_for_bodies: int = limits.SIGNED_BODY_BYTES
 
 
 class Permit(NamedTuple):
     decision: Decision
     outgoing: Request  # With the real values in it.
-    credentials: tuple[str, ...]
+    used: tuple[Credential, ...] = ()
+    forms: Forms = _NOTHING  # To scrub from its response.
 
 
 class Route:
-    def __init__(self, means: Means, target: Target, tls: bool) -> None:
-        self.means, self.target, self.tls = means, target, tls
-        self.authority = str(target)
+    def __init__(self, means: Means, way: Way) -> None:
+        self.means, self.way, self.target = means, way, way.target
+        self.authority = str(way.target)
         self._agreed: str | None = None
         self._all_credentials: Sequence[Credential] | None = None
         self._credentials: list[Credential] = []
+        self._forms = _NOTHING
 
     def judge(self, request: Request) -> Permit:
         """Raises Refused."""
-        if request.authority != self._agreed or request.method == "CONNECT":
+        if request.authority != self._agreed or request.for_proxy or request.method == "CONNECT":
             require_same(requested_host(request, self.target.port), self.target)
             self._agreed = request.authority
         decision = self._decide(request.method, request.path)
-        credentials = self._credentials_of_host()
+        if self._all_credentials is not self.means.credentials:
+            self._find_credentials()
+        credentials, forms = self._credentials, self._forms
         if credentials or decision.has_http_rules:
             self._judge_methods(request, decision, bool(credentials))
-        if not credentials:
-            return Permit(decision, request, ())
+        if not (credentials or forms):
+            return Permit(decision, request)
         granted = [each for each in credentials if not each.by_rule or each.name in decision.credentials]
-        outgoing, names = inject(request, granted)
-        if names and not self.tls:
-            detail = f"{', '.join(names)} is never sent over plain HTTP: use https"
-            raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
-        return Permit(decision, outgoing, names)
+        outgoing, used, basic = inject(asking_for_the_readable(request), granted)
+        if used:
+            self._judge_use(request, used)
+        return Permit(decision, outgoing, used, forms.adding(basic) if basic else forms)
 
     def _decide(self, method: str, path: str) -> Decision:
         decision = self.means.egress.policy.decide_request(self.target, method, path)
@@ -82,10 +92,26 @@ class Route:
             detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
             raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
 
-    def _credentials_of_host(self) -> list[Credential]:
-        if self._all_credentials is not self.means.credentials:
-            self._all_credentials = self.means.credentials
-            self._credentials = [
-                each for each in self._all_credentials if any(host.matches(self.target) for host in each.hosts)
-            ]
-        return self._credentials
+    def _judge_use(self, request: Request, used: Sequence[Credential]) -> None:
+        if not self.way.tls:
+            tunnel = self.means.egress.tunnels.get(self.target.host.text)
+            if tunnel is None or not tunnel.takes_credentials:
+                fix = "use https" if tunnel is None else "add the tunnel with --allow-credentials"
+                detail = f"{', '.join(each.name for each in used)} is not sent over plain HTTP: {fix}"
+                raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
+        for each in used:
+            if each.aws_key_id and (signing.declared_hash(request) or b"").startswith(b"STREAMING-AWS4"):
+                detail = "a body whose chunks are signed one by one cannot be signed again: turn payload signing off"
+                raise Refused(Decision.refusal(Reason.MALFORMED, detail))
+
+    def _find_credentials(self) -> None:
+        means, target = self.means, self.target
+        self._all_credentials = means.credentials
+        self._credentials = [each for each in means.credentials if any(host.matches(target) for host in each.hosts)]
+        # On every port: what a host was told on one, it can tell on another.
+        known = (
+            each
+            for each in (*means.credentials, *means.former)
+            if any(host.matches_host(target.host) for host in each.hosts)
+        )
+        self._forms = Forms(pair for each in known for pair in to_scrub(each))

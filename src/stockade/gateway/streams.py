@@ -2,7 +2,9 @@
 
 from typing import Protocol
 
-from stockade.wire.events import Headers, Request, Response
+from stockade.dial.failures import Unreachable
+from stockade.dial.verdicts import Reply
+from stockade.wire.events import Broken, Headers, Request, Response
 
 
 class ClientStream(Protocol):
@@ -14,6 +16,9 @@ class ClientStream(Protocol):
 
     def cut(self) -> None:
         """End the response so that the client can tell that it is incomplete."""
+
+    def abort(self) -> None:
+        """The same at once, dropping what has not gone out yet."""
 
     def reading(self, wanted: bool) -> None:
         """Hold back the request's body, or let it flow."""
@@ -54,5 +59,16 @@ class OriginListener(Protocol):
 
     def origin_writable(self, room: bool) -> None: ...
 
-    def origin_failed(self, cause: str, stale: bool) -> None:
+    def origin_failed(self, failure: Unreachable, stale: bool) -> None:
         """`stale`: a reused connection closed before any answer, as idle ones do."""
+
+
+class Handler(Protocol):
+    """Takes the requests of one client connection."""
+
+    def begin(self, client: ClientStream) -> ClientListener: ...
+
+    def broken(self, broken: Broken) -> Reply:
+        """Record the fault, and give the reply to it."""
+
+    def backoff(self) -> float: ...

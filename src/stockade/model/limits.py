@@ -99,3 +99,30 @@ IMAGES_PER_USER = 50  # For the role `user`.
 RESULT_BYTES = 16 * MIB  # Of each stream, in the result of the SDK's `exec`, unless it asks for another bound.
 PULL_SECONDS = 3600.0  # For each step of fetching and unpacking an image.
 WORKERS = 16  # At most, and no more than there are cores.
+
+# HTTP/2
+
+STREAMS_PER_CONNECTION = 128  # Clients assume 100 until they are told.
+STREAMS = 1024  # Open at once, for one sandbox.
+STREAM_WINDOW_START = 256 * KIB  # What a stream's sender may have in flight...
+STREAM_WINDOW_MOST = 4 * MIB  # ...and what that grows to while its reader keeps up: 80 MB/s at 50 ms.
+WINDOW_GROWTH = 64 * MIB  # For all the streams of one sandbox together.
+STREAM_BUFFER = 64 * KIB  # Waiting for a slow reader, before the stream's source is held back.
+CONTROL_BYTES = 256 * KIB  # Acknowledgements that a peer leaves unread, before we stop reading it.
+STREAMS_PER_ORIGIN_CONNECTION = 900  # Then we change connections, before nginx does so at 1,000.
+TURN_SECONDS = 0.002  # Of one connection's frames, before others get the event loop.
+
+# Credentials
+
+SCRUBBED_LENGTH = 6  # A shorter value turns up in responses by chance.
+FORMER_VALUES = 32  # Rotated or deleted values that one sandbox still scrubs.
+GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and keeps an exact length...
+GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
+INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
+MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
+SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures that cover the body, for one sandbox at once.
+RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.
+RENEWAL_BYTES = 64 * KIB  # Its answer.
+RENEWAL_PAUSE_SECONDS = 2.0  # After a renewal, good or bad: an agent cannot cause them any faster.
+RENEWAL_MARGIN_SECONDS = 60.0  # A value is renewed this long before it expires, or at four fifths of its life.
+TEMPLATE_BYTES = 64 * KIB  # Of a login file.

@@ -14,6 +14,7 @@ class Decision:
     credentials: frozenset[str] = frozenset()
     detail: str | None = None
     has_http_rules: bool = False
+    any_bytes: bool = False  # `protocol: tcp`: nothing is read, not even the opening.
     by_ceiling: bool = False  # The ceiling refused, so no change to the sandbox's own policy would help.
 
     @classmethod

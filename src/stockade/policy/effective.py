@@ -108,10 +108,17 @@ class EffectivePolicy:
 
     def decide_lookup(self, host: Host) -> Decision:
         """Allowed if some port of the host is."""
+        decisions = self._on_each_port(host)
+        return next((decision for decision in decisions if decision.allowed), decisions[0])
+
+    def takes_any_bytes(self, host: Host) -> bool:
+        """On some port."""
+        return any(decision.any_bytes for decision in self._on_each_port(host))
+
+    def _on_each_port(self, host: Host) -> list[Decision]:
         tables = [layer.by_port(host) for layer in self._layers]
         ports = dict.fromkeys([None, *(port for table in tables for port in table)])
-        decisions = [self._combine([_at(table, port) for table in tables], host) for port in ports]
-        return next((decision for decision in decisions if decision.allowed), decisions[0])
+        return [self._combine([_at(table, port) for table in tables], host) for port in ports]
 
     def decide(self, target: Target) -> Decision:
         return self._route(target).decision
@@ -186,6 +193,7 @@ class EffectivePolicy:
             transport=Transport.DIRECT if direct else Transport.UPSTREAM,
             credentials=own.rule.credentials,
             has_http_rules=any(match.rule.http is not None for match in allowing),
+            any_bytes=all(match.rule.any_bytes for match in allowing),
         )
 
 
@@ -199,7 +207,7 @@ def _meaning(policy: Policy) -> list[object]:
         [
             rule.allows,
             sorted(set(map(str, rule.patterns))),
-            rule.transport,
+            "tcp" if rule.any_bytes else rule.transport,
             sorted(rule.credentials),
             None if rule.http is None else list(map(str, rule.http)),
         ]

@@ -1,10 +1,13 @@
 """All that one sandbox may do, as the server hands it to the gateway."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from stockade.model.record import Subject
 from stockade.model.secret import Secret
 from stockade.policy.effective import EffectivePolicy
+from stockade.policy.hosts import Target
 from stockade.policy.patterns import HostPattern
 
 # Fields that APIs read a key from, and have no reason to send back.
@@ -15,14 +18,37 @@ USUAL_HEADERS = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
+class Value:
+    secret: Secret
+    renew_at: float | None = None  # Seconds since 1970.
+    aws_key_id: Secret | None = None
+    aws_session: Secret | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.renew_at is None or time.time() < self.renew_at
+
+
+@dataclass(frozen=True, slots=True)
 class Credential:
     name: str
     placeholder: bytes
-    value: Secret
+    value: Value | None  # None until a short-lived one is first needed.
     hosts: tuple[HostPattern, ...]
     by_rule: bool  # Only where the deciding rule lists it. Otherwise, on all of its hosts.
     headers: frozenset[bytes] = USUAL_HEADERS  # In lower case.
     query: frozenset[str] = frozenset()
+    aws_key_id: bytes | None = None  # A placeholder. If set, requests are signed again and nothing is swapped.
+
+    @property
+    def is_ready(self) -> bool:
+        return self.value is not None and self.value.is_fresh
+
+
+@dataclass(frozen=True, slots=True)
+class Tunnel:
+    service: Target
+    takes_credentials: bool  # Over plain HTTP too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +67,4 @@ class Grant:
     identity: Identity
     policy: EffectivePolicy
     credentials: tuple[Credential, ...] = ()
+    tunnels: Mapping[str, Tunnel] = field(default_factory=dict)  # By whole name.

@@ -81,8 +81,8 @@ def _rule(node: Node, source: str) -> Rule:
             raise Mistake(node.line, f"a deny refuses the whole host; move `{min(fields)}` to an allow rule")
         return Rule(False, patterns, where)
     if "protocol" in fields:
-        problem = "`protocol: tcp` is not supported by this version; remove `protocol` to allow TLS and HTTP"
-        raise Mistake(fields["protocol"].line, problem)
+        _check_tcp(fields, patterns)
+        return Rule(True, patterns, where, Transport.DIRECT, any_bytes=True)
     transport = _transport(fields["transport"]) if "transport" in fields else Transport.UPSTREAM
     credentials = _credentials(fields["credentials"]) if "credentials" in fields else frozenset[str]()
     http = tuple(_http_rules(fields["http"], source)) if "http" in fields else None
@@ -91,6 +91,18 @@ def _rule(node: Node, source: str) -> Rule:
         problem = f"`{key}` needs interception, which `transport: direct` turns off; remove one of the two"
         raise Mistake(fields["transport"].line, problem)
     return Rule(True, patterns, where, transport, credentials, http)
+
+
+def _check_tcp(fields: dict[str, Node], patterns: tuple[HostPattern, ...]) -> None:
+    protocol = fields["protocol"]
+    if not isinstance(protocol, Text) or protocol.value.lower() != "tcp":
+        raise Mistake(protocol.line, "the only `protocol` is tcp; remove the line to allow TLS and HTTP")
+    intercepted = "transport" in fields and _transport(fields["transport"]) is Transport.UPSTREAM
+    if keys := [key for key in ("http", "credentials") if key in fields] + ["transport: upstream"] * intercepted:
+        problem = f"`{keys[0]}` needs interception, which `protocol: tcp` turns off; remove one of the two"
+        raise Mistake(protocol.line, problem)
+    if open_ended := [pattern for pattern in patterns if pattern.port is None]:
+        raise Mistake(protocol.line, f"`protocol: tcp` needs a port; add one to {open_ended[0]}, like :5432")
 
 
 def _http_rules(node: Node, source: str) -> Iterator[HttpRule]:
@@ -158,7 +170,7 @@ def _key_fix(name: str, known: tuple[str, ...]) -> str:
         return f"did you mean `{near[0]}`?"
     if name in _VERBS + _OPTIONS:
         return "it belongs in a rule under `rules:`, so check its indentation"
-    return "use " + ", ".join(f"`{key}`" for key in known if key not in ("ask", "protocol"))
+    return "use " + ", ".join(f"`{key}`" for key in known if key != "ask")
 
 
 def _texts(node: Node, key: str) -> list[Text]:

@@ -14,6 +14,7 @@ from stockade.policy.index import Anchor
 Network = IPv4Network | IPv6Network
 
 TUNNEL_DOMAIN = ("tunnel", "internal")
+TUNNEL_SUFFIX = "." + ".".join(TUNNEL_DOMAIN)
 
 _MISTAKES = (
     (r"\A\Z", "is empty; write a name such as api.example.com"),
@@ -110,6 +111,10 @@ def anchor_of(host: Host) -> Anchor:
     if host.address is None:
         return tuple(reversed(host.text.split(".")))
     return (host.address.version, *host.address.packed)
+
+
+def is_tunnel(host: Host) -> bool:
+    return host.text.endswith(TUNNEL_SUFFIX)
 
 
 def _is_tunnel(labels: tuple[str, ...]) -> bool:

@@ -66,6 +66,7 @@ class Rule:
     credentials: frozenset[str] = frozenset()
     http: tuple[HttpRule, ...] | None = None  # None lets every request pass.
     from_option: bool = False
+    any_bytes: bool = False
 
     def name(self, pattern: HostPattern) -> str:
         """The rule as decisions and warnings cite it, by the one pattern that concerns them."""

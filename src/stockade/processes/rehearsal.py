@@ -7,10 +7,14 @@ import ipaddress
 
 import dns.message
 
+from stockade.gateway import signing
 from stockade.gateway.leaves import Leaves
+from stockade.model.secret import Secret
+from stockade.policy.grant import Value
 from stockade.policy.hosts import Host
 from stockade.server import authority
 from stockade.wire import dns_messages
+from stockade.wire.events import Request
 
 
 def rehearse() -> None:
@@ -20,5 +24,9 @@ def rehearse() -> None:
         question = dns_messages.parse(dns.message.make_query("example.com", kind, use_edns=True).to_wire())
         assert isinstance(question, dns_messages.Question)
         dns_messages.answer(question, dns_messages.Outcome.FOUND, [ipaddress.ip_address(address)])
+    keys = Value(Secret(b"secret"), aws_key_id=Secret(b"id"), aws_session=Secret(b"session"))
+    for service in (b"s3", b"sts"):
+        claim = signing.Claim(b"id", b"region", service, b"host;accept", b"0")
+        signing.sign(Request("GET", None, "/", "a=b", [(b"Accept", b"*/*")]), "example.com", claim, keys, b"")
     for encoding in ("ascii", "latin-1", "utf-16", "unicode_escape", "punycode", "idna"):
         "a".encode(encoding)

@@ -3,26 +3,27 @@
 import asyncio
 import dataclasses
 import socket
-import ssl
 from collections.abc import Coroutine
 from concurrent.futures import Executor
 
 from stockade.dial.connections import Capacity, Connections
 from stockade.dial.egress import Egress
-from stockade.dial.failures import Unreachable
+from stockade.dial.failures import NotRenewed, Unreachable
 from stockade.dial.own_addresses import OwnAddresses
 from stockade.dial.resolver import Resolver
 from stockade.gateway.exposed import ExposedPort
 from stockade.gateway.gateway import Gateway
 from stockade.gateway.leaves import Leaves
+from stockade.gateway.origins import Trust
 from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.model.record import Reason
 from stockade.model.secret import Secret
+from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant
-from stockade.processes.channel import Channel
+from stockade.processes.channel import Answer, Channel
 from stockade.store.spool_writer import Spool, SpoolSink
 from stockade.supervisor.listeners import Listeners
 from stockade.supervisor.supervisor import Supervisor
@@ -38,7 +39,8 @@ class Shared:
     spool: Spool
     capacity: Capacity
     lookup_threads: Executor
-    origin_context: ssl.SSLContext
+    trust: Trust
+    proxy: CorporateProxy | None
     halted: bool
 
 
@@ -48,20 +50,23 @@ class Served:
         self.audit = audit = SpoolSink(shared.spool, grant.subject)
         outbound = Connections(audit, shared.capacity)
         self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
-        self._egress = Egress(grant.policy, audit, Resolver(shared.lookup_threads), OwnAddresses(), outbound)
+        self._egress = Egress(
+            grant.policy, audit, Resolver(shared.lookup_threads), OwnAddresses(), outbound, shared.proxy
+        )
         leaves = Leaves(grant.identity.ca_certificate, grant.identity.ca_key)
-        self.gateway = Gateway(self._egress, leaves, shared.origin_context)
+        self.gateway = Gateway(self._egress, leaves, shared.trust, self._renew)
         self._tasks: list[asyncio.Task[None]] = []
+        self._renewals: dict[str, asyncio.Future[Answer]] = {}
         self.apply(grant)
 
     def apply(self, grant: Grant) -> None:
         self.grant = grant
         self.audit.set_subject(grant.subject)
         if self._shared.halted:
-            self.gateway.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), ())
+            self.gateway.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), (), {})
             self.cut()
         else:
-            self.gateway.replace(grant.policy, grant.credentials)
+            self.gateway.replace(grant.policy, grant.credentials, grant.tunnels)
 
     def supervise(self, descriptors: list[int]) -> None:
         self._start(Supervisor(self._egress, self.gateway).run(Listeners.from_descriptors(descriptors)))
@@ -95,6 +100,16 @@ class Served:
         self.gateway.close()
         self._inbound.cut_all()
         self.audit.flush()
+
+    async def _renew(self, name: str) -> None:
+        """The server sends a new grant before it answers. Requests that wait for one credential share a call."""
+        if name not in self._renewals:
+            self._renewals[name] = self._shared.server.call("renew", self.grant.id, name)
+            self._renewals[name].add_done_callback(lambda _: self._renewals.pop(name))
+        try:
+            await asyncio.shield(self._renewals[name])
+        except Unavailable as error:
+            raise NotRenewed(f"the credential {name} could not be renewed: {error}") from None
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.append(asyncio.create_task(work))

@@ -26,7 +26,7 @@ async def serve(home: Path) -> None:
         store = Store(home)
         stack.callback(store.database.close)
         proxy = stack.enter_context(listening.proxy_listener(settings.gateway_listen, store))
-        workers = Workers(settings.roots, proxy, store.spools.create, store.setting(HALT_SETTING) is not None)
+        workers = Workers(settings, proxy, store.spools.create, store.setting(HALT_SETTING) is not None)
         stack.push_async_callback(workers.close)
         driver = LocalDriver(home, workers, settings.roots)
         platform = workers.services = Platform(home, settings, store, driver, workers, listening.address_of(proxy))

@@ -23,14 +23,17 @@ import uvloop
 from stockade.dial.connections import Capacity
 from stockade.gateway.forward_proxy import ForwardProxy
 from stockade.gateway.gateway import Gateway
-from stockade.gateway.origins import verifying_context
+from stockade.gateway.origins import Trust, Way
 from stockade.model.record import Subject
 from stockade.model.secret import Secret
+from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.grant import Grant
 from stockade.processes import rehearsal
 from stockade.processes.channel import Channel, Codec
 from stockade.processes.served import Served, Shared
+from stockade.server.data_plane import Form
 from stockade.store.spool_writer import Spool, SpoolSink
+from stockade.wire.events import Request
 
 _NOBODY = 65534
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
@@ -42,21 +45,20 @@ class Worker:
     _shared: Shared
 
     def __init__(self, peer: socket.socket, spool: int) -> None:
-        calls = (self.configure, self.proxy, self.grant, self.supervise, self.expose, self.revoke)
-        calls += (self.halt, self.flush, self.active)  # type: ignore[assignment]
+        calls = "configure proxy grant supervise expose post revoke halt flush active".split()
         codec = Codec(lambda message: json.dumps(message).encode(), pickle.loads)
-        self._server = Channel(peer, codec, {call.__name__: call for call in calls}, self._exit)
+        self._server = Channel(peer, codec, {name: getattr(self, name) for name in calls}, self._exit)
         self._spool = Spool(spool, self._trail_failed)
         self._anonymous = SpoolSink(self._spool, Subject())
         self._sandboxes: dict[str, Served] = {}
 
     # What the server calls.
 
-    def configure(self, roots: str, halted: bool) -> None:
+    def configure(self, roots: str, proxy: CorporateProxy | None, halted: bool) -> None:
         # A connection has a socket on each side, and the last third is for listeners and assured connections.
         capacity = Capacity(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
         threads = ThreadPoolExecutor(_LOOKUP_THREADS)
-        self._shared = Shared(self._server, self._spool, capacity, threads, verifying_context(roots), halted)
+        self._shared = Shared(self._server, self._spool, capacity, threads, Trust.of(roots), proxy, halted)
 
     def proxy(self, descriptors: list[int]) -> None:
         proxy = ForwardProxy(self._authenticate, self._anonymous, self._shared.capacity)
@@ -73,6 +75,16 @@ class Worker:
 
     def expose(self, sandbox_id: str, port: int, token: Secret, descriptors: list[int]) -> None:
         self._sandboxes[sandbox_id].expose(port, token, _listener(descriptors))
+
+    async def post(self, grant_id: str, form: Form) -> tuple[int, str, bool]:
+        headers = [
+            (b"Content-Type", b"application/x-www-form-urlencoded"),
+            (b"Accept", b"application/json"),
+            (b"User-Agent", b"stockade"),
+        ]
+        headers += [(b"Authorization", form.authorization.reveal())] if form.authorization else []
+        request = Request("POST", form.authority, form.path, form.query, headers)
+        return await self._sandboxes[grant_id].gateway.post(Way(form.target, form.tls), request, form.body.reveal())
 
     def revoke(self, sandbox_id: str) -> None:
         if served := self._sandboxes.pop(sandbox_id, None):

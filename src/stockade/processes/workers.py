@@ -19,7 +19,8 @@ from stockade.model.errors import SandboxFailed, Unavailable
 from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
 from stockade.processes.channel import Answer, Channel, Codec
-from stockade.server.data_plane import Services
+from stockade.server.data_plane import Form, Services
+from stockade.server.settings import Settings
 from stockade.supervisor.listeners import Listeners
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,9 @@ class _Process:
 class Workers:
     services: Services
 
-    def __init__(self, roots: str, proxy: socket.socket, new_spool: Callable[[], int], halted: bool) -> None:
+    def __init__(self, settings: Settings, proxy: socket.socket, new_spool: Callable[[], int], halted: bool) -> None:
         self.restarts = 0
-        self._roots, self._proxy, self._new_spool, self._halted = roots, proxy, new_spool, halted
+        self._settings, self._proxy, self._new_spool, self._halted = settings, proxy, new_spool, halted
         self._placed: dict[str, _Placed] = {}
         self._processes: dict[int, _Process] = {}
         self._most = min(len(os.sched_getaffinity(0)), limits.WORKERS)
@@ -78,6 +79,10 @@ class Workers:
         placed = self._placed[sandbox_id]
         placed.ports.append((port, token, listener))
         await self._tell([placed.home], "expose", sandbox_id, port, token, descriptors=[listener.fileno()])
+
+    async def post(self, grant_id: str, form: Form) -> tuple[int, str, bool]:
+        status, body, is_ours = (await self._processes[_PROXY].channel.call("post", grant_id, form)).value
+        return int(status), str(body), bool(is_ours)
 
     async def revoke(self, sandbox_id: str) -> None:
         if placed := self._placed.pop(sandbox_id, None):
@@ -160,9 +165,16 @@ class Workers:
             if slot in self._processes:
                 asyncio.get_running_loop().call_later(5 * _RESTART_SECONDS, self._spawn, slot)
             return
-        handlers = {"connect": functools.partial(self._connect, slot)}
+        handlers: dict[str, Callable[..., Any]] = {
+            "connect": functools.partial(self._connect, slot),
+            "renew": functools.partial(self._renew, slot),
+        }
         channel = Channel(peer, _CODEC, handlers, lambda: self._lost(slot, process))
-        self._processes[slot] = _Process(process, channel, channel.call("configure", self._roots, self._halted))
+        self._processes[slot] = _Process(
+            process,
+            channel,
+            channel.call("configure", self._settings.roots, self._settings.corporate_proxy, self._halted),
+        )
         for sandbox_id, placed in self._placed.items():
             if slot in (_PROXY, placed.home):
                 channel.call("grant", placed.grant)
@@ -188,6 +200,11 @@ class Workers:
         if placed is None or placed.home != slot or port not in (each for each, _, _ in placed.ports):
             raise Unavailable("the sandbox has ended")
         return await self.services.connect(sandbox_id, port)
+
+    async def _renew(self, slot: int, sandbox_id: str, name: str) -> None:
+        if (placed := self._placed.get(sandbox_id)) is None or slot not in (placed.home, _PROXY):
+            raise Unavailable("the sandbox has ended")
+        await self.services.renew(sandbox_id, name)
 
 
 def _start_worker(new_spool: Callable[[], int]) -> tuple[subprocess.Popen[bytes], socket.socket]:

@@ -10,7 +10,7 @@ from stockade.model.text import check_name
 from stockade.policy.rules import Policy
 from stockade.server import environment, options
 from stockade.server.callers import Caller
-from stockade.server.grants import idle_secrets, secret_key
+from stockade.server.credentials.handing import secret_key, warnings_about
 from stockade.server.images import Images
 from stockade.server.lifecycle import Lifecycle
 from stockade.server.requests import CreateRequest, PolicyOptions
@@ -46,7 +46,7 @@ class Admission:
         )
         sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
         warnings += await self._lifecycle.add(caller, sandbox)
-        return sandbox, warnings + (idle_secrets(sandbox.grant) if sandbox.grant else [])
+        return sandbox, warnings + (warnings_about(sandbox.grant) if sandbox.grant else [])
 
     async def update(self, caller: Caller, sandbox: Sandbox, request: PolicyOptions) -> list[str]:
         """A new `policy` replaces every rule, those that options made too. `allow` adds rules."""

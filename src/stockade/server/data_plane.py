@@ -1,10 +1,25 @@
 """What the server and the processes that carry traffic need from each other."""
 
 import socket
+from dataclasses import dataclass
 from typing import Protocol
 
 from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
+from stockade.policy.hosts import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A POST to a token endpoint."""
+
+    target: Target
+    tls: bool
+    authority: str
+    path: str
+    query: str | None
+    body: Secret
+    authorization: Secret | None
 
 
 class DataPlane(Protocol):
@@ -22,6 +37,9 @@ class DataPlane(Protocol):
     async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket) -> None:
         """Takes over the listener."""
 
+    async def post(self, grant_id: str, form: Form) -> tuple[int, str, bool]:
+        """Under that grant. The status, the body, and whether the gateway answered in the origin's place."""
+
     async def halt(self, halted: bool) -> None: ...
 
     async def flush(self) -> str | None:
@@ -34,3 +52,6 @@ class DataPlane(Protocol):
 class Services(Protocol):
     async def connect(self, sandbox_id: str, port: int) -> socket.socket:
         """To an exposed port, inside the sandbox."""
+
+    async def renew(self, sandbox_id: str, name: str) -> None:
+        """Send the sandbox a grant in which this short-lived credential is fresh."""

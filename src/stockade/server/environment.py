@@ -59,7 +59,7 @@ def without_secrets(
     """Invariant 7, against a slip of the caller's: their own shell has expanded $TOKEN. Also returns warnings."""
     texts, warnings = [*argv, *env.values()], []
     for credential in sandbox.grant.credentials if sandbox.grant else ():
-        value = credential.value.reveal().decode()
+        value = credential.value.secret.reveal().decode() if credential.value else ""
         if len(value) >= _RECOGNISABLE and any(value in each for each in texts):
             texts = [each.replace(value, credential.placeholder.decode()) for each in texts]
             warnings.append(

@@ -3,34 +3,29 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import logging
 
-from stockade.model.errors import InvalidInput, Unavailable
-from stockade.model.record import Reason, Transport
-from stockade.model.secret import Secret
+from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
+from stockade.model.record import Reason
 from stockade.model.text import printable
 from stockade.policy.effective import EffectivePolicy
-from stockade.policy.grant import USUAL_HEADERS, Credential, Grant, Identity
-from stockade.policy.hosts import Host, Target
+from stockade.policy.grant import Grant, Identity
 from stockade.policy.loader import check_credentials
-from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import Policy
-from stockade.server.credentials import Credentials
+from stockade.server.credentials import handing, login_files
+from stockade.server.credentials.vault import Vault
 from stockade.server.data_plane import DataPlane
-from stockade.server.placeholders import placeholder_for
 from stockade.server.policies import Policies
 from stockade.server.requests import PolicyText
 from stockade.server.sandboxes import Sandbox, Sandboxes
+from stockade.server.tunnels import Tunnels
 from stockade.store.policies import CEILING
 from stockade.store.sandboxes import PolicyChoice
 from stockade.store.store import Store
 
+log = logging.getLogger(__name__)
+
 CA_KEY, PROXY_PASSWORD = "ca-key", "proxy-password"
-
-
-def secret_key(variable: str) -> str:
-    """Where a `--secret` is kept among a sandbox's secrets and placeholders."""
-    return f"secret:{variable}"
 
 
 class Grants:
@@ -39,11 +34,12 @@ class Grants:
         store: Store,
         sandboxes: Sandboxes,
         policies: Policies,
-        credentials: Credentials,
+        credentials: Vault,
+        tunnels: Tunnels,
         data_plane: DataPlane,
     ) -> None:
         self._store, self._sandboxes, self._data_plane = store, sandboxes, data_plane
-        self._policies, self._credentials = policies, credentials
+        self._policies, self._credentials, self._tunnels = policies, credentials, tunnels
 
     async def choose(
         self, owner: str, given: PolicyText | str | None, variables: set[str]
@@ -76,23 +72,28 @@ class Grants:
             raise InvalidInput("\n".join(missing))
         taken = set(variables)
         for name in sorted(policy.credentials):
-            if (held := self._credentials.usable(owner, name)) and (variable := held.stored.env):
-                if variable in taken:
+            held = self._credentials.usable(owner, name)
+            if held is None:
+                continue
+            login_file = held.stored.login_file
+            for each in (*handing.variables_of(held.stored), *([login_file.path] if login_file else [])):
+                if each in taken:
                     place = policy.where_credential(name)
                     raise InvalidInput(
-                        f"{place}: {name} sets {variable}, and so does an option or another credential; drop one"
+                        f"{place}: {name} sets {each}, and so does an option or another credential; drop one"
                     )
-                taken.add(variable)
+                taken.add(each)
 
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self._effective(sandbox)
-        named = list(self._credentials_of(sandbox, policy))
-        sandbox.variables = {variable: each.placeholder.decode() for variable, each in reversed(named) if variable}
+        usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
+        handed = handing.hand(sandbox, [each for each in usable if each])
+        sandbox.variables, sandbox.login_files = handed.variables, handed.files
         stored, secrets = sandbox.stored, sandbox.secrets
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
-        sandbox.grant = Grant(stored.id, subject, identity, effective, tuple(each for _, each in named))
+        sandbox.grant = Grant(stored.id, subject, identity, effective, tuple(handed.credentials), self._tunnels.current)
         return sandbox.grant
 
     async def issue(self, sandbox: Sandbox) -> None:
@@ -113,17 +114,26 @@ class Grants:
             await self.issue(sandbox)
             if sandbox.stored.placeholders != placeholders:
                 await self._sandboxes.save_if_possible(sandbox)
+            try:
+                await login_files.write_new(sandbox)
+            except SandboxFailed as error:
+                log.warning("%s: %s", sandbox.stored.name, error)
 
     async def refresh_all(self) -> None:
         await asyncio.gather(*map(self.refresh, self._sandboxes))
 
-    def _effective(self, sandbox: Sandbox) -> tuple[Policy, EffectivePolicy]:
+    async def refresh_users_of(self, credential: str) -> None:
+        users = [each for each in self._sandboxes if credential in (self._own_policy(each) or Policy.EMPTY).credentials]
+        await asyncio.gather(*map(self.refresh, users))
+
+    def _own_policy(self, sandbox: Sandbox) -> Policy | None:
         choice, current = sandbox.stored.policy, self._policies.current
         if choice.name is not None:
-            own = current[choice.name].policy if choice.name in current else None
-        else:
-            own = sandbox.own_policy if choice.hash else Policy.EMPTY
-        ceiling = current.get(CEILING)
+            return current[choice.name].policy if choice.name in current else None
+        return sandbox.own_policy if choice.hash else Policy.EMPTY
+
+    def _effective(self, sandbox: Sandbox) -> tuple[Policy, EffectivePolicy]:
+        choice, own, ceiling = sandbox.stored.policy, self._own_policy(sandbox), self._policies.current.get(CEILING)
         if own is None or (ceiling is not None and ceiling.policy is None):
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
@@ -139,42 +149,3 @@ class Grants:
             "allow": [*choice.allow, *choice.secret_hosts],
             "ceiling": hashes.get(CEILING),
         }
-
-    def _credentials_of(self, sandbox: Sandbox, policy: Policy) -> Iterator[tuple[str | None, Credential]]:
-        """Each with the variable that holds its placeholder."""
-        for variable, hosts in sandbox.stored.secret_hosts.items():
-            value = sandbox.secrets[secret_key(variable)]
-            placeholder = _placeholder(sandbox, secret_key(variable), value)
-            yield (
-                variable,
-                Credential(variable, placeholder, value, tuple(map(HostPattern.parse, hosts)), by_rule=False),
-            )
-        for name in sorted(policy.credentials):
-            if (held := self._credentials.usable(sandbox.stored.owner, name)) is not None:
-                placeholder = _placeholder(sandbox, f"credential:{name}", held.value)
-                headers = USUAL_HEADERS | {each.lower().encode() for each in held.stored.headers}
-                query = frozenset(held.stored.query)
-                yield (
-                    held.stored.env,
-                    Credential(name, placeholder, held.value, held.hosts, True, headers, query),
-                )
-
-
-def idle_secrets(grant: Grant) -> list[str]:
-    """A warning for each `--secret` whose host the policy denies, or does not intercept."""
-    warnings = []
-    for credential in (each for each in grant.credentials if not each.by_rule):
-        for pattern in credential.hosts:
-            if pattern.labels and "*" not in (name := ".".join(pattern.labels)):
-                decision = grant.policy.decide(Target(Host.parse(name), pattern.port or 443))
-                if decision.transport is not Transport.UPSTREAM:
-                    why = f"[{decision.rule}] routes it direct" if decision.allowed else f"it is {decision.describe()}"
-                    warnings.append(f"{credential.name} will not be injected on {pattern}: {why}")
-    return warnings
-
-
-def _placeholder(sandbox: Sandbox, key: str, value: Secret) -> bytes:
-    """Made once. It outlasts a rotation of the value, and a restart of the sandbox."""
-    if key not in sandbox.stored.placeholders:
-        sandbox.change(placeholders={**sandbox.stored.placeholders, key: placeholder_for(value)})
-    return sandbox.stored.placeholders[key].encode()

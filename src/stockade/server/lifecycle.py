@@ -13,6 +13,7 @@ from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.spec import State
 from stockade.server import authority, environment, incidents
 from stockade.server.callers import THE_SERVER, Caller
+from stockade.server.credentials import login_files
 from stockade.server.grants import CA_KEY, PROXY_PASSWORD, Grants
 from stockade.server.halt import Halt
 from stockade.server.ports import Ports
@@ -119,6 +120,8 @@ class Lifecycle:
             await self.grants.issue(sandbox)
             plan = Plan(stored.id, stored.name, stored.owner, stored.spec, f"{stored.ca_certificate}{self.roots}")
             sandbox.instance = instance = await self.driver.start(plan)
+            sandbox.written_files = {}
+            await login_files.write_new(sandbox)
             await self.ports.expose(sandbox)
             if stored.spec.command:
                 await instance.launch(environment.command_for(sandbox, stored.spec.command))

@@ -17,7 +17,8 @@ from stockade.model.secret import Secret
 from stockade.model.spec import WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
 from stockade.model.text import check_name, quoted
 from stockade.server.callers import Caller
-from stockade.server.credentials import check_variable, parse_hosts, parse_value
+from stockade.server.credentials.checking import check_variable, parse_hosts
+from stockade.server.credentials.values import parse_value
 from stockade.server.requests import CreateRequest
 
 _RESOURCES: dict[str, tuple[Callable[[str, str], int], Callable[[int], str], int, int, int]] = {

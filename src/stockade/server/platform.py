@@ -14,7 +14,8 @@ from stockade.model.errors import Unavailable
 from stockade.server.admission import Admission
 from stockade.server.callers import THE_SERVER
 from stockade.server.commands import Commands
-from stockade.server.credentials import Credentials
+from stockade.server.credentials.sources import TokenEndpoints
+from stockade.server.credentials.vault import Vault
 from stockade.server.data_plane import DataPlane
 from stockade.server.files import Files
 from stockade.server.grants import Grants
@@ -29,6 +30,7 @@ from stockade.server.settings import Settings
 from stockade.server.timers import Timers
 from stockade.server.tokens import Tokens
 from stockade.server.trail import Trail
+from stockade.server.tunnels import Tunnels
 from stockade.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -56,8 +58,10 @@ class Platform:
         self.trail = trail = Trail(store, data_plane, settings.retention)
         self.sandboxes = Sandboxes(store)
         self.policies = Policies(store, trail, lambda: self.grants.refresh_all())
-        self.credentials = Credentials(store, trail, lambda: self.grants.refresh_all())
-        self.grants: Grants = Grants(store, self.sandboxes, self.policies, self.credentials, data_plane)
+        self.tunnels = Tunnels(store, trail, lambda: self.grants.refresh_all())
+        endpoints = TokenEndpoints(data_plane, self.policies, self.tunnels)
+        self.credentials = Vault(store, trail, endpoints, lambda name: self.grants.refresh_users_of(name))
+        self.grants: Grants = Grants(store, self.sandboxes, self.policies, self.credentials, self.tunnels, data_plane)
         self.halt = Halt(store, trail, data_plane)
         self.ports = Ports(data_plane, settings.ports_host)
         self.lifecycle = Lifecycle(
@@ -110,3 +114,9 @@ class Platform:
             return await sandbox.instance.connect(port)
         except OSError:
             raise Unavailable(f"nothing answers on port {port} of the sandbox's localhost") from None
+
+    async def renew(self, sandbox_id: str, name: str) -> None:
+        sandbox = self.sandboxes.by_id(sandbox_id)
+        if sandbox is None or sandbox.grant is None or name not in (each.name for each in sandbox.grant.credentials):
+            raise Unavailable("it has been withdrawn")
+        await self.whole(self.credentials.renew(sandbox.stored.owner, name))

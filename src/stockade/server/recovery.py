@@ -45,6 +45,7 @@ async def _adopt(lifecycle: Lifecycle, sandbox: Sandbox) -> None:
         await lifecycle.grants.issue(sandbox)
         sandbox.instance = await lifecycle.driver.adopt(sandbox.stored.id)
         if sandbox.instance is not None:
+            sandbox.written_files = dict(sandbox.login_files)
             await lifecycle.ports.expose(sandbox)
             await lifecycle.sandboxes.save_if_possible(sandbox)
             lifecycle.trail.note(THE_SERVER, "sandbox.adopt", None, sandbox.subject)

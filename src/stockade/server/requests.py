@@ -85,14 +85,36 @@ class ExecControl(Body):
     size: tuple[Dimension, Dimension] = (24, 80)
 
 
+class OAuthRequest(Body):
+    grant: Literal["client-credentials", "refresh-token"]
+    token_url: str = Field(max_length=2048)
+    client_id: str = Field(max_length=2048)
+    parameters: dict[str, Annotated[str, Field(max_length=4096)]] = Field(
+        {}, max_length=32, description="Such as scope"
+    )
+    secret_in_body: bool = False
+
+
 class CredentialRequest(Body):
-    value: SecretStr
+    value: SecretStr | None = Field(None, description="The secret; for `oauth`, the client secret or refresh token")
+    command: SecretStr | None = Field(None, description="A shell command on the server that prints the value")
+    oauth: OAuthRequest | None = None
+    ttl: str | None = Field(None, description="How long a renewed value is kept, if it names no expiry")
+    aws: bool = False
+    file: str | None = Field(None, description="Where in the sandbox's home `template` is written")
+    template: str | None = None
     env: str | None = None
     hosts: Texts
     headers: Texts = []
     query: Texts = []
     share: Texts = Field([], description="Users who may use it, or `*`")
     owner: str | None = None
+
+
+class TunnelRequest(Body):
+    name: str
+    service: str = Field(description="HOST:PORT")
+    allow_credentials: bool = False
 
 
 class PullRequest(Body):

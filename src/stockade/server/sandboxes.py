@@ -30,6 +30,8 @@ class Sandbox:
     own_policy: Policy | None = None  # Parsed from its own text. None if it has none, or that is unreadable.
     grant: Grant | None = None
     variables: dict[str, str] = field(default_factory=dict)  # Those that hold placeholders.
+    login_files: dict[str, str] = field(default_factory=dict)  # By path: those that it should have...
+    written_files: dict[str, str] = field(default_factory=dict)  # ...and those that it was given.
     instance: Instance | None = None
     commands: int = 0
     active_at: float = field(default_factory=time.monotonic)

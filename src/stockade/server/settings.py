@@ -11,6 +11,7 @@ from stockade.model import home, limits
 from stockade.model.errors import InvalidInput
 from stockade.model.quantities import parse_count, parse_duration, parse_millicpu, parse_size
 from stockade.model.text import Mistake, decode, quoted
+from stockade.policy.corporate_proxy import CorporateProxy
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class Settings:
     gateway_listen: tuple[str, int] | None
     listen: tuple[str, int] | None
     ports_host: str | None
+    corporate_proxy: CorporateProxy | None
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -44,6 +46,7 @@ class Settings:
         listen = read("LISTEN", _address)
         if listen and not {"STOCKADE_TLS_CERT", "STOCKADE_TLS_KEY"} <= variables.keys():
             raise InvalidInput("STOCKADE_LISTEN needs TLS: set STOCKADE_TLS_CERT and STOCKADE_TLS_KEY to PEM files")
+        bypass, resolves = variables.get("STOCKADE_UPSTREAM_BYPASS", ""), read("UPSTREAM_RESOLVES", _truth)
         per_user = read("MAX_SANDBOXES", parse_count)
         return cls(
             variables,
@@ -59,7 +62,14 @@ class Settings:
             read("GATEWAY_LISTEN", _address),
             listen,
             variables.get("STOCKADE_PORTS_HOST"),
+            read("UPSTREAM_PROXY", lambda url, _: CorporateProxy.parse(url, bypass, bool(resolves))),
         )
+
+
+def _truth(text: str, what: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "0", "false", "no"):
+        raise InvalidInput(f"{what}: {quoted(text)} is neither true nor false; write 1, or unset it")
+    return text.lower() in ("1", "true", "yes")
 
 
 def _retention(text: str, what: str) -> float:

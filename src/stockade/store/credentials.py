@@ -16,6 +16,22 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
+class OAuth:
+    grant: str  # `client-credentials` or `refresh-token`.
+    token_url: str
+    client_id: str
+    parameters: dict[str, str]
+    secret_in_body: bool
+    by_admin: bool  # Else the ceiling policy has to allow the token endpoint.
+
+
+@dataclass(frozen=True, slots=True)
+class LoginFile:
+    path: str
+    template: str
+
+
+@dataclass(frozen=True, slots=True)
 class StoredCredential:
     owner: str
     name: str
@@ -25,6 +41,16 @@ class StoredCredential:
     headers: tuple[str, ...] = ()
     query: tuple[str, ...] = ()
     shared_with: tuple[str, ...] = ()  # Users, or `*`.
+    aws: bool = False
+    oauth: OAuth | None = None
+    is_command: bool = False  # The command is what is sealed.
+    life: float = 0  # Of a renewed value that names no expiry, in seconds.
+    login_file: LoginFile | None = None
+
+    @property
+    def source(self) -> str:
+        source = self.oauth.grant if self.oauth else "command" if self.is_command else "value"
+        return f"aws {source}" if self.aws else source
 
 
 _DOCUMENT = TypeAdapter(StoredCredential)

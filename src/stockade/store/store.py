@@ -15,6 +15,7 @@ from stockade.store.sandboxes import Sandboxes
 from stockade.store.schema import settings
 from stockade.store.spool_reader import Spools
 from stockade.store.tokens import Tokens
+from stockade.store.tunnels import Tunnels
 
 
 class Store:
@@ -35,6 +36,7 @@ class Store:
         self.sandboxes = Sandboxes(database, keys)
         self.credentials = Credentials(database, keys)
         self.policies = Policies(database)
+        self.tunnels = Tunnels(database)
         self.tokens = Tokens(database)
 
     def setting(self, name: str) -> str | None:

@@ -9,13 +9,15 @@ from stockade.dial.failures import NoSuchName, Refused, Unreachable
 from stockade.dial.link import SocketLink
 from stockade.dial.openings import refusal_of
 from stockade.dial.resolver import Address
-from stockade.dial.verdicts import event_of
+from stockade.dial.verdicts import event_of, with_failure
 from stockade.model import limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Event, Kind
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host
+from stockade.policy.patterns import is_tunnel
+from stockade.supervisor.names import Names
 from stockade.wire import dns_messages
 from stockade.wire.dns_messages import Outcome, Question
 from stockade.wire.events import Broken
@@ -26,12 +28,8 @@ log = logging.getLogger(__name__)
 class Stub:
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
-        self._names: dict[Address, Host] = {}
+        self.names = Names()
         self._waiting = 0
-
-    def name_of(self, address: Address) -> Host | None:
-        """The name that was last answered with this address."""
-        return self._names.get(address)
 
     async def answer(self, query: bytes) -> bytes | None:
         question = dns_messages.parse(query)
@@ -60,13 +58,17 @@ class Stub:
         self._egress.audit.allow(_lookup_event(decision, host))
         if question.ip_version is None:
             return []  # TXT and the like would be a channel; HTTPS records would steer clients to QUIC or ECH.
-        found = await self._egress.resolve(host, None)
+        try:
+            found = await self._egress.resolve(host, None)
+        except Unreachable as failure:
+            self._egress.audit.allow(with_failure(_lookup_event(decision, host), failure))
+            raise
+        # Where the bytes will not name the host, or its address is not for the agent, the address has to.
+        if not found or is_tunnel(host) or self._egress.policy.takes_any_bytes(host):
+            found = (self.names.synthetic(host),)
         addresses = [each for each in found if each.version == question.ip_version][: limits.DNS_ANSWER_ADDRESSES]
         for address in addresses:
-            self._names.pop(address, None)
-            self._names[address] = host
-        while len(self._names) > limits.NAMES_REMEMBERED:
-            del self._names[next(iter(self._names))]
+            self.names.remember(host, address)
         return addresses
 
     def _deny(self, decision: Decision, host: Host | None = None) -> None:

@@ -14,14 +14,14 @@ from stockade.dial.link import SocketLink
 from stockade.dial.openings import named_host, read_opening
 from stockade.dial.relay import relay
 from stockade.dial.resolver import Address
-from stockade.dial.verdicts import event_of, failure_reply, refuse, turn_away
+from stockade.dial.verdicts import event_of, failure_reply, refuse, turn_away, with_failure
 from stockade.model.record import Event, Reason, Transport
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host, Target
 from stockade.supervisor.listeners import Listeners
 from stockade.supervisor.stub import Stub
 from stockade.wire.client_hello import INTERNAL_ERROR_ALERT
-from stockade.wire.opening import Opening
+from stockade.wire.opening import Opening, Unknown
 
 _SO_ORIGINAL_DST = 80
 
@@ -54,14 +54,19 @@ class Supervisor:
         return functools.partial(self.serve, *_original_destination(accepted))
 
     async def serve(self, address: Address, port: int, client: SocketLink) -> None:
-        opening = await read_opening(client)
-        if opening is None:
-            return client.close()
         # Invariant 3: the address that the agent chose counts only when nothing names a host.
-        target = Target(self._stub.name_of(address) or Host.of(address), port)
+        as_address = Target(Host.of(address), port)
+        target = Target(self._stub.names.name_of(address) or as_address.host, port)
+        opening: Opening | None = Unknown()
         try:
+            for candidate in (target, as_address):
+                if (decision := self._egress.decide(candidate.host, port)).any_bytes:  # The server may speak first.
+                    target = candidate
+                    return await self._carry_direct(client, Unknown(), target, decision)
+            if (opening := await read_opening(client)) is None:
+                return client.close()
             target = Target(named_host(opening, port) or target.host, port)
-            decision = self._egress.policy.decide(target)
+            decision = self._egress.decide(target.host, port)
             if not decision.allowed:
                 raise Refused(decision)
             if decision.transport is Transport.DIRECT:
@@ -69,15 +74,16 @@ class Supervisor:
             else:
                 await self._upstream.carry(client, target)
         except Refused as refused:
-            refuse(client, self._egress.audit, opening, target, refused.decision)
+            refuse(client, self._egress.audit, opening or Unknown(), target, refused.decision)
 
     async def _carry_direct(self, client: SocketLink, opening: Opening, target: Target, decision: Decision) -> None:
         self._egress.audit.allow(event_of(decision, target))
         try:
             origin, addresses = await self._egress.connect(target)
-        except Unreachable as error:
-            return turn_away(client, opening, failure_reply(str(error)), INTERNAL_ERROR_ALERT)
-        objection = functools.partial(self._objection, target, addresses)
+        except Unreachable as failure:
+            self._egress.audit.allow(with_failure(event_of(decision, target), failure))
+            return turn_away(client, opening, failure_reply(failure), INTERNAL_ERROR_ALERT)
+        objection = functools.partial(self._objection, target, addresses, isinstance(opening, Unknown))
         if denial := objection():
             self._egress.audit.deny(denial)
             origin.abort()
@@ -85,10 +91,10 @@ class Supervisor:
         self._egress.connections.watch(client, objection)
         relay(client, origin)
 
-    def _objection(self, target: Target, addresses: Sequence[Address]) -> Event | None:
+    def _objection(self, target: Target, addresses: Sequence[Address], is_unread: bool) -> Event | None:
         decision = self._egress.decide(target.host, target.port, addresses)
-        if decision.allowed and decision.transport is not Transport.DIRECT:
-            decision = Decision.refusal(Reason.RULE, f"{target} is no longer routed direct")
+        if decision.allowed and (decision.transport is not Transport.DIRECT or (is_unread and not decision.any_bytes)):
+            decision = Decision.refusal(Reason.RULE, f"{target} now has a stricter transport")
         return None if decision.allowed else event_of(decision, target)
 
 

@@ -18,6 +18,7 @@ class Request(NamedTuple):
     length: int | None = None  # The declared size of the body.
     streamed: bool = False  # A body follows whose size is not known yet.
     websocket: bool = False  # After a 101, the frames are a body in each direction.
+    for_proxy: bool = False  # Its target was a whole URL.
 
     @property
     def has_body(self) -> bool:
@@ -51,3 +52,16 @@ class Broken:
 # A piece of a body is plain `bytes`.
 RequestEvent = Request | bytes | End | Broken
 ResponseEvent = Response | bytes | End | Broken
+
+
+# RFC 9110 section 7.6.1, and the fields that the writers make anew.
+NOT_FORWARDED = frozenset(
+    b"host content-length transfer-encoding connection keep-alive upgrade http2-settings te "
+    b"proxy-connection proxy-authorization".split()
+)
+
+
+def field(headers: Headers, lower_name: bytes) -> bytes | None:
+    """With its repeats joined."""
+    values = [value for name, value in headers if name.lower() == lower_name]
+    return b", ".join(values) if values else None

@@ -6,13 +6,8 @@ from typing import Generic, NamedTuple, TypeVar
 import httptools
 
 from stockade.model import limits
-from stockade.wire.events import Broken, End, Headers, Request, Response
+from stockade.wire.events import NOT_FORWARDED, Broken, End, Headers, Request, Response
 
-# RFC 9110 section 7.6.1, and the fields that the writers make anew.
-_NOT_FORWARDED = frozenset(
-    b"host content-length transfer-encoding connection keep-alive upgrade http2-settings te "
-    b"proxy-connection proxy-authorization".split()
-)
 _ABSOLUTE_FORM = re.compile(r"https?://([^/?]*)(.*)", re.IGNORECASE)
 
 Head = TypeVar("Head", Request, Response)
@@ -95,7 +90,7 @@ class _Reader(Generic[Head]):
     def on_header(self, name: bytes, value: bytes) -> None:
         self._size += len(name) + len(value) + 4
         lower = name.lower()
-        if lower not in _NOT_FORWARDED:
+        if lower not in NOT_FORWARDED:
             self._fields.append((name, value.rstrip(b" \t")))
         elif lower in self._own:
             self._own[lower] += b"," + value  # No repeated Host, length or coding is valid once joined.
@@ -172,7 +167,17 @@ class RequestReader(_Reader[Request]):
         websocket = parser.should_upgrade() and own.get(b"upgrade", b"").lower() == b"websocket"
         websocket = websocket and modern and method == "GET" and self._skipped_body is None
         self._events.append(
-            Request(method, authority, path, query if mark else None, headers, length, chunked, websocket)
+            Request(
+                method,
+                authority,
+                path,
+                query if mark else None,
+                headers,
+                length,
+                chunked,
+                websocket,
+                self._start[:1] != b"/",
+            )
         )
 
     def on_message_complete(self) -> None:

@@ -9,6 +9,8 @@ from stockade.wire.client_hello import ClientHello
 from stockade.wire.events import Broken, Request
 from stockade.wire.http1_reader import RequestReader
 
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_FOR_OTHER_PROTOCOLS = "other protocols need a rule for HOST:PORT with `protocol: tcp`"
 _METHOD_SO_FAR = re.compile(rb"[A-Z][A-Z_-]{0,19}(?: |\Z)")
 _REQUEST_LINE_END = re.compile(rb" HTTP/1\.\d\r?\Z")
 _HEAD_END = re.compile(rb"\n\r?\n")
@@ -31,10 +33,15 @@ class Unreadable:
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    detail: str = "the connection is neither TLS nor HTTP/1"
+    detail: str = f"the connection is neither TLS nor HTTP; {_FOR_OTHER_PROTOCOLS}"
 
 
-Opening = ClientHello | PlainRequest | Unreadable | Unknown
+@dataclass(frozen=True, slots=True)
+class PlainHttp2:
+    """It names no host before it hears from the server."""
+
+
+Opening = ClientHello | PlainRequest | PlainHttp2 | Unreadable | Unknown
 
 
 def classify(data: bytes) -> Opening | None:
@@ -44,6 +51,8 @@ def classify(data: bytes) -> Opening | None:
     if data[0] == client_hello.HANDSHAKE:
         hello = client_hello.parse(data)
         return Unreadable(True, hello) if isinstance(hello, Broken) else hello
+    if _HTTP2_PREFACE.startswith(data[: len(_HTTP2_PREFACE)]):
+        return PlainHttp2() if len(data) >= len(_HTTP2_PREFACE) else None
     line_end = data.find(b"\n")
     if not _METHOD_SO_FAR.match(data) or (line_end >= 0 and not _REQUEST_LINE_END.search(data, 0, line_end)):
         return Unknown()
@@ -63,5 +72,5 @@ def too_slow(data: bytes) -> Opening:
     """What to make of an opening that did not arrive in time."""
     seconds = f"{limits.OPENING_SECONDS:g} seconds"
     if not data:
-        return Unknown(f"the client sent nothing for {seconds}, as when it waits for the server to speak first")
+        return Unknown(f"the client sent nothing for {seconds}, as if the server spoke first; {_FOR_OTHER_PROTOCOLS}")
     return Unreadable(data[0] == client_hello.HANDSHAKE, Broken(f"the opening took over {seconds}", True))

@@ -14,6 +14,7 @@ from stockade.server.api import (
     sandboxes,
     system,
     tokens,
+    tunnels,
 )
 from stockade.server.platform import Platform
 
@@ -23,6 +24,6 @@ def make_app(platform: Platform) -> FastAPI:
     app.state.platform = platform
     errors.install(app)
     app.include_router(system.unversioned)
-    for routes in (execution, sandboxes, files, audit, policies, credentials, images, tokens, system):
+    for routes in (execution, sandboxes, files, audit, policies, credentials, images, tunnels, tokens, system):
         app.include_router(routes.router, prefix="/v1", responses={"default": {"model": errors.Failure}})
     return app

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from stockade.model.clock import format_time
 from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.credentials.handing import unscrubbed
 from stockade.server.requests import CredentialRequest
 from stockade.store.credentials import StoredCredential
 
@@ -22,9 +23,12 @@ class CredentialView:
     query: tuple[str, ...]
     shared_with: tuple[str, ...]
     updated: str
+    source: str
+    file: str | None
+    warnings: list[str]
 
 
-def _view(stored: StoredCredential) -> CredentialView:
+def _view(stored: StoredCredential, warnings: list[str] | None = None) -> CredentialView:
     return CredentialView(
         stored.name,
         stored.owner,
@@ -34,6 +38,9 @@ def _view(stored: StoredCredential) -> CredentialView:
         stored.query,
         stored.shared_with,
         format_time(stored.updated),
+        stored.source,
+        stored.login_file.path if stored.login_file else None,
+        warnings or [],
     )
 
 
@@ -47,7 +54,8 @@ async def set_credential(
     platform: ThePlatform, caller: TheCaller, name: str, request: CredentialRequest
 ) -> CredentialView:
     """Replaces the credential whole. In force in running sandboxes when this answers."""
-    return _view(await platform.whole(platform.credentials.set(caller, name, request)))
+    held = await platform.whole(platform.credentials.set(caller, name, request))
+    return _view(held.stored, unscrubbed(name, held.value))
 
 
 @router.delete("/credentials/{name}", status_code=204)

@@ -10,7 +10,7 @@ import secrets
 import string
 import uuid
 
-from stockade.model.secret import Secret
+from stockade.policy.grant import Value
 
 _PREFIX = re.compile(
     r"gh[pousr]_|github_pat_|glpat-|sk-ant-[a-z]{3,5}[0-9]{2}-|sk-(?:proj|svcacct|admin|or-v1)-|sk-"
@@ -19,23 +19,30 @@ _PREFIX = re.compile(
 _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _HEX = re.compile(r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{48}|[0-9a-f]{64}")
-_RANDOM_LEAST, _RANDOM_MOST = 20, 256
+_SHORTEST = 16  # Random characters: over 90 bits.
+_MARK = "stockade"
 _YEAR_2100 = 4102444800
 
 
-def placeholder_for(value: Secret) -> str:
-    text = value.reveal().decode("latin-1")
+def like(value: Value | None) -> str:
+    """Of the same length where that is long enough, so that scrubbing changes no Content-Length."""
+    text = value.secret.reveal().decode("latin-1") if value else ""
     if _JWT.fullmatch(text):
         parts = ({"alg": "HS256", "typ": "JWT"}, {"iss": "stockade", "exp": _YEAR_2100})
-        encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
-        return ".".join([*encoded, random_text(42) + "A"])
+        start = ".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
+        return f"{start}.{random_text(max(len(text) - len(start) - 1, _SHORTEST) // 4 * 4)}"
     if _UUID.fullmatch(text):
         return str(uuid.uuid4())
     if _HEX.fullmatch(text):
         return secrets.token_hex(len(text) // 2)
-    if prefix := _PREFIX.match(text):
-        return prefix[0] + random_text(min(max(len(text) - prefix.end(), _RANDOM_LEAST), _RANDOM_MOST))
-    return "stockade" + random_text(32)
+    length = len(text) if len(text) >= _SHORTEST else 40
+    known = _PREFIX.match(text)
+    prefix = known[0] if known else _MARK if length >= len(_MARK) + _SHORTEST else ""
+    return prefix + random_text(max(length - len(prefix), _SHORTEST))
+
+
+def aws_key_id(_: Value | None) -> str:
+    return "AKIA" + random_text(16, string.ascii_uppercase + "234567")
 
 
 def random_text(length: int, alphabet: str = string.ascii_letters + string.digits) -> str:

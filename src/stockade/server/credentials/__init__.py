@@ -1,0 +1,1 @@
+"""Credentials on the server's side: checked, kept, renewed, and given placeholders."""

@@ -1,0 +1,129 @@
+"""Stored credentials: whose they are, who may use them, and their current values."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from stockade.model import limits
+from stockade.model.errors import Forbidden, InvalidInput, NotFound, Unavailable
+from stockade.model.record import Subject
+from stockade.model.secret import Secret
+from stockade.model.text import quoted
+from stockade.policy.grant import Value
+from stockade.policy.patterns import HostPattern
+from stockade.server.callers import THE_SERVER, Caller
+from stockade.server.credentials import checking, sources, values
+from stockade.server.requests import CredentialRequest
+from stockade.server.trail import Trail
+from stockade.store.credentials import StoredCredential
+from stockade.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Held:
+    stored: StoredCredential
+    sealed: Secret  # The value, or what is needed to get one.
+    hosts: tuple[HostPattern, ...]
+    value: Value | None  # A short-lived one is kept in memory alone.
+    failure: tuple[float, str] = (0, "")  # Of the last renewal: until when it stands, and its cause.
+    renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @classmethod
+    def of(cls, stored: StoredCredential, sealed: Secret) -> "Held":
+        value = None
+        if stored.oauth is None and not stored.is_command:
+            value = values.parse_aws(sealed.reveal().decode(), stored.name) if stored.aws else Value(sealed)
+        return cls(stored, sealed, checking.parse_hosts(stored.hosts, "--host"), value)
+
+
+class Vault:
+    def __init__(
+        self, store: Store, trail: Trail, endpoints: sources.TokenEndpoints, on_change: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """`on_change` is told the credential's name."""
+        self._store, self._trail, self._endpoints, self._on_change = store, trail, endpoints, on_change
+        self._turn = asyncio.Lock()
+        self._held = {
+            (stored.owner, stored.name): Held.of(stored, sealed) for stored, sealed in store.credentials.all()
+        }
+
+    def usable(self, user: str, name: str) -> Held | None:
+        """The user's own, or else one that is shared with them."""
+        shared = (each for (_, named), each in sorted(self._held.items()) if named == name and _is_shared(each, user))
+        return self._held.get((user, name)) or next(shared, None)
+
+    def visible(self, caller: Caller) -> list[StoredCredential]:
+        everything = (each for _, each in sorted(self._held.items()))
+        return [each.stored for each in everything if caller.sees(each.stored.owner) or _is_shared(each, caller.user)]
+
+    async def set(self, caller: Caller, name: str, request: CredentialRequest) -> Held:
+        caller.require_writer("set a credential")
+        held = Held.of(*checking.checked(caller, name, request))
+        owner = held.stored.owner
+        async with self._turn:
+            others = sum(each == owner and named != name for each, named in self._held)
+            if not caller.is_admin and others >= limits.CREDENTIALS_PER_USER:
+                raise Forbidden(f"a user has at most {limits.CREDENTIALS_PER_USER} credentials; delete one first")
+            sharing = f", shared with {', '.join(request.share)}" if request.share else ""
+            detail = f"{name} ({held.stored.source}) for {', '.join(held.stored.hosts)}{sharing}"
+            self._trail.record(caller, "credential.set", detail, Subject(owner=owner))
+            await asyncio.to_thread(self._store.credentials.put, held.stored, held.sealed)
+            self._held[owner, name] = held
+            await self._on_change(name)
+        return held
+
+    async def delete(self, caller: Caller, name: str, owner: str | None) -> None:
+        caller.require_writer("delete a credential")
+        owner = caller.acting_for(owner)
+        async with self._turn:
+            if (held := self._held.get((owner, name))) is None:
+                raise NotFound(f"{owner} has no credential {quoted(name)}; `stockade credential list` shows them")
+            await asyncio.to_thread(self._store.credentials.delete, held.stored)
+            del self._held[owner, name]
+            self._trail.note(caller, "credential.delete", name, Subject(owner=owner))
+            await self._on_change(name)
+
+    async def renew(self, user: str, name: str) -> None:
+        """One at a time, since a refresh token may work only once. Raises Unavailable."""
+        if (held := self.usable(user, name)) is None:
+            raise Unavailable("it has been deleted")
+        async with held.renewing:
+            if held.value is not None and held.value.is_fresh:
+                return
+            if time.monotonic() < held.failure[0]:
+                raise Unavailable(held.failure[1])
+            self._trail.record(THE_SERVER, "credential.renew", name, Subject(owner=held.stored.owner))
+            try:
+                held.value = await self._fetch(held)
+            except (Unavailable, InvalidInput, OSError) as error:
+                held.failure = time.monotonic() + limits.RENEWAL_PAUSE_SECONDS, str(error)
+                raise Unavailable(str(error)) from None
+            await self._on_change(name)
+
+    async def _fetch(self, held: Held) -> Value:
+        stored = held.stored
+        if stored.oauth is None:
+            parse = values.parse_aws if stored.aws else values.parse_token
+            return parse(await sources.run_command(held.sealed), "its command's output", stored.life)
+        answer = await self._endpoints.ask(stored.owner, stored.oauth, held.sealed)
+        if stored.oauth.grant == "refresh-token" and (rotated := values.fields_of(answer).get("refreshtoken")):
+            held.sealed = Secret(json.dumps(json.loads(held.sealed.reveal()) | {"refreshtoken": str(rotated)}).encode())
+            await self._keep_rotated(held)
+        return values.parse_token(answer, "the access token", stored.life)
+
+    async def _keep_rotated(self, held: Held) -> None:
+        async with self._turn:
+            if self._held.get((held.stored.owner, held.stored.name)) is held:
+                try:
+                    await asyncio.to_thread(self._store.credentials.put, held.stored, held.sealed)
+                except Unavailable as error:
+                    log.error("the new refresh token of %s will not outlast this server: %s", held.stored.name, error)
+
+
+def _is_shared(held: Held, user: str) -> bool:
+    return user in held.stored.shared_with or "*" in held.stored.shared_with

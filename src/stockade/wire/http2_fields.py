@@ -1,0 +1,90 @@
+"""HTTP/2 header lists to events and back. Nothing passes that HTTP/1.1 would read in another way."""
+
+import re
+from http import HTTPStatus
+
+from stockade.model import limits
+from stockade.wire.events import NOT_FORWARDED, Broken, Headers, Request, Response
+
+_NAME = re.compile(rb"[a-z0-9!#$%&'*+.^_`|~-]+")
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_METHOD = re.compile(rb"[A-Z][A-Z_-]{0,19}")
+_PATH = re.compile(rb"/[\x21\x22\x24-\x7e]*")
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+
+
+def request_of(fields: Headers, ended: bool) -> Request | Broken:
+    if isinstance(parts := _split(fields), Broken):
+        return parts
+    headers, own, length = parts
+    method, target = own.get(b":method", b""), own.get(b":path", b"")
+    authority = own.get(b":authority", own.get(b"host"))
+    if not _METHOD.fullmatch(method) or not (_PATH.fullmatch(target) or method == b"CONNECT"):
+        return Broken("the request's :method or :path is not valid")
+    if authority is None or own.get(b"host", authority) != authority:
+        return Broken("the request does not name one host")
+    if ended and length:
+        return Broken("the request ends before its content-length")
+    if ended and length is None and method in (b"POST", b"PUT", b"PATCH"):
+        length = 0  # An HTTP/1.1 origin would ask for it.
+    path, mark, query = target.decode("latin-1").partition("?")
+    streamed = not ended and length is None
+    return Request(
+        method.decode(), authority.decode("latin-1"), path, query if mark else None, headers, length, streamed
+    )
+
+
+def response_of(fields: Headers, ended: bool, to_head: bool) -> Response | Broken:
+    if isinstance(parts := _split(fields), Broken):
+        return parts
+    headers, own, length = parts
+    if not re.fullmatch(rb"[1-9][0-9][0-9]", text := own.get(b":status", b"")) or text == b"101":
+        return Broken("the response's :status is not valid")
+    status = int(text)
+    bodiless = to_head or status < 200 or status in (204, 304)
+    if ended and not bodiless and length is None:
+        length = 0
+    return Response(status, _PHRASES.get(status, b""), headers, length, not bodiless and length is None)
+
+
+def trailers_of(fields: Headers) -> Headers | Broken:
+    return parts if isinstance(parts := _split(fields), Broken) else parts[0]
+
+
+def request_fields(request: Request, authority: str, tls: bool) -> Headers:
+    target = request.path if request.query is None else f"{request.path}?{request.query}"
+    return [
+        (b":method", request.method.encode()),
+        (b":scheme", b"https" if tls else b"http"),
+        (b":authority", authority.encode("latin-1")),
+        (b":path", target.encode("latin-1")),
+        *request.headers,
+        *_length(request.length),
+        (b"te", b"trailers"),  # We do pass them on, and gRPC insists on hearing so.
+    ]
+
+
+def response_fields(response: Response) -> Headers:
+    return [(b":status", b"%d" % response.status), *response.headers, *_length(response.length)]
+
+
+def _length(length: int | None) -> Headers:
+    return [] if length is None else [(b"content-length", b"%d" % length)]
+
+
+def _split(fields: Headers) -> tuple[Headers, dict[bytes, bytes], int | None] | Broken:
+    """The fields to forward, those that are ours, and the declared length."""
+    if len(fields) > limits.HEADER_COUNT:
+        return Broken(f"the head has over {limits.HEADER_COUNT} fields", True)
+    headers, own = [], dict[bytes, bytes]()
+    for name, value in fields:
+        if not _NAME.fullmatch(name.removeprefix(b":")) or _CONTROL.search(value):
+            return Broken("a field holds a character that is not allowed in it")
+        if name[:1] != b":" and name not in NOT_FORWARDED:
+            headers.append((name, value))
+        elif own.setdefault(name, value) != value:
+            return Broken(f"{name.decode()} is repeated")
+    length = own.get(b"content-length")
+    if length is not None and not (length.isdigit() and len(length) < 20):
+        return Broken("content-length is not one number")
+    return headers, own, None if length is None else int(length)

@@ -1,0 +1,64 @@
+"""h2's state machine, with our settings, a bound on all that a peer can grow in it, and a graceful GOAWAY."""
+
+from typing import Any
+
+import h2.config
+import h2.connection
+import h2.events
+import h2.exceptions
+import hpack
+from h2.settings import SettingCodes, Settings
+
+from stockade.model import limits
+
+_TABLE_BYTES = 4096  # HPACK's default.
+_SETTINGS = 64
+# Each stream's own window bounds what is buffered, so the connection's never has to hold one stream up for another.
+_CONNECTION_WINDOW = 1 << 30
+
+
+class _Encoder(hpack.Encoder):
+    @property
+    def header_table_size(self) -> int:
+        return self.header_table.maxsize
+
+    @header_table_size.setter
+    def header_table_size(self, size: int) -> None:
+        if (size := min(size, _TABLE_BYTES)) != self.header_table.maxsize:
+            hpack.Encoder.header_table_size.fset(self, size)  # type: ignore[attr-defined]
+
+
+class Http2State(h2.connection.H2Connection):
+    MAX_CLOSED_STREAMS = 4 * limits.STREAMS_PER_CONNECTION
+
+    def __init__(self, to_origin: bool) -> None:
+        super().__init__(h2.config.H2Configuration(client_side=to_origin, validate_outbound_headers=False))
+        head_bytes = limits.RESPONSE_HEAD_BYTES if to_origin else limits.HEAD_BYTES
+        ours = {
+            SettingCodes.ENABLE_PUSH: 0,
+            SettingCodes.MAX_CONCURRENT_STREAMS: limits.STREAMS_PER_CONNECTION,
+            SettingCodes.INITIAL_WINDOW_SIZE: limits.STREAM_WINDOW_START,
+            SettingCodes.MAX_HEADER_LIST_SIZE: head_bytes,
+        }
+        self.local_settings = Settings(to_origin, ours)
+        self.encoder, self.decoder.max_header_list_size = _Encoder(), head_bytes
+        self.initiate_connection()
+        self._open_window()
+
+    def feed(self, data: bytes) -> list[h2.events.Event]:
+        """Raises ProtocolError."""
+        events = self.receive_data(data)
+        if len(self.remote_settings) > _SETTINGS or len(self.encoder.table_size_changes) > _SETTINGS:
+            raise h2.exceptions.DenialOfServiceError("too many settings")
+        self._open_window()
+        return events
+
+    def _open_window(self) -> None:
+        if self.inbound_flow_control_window < _CONNECTION_WINDOW // 2:
+            self.increment_flow_control_window(_CONNECTION_WINDOW // 2)
+
+    def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[h2.events.Event]]:
+        """h2 would end the connection here, though the streams in progress may finish (RFC 9113 section 6.8)."""
+        event = h2.events.ConnectionTerminated()
+        event.error_code, event.last_stream_id = frame.error_code, frame.last_stream_id
+        return [], [event]

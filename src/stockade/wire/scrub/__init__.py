@@ -1,0 +1,1 @@
+"""Turn real values in a response back into their placeholders."""
