@@ -13,12 +13,15 @@ PRODUCT_PROGRAMS := runc:runc nft:nftables catatonit:catatonit ip:iproute2 mkfs.
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
 DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl
 TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /usr/bin/python3:python3 \
-	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry
+	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry \
+	wget:wget /usr/bin/pip:python3-pip /usr/bin/node:nodejs /usr/bin/npm:npm /usr/bin/javac:default-jdk-headless \
+	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
+	ssh:openssh-client /usr/sbin/sshd:openssh-server
 
-.PHONY: test test-quick lint demo bench programs demo-programs python wheelhouse
+.PHONY: test test-quick lint demo bench programs demo-programs python wheelhouse clients
 .NOTPARALLEL:
 
-test: programs lint wheelhouse
+test: programs lint wheelhouse clients
 	$(BIN)/pytest $(ARGS)
 
 test-quick: programs .venv/.done
@@ -64,4 +67,12 @@ build/wheelhouse/.done: pyproject.toml | .venv/.done
 		print(*file["project"]["dependencies"], *file["build-system"]["requires"], sep="\n")' \
 		>$(@D)/requirements.txt
 	$(BIN)/pip wheel --quiet --wheel-dir $(@D) -r $(@D)/requirements.txt
+	@touch $@
+
+# The clients that tests run in a sandbox, for the Python that the host image has.
+clients: build/clients/.done
+
+build/clients/.done: tests/clients/requirements.txt | programs .venv/.done
+	rm -rf $(@D)
+	$(BIN)/pip --python /usr/bin/python3 install --quiet --target $(@D) -r $<
 	@touch $@
