@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stockade.drivers.driver import Plan
-from stockade.drivers.local import programs
+from stockade.drivers.local import java_trust, programs
 from stockade.model.spec import FILE_TOOLS, GID, HOME, TRUST_BUNDLE, UID, USER
 
 FIRST_PROCESS = "/.stockade/init"
@@ -30,6 +30,9 @@ def write(root: Path, plan: Plan) -> None:
         _place(root, name).write_text(text)
     for name in _OTHER_BUNDLES:
         _place(root, name).symlink_to(TRUST_BUNDLE)
+    _place(root, java_trust.STORE).write_bytes(java_trust.key_store(plan.trust_bundle))
+    for name in java_trust.OTHER_STORES:
+        _place(root, name).symlink_to(java_trust.STORE)
     _place(root, "/etc/mtab").symlink_to("/proc/self/mounts")
     for name in ("proc", "sys", "dev"):
         (root / name).mkdir()
