@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stockade.drivers.local import kernel, no_links
-from stockade.model.spec import SandboxSpec
+from stockade.model.spec import WORKSPACE, SandboxSpec
 
 STORE = "/etc/ssl/certs/java/cacerts"  # The JDKs of Debian, Ubuntu, Alpine and Arch link to it.
 OTHER_STORES = (
@@ -47,9 +47,10 @@ def key_store(bundle: str) -> bytes:
 
 def cover_own_stores(root: Path, store: Path, spec: SandboxSpec) -> None:
     """Show `store` in place of each that a JDK carries, but not among files that outlive the sandbox."""
-    spared = [*filter(None, [spec.workspace]), *(volume.path for volume in spec.volumes)]
+    spared = [WORKSPACE, spec.workspace or WORKSPACE, *(volume.path for volume in spec.volumes)]
     folders = [*_USUAL_FOLDERS, *(mount + inner for mount in spec.mounts for inner in _IN_A_MOUNT)]
-    named = [home for env in (spec.image.env, spec.env) if (home := env.get("JAVA_HOME"))]
+    homes = filter(None, (env.get("JAVA_HOME") for env in (spec.image.env, spec.env)))
+    named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]
     with no_links.opened(str(store)) as source:
         for path in {f"{jdk}/{inner}" for jdk in (*named, *_candidates(root, folders)) for inner in _IN_A_JDK}:
             if any(no_links.lies_in(path, folder) for folder in spared):
