@@ -18,7 +18,7 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /us
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
 	ssh:openssh-client /usr/sbin/sshd:openssh-server
 
-.PHONY: test test-quick lint demo bench programs demo-programs python wheelhouse clients
+.PHONY: test test-quick fuzz lint demo bench programs demo-programs python wheelhouse clients
 .NOTPARALLEL:
 
 test: programs lint wheelhouse clients
@@ -26,6 +26,10 @@ test: programs lint wheelhouse clients
 
 test-quick: programs .venv/.done
 	$(BIN)/pytest -m 'not slow' $(ARGS)
+
+# The property tests, with a hundred times the examples and a new seed each time.
+fuzz: programs .venv/.done
+	$(BIN)/pytest -m hypothesis --hypothesis-profile fuzz --timeout 0 $(ARGS)
 
 lint: .venv/.done
 	$(BIN)/ruff check

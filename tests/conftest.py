@@ -6,6 +6,7 @@ import pytest
 import lab
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+hypothesis.settings.register_profile("fuzz", max_examples=10_000, database=None, deadline=None, print_blob=True)
 hypothesis.settings.load_profile("repeatable")
 
 

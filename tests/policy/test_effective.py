@@ -1,7 +1,7 @@
 from ipaddress import ip_address
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade.model.record import Reason, Transport
@@ -10,8 +10,6 @@ from stockade.policy.effective import CACHED_TARGETS, EffectivePolicy
 from stockade.policy.hosts import Host, Target, parse_authority
 from stockade.policy.loader import load
 from stockade.policy.rules import Policy
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 SAMPLE = """\
 rules:
@@ -183,7 +181,6 @@ def plainly_allows(policy, call):
     return next((rule.allows for rule in policy.rules if any(p.matches(call) for p in rule.patterns)), False)
 
 
-@seeded
 @given(policies, st.none() | policies)
 def test_decisions_equal_a_plain_walk_through_the_rules(own, ceiling):
     effective = EffectivePolicy(own, ceiling)
@@ -192,3 +189,19 @@ def test_decisions_equal_a_plain_walk_through_the_rules(own, ceiling):
         expected = [plainly_allows(own, call) and plainly_allows(ceiling or own, call) for call in calls]
         assert [effective.decide(call).allowed for call in calls * 2] == expected * 2
         assert effective.decide_lookup(host).allowed == any(expected)
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "transport", "any_bytes"),
+    [
+        ("protocol: tcp", "direct", True),
+        ("transport: direct", "direct", False),
+        ("transport: upstream", "upstream", False),
+    ],
+)
+def test_a_tcp_rule_gets_the_ceilings_stricter_transport(ceiling, transport, any_bytes):
+    own, above = (load(f"rules: [{{allow: '*:22', {key}}}]", "p").policy for key in ("protocol: tcp", ceiling))
+
+    decision = EffectivePolicy(own, above).decide(Target(Host.parse("git.example.com"), 22))
+
+    assert (decision.transport, decision.any_bytes) == (transport, any_bytes)

@@ -2,13 +2,11 @@ import socket
 from ipaddress import ip_address
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade.model.errors import InvalidInput
 from stockade.policy.hosts import Host, Target, parse_authority
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
 @pytest.mark.parametrize(
@@ -86,14 +84,12 @@ def test_a_loose_authority_is_refused(text):
         parse_authority(text)
 
 
-@seeded
 @given(st.ip_addresses(), st.integers(1, 65535))
 def test_a_printed_target_reads_back(address, port):
     host = Host.of(address)
     assert parse_authority(str(Target(host, port))) == (host, port)
 
 
-@seeded
 @given(st.text("0123456789xXaf.", max_size=12) | st.text(max_size=12))
 def test_a_name_is_canonical_and_never_an_address_to_the_c_library(text):
     try:

@@ -3,7 +3,7 @@ import re
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade.model.errors import InvalidInput
@@ -12,8 +12,6 @@ from stockade.policy.effective import EffectivePolicy
 from stockade.policy.loader import check_credentials, load
 from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import Policy
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
 
 SAMPLE = """\
 rules:
@@ -106,7 +104,6 @@ def test_a_policy_saved_differently_is_the_same_policy(form):
         ("- allow: a\n  credentials: t, u", 3, "list names"),
         ("- allow: a\n  transport: dirct", 3, "`upstream` or `direct`"),
         ("- deny: a\n  http: [deny: GET /]", 2, "to an allow rule"),
-        ("- allow: a:5432\n  protocol: tcp", 3, "not supported by this version"),
         ("- ask: a", 2, "not supported by this version"),
         ("- allow: a\n---\nrules: []", 4, "second document"),
         ("- deny: a # note\u2028- allow: b", 2, "control character"),
@@ -163,10 +160,34 @@ def test_a_credential_stays_within_its_own_hosts():
             check_credentials(policy, {"example-token": [HostPattern.parse(host) for host in hosts]})
 
 
-@seeded
 @given(st.integers(0, len(SAMPLE)), st.integers(0, 5), st.text(" \n\t-:[]{},*&!|>?%#\"'\\U0é", max_size=4))
 def test_any_edit_gives_a_policy_or_a_message_with_a_line(start, removed, typed):
     try:
         digest(SAMPLE[:start] + typed + SAMPLE[start + removed :])
     except InvalidInput as error:
         assert all(re.match(r"p.yaml:\d+: .+; .", line) for line in str(error).splitlines())
+
+
+@pytest.mark.parametrize(
+    ("rule", "fix"),
+    [
+        ("{allow: db.example.com, protocol: tcp}", "needs a port"),
+        ("{allow: 'db.example.com:1', protocol: udp}", "the only `protocol` is tcp"),
+        ("{allow: 'db.example.com:1', protocol: tcp, credentials: [a]}", "`credentials` needs interception"),
+        ("{allow: 'db.example.com:1', protocol: tcp, transport: upstream}", "`transport: upstream` needs"),
+    ],
+)
+def test_a_tcp_rule_that_cannot_work_is_refused(rule, fix):
+    assert load("rules: [{allow: 'db.example.com:1', protocol: TCP, transport: direct}]", "p").policy.rules[0].any_bytes
+    with pytest.raises(InvalidInput, match=f"p:1: .*{fix}"):
+        load(f"rules: [{rule}]", "p")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_that_is_cut_at_any_byte_is_read_or_refused_with_a_line(encoding):
+    data = SAMPLE.encode(encoding)
+    for end in range(len(data)):
+        try:
+            assert len(load(data[:end], "p").policy.rules) <= len(load(data, "p").policy.rules)
+        except InvalidInput as error:
+            assert str(error).split(":")[1].isdigit()

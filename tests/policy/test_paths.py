@@ -1,11 +1,9 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade.model.errors import InvalidInput
 from stockade.policy.paths import PathPattern, RequestPath
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
 
 
 def allows(pattern, path):
@@ -119,7 +117,6 @@ def outcome(parse, raw):
         return str(error)
 
 
-@seeded
 @given(st.text("///aB.._~@;% \n", max_size=8))
 def test_the_short_cut_equals_the_thorough_parse(text):
     for raw in (text, "/" + text):
@@ -137,7 +134,6 @@ def plainly_matches(pattern, path):
 patterns = st.lists(st.sampled_from(["a", "ab", "*", "**"]), min_size=1, max_size=5)
 
 
-@seeded
 @given(patterns, patterns, st.lists(st.sampled_from(["a", "ab"]), min_size=1, max_size=6))
 def test_wildcards_equal_their_plain_definition(pattern, other, path):
     text, other_text, raw = ("/" + "/".join(parts) for parts in (pattern, other, path))

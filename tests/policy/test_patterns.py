@@ -1,14 +1,12 @@
 from itertools import product
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade.model.errors import InvalidInput
 from stockade.policy.hosts import Host, Target, parse_authority
 from stockade.policy.patterns import HostPattern, anchor_of
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
 def matches(pattern, authority):
@@ -98,7 +96,6 @@ patterns = st.lists(st.sampled_from(["a", "b", "*", "a*", "*b"]), min_size=1, ma
 )
 
 
-@seeded
 @given(patterns, patterns)
 def test_covers_and_anchors_never_claim_too_much(one, other):
     for host in filter(other.matches_host, NAMES):

@@ -31,7 +31,7 @@ class Http2Client(Connection):
         if isinstance(request, Broken):
             response, body = self.handler.broken(request)
             stream.send_response(response)
-            stream.send_data(body)
+            stream.send_data(b"" if (b":method", b"HEAD") in plain(event.headers) else body)
             return stream.send_end([])
         stream.expected = None if request.streamed else request.length or 0
         stream.listener = self.handler.begin(stream)
