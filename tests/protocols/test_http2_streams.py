@@ -137,7 +137,7 @@ def test_a_new_policy_cuts_only_the_streams_that_it_forbids(stockade, node, tmp_
 def test_http2_without_tls_is_judged_too_and_gets_no_credential(box, node):
     client = """
         const session = require("http2").connect("http://node.example.com:9102");
-        const ask = (headers) => new Promise((done) => session.request(headers).on("response", (r) => done(r[":status"])));
+        const ask = (headers) => new Promise((ok) => session.request(headers).on("response", (r) => ok(r[":status"])));
         const asked = [{":path": "/open"}, {":path": "/admin/x"}, {":path": "/", authorization: process.env.TOKEN}];
         Promise.all(asked.map(ask)).then((statuses) => { console.log(statuses.join(" ")); process.exit(); });"""
 
