@@ -80,7 +80,7 @@ class Http1Client:
         self._head = http1_writer.response_head(response, self._chunked, self._last)
         if not response.length:
             self._write(b"")
-        else:
+        elif not response.is_whole:
             self._loop.call_soon(self._write, b"")
 
     def send_data(self, data: bytes) -> None:

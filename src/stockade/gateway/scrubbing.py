@@ -44,6 +44,7 @@ class Scrubbed:
 
     _head: Response
     _coding: bytes
+    _type: bytes
 
     def __init__(self, origin: OriginStream, forms: Forms) -> None:
         self._origin: OriginStream | None = origin  # None once it has ended, and may serve another request.
@@ -93,16 +94,19 @@ class Scrubbed:
             )
         if not (response.streamed or response.length) or self._to_head or response.status in (204, 304):
             return self._listener.response_head(response)
-        codings = (field(response.headers, b"content-encoding") or b"").lower().split(b",")
-        self._head, self._coding = (
-            response,
-            b",".join(each.strip() for each in codings if each.strip() not in _NO_CODING),
-        )
+        self._head, self._coding, self._type = response, b"", b""
+        for name, value in response.headers:
+            if (lower := name.lower()) == b"content-type":
+                self._type = value.lower()
+            elif lower == b"content-encoding":
+                codings = (self._coding, *(each.strip() for each in value.lower().split(b",")))
+                self._coding = b",".join(each for each in codings if each not in _NO_CODING)
         if self._coding and self._coding not in READABLE_CODINGS:
             self._refuse("its Content-Encoding is neither gzip nor deflate")
         elif response.length and response.length <= limits.GATHERED_BYTES:
             self._gathered = b""
-            self._timer = asyncio.get_running_loop().call_later(limits.GATHERED_SECONDS, self._stream)
+            if not response.is_whole:
+                self._timer = asyncio.get_running_loop().call_later(limits.GATHERED_SECONDS, self._stream)
         else:
             self._stream()
 
@@ -115,12 +119,16 @@ class Scrubbed:
 
     def response_end(self, trailers: Headers) -> None:
         self._origin = None
+        trailers = trailers and self._fields(trailers)
         if self._gathered is not None:
             self._send_whole(self._gathered)
         if self._body is not None:
             self._work.append(self._body.finish())
-        self._ending = lambda listener: listener.response_end(self._fields(trailers))
-        self._advance()
+            self._ending = lambda listener: listener.response_end(trailers)
+            self._advance()
+        elif self._listener is not None:
+            listener, self._listener = self._listener, None
+            listener.response_end(trailers)
 
     def origin_writable(self, room: bool) -> None:
         if self._listener is not None:
@@ -137,7 +145,7 @@ class Scrubbed:
         """As it came, if it holds no secret."""
         plain = bodies.inflate(self._coding, body, 8 * limits.GATHERED_BYTES) if self._coding else body
         is_clean = plain is not None and not self._forms.are_in(plain)
-        if self._has_messages() or (self._coding and (not is_clean or self._forms.are_in(body))):
+        if _ENVELOPED.match(self._type) or (self._coding and (not is_clean or self._forms.are_in(body))):
             return self._stream()
         self._stop_timer()
         self._gathered, head = None, self._head
@@ -151,16 +159,16 @@ class Scrubbed:
 
     def _stream(self) -> None:
         self._stop_timer()
-        head, forms, gathered, self._gathered = self._head, self._forms, self._gathered, None
+        head, forms, gathered, self._gathered = self._head._replace(is_whole=False), self._forms, self._gathered, None
         keeps_length = False
         if head.status == 101:
             self._body = messages.WebSocketFrames(forms)
         elif self._coding:
             self._body = bodies.Compressed(forms, self._coding)
-        elif _ENVELOPED.match(kind := self._content_type()):
+        elif _ENVELOPED.match(self._type):
             coding = field(head.headers, b"grpc-encoding") or field(head.headers, b"connect-content-encoding")
             self._body = messages.GrpcMessages(forms, coding or b"")
-        elif kind == b"application/vnd.amazon.eventstream":
+        elif self._type == b"application/vnd.amazon.eventstream":
             self._body, keeps_length = messages.AwsEvents(forms), True
         else:
             keeps_length = bool(head.length) and forms.fit
@@ -169,12 +177,6 @@ class Scrubbed:
             self._listener.response_head(head if keeps_length else _rewritten(head, None, recoded=bool(self._coding)))
         if gathered:
             self.response_data(gathered)
-
-    def _content_type(self) -> bytes:
-        return (field(self._head.headers, b"content-type") or b"").lower()
-
-    def _has_messages(self) -> bool:
-        return _ENVELOPED.match(self._content_type()) is not None
 
     def _advance(self) -> None:
         """A few steps of the work that waits. The origin is read only while there is none."""

@@ -150,6 +150,7 @@ async def _serve(channel: int, spool: int) -> None:
     rehearsal.rehearse()
     _drop_root()
     gc.freeze()
+    gc.set_threshold(20_000)  # A request leaves no cycles behind, so frequent collections would find nothing.
     _worker = Worker(socket.socket(fileno=channel), spool)
     await asyncio.Event().wait()
 

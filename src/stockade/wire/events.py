@@ -31,6 +31,7 @@ class Response(NamedTuple):
     headers: Headers
     length: int | None = None  # For HEAD and 304, the size that the body would have had.
     streamed: bool = False
+    is_whole: bool = False  # Its end has arrived too, so nobody needs a timer for the rest.
 
     @property
     def is_interim(self) -> bool:

@@ -84,7 +84,7 @@ class Forms:
         return Forms([*pairs, *self._pairs.items()])
 
     def are_in(self, data: bytes) -> bool:
-        return any(map(data.__contains__, self._needles))
+        return max(map(data.find, self._needles), default=-1) >= 0
 
     def scrub(self, data: bytes) -> bytes:
         return self.scrub_before(data, len(data), same_length=False)[0]
