@@ -16,9 +16,9 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /us
 	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry \
 	wget:wget /usr/bin/pip:python3-pip /usr/bin/node:nodejs /usr/bin/npm:npm /usr/bin/javac:default-jdk-headless \
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
-	ssh:openssh-client /usr/sbin/sshd:openssh-server
+	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest
 
-.PHONY: test test-quick fuzz lint demo bench programs demo-programs python wheelhouse clients
+.PHONY: test test-quick fuzz lint demo bench bench-scale programs demo-programs python wheelhouse clients
 .NOTPARALLEL:
 
 test: programs lint wheelhouse clients
@@ -42,6 +42,9 @@ demo: demo-programs .venv/.done
 
 bench: programs .venv/.done .venv-bench/.done
 	@$(IN_LAB) -m bench $(ARGS)
+
+bench-scale: demo-programs .venv/.done
+	@$(IN_LAB) -m bench.scale $(ARGS)
 
 programs:
 	@.ci/install-programs $(TEST_PROGRAMS)
