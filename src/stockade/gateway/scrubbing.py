@@ -18,7 +18,7 @@ _ENVELOPED = re.compile(rb"application/(grpc(-web)?|connect)(\+|;|$)")
 _NEGOTIATING = frozenset(
     (b"accept-encoding", b"grpc-accept-encoding", b"connect-accept-encoding", b"sec-websocket-extensions")
 )
-_OF_THE_BYTES = (b"content-md5", b"digest", b"content-digest", b"repr-digest", b"x-amz-checksum-", b"x-goog-hash")
+_OF_THE_BYTES = tuple(b"content-md5 digest content-digest repr-digest x-amz-checksum- x-amz-crc32 x-goog-hash".split())
 _STEPS_PER_TURN = 4
 
 
