@@ -1,6 +1,8 @@
 """Invariant 7 for responses: a stage between a credential's host and the client, for every version of HTTP."""
 
 import asyncio
+import base64
+import binascii
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -219,7 +221,17 @@ class Scrubbed:
             listener.origin_failed(Unscrubbable(f"the response could not be checked for secrets: {cause}"), False)
 
     def _fields(self, headers: Headers) -> Headers:
-        return [(self._forms.scrub(name), self._forms.scrub(value)) for name, value in headers]
+        scrub = self._forms.scrub
+        return [(scrub(name), scrub(self._binary(text) if name[-4:] == b"-bin" else text)) for name, text in headers]
+
+    def _binary(self, text: bytes) -> bytes:
+        """gRPC's binary metadata is base64, mostly of Protocol Buffers, in which no length may change."""
+        try:
+            data = base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
+        except binascii.Error:
+            return text
+        clean, _ = self._forms.scrub_before(data, len(data), same_length=True)
+        return text if clean == data else base64.b64encode(clean).rstrip(b"=")
 
 
 def _rewritten(head: Response, length: int | None, recoded: bool = True) -> Response:
