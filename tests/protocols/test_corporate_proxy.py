@@ -117,3 +117,12 @@ def test_a_malformed_setting_stops_the_server_with_its_fix(fresh_stockade):
     result = fresh_stockade(STOCKADE_UPSTREAM_PROXY="socks5://someone:hidden@proxy.example.com")("sandbox", "list")
 
     assert (result.returncode, "must look like http://" in result.stderr, "hidden" in result.stderr) == (1, True, False)
+
+
+def test_an_admins_image_pull_goes_through_it_too(fresh_stockade, proxy, internet):
+    stockade = fresh_stockade(STOCKADE_UPSTREAM_PROXY=proxy.url, STOCKADE_UPSTREAM_BYPASS="inside.example.com")
+
+    stockade("image", "pull", "inside.example.com/tool:1")
+    assert ({each.host for each in internet.requests}, proxy.asked) == ({"inside.example.com"}, [])
+    stockade("image", "pull", "registry.example.com/tool:1")
+    assert (internet.requests[-1].host, set(proxy.asked)) == ("registry.example.com", {f"{lab.ORIGIN_V4}:443"})

@@ -11,6 +11,7 @@ DEFAULT_REGISTRY = ""  # For a name with no host in it, skopeo picks the usual o
 
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REGISTRY = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?")
+_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
 _REST = re.compile(rf"({_PART}(?:/{_PART})*)(?::(\w[\w.-]{{0,127}}))?(?:@(sha256:[0-9a-f]{{64}}))?", re.ASCII)
 
 
@@ -18,6 +19,10 @@ class InRegistry(NamedTuple):
     registry: str
     repository: str
     version: str  # `:TAG` or `@DIGEST`.
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        return _LOOPBACK.fullmatch(self.registry) is not None
 
     def __str__(self) -> str:
         return f"{self.registry}/{self.repository}{self.version}".removeprefix("/")

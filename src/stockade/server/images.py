@@ -12,8 +12,10 @@ from stockade.model.image_names import InFile, parse_image
 from stockade.model.record import Subject, Transport
 from stockade.model.secret import Secret
 from stockade.model.spec import Image
+from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant
+from stockade.policy.hosts import parse_authority
 from stockade.policy.rules import Policy
 from stockade.server import authority
 from stockade.server.callers import Caller
@@ -27,13 +29,13 @@ _GUARD_ONLY = Policy(tuple(dataclasses.replace(rule, transport=Transport.DIRECT)
 
 
 class Images:
-    def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane) -> None:
+    def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane, proxy: CorporateProxy | None) -> None:
         self._images, self._sandboxes, self._trail = (
             lifecycle.driver.images,
             lifecycle.sandboxes,
             lifecycle.trail,
         )
-        self._halt, self._data_plane = lifecycle.halt, data_plane
+        self._halt, self._data_plane, self._proxy = lifecycle.halt, data_plane, proxy
 
     async def find(self, caller: Caller, reference: str) -> Image | None:
         return await self._images.find(caller.user, _canonical(caller, reference))
@@ -59,7 +61,7 @@ class Images:
         ):
             raise Forbidden(f"a user has at most {limits.IMAGES_PER_USER} images; run `stockade image prune`")
         self._trail.record(caller, "image.pull", reference, Subject(owner=caller.user))
-        if caller.is_admin:
+        if caller.is_admin and not self._needs_proxy(reference):
             return await self._images.pull(pull, progress)
         grant_id, policy = secrets.token_hex(12), EffectivePolicy(_GUARD_ONLY)
         try:
@@ -68,11 +70,16 @@ class Images:
             )
             return await self._images.pull(dataclasses.replace(pull, confined_as=grant_id), progress)
         except InvalidInput as error:
-            raise InvalidInput(
-                f"{error} (the address guard applies to your pulls: see `stockade audit --denied`)"
-            ) from None
+            raise InvalidInput(f"{error} (the address guard applies to this pull: see `stockade audit`)") from None
         finally:
             await self._data_plane.revoke(grant_id)
+
+    def _needs_proxy(self, reference: str) -> bool:
+        """The lockdown is also the way to the corporate proxy."""
+        name = parse_image(reference)
+        if self._proxy is None or isinstance(name, InFile) or name.is_on_this_machine:
+            return False
+        return not (name.registry and self._proxy.is_bypassed(*parse_authority(name.registry)))
 
     def visible(self, caller: Caller) -> list[ListedImage]:
         return [each for each in self._images.list() if caller.sees(each.owner)]

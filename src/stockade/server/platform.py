@@ -67,7 +67,7 @@ class Platform:
         self.lifecycle = Lifecycle(
             store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots
         )
-        self.images = Images(self.lifecycle, data_plane)
+        self.images = Images(self.lifecycle, data_plane, settings.corporate_proxy)
         self.admission = Admission(settings, self.lifecycle, self.images)
         self.commands = Commands(store, trail)
         self.files = Files(self.commands)

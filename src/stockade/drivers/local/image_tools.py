@@ -20,7 +20,6 @@ from stockade.model.secret import Secret
 from stockade.model.text import printable
 
 _OUTPUT_BYTES = 4 * limits.MIB  # Registries accept no larger manifest.
-_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
 
 
 class ImageTools:
@@ -80,7 +79,7 @@ class ImageTools:
 
     def _access(self, prefix: str) -> list[str]:
         options = [f"{prefix}authfile", f"/proc/{os.getpid()}/fd/{self._logins.fileno()}"]
-        if isinstance(self._name, InRegistry) and _LOOPBACK.fullmatch(self._name.registry):
+        if isinstance(self._name, InRegistry) and self._name.is_on_this_machine:
             options.append(f"{prefix}tls-verify=false")  # As Docker has it, for a registry on this machine.
         return options
 
