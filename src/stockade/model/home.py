@@ -34,7 +34,7 @@ ALREADY_RUNNING = 3  # The server's exit status when another holds the lock.
 
 
 def home_folder() -> str:
-    return os.path.abspath(os.path.expanduser(os.environ.get("STOCKADE_HOME") or "~/.local/state/stockade"))
+    return os.path.abspath(os.path.expanduser(os.environ.get("STOCKADE_HOME") or "~/.stockade"))
 
 
 def server_variables() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The server process. Usage: python -m stockade.processes.server; it reads the STOCKADE_ variables."""
 
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -21,6 +22,7 @@ def main() -> int:
             print(f"a server already runs for {folder}; `stockade server stop` stops it", file=sys.stderr)
             return home.ALREADY_RUNNING
         # Only now, so that the losers of a race to start cost next to nothing.
+        gc.disable()  # Until `serve` is ready: collections would slow the start, and find nothing.
         import uvloop
 
         from stockade.processes.wiring import serve

@@ -32,8 +32,10 @@ async def serve(home: Path) -> None:
         platform = workers.services = Platform(home, settings, store, driver, workers, listening.address_of(proxy))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, platform.stopping.set)
-        await stack.enter_async_context(platform.running())
-        await stack.enter_async_context(doors.opened(home, platform, make_app(platform)))
+        app = make_app(platform)
         gc.freeze()
+        gc.enable()
+        await stack.enter_async_context(platform.running())
+        await stack.enter_async_context(doors.opened(home, platform, app))
         log.info("ready in %s", home)
         await platform.stopping.wait()
