@@ -15,6 +15,9 @@ SERVER_VARIABLES = (
     "STOCKADE_MAX_DISK",
     "STOCKADE_MAX_SANDBOXES",
     "STOCKADE_GATEWAY_LISTEN",
+    "STOCKADE_UPSTREAM_PROXY",
+    "STOCKADE_UPSTREAM_BYPASS",
+    "STOCKADE_UPSTREAM_RESOLVES",
     "STOCKADE_AUDIT_RETENTION",
     "STOCKADE_LISTEN",
     "STOCKADE_TLS_CERT",
@@ -31,7 +34,7 @@ ALREADY_RUNNING = 3  # The server's exit status when another holds the lock.
 
 
 def home_folder() -> str:
-    return os.path.abspath(os.path.expanduser(os.environ.get("STOCKADE_HOME") or "~/.local/state/stockade"))
+    return os.path.abspath(os.path.expanduser(os.environ.get("STOCKADE_HOME") or "~/.stockade"))
 
 
 def server_variables() -> dict[str, str]:

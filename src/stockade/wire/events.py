@@ -18,6 +18,7 @@ class Request(NamedTuple):
     length: int | None = None  # The declared size of the body.
     streamed: bool = False  # A body follows whose size is not known yet.
     websocket: bool = False  # After a 101, the frames are a body in each direction.
+    for_proxy: bool = False  # Its target was a whole URL.
 
     @property
     def has_body(self) -> bool:
@@ -30,6 +31,7 @@ class Response(NamedTuple):
     headers: Headers
     length: int | None = None  # For HEAD and 304, the size that the body would have had.
     streamed: bool = False
+    is_whole: bool = False  # Its end has arrived too, so nobody needs a timer for the rest.
 
     @property
     def is_interim(self) -> bool:
@@ -51,3 +53,16 @@ class Broken:
 # A piece of a body is plain `bytes`.
 RequestEvent = Request | bytes | End | Broken
 ResponseEvent = Response | bytes | End | Broken
+
+
+# RFC 9110 section 7.6.1, and the fields that the writers make anew.
+NOT_FORWARDED = frozenset(
+    b"host content-length transfer-encoding connection keep-alive upgrade http2-settings te "
+    b"proxy-connection proxy-authorization".split()
+)
+
+
+def field(headers: Headers, lower_name: bytes) -> bytes | None:
+    """With its repeats joined."""
+    values = [value for name, value in headers if name.lower() == lower_name]
+    return b", ".join(values) if values else None
