@@ -5,7 +5,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 
-from stockade.dial.link import SocketLink
+from stockade.dial.link import SocketLink, WholeLink
 from stockade.model import limits
 from stockade.model.audit_sink import AuditSink, AuditUnavailable
 from stockade.model.record import Event, Kind, Reason, Verdict
@@ -25,7 +25,7 @@ class Capacity:
 class Connections:
     def __init__(self, audit: AuditSink, capacity: Capacity, most: int = limits.CONNECTIONS) -> None:
         self._audit, self._capacity, self._most = audit, capacity, most
-        self._open: dict[SocketLink, Callable[[], Event | None] | None] = {}
+        self._open: dict[WholeLink, Callable[[], Event | None] | None] = {}
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._arriving = 0
 
@@ -63,7 +63,7 @@ class Connections:
         self._audit.deny(Event(Kind.CONNECT, Verdict.DENY, Reason.LIMIT, detail=detail))
         return False
 
-    def add(self, link: SocketLink) -> None:
+    def add(self, link: WholeLink) -> None:
         """Count the link here, and no longer where it was counted before."""
         if link.on_lost is not None:
             link.on_lost()
@@ -71,7 +71,7 @@ class Connections:
         self._capacity.free -= 1
         link.on_lost = lambda: self._remove(link)
 
-    def watch(self, link: SocketLink, objection: Callable[[], Event | None]) -> None:
+    def watch(self, link: WholeLink, objection: Callable[[], Event | None]) -> None:
         """Have `judge_again` ask `objection`, and cut the link if it returns a denial."""
         if link in self._open:
             self._open[link] = objection
@@ -96,7 +96,7 @@ class Connections:
         for link in list(self._open):
             link.abort()
 
-    def _remove(self, link: SocketLink) -> None:
+    def _remove(self, link: WholeLink) -> None:
         link.on_lost = None
         del self._open[link]
         self._capacity.free += 1

@@ -99,13 +99,24 @@ class _Backlog:
         pass
 
 
-class SocketLink(Link, asyncio.Protocol):
-    """A link on a TCP socket."""
+class WholeLink(Link):
+    """A link that is a whole connection: it is counted, and one direction can end before the other."""
 
     def __init__(self) -> None:
         super().__init__()
         self.on_lost: Callable[[], None] | None = None
         self.is_gone = self.was_used = False
+
+    @abstractmethod
+    def end(self) -> None:
+        """Send no more, and go on reading."""
+
+
+class SocketLink(WholeLink, asyncio.Protocol):
+    """A link on a TCP socket."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self._transport: asyncio.Transport
         self._reading = True
         self._peer_ended = self._closing = False
@@ -136,7 +147,6 @@ class SocketLink(Link, asyncio.Protocol):
             self._transport.pause_reading()
 
     def end(self) -> None:
-        """Send no more, and go on reading."""
         if not self._transport.is_closing():
             with contextlib.suppress(OSError):
                 self._transport.write_eof()

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from stockade.dial.link import SocketLink
+from stockade.dial.link import WholeLink
 from stockade.model import limits
 
 
-def relay(client: SocketLink, origin: SocketLink) -> None:
+def relay(client: WholeLink, origin: WholeLink) -> None:
     outward, inward = _Direction(client, origin), _Direction(origin, client)
     outward.opposite, inward.opposite = inward, outward
     outward.is_client = True
@@ -17,7 +17,7 @@ def relay(client: SocketLink, origin: SocketLink) -> None:
 class _Direction:
     opposite: "_Direction"
 
-    def __init__(self, source: SocketLink, sink: SocketLink) -> None:
+    def __init__(self, source: WholeLink, sink: WholeLink) -> None:
         self._source, self._sink = source, sink
         self.is_ended = self.is_client = False
 

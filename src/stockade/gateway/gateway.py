@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
-from stockade.dial.link import Link, SocketLink
+from stockade.dial.link import Link, WholeLink
 from stockade.dial.openings import named_host, read_opening, refusal_of, require_same
 from stockade.dial.tls import TlsLink
 from stockade.dial.verdicts import Reply, denial_reply, event_of, refuse
@@ -61,7 +61,7 @@ class Gateway:
             return Decision.refusal(Reason.NOT_UPSTREAM, f"{target} is routed {decision.transport}, not upstream")
         return decision
 
-    async def carry(self, client: SocketLink, target: Target) -> None:
+    async def carry(self, client: WholeLink, target: Target) -> None:
         opening = await read_opening(client)
         if opening is None:
             return client.close()
@@ -90,7 +90,7 @@ class Gateway:
         own = OwnRequest(body)
         return await own.send(request, Exchange(Route(self._means, way), own, lambda _: None))
 
-    async def _intercept(self, client: SocketLink, target: Target) -> Link | None:
+    async def _intercept(self, client: WholeLink, target: Target) -> Link | None:
         context = self._leaves.context_for(target.host)
         try:
             async with asyncio.timeout(limits.OPENING_SECONDS):

@@ -1,5 +1,6 @@
 """The sockets that the ruleset redirects to. They are bound inside the sandbox's network, and held outside."""
 
+import ipaddress
 import socket
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 from stockade.model import limits
 from stockade.supervisor.ruleset import Ports
 
+_SO_ORIGINAL_DST = 80
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 
@@ -51,3 +53,12 @@ class Listeners:
     def close(self) -> None:
         for each in self.sockets:
             each.close()
+
+
+def original_destination(accepted: socket.socket) -> tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]:
+    """What the agent connected to, before the redirect."""
+    if accepted.family == socket.AF_INET:
+        raw = accepted.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
+        return ipaddress.IPv4Address(raw[4:8]), int.from_bytes(raw[2:4])
+    raw = accepted.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
+    return ipaddress.IPv6Address(raw[8:24]), int.from_bytes(raw[2:4])

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import ipaddress
 import socket
 from collections.abc import Sequence
 from typing import Protocol
@@ -10,7 +9,7 @@ from typing import Protocol
 from stockade.dial.connections import Serve
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused, Unreachable
-from stockade.dial.link import SocketLink
+from stockade.dial.link import WholeLink
 from stockade.dial.openings import named_host, read_opening
 from stockade.dial.relay import relay
 from stockade.dial.resolver import Address
@@ -18,24 +17,22 @@ from stockade.dial.verdicts import event_of, failure_reply, refuse, turn_away, w
 from stockade.model.record import Event, Reason, Transport
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host, Target
-from stockade.supervisor.listeners import Listeners
+from stockade.supervisor.listeners import Listeners, original_destination
 from stockade.supervisor.stub import Stub
 from stockade.wire.client_hello import INTERNAL_ERROR_ALERT
 from stockade.wire.opening import Opening, Unknown
-
-_SO_ORIGINAL_DST = 80
 
 
 class Upstream(Protocol):
     """The hand-off to the gateway. The client's opening is still unread."""
 
-    async def carry(self, client: SocketLink, target: Target) -> None: ...
+    async def carry(self, client: WholeLink, target: Target) -> None: ...
 
 
 class Supervisor:
     def __init__(self, egress: Egress, upstream: Upstream) -> None:
         self._egress, self._upstream = egress, upstream
-        self._stub = Stub(egress)
+        self.stub = Stub(egress)
 
     async def run(self, families: Sequence[Listeners]) -> None:
         """Serve until cancelled, then close the listeners."""
@@ -44,19 +41,21 @@ class Supervisor:
             async with asyncio.TaskGroup() as group:
                 for listeners in families:
                     group.create_task(connections.accept(listeners.tcp, self._server_for))
-                    group.create_task(connections.accept(listeners.dns_tcp, lambda _: self._stub.serve_stream))
-                    group.create_task(self._stub.serve_datagrams(listeners.dns_udp))
+                    group.create_task(connections.accept(listeners.dns_tcp, lambda _: self.stub.serve_stream))
+                    group.create_task(self.stub.serve_datagrams(listeners.dns_udp))
         finally:
             for listeners in families:
                 listeners.close()
 
     def _server_for(self, accepted: socket.socket) -> Serve:
-        return functools.partial(self.serve, *_original_destination(accepted))
+        address, port = original_destination(accepted)
+        return functools.partial(self.serve, address, port, self.stub.names.name_of(address))
 
-    async def serve(self, address: Address, port: int, client: SocketLink) -> None:
+    async def serve(self, address: Address, port: int, name: Host | None, client: WholeLink) -> None:
+        """`name` is the one that the stub resolved to this address, if any."""
         # Invariant 3: the address that the agent chose counts only when nothing names a host.
         as_address = Target(Host.of(address), port)
-        target = Target(self._stub.names.name_of(address) or as_address.host, port)
+        target = Target(name or as_address.host, port)
         opening: Opening | None = Unknown()
         try:
             for candidate in (target, as_address):
@@ -76,7 +75,7 @@ class Supervisor:
         except Refused as refused:
             refuse(client, self._egress.audit, opening or Unknown(), target, refused.decision)
 
-    async def _carry_direct(self, client: SocketLink, opening: Opening, target: Target, decision: Decision) -> None:
+    async def _carry_direct(self, client: WholeLink, opening: Opening, target: Target, decision: Decision) -> None:
         self._egress.audit.allow(event_of(decision, target))
         try:
             origin, addresses = await self._egress.connect(target)
@@ -96,12 +95,3 @@ class Supervisor:
         if decision.allowed and (decision.transport is not Transport.DIRECT or (is_unread and not decision.any_bytes)):
             decision = Decision.refusal(Reason.RULE, f"{target} now has a stricter transport")
         return None if decision.allowed else event_of(decision, target)
-
-
-def _original_destination(accepted: socket.socket) -> tuple[Address, int]:
-    """What the agent connected to, before the redirect."""
-    if accepted.family == socket.AF_INET:
-        raw = accepted.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
-        return ipaddress.IPv4Address(raw[4:8]), int.from_bytes(raw[2:4])
-    raw = accepted.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
-    return ipaddress.IPv6Address(raw[8:24]), int.from_bytes(raw[2:4])
