@@ -13,8 +13,20 @@ hypothesis.settings.register_profile("fuzz", max_examples=10_000, database=None,
 hypothesis.settings.load_profile("repeatable")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--variant", choices=lab.VARIANTS, default="local", help="what the sandboxes run on")
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = [each for each in items if any(lab.VARIANT in mark.args for mark in each.iter_markers("not_on"))]
+    assert all(mark.kwargs["reason"] for each in items for mark in each.iter_markers("not_on"))
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [each for each in items if each not in left_out]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    lab.VARIANT = config.getoption("variant")
     if lab.inside():
         return
     if capture := config.pluginmanager.getplugin("capturemanager"):

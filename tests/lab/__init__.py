@@ -20,6 +20,9 @@ from lab.network import (
 from lab.request import Request
 from lab.routes import GZIP_TEXT, content, content_sha256, response
 
+VARIANTS = ("local", "cluster", "gvisor", "rootless")
+VARIANT = "local"  # What the sandboxes run on. pytest sets it from --variant.
+
 __all__ = [
     "GZIP_TEXT",
     "HOST_V4",

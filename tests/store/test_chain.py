@@ -34,7 +34,7 @@ def test_untouched_trail_verifies_and_keeps_its_earlier_heads(trail):
 
 def test_edit_of_any_column_is_found(trail):
     for column in [*FIELDS, "hash"]:
-        trail.tamper(f"CREATE TABLE sound AS SELECT * FROM audit; UPDATE audit SET {column} = 77 WHERE seq = 3")
+        trail.tamper(f"CREATE TABLE sound AS SELECT * FROM audit; UPDATE audit SET {column} = '77' WHERE seq = 3")
 
         assert "record 3 " in trail.verify().problem, column
         trail.tamper("DELETE FROM audit; INSERT INTO audit SELECT * FROM sound; DROP TABLE sound")
@@ -47,11 +47,9 @@ def test_edit_of_any_column_is_found(trail):
         "DELETE FROM audit WHERE seq = 1",
         "DELETE FROM audit WHERE seq = 5",
         "DELETE FROM audit; DELETE FROM audit_statuses",
-        "UPDATE audit SET host = CAST(host AS BLOB)",
-        "UPDATE audit SET host = CAST(x'ff' AS TEXT) WHERE seq = 2",
         "UPDATE audit_statuses SET status = 500",
         "DELETE FROM audit_statuses",
-        "INSERT INTO audit_statuses VALUES (1, 99, 200, x'00')",
+        "INSERT INTO audit_statuses VALUES (1, 99, 200, '0')",
         "DELETE FROM audit_ends",
         "DELETE FROM audit WHERE seq = 5; UPDATE audit_ends SET head_hash = (SELECT hash FROM audit WHERE seq = 4)",
     ],
@@ -64,6 +62,16 @@ def test_tampering_is_found_and_later_records_do_not_heal_it(trail, change):
     assert trail.records()[-1]["host"] == "api.example.com"
 
     assert not trail.verify().ok
+
+
+@pytest.mark.parametrize("value", ["CAST(host AS BLOB)", "CAST(x'ff' AS TEXT)"])
+def test_value_of_another_type_is_found(file_trail, value):
+    file_trail.request(1)
+    file_trail.records()
+
+    file_trail.tamper(f"UPDATE audit SET host = {value}")
+
+    assert "record 1 " in file_trail.verify().problem
 
 
 def test_chain_does_not_verify_under_another_key(trail):

@@ -12,13 +12,18 @@ CREDENTIAL = StoredCredential("owner", "key", "KEY", ("api.example.com",), 0)
 
 
 def test_migrations_make_exactly_the_schema(trail):
-    indexes = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL ORDER BY name"
-    with trail.store.database.reading() as migrated, create_engine("sqlite://").connect() as declared:
-        schema.metadata.create_all(declared)
+    with trail.store.database.reading() as migrated:
         context = MigrationContext.configure(migrated)
 
         assert context.get_current_revision() == schema.REVISION
         assert compare_metadata(context, schema.metadata) == []
+
+
+def test_migrations_make_the_partial_indexes_as_declared(file_trail):
+    indexes = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL ORDER BY name"
+    with file_trail.store.database.reading() as migrated, create_engine("sqlite://").connect() as declared:
+        schema.metadata.create_all(declared)
+
         assert migrated.exec_driver_sql(indexes).all() == declared.exec_driver_sql(indexes).all()
 
 
@@ -34,7 +39,8 @@ def test_database_of_a_newer_version_is_refused(trail):
     [("key", bytes(32), "not the key of"), ("key", b"", "damaged"), ("stockade.db", b"junk" * 1000, "backup")],
     ids=["another key", "empty key", "damaged database"],
 )
-def test_damaged_install_is_refused_with_the_cause(trail, name, content, cause):
+def test_damaged_install_is_refused_with_the_cause(file_trail, name, content, cause):
+    trail = file_trail
     trail.store.database.close()
     (trail.home / name).write_bytes(content)
 
@@ -52,7 +58,8 @@ def test_credential_is_sealed_to_its_hosts(trail):
     assert trail.store.credentials.all() == []
 
 
-def test_deleted_credential_leaves_no_ciphertext(trail):
+def test_deleted_credential_leaves_no_ciphertext(file_trail):
+    trail = file_trail
     trail.store.credentials.put(CREDENTIAL, Secret(b"real-value"))
     with trail.store.database.reading() as connection:
         sealed = connection.exec_driver_sql("SELECT sealed FROM credentials").scalar()

@@ -54,7 +54,7 @@ def test_damaged_line_does_not_hold_up_the_rest(trail, line):
     assert len(trail.records()) == 2
 
 
-@pytest.mark.parametrize("fields", [{"port": 2**70}, {"port": True}, {"host": 7}, {"credentials": [7]}])
+@pytest.mark.parametrize("fields", [{"port": 2**31}, {"port": True}, {"host": 7}, {"credentials": [7]}])
 def test_record_that_the_database_would_refuse_or_change_is_passed_over(trail, fields):
     trail.request(1, **fields)
     trail.request(2)

@@ -68,6 +68,7 @@ DRAIN_SECONDS = 0.25  # Between two looks at the spools. A read never waits for 
 DRAIN_BYTES = 512 * KIB  # Stored in one transaction, so that other writers get their turn.
 OPEN_REQUESTS = 100_000  # Records that still expect their status. Older ones stay without.
 STATUS_WAIT_SECONDS = 2.0  # How long `audit --follow` holds a request's record back for its status.
+SPOOLS_REMEMBERED = 256  # Whose open requests one server keeps in mind: far more than it has workers or gateways.
 AUDIT_PAGE = 5000  # Records in one reply of the API.
 DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends.
 
@@ -126,3 +127,12 @@ RENEWAL_BYTES = 64 * KIB  # Its answer.
 RENEWAL_PAUSE_SECONDS = 2.0  # After a renewal, good or bad: an agent cannot cause them any faster.
 RENEWAL_MARGIN_SECONDS = 60.0  # A value is renewed this long before it expires, or at four fifths of its life.
 TEMPLATE_BYTES = 64 * KIB  # Of a login file.
+
+# Several replicas
+
+DATABASE_SECONDS = 5.0  # For PostgreSQL to take a connection, or to acknowledge what was sent.
+LOOK_SECONDS = 0.2  # Between a server's looks for changes that another has made.
+BEAT_SECONDS = 1.0  # Between a server's signs of life, to the database and then to each gateway.
+GRANT_SECONDS = 5.0  # A gateway serves a server's sandboxes this long after its last sign of life.
+FENCE_SECONDS = 6.0  # A server that has not reached the database for this long starts afresh...
+REPLICA_SECONDS = 10.0  # ...and after this long, the others take over its sandboxes.

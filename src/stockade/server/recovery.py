@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 async def recover(lifecycle: Lifecycle, policies: Policies) -> None:
     steps = []
-    for stored, secrets in lifecycle.store.sandboxes.all():
+    for stored, secrets in lifecycle.store.sandboxes.own():
         own_policy = policies.read(stored.policy.hash, stored.policy.source) if stored.policy.hash else None
         lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy))
         steps.append(_recover(lifecycle, sandbox, is_intact=secrets is not None))

@@ -19,6 +19,7 @@ FIELDS = [column.name for column in audit.columns][1:-1]  # All but seq and hash
 _encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 _START = bytes(32)
 _PRUNED_AT_ONCE = 20_000
+_STREAMED = {"stream_results": True}
 
 
 class Tampered(Exception):
@@ -109,8 +110,8 @@ class Chain:
         seq, link = ends.pruned_seq, ends.pruned_hash
         in_order = select(audit_statuses).order_by(audit_statuses.c.after, audit_statuses.c.seq)
         with (
-            connection.execute(in_order) as statuses,
-            connection.execute(select(audit).order_by("seq")) as rows,
+            connection.execute(in_order, execution_options=_STREAMED) as statuses,
+            connection.execute(select(audit).order_by("seq"), execution_options=_STREAMED) as rows,
         ):
             late = statuses.fetchone()
             while True:

@@ -1,101 +1,123 @@
-"""The database: opened, migrated, and lent out one transaction at a time. Every call blocks."""
+"""The database: opened, migrated, and lent out one transaction at a time. Every plain call blocks."""
 
+import asyncio
 import contextlib
-import functools
-import sqlite3
 import threading
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, text
+from sqlalchemy import Connection, insert, inspect, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from stockade.model.errors import Unavailable
 from stockade.store import schema
+from stockade.store.dialects import Postgres, Sqlite
 
-_BUSY_MILLISECONDS = 5000  # Only another program can hold the lock: our own writers take turns.
+_LOCK_RETRY_SECONDS = 0.25
 
 
 class Database:
-    def __init__(self, file: Path, on_creation: Callable[[Connection], None]) -> None:
-        self._file = file
-        self._engine = create_engine(URL.create("sqlite", database=str(file)), hide_parameters=True, max_overflow=-1)
-        event.listen(self._engine, "connect", _configure)
+    def __init__(self, dialect: Sqlite | Postgres, on_creation: Callable[[Connection], None]) -> None:
+        self.dialect = dialect
         self._turn = threading.Lock()
+        self._named: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._holds_erased = False
         self._migrate(on_creation)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
         """One snapshot."""
-        with self._transaction("BEGIN") as connection:
+        with self._transaction() as connection:
+            self.dialect.begin_reading(connection)
             yield connection
 
     @contextlib.contextmanager
     def writing(self, *, durable: bool = False, erases: bool = False) -> Iterator[Connection]:
-        """Survives `kill -9`; if `durable`, a power cut too. `erases`: it removes a secret."""
-        with self._turn, self._transaction("BEGIN IMMEDIATE", durable) as connection:
+        """Survives `kill -9`. `erases`: it removes a secret.
+
+        What is `durable` survives a power cut too, and counts as a change that every replica has to read.
+        """
+        with self._turn, self._transaction() as connection:
+            self.dialect.begin_writing(connection, durable, alone=True)
             yield connection
+            if durable:
+                connection.execute(update(schema.changes).values(count=schema.changes.c.count + 1))
             self._holds_erased |= erases
 
-    def forget_erased(self) -> None:
-        """Empty the write-ahead log, where erased secrets linger. A long read puts it off until the next call."""
-        if not self._holds_erased:
-            return
-        with self._turn, contextlib.suppress(DBAPIError), self._engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+    @contextlib.contextmanager
+    def writing_own_row(self) -> Iterator[Connection]:
+        """For a row that nobody else writes: it does not wait for other writers."""
+        with self._transaction() as connection:
+            self.dialect.begin_writing(connection, durable=False, alone=False)
+            yield connection
+
+    @contextlib.asynccontextmanager
+    async def exclusively(self, name: str) -> AsyncIterator[None]:
+        """Waits until no other task, in any replica, is inside a block of this name."""
+
+        def try_lock() -> Connection | None:
+            with self._explained(), contextlib.ExitStack() as unless_locked:
+                connection = unless_locked.enter_context(self.dialect.engine.connect())
+                if not self.dialect.try_lock(connection, name):
+                    return None
+                unless_locked.pop_all()
+                return connection
+
+        async with self._named.setdefault(name, asyncio.Lock()):
+            while (holder := await asyncio.to_thread(try_lock)) is None:
+                await asyncio.sleep(_LOCK_RETRY_SECONDS)
             try:
-                self._holds_erased = bool(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar())
+                yield
             finally:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+                holder.invalidate()  # Hangs up, which frees the lock and waits for no answer.
+                holder.close()
+
+    def forget_erased(self) -> None:
+        """If that cannot be done now, it is put off until the next call."""
+        if self._holds_erased:
+            with self._turn:
+                self._holds_erased = not self.dialect.forget_erased()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.dialect.engine.dispose()
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str, durable: bool = False) -> Iterator[Connection]:
+    def _transaction(self) -> Iterator[Connection]:
+        with self._explained(), self.dialect.engine.connect() as connection:
+            yield connection
+            connection.commit()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._engine.connect() as connection:
-                if begin != "BEGIN":
-                    connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                connection.exec_driver_sql(begin)
-                yield connection
-                connection.commit()
+            yield
         except IntegrityError:
             raise
         except DBAPIError as error:
-            raise Unavailable(f"the database {self._file} failed: {error.orig}; {_fix(error)}") from None
+            said = str(error.orig).partition("\n")[0]
+            fix = self.dialect.fix_for(said)
+            raise Unavailable(f"the database {self.dialect.name} failed: {said}; {fix}") from None
 
     def _migrate(self, on_creation: Callable[[Connection], None]) -> None:
         with self.reading() as connection:
-            known = inspect(connection).has_table("alembic_version")
-            revision = connection.scalar(text("SELECT version_num FROM alembic_version")) if known else None
-        if revision == schema.REVISION:
-            return
-        if revision is not None and revision > schema.REVISION:
-            raise Unavailable(f"{self._file} was written by a newer Stockade (format {revision}); upgrade this one")
+            if self._revision(connection) == schema.REVISION:
+                return
         from alembic import command, config  # Slow to import, and seldom needed.
 
         with self.writing(durable=True) as connection:
+            is_new = self._revision(connection) is None  # Again, now that other replicas wait.
             setup = config.Config(attributes={"connection": connection})
             setup.set_main_option("script_location", "stockade.store:migrations")
             command.upgrade(setup, "head")
-            if revision is None:
+            if is_new:
+                connection.execute(insert(schema.changes).values(count=0))
                 on_creation(connection)
 
-
-def _configure(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # We say where a transaction begins.
-    # Text that was edited into invalid UTF-8 is still read, so that `audit verify` can name its record.
-    connection.text_factory = functools.partial(str, errors="surrogateescape")
-    for pragma in (f"busy_timeout = {_BUSY_MILLISECONDS}", "journal_mode = WAL", "secure_delete = ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _fix(error: DBAPIError) -> str:
-    said = str(error.orig)
-    if "locked" in said:
-        return "close the program that has it open"
-    if "full" in said or "I/O" in said:
-        return "free some space on its disk"
-    return "restore it from a backup, or move it away to start afresh"
+    def _revision(self, connection: Connection) -> str | None:
+        if not inspect(connection).has_table("alembic_version"):
+            return None
+        revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        if revision is not None and revision > schema.REVISION:
+            name = self.dialect.name
+            raise Unavailable(f"{name} was written by a newer Stockade (format {revision}); upgrade this one")
+        return revision

@@ -2,15 +2,17 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, insert, or_, select, update
 
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.model.spec import SandboxSpec, State
 from stockade.store.database import Database
 from stockade.store.keys import Keys
+from stockade.store.replicas import alive
 from stockade.store.schema import labels, sandboxes
 
 
@@ -54,32 +56,68 @@ Secrets = dict[str, Secret]
 
 
 class Sandboxes:
-    def __init__(self, database: Database, keys: Keys) -> None:
-        self._database, self._keys = database, keys
+    """Each has one keeper: the server that runs it, and that alone changes its row."""
 
-    def all(self) -> list[tuple[StoredSandbox, Secrets | None]]:
+    def __init__(self, database: Database, keys: Keys, keeper: str) -> None:
+        self._database, self._keys, self._keeper = database, keys, keeper
+
+    def own(self) -> list[tuple[StoredSandbox, Secrets | None]]:
         """The secrets are None where the row was changed behind our back."""
         with self._database.reading() as connection:
-            rows = connection.execute(select(sandboxes)).all()
-        return [(_DOCUMENT.validate_json(row.document), self._open(row.sealed, row.document)) for row in rows]
+            return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._keeper))))
 
-    def add(self, sandbox: StoredSandbox, secrets: Secrets) -> None:
+    def kept_by_others(self, owner: str | None) -> list[StoredSandbox]:
+        query = select(sandboxes.c.document).where(sandboxes.c.keeper != self._keeper)
+        with self._database.reading() as connection:
+            documents = connection.scalars(query if owner is None else query.filter_by(owner=owner)).all()
+        return list(map(_DOCUMENT.validate_json, documents))
+
+    def ids(self) -> set[str]:
+        with self._database.reading() as connection:
+            return set(connection.scalars(select(sandboxes.c.id)))
+
+    def keeper_of(self, name_or_id: str) -> str | None:
+        query = select(sandboxes.c.keeper).where(or_(sandboxes.c.name == name_or_id, sandboxes.c.id == name_or_id))
+        with self._database.reading() as connection:
+            keeper: str | None = connection.scalar(query.order_by((sandboxes.c.id == name_or_id).desc()))
+        return keeper
+
+    def claim(self, most: int) -> list[tuple[StoredSandbox, Secrets | None]]:
+        """Become the keeper of some whose keeper is dead."""
+        orphans = select(sandboxes).where(
+            sandboxes.c.keeper.not_in(alive(self._database)), sandboxes.c.keeper != self._keeper
+        )
+        with self._database.reading() as connection:
+            if connection.execute(orphans.limit(1)).first() is None:
+                return []
         with self._database.writing() as connection:
-            connection.execute(
-                insert(sandboxes).values(id=sandbox.id, name=sandbox.name, **self._row(sandbox, secrets))
-            )
+            rows = connection.execute(orphans.limit(most)).all()
+            claimed = update(sandboxes).where(sandboxes.c.id.in_([row.id for row in rows]))
+            connection.execute(claimed.values(keeper=self._keeper))
+        return list(map(self._opened, rows))
+
+    def add(self, sandbox: StoredSandbox, secrets: Secrets) -> bool:
+        """False if its name is taken."""
+        row = {"id": sandbox.id, "name": sandbox.name, "owner": sandbox.owner, "keeper": self._keeper}
+        with self._database.writing() as connection:
+            if connection.scalar(select(sandboxes.c.id).filter_by(name=sandbox.name)):
+                return False
+            connection.execute(insert(sandboxes).values(row | self._row(sandbox, secrets)))
             for key, value in sandbox.spec.labels.items():
                 connection.execute(insert(labels).values(key=key, value=value, sandbox_id=sandbox.id))
+        return True
 
     def save(self, sandbox: StoredSandbox, secrets: Secrets) -> None:
+        own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._keeper)
         with self._database.writing(erases=sandbox.ca_certificate is None) as connection:
-            connection.execute(
-                update(sandboxes).where(sandboxes.c.id == sandbox.id).values(self._row(sandbox, secrets))
-            )
+            connection.execute(own.values(self._row(sandbox, secrets)))
 
     def delete(self, sandbox_id: str) -> None:
         with self._database.writing(erases=True) as connection:
-            connection.execute(delete(sandboxes).where(sandboxes.c.id == sandbox_id))
+            connection.execute(delete(sandboxes).filter_by(id=sandbox_id, keeper=self._keeper))
+
+    def _opened(self, row: Any) -> tuple[StoredSandbox, Secrets | None]:
+        return _DOCUMENT.validate_json(row.document), self._open(row.sealed, row.document)
 
     def _row(self, sandbox: StoredSandbox, secrets: Secrets) -> dict[str, object]:
         document = _DOCUMENT.dump_json(sandbox).decode()

@@ -1,6 +1,6 @@
 """The tables as they are today. Each change to them needs a migration. Times are microseconds since 1970."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 REVISION = "0001"
 
@@ -23,6 +23,8 @@ sandboxes = Table(
     Column("name", Text, nullable=False, unique=True),
     Column("document", Text, nullable=False),
     Column("sealed", LargeBinary, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("keeper", Text, nullable=False),  # The replica that runs it.
 )
 
 # Apart from `sandboxes`, because they filter records, which outlive their sandbox.
@@ -140,4 +142,25 @@ spools = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("stored_bytes", BigInteger, nullable=False),
+)
+
+# How often something that all replicas share has changed. One row.
+changes = Table("changes", metadata, Column("count", BigInteger, nullable=False))
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("address", Text, nullable=False),
+    Column("seen", BigInteger, nullable=False),
+    Column("until", Double, nullable=False),  # Seconds since 1970.
+)
+
+leases = Table("leases", metadata, *(Column(name, Text, primary_key=True) for name in ("replica", "owner", "id")))
+
+shelf = Table(
+    "shelf",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
 )

@@ -1,23 +1,21 @@
 """Move spooled records into the chain: each exactly once, whenever a process dies."""
 
 import contextlib
-import fcntl
 import json
 import logging
-import mmap
-import os
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from stockade.model import limits
 from stockade.store import schema
 from stockade.store.chain import FIELDS, Chain
 from stockade.store.database import Database
+from stockade.store.spool_files import SpoolFolder
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +27,16 @@ _TYPES = tuple(
     for name in FIELDS
 )
 _KIND, _VERDICT, _STATUS, _CREDENTIALS = map(FIELDS.index, ("kind", "verdict", "status", "credentials"))
-_NUMBERS = tuple(map(FIELDS.index, ("time", "count", "port", "status")))
+_SMALL, _LARGE = 2**31, 2**63
+_NUMBERS = tuple(
+    zip(map(FIELDS.index, ("time", "count", "port", "status")), (_LARGE, _LARGE, _SMALL, _SMALL), strict=True)
+)
 
 
 @dataclass(slots=True)
 class _Source:
     name: str
-    descriptor: int
     stored: int
-    freed: int = 0
     open_requests: dict[int, int] = field(default_factory=dict)  # Ticket to seq, until its status comes.
 
 
@@ -50,38 +49,57 @@ class _Batch:
     late: dict[int, int] = field(default_factory=dict)  # Ticket to status.
 
 
+class _Overtaken(Exception):
+    """That part of a spool is stored already: by another replica, or by a commit whose answer was lost."""
+
+
 class Spools:
     def __init__(self, folder: Path, database: Database, chain: Chain) -> None:
         self.stored: Counter[tuple[str, str]] = Counter()  # By kind and verdict, since the server started.
-        self._folder, self._database, self._chain = folder, database, chain
+        self._folder, self._database, self._chain = SpoolFolder(folder), database, chain
+        self.create = self._folder.create
         self._turn = threading.Lock()
         self._sources: dict[str, _Source] = {}
-        folder.mkdir(exist_ok=True)
-        with database.reading() as connection:
-            self._offsets = {row.name: row.stored_bytes for row in connection.execute(select(schema.spools))}
-
-    def create(self) -> int:
-        """A descriptor to append to. The spool is removed once that is closed and all of it is stored."""
-        name = os.urandom(8).hex()
-        descriptor = os.open(self._folder / f"{name}.draft", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        (self._folder / f"{name}.draft").rename(self._folder / name)
-        return descriptor
 
     def drain(self) -> None:
         """Store what is in the spools now. Blocks; raises Unavailable."""
         with self._turn:
-            for name in os.listdir(self._folder):
-                if name not in self._sources and "." not in name:
-                    descriptor = os.open(self._folder / name, os.O_RDWR)
-                    self._sources[name] = _Source(name, descriptor, self._offsets.get(name, 0))
-            sources = list(self._sources.values())
-            finished = [each for each in sources if _has_no_writer(each)]
-            ends = [os.fstat(each.descriptor).st_size for each in sources]
-            while batches := [each for each in map(_read, sources, ends) if each.size]:
-                self._store(batches)
-            for source in finished:
-                self._remove(source)
+            files = self._folder.files()
+            finished = [each for each in files if each.has_no_writer()]
+            ends = [(each, self._source(each.name), each.size) for each in files]
+            while batches := [
+                _parse(source, data) for each, source, end in ends if (data := each.read(source.stored, end))
+            ]:
+                with contextlib.suppress(_Overtaken):
+                    self._store(batches)
+                for file, source, _ in ends:
+                    file.free(source.stored)
+            for file in finished:
+                self._folder.remove(file)  # First: without its offset it would be read again.
+                self._forget(file.name)
+
+    def take(self, name: str, start: int, data: bytes) -> int:
+        """Store lines of a gateway's spool, if they are the next. Returns where the next begin."""
+        with self._turn:
+            source = self._source(name)
+            if start != source.stored or not data:
+                self._look_up(source)
+            if start == source.stored and data:
+                with contextlib.suppress(_Overtaken):
+                    self._store([_parse(source, data)])
+            return source.stored
+
+    def _source(self, name: str) -> _Source:
+        source = self._sources.pop(name, None) or self._look_up(_Source(name, 0))
+        self._sources[name] = source  # The last to be dropped now.
+        if len(self._sources) > limits.SPOOLS_REMEMBERED:
+            del self._sources[next(iter(self._sources))]
+        return source
+
+    def _look_up(self, source: _Source) -> _Source:
+        with self._database.reading() as connection:
+            source.stored = _offset(connection, source.name) or 0
+        return source
 
     def _store(self, batches: list[_Batch]) -> None:
         records = sorted((record for batch in batches for record in batch.records), key=lambda each: each[0])
@@ -93,36 +111,37 @@ class Spools:
         }
         tally = Counter((record[_KIND], record[_VERDICT]) for record in records)
         with self._database.writing() as connection:
-            self._chain.append(connection, records, late)
             for batch in batches:
-                name, offset = batch.source.name, batch.source.stored + batch.size
-                moved = update(schema.spools).where(schema.spools.c.name == name).values(stored_bytes=offset)
-                if not connection.execute(moved).rowcount:
-                    connection.execute(insert(schema.spools).values(name=name, stored_bytes=offset))
+                _move_offset(connection, batch)
+            self._chain.append(connection, records, late)
         self.stored += tally
         for batch in batches:
             _advance(batch)
 
-    def _remove(self, source: _Source) -> None:
-        (self._folder / source.name).unlink(missing_ok=True)  # First: without its offset it would be read again.
-        os.close(self._sources.pop(source.name).descriptor)
+    def _forget(self, name: str) -> None:
+        self._sources.pop(name, None)
         with self._database.writing() as connection:
-            connection.execute(delete(schema.spools).where(schema.spools.c.name == source.name))
+            connection.execute(delete(schema.spools).filter_by(name=name))
 
 
-def _has_no_writer(source: _Source) -> bool:
-    try:
-        fcntl.flock(source.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _offset(connection: Connection, name: str) -> int | None:
+    offset: int | None = connection.scalar(select(schema.spools.c.stored_bytes).filter_by(name=name))
+    return offset
 
 
-def _read(source: _Source, end: int) -> _Batch:
-    data = os.pread(source.descriptor, max(0, min(limits.DRAIN_BYTES, end - source.stored)), source.stored)
-    # A full read with no line end is no record, and is passed over.
-    batch = _Batch(source, data.rfind(b"\n") + 1 or (len(data) if len(data) == limits.DRAIN_BYTES else 0))
-    for line in data[: batch.size].split(b"\n"):
+def _move_offset(connection: Connection, batch: _Batch) -> None:
+    source, found = batch.source, _offset(connection, batch.source.name)
+    if found not in (None, source.stored):
+        source.stored = found or 0
+        raise _Overtaken
+    row = {"name": source.name, "stored_bytes": source.stored + batch.size}
+    move = insert(schema.spools) if found is None else update(schema.spools).filter_by(name=source.name)
+    connection.execute(move.values(row))
+
+
+def _parse(source: _Source, data: bytes) -> _Batch:
+    batch = _Batch(source, len(data))
+    for line in data.split(b"\n"):
         try:
             if line.strip():
                 _take(batch, line)
@@ -135,7 +154,7 @@ def _take(batch: _Batch, line: bytes) -> None:
     ticket, *values = json.loads(line)
     _check_number(ticket)
     if len(values) == 1:
-        _check_number(status := values[0])
+        _check_number(status := values[0], _SMALL)
         if (waiting := batch.waiting.pop(ticket, None)) is not None:
             waiting[_STATUS] = status
         else:
@@ -143,9 +162,9 @@ def _take(batch: _Batch, line: bytes) -> None:
         return
     if len(values) != len(_TYPES) or not all(map(isinstance, values, _TYPES)):  # type: ignore[arg-type]
         raise ValueError
-    for at in _NUMBERS:
+    for at, bound in _NUMBERS:
         if values[at] is not None:
-            _check_number(values[at])
+            _check_number(values[at], bound)
     values[_CREDENTIALS] = ",".join(values[_CREDENTIALS]) or None
     if b"\\u" in line:  # No database takes NUL or half a surrogate pair as text.
         values = [_storable(each) if isinstance(each, str) else each for each in values]
@@ -154,9 +173,9 @@ def _take(batch: _Batch, line: bytes) -> None:
         batch.waiting[ticket] = values
 
 
-def _check_number(value: object) -> None:
+def _check_number(value: object, bound: int = _LARGE) -> None:
     """One that the database refused would hold up every later record, and one that it changed would break the chain."""
-    if type(value) is not int or not 0 <= value < 2**63:
+    if type(value) is not int or not 0 <= value < bound:
         raise ValueError
 
 
@@ -172,8 +191,3 @@ def _advance(batch: _Batch) -> None:
     requests.update((ticket, record[0]) for ticket, record in batch.waiting.items())  # `append` put seq first.
     while len(requests) > limits.OPEN_REQUESTS:
         del requests[next(iter(requests))]
-    if (size := (source.stored - source.freed) // limits.MIB * limits.MIB) > 0:
-        # A hole where the stored records were: the writer never has to change files.
-        with contextlib.suppress(OSError), mmap.mmap(source.descriptor, size, offset=source.freed) as stored:
-            stored.madvise(mmap.MADV_REMOVE)
-            source.freed += size

@@ -1,39 +1,59 @@
 """Everything that an install keeps, opened together."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, insert, select
 
 from stockade.model.errors import Unavailable
+from stockade.model.secret import Secret
 from stockade.store.chain import Chain
 from stockade.store.credentials import Credentials
 from stockade.store.database import Database
+from stockade.store.dialects import Postgres, Sqlite
 from stockade.store.keys import Keys
 from stockade.store.policies import Policies
 from stockade.store.records import Records
+from stockade.store.replicas import Replicas
 from stockade.store.sandboxes import Sandboxes
 from stockade.store.schema import settings
+from stockade.store.shelf import Shelf
 from stockade.store.spool_reader import Spools
 from stockade.store.tokens import Tokens
 from stockade.store.tunnels import Tunnels
 
 
+@dataclass(frozen=True, slots=True)
+class Sharing:
+    """For a server that is one of several replicas."""
+
+    url: Secret
+    key: Secret
+    replica: str
+
+
 class Store:
-    def __init__(self, home: Path) -> None:
-        file = home / "stockade.db"
-        keys = Keys.load(home / "key", may_create=not file.exists())
+    def __init__(self, home: Path, sharing: Sharing | None = None) -> None:
+        dialect: Sqlite | Postgres
+        if sharing is None:
+            file = home / "stockade.db"
+            dialect, keys, key_name = Sqlite(file), Keys.load(home / "key", not file.exists()), str(home / "key")
+        else:
+            dialect, keys, key_name = Postgres(sharing.url), Keys(sharing.key.reveal()), "the encryption key"
         self.chain = Chain(keys.chain)
 
         def on_creation(connection: Connection) -> None:
             self.chain.begin(connection)
             connection.execute(insert(settings).values(name="key", value=keys.fingerprint))
 
-        self.database = database = Database(file, on_creation)
+        self.database = database = Database(dialect, on_creation)
         if self.setting("key") != keys.fingerprint:
-            raise Unavailable(f"{home / 'key'} is not the key of {file}; restore the two together")
+            raise Unavailable(f"{key_name} is not the key of {dialect.name}; restore the two together")
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
-        self.sandboxes = Sandboxes(database, keys)
+        self.sandboxes = Sandboxes(database, keys, sharing.replica if sharing else "")
+        self.replicas = Replicas(database)
+        self.shelf = Shelf(database, keys)
         self.credentials = Credentials(database, keys)
         self.policies = Policies(database)
         self.tunnels = Tunnels(database)

@@ -1,7 +1,7 @@
 """The first tables."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text, text
+from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text, text
 
 revision = "0001"
 down_revision = None
@@ -34,7 +34,9 @@ def _unique(name: str) -> Column[str]:
 def upgrade() -> None:
     create = op.create_table
     create("settings", *_keys("name"), *_texts("value"))
-    create("sandboxes", *_keys("id"), _unique("name"), *_texts("document"), *_bytes("sealed"))
+    create(
+        "sandboxes", *_keys("id"), _unique("name"), *_texts("document"), *_bytes("sealed"), *_texts("owner", "keeper")
+    )
     create("labels", *_keys("key", "value", "sandbox_id"))
     create("credentials", *_keys("owner", "name"), *_texts("document"), *_bytes("sealed"))
     create("policy_texts", *_keys("hash"), *_texts("text"))
@@ -76,3 +78,7 @@ def upgrade() -> None:
         *_bytes("head_hash", "seal"),
     )
     create("spools", *_keys("name"), *_numbers("stored_bytes"))
+    create("changes", *_numbers("count"))
+    create("replicas", *_keys("id"), *_texts("address"), *_numbers("seen"), Column("until", Double, nullable=False))
+    create("leases", *_keys("replica", "owner", "id"))
+    create("shelf", *_keys("name"), *_bytes("sealed"))
