@@ -17,7 +17,10 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /us
 	wget:wget /usr/bin/pip:python3-pip /usr/bin/node:nodejs /usr/bin/npm:npm /usr/bin/javac:default-jdk-headless \
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
 	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest
+BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
+	/usr/lib/squid/security_file_certgen:squid-openssl
 
+.PHONY: bench-programs
 .PHONY: test test-quick fuzz lint demo bench bench-scale programs demo-programs python wheelhouse clients
 .NOTPARALLEL:
 
@@ -40,14 +43,26 @@ lint: .venv/.done
 demo: demo-programs .venv/.done
 	@$(IN_LAB) examples/demo.py
 
-bench: programs .venv/.done .venv-bench/.done
+bench: bench-programs .venv/.done .venv-bench/.done
 	@$(IN_LAB) -m bench $(ARGS)
 
 bench-scale: demo-programs .venv/.done
 	@$(IN_LAB) -m bench.scale $(ARGS)
 
+.PHONY: bench-start
+bench-start: demo-programs .venv/.done build/srt/.done
+	@$(IN_LAB) -m bench.start $(ARGS)
+
+build/srt/.done:
+	@.ci/install-programs npm:npm bwrap:bubblewrap socat:socat rg:ripgrep
+	npm install --silent --ignore-scripts --prefix $(@D) @anthropic-ai/sandbox-runtime@0.0.78
+	@touch $@
+
 programs:
 	@.ci/install-programs $(TEST_PROGRAMS)
+
+bench-programs:
+	@.ci/install-programs $(BENCH_PROGRAMS)
 
 demo-programs:
 	@.ci/install-programs $(DEMO_PROGRAMS)

@@ -3,7 +3,7 @@ import contextlib
 import sys
 
 import lab
-from bench import report
+from bench import page, report
 from bench.contenders import CONTENDERS, Contender
 from bench.origin import Origin, serve
 from bench.processes import BenchError, settle
@@ -16,9 +16,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description="Exits with 1 if a target is missed.")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=positive, default=5)
-    parser.add_argument("--seconds", type=positive, default=5, help="the length of one trial")
-    return parser.parse_args()
+    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--seconds", type=positive, default=2, help="the length of one trial")
+    page.add_option(parser)
+    arguments = parser.parse_args()
+    if arguments.write and (len(arguments.contenders), len(arguments.workloads)) != (len(CONTENDERS), len(WORKLOADS)):
+        parser.error("--write takes a whole run: leave out --contenders and --workloads")
+    return arguments
 
 
 def positive(text: str) -> int:
@@ -29,11 +33,9 @@ def positive(text: str) -> int:
 
 def measure(workload: Workload, contenders: dict[str, Contender], rounds: int, seconds: int) -> report.Rates:
     """Take turns, and begin each round with another contender, so that drift falls on all alike."""
-    names = list(contenders)
+    names = [name for name in contenders if name in workload.contenders]
     rates: report.Rates = {name: [] for name in names}
-    for name in names:
-        contenders[name].trial(workload, WARM_UP_SECONDS)
-    for number in range(rounds):
+    for number in range(rounds if names else 0):
         first = number % len(names)
         for name in names[first:] + names[:first]:
             settle()
@@ -42,9 +44,11 @@ def measure(workload: Workload, contenders: dict[str, Contender], rounds: int, s
     return rates
 
 
-def compare(origin: Origin, arguments: argparse.Namespace) -> dict[str, report.Rates]:
+def compare(origin: Origin, arguments: argparse.Namespace) -> report.Results:
     with contextlib.ExitStack() as stack:
         contenders = {name: CONTENDERS[name](origin, stack) for name in dict.fromkeys(arguments.contenders)}
+        for contender in contenders.values():
+            contender.trial(WORKLOADS["requests"], WARM_UP_SECONDS)
         results = {
             name: measure(WORKLOADS[name], contenders, arguments.rounds, arguments.seconds)
             for name in arguments.workloads
@@ -59,9 +63,10 @@ def main() -> int:
     lab.enter()
     with lab.Internet() as internet, serve(internet) as origin:
         results = compare(origin, arguments)
-    report.print_setting(arguments.rounds, arguments.seconds)
-    met = [report.print_results(WORKLOADS[name], rates) for name, rates in results.items()]
-    return 0 if all(met) else 1
+    print(table := report.table(results, arguments.rounds, arguments.seconds))
+    if arguments.write:
+        report.write(results, table)
+    return 0 if report.all_met(results) else 1
 
 
 try:

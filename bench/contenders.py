@@ -4,12 +4,13 @@ import abc
 import contextlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import lab
-from bench.origin import ADDRESS, HOST, Origin
+from bench.origin import ADDRESS, DIRECT_HOST, HOST, Origin
 from bench.processes import BenchError, output_of, serving
 from bench.workloads import Workload
 
@@ -18,6 +19,8 @@ CLIENT_GROUP = 4242  # Tells a peer's client, whose connections are captured, fr
 
 
 class Contender(abc.ABC):
+    TITLE: str
+
     def __init__(self, origin: Origin, stack: contextlib.ExitStack) -> None:
         self.origin = origin
         self.requests = 0
@@ -37,7 +40,7 @@ class Contender(abc.ABC):
 
     def trial(self, workload: Workload, seconds: int) -> float:
         sample = workload.parse(self.run(f"DURATION={seconds}; {workload.script}"))
-        self.requests += sample.requests
+        self.requests += sample.injections
         return sample.rate
 
     def check_records(self) -> None:
@@ -47,6 +50,8 @@ class Contender(abc.ABC):
 
 
 class NoProxy(Contender):
+    TITLE = "No proxy"
+
     def start(self, stack: contextlib.ExitStack) -> None:
         self.env = {**os.environ, "TOKEN": self.origin.token}
 
@@ -58,6 +63,7 @@ class NoProxy(Contender):
 
 
 class Mitmproxy(Contender):
+    TITLE = "mitmproxy"
     PROGRAM = HERE.parent / ".venv-bench" / "bin" / "mitmdump"
     PORT = 8080
     PLACEHOLDER = "placeholder"
@@ -70,7 +76,7 @@ class Mitmproxy(Contender):
         # mitmdump keeps no flows, and with --quiet it formats none.
         argv = [str(self.PROGRAM), "--quiet", "--mode", f"transparent@127.0.0.1:{self.PORT}"]
         argv += ["--scripts", str(HERE / "mitmproxy_addon.py"), "--set", f"confdir={folder}"]
-        argv += ["--set", f"ssl_verify_upstream_trusted_ca={self.origin.ca_file}"]
+        argv += ["--set", f"ssl_verify_upstream_trusted_ca={self.origin.ca_file}", "--set", "stream_large_bodies=64k"]
         env = {
             "HOST": HOST,
             "PLACEHOLDER": self.PLACEHOLDER,
@@ -88,12 +94,53 @@ class Mitmproxy(Contender):
             return sum(json.loads(line)["injected"] for line in lines)
 
 
+class Squid(Contender):
+    """At its fastest: it answers the client first, and so can reuse its connections to the origin."""
+
+    TITLE = "Squid"
+    PORT = 3129
+    FIRST_STEP = "bump"
+
+    def start(self, stack: contextlib.ExitStack) -> None:
+        if not shutil.which("squid"):
+            raise BenchError("Squid is not installed: run `make bench`")
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="squid-")))
+        shutil.chown(folder, "proxy")
+        self.log, config, ca = folder / "access.log", folder / "squid.conf", str(folder / "ca.pem")
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", ca]
+        output_of(["openssl", "req", "-x509", *key, "-subj", "/CN=Squid", "-out", ca])
+        shutil.chown(ca, "proxy")
+        names = {"folder": folder, "port": self.PORT, "plain_port": self.PORT - 1, "first_step": self.FIRST_STEP}
+        origin = {"host": HOST, "token": self.origin.token, "origin_ca": self.origin.ca_file}
+        config.write_text((HERE / "squid.conf").read_text().format(**names, **origin))
+        output_of(["mount", "-t", "tmpfs", "squid", "/dev/shm"])  # In the lab alone: Squid's names there are fixed.
+        stack.enter_context(serving(["squid", "-N", "-f", str(config)], ("127.0.0.1", self.PORT)))
+
+    def run(self, script: str) -> str:
+        with captured(self.PORT):
+            return output_of(["sh", "-c", script], {**os.environ, "TOKEN": "placeholder"}, CLIENT_GROUP)
+
+    def recorded(self) -> int:
+        return self.log.read_text().count(f"GET https://{HOST}/")
+
+
+class PeekingSquid(Squid):
+    """As it is usually set up: for each client it dials the origin, and copies that certificate's fields."""
+
+    TITLE = "Peeking Squid"
+    PORT = 3131
+    FIRST_STEP = "peek"
+
+
 class Stockade(Contender):
+    TITLE = "Stockade"
     SANDBOX = "bench"
 
     def start(self, stack: contextlib.ExitStack) -> None:
         self.stockade = stack.enter_context(lab.Stockade(self.origin.ca_file))
-        options = ["--name", self.SANDBOX, "--secret", f"TOKEN@{HOST}"]
+        policy = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".yaml"))
+        print(f"rules: [{{allow: {DIRECT_HOST}, transport: direct}}]", file=policy, flush=True)
+        options = ["--name", self.SANDBOX, "--policy", policy.name, "--secret", f"TOKEN@{HOST}"]
         self.stockade.ok("sandbox", "create", *options, env={"TOKEN": self.origin.token})
 
     def run(self, script: str) -> str:
@@ -117,4 +164,4 @@ def captured(port: int) -> Iterator[None]:
         output_of(["nft", "delete table ip bench"])
 
 
-CONTENDERS: dict[str, type[Contender]] = {"no-proxy": NoProxy, "mitmproxy": Mitmproxy, "stockade": Stockade}
+CONTENDERS: dict[str, type[Contender]] = {"no-proxy": NoProxy, "mitmproxy": Mitmproxy, "squid": Squid, "squid-peeking": PeekingSquid, "stockade": Stockade}

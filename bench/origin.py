@@ -1,4 +1,4 @@
-"""nginx on the internet's side of the lab. It answers 200 to the real token alone."""
+"""nginx on the internet's side of the lab. It offers HTTP/2, and on HOST it answers 200 to the real token alone."""
 
 import contextlib
 import http.client
@@ -13,25 +13,33 @@ import lab
 from bench.processes import BenchError, serving
 
 HOST = "api.example.com"
+DIRECT_HOST = "files.example.com"  # It asks for no token.
+LARGE_BYTES = 32 << 20
 ADDRESS = lab.SPARE_V4
 
 CONFIG = """
 daemon off;
 worker_processes 1;
+worker_rlimit_nofile 20000;
 pid {folder}/nginx.pid;
-events {{ worker_connections 4096; }}
+events {{ worker_connections 16384; }}
 http {{
     access_log off;
     keepalive_requests 1000000000;
     client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
     uwsgi_temp_path {folder}; scgi_temp_path {folder};
+    root {folder};
+    ssl_protocols TLSv1.2 TLSv1.3;
+    ssl_certificate {cert};
+    ssl_certificate_key {key};
     server {{
-        listen {address}:443 ssl;
-        ssl_protocols TLSv1.2 TLSv1.3;
-        ssl_certificate {cert};
-        ssl_certificate_key {key};
+        listen {address}:443 ssl http2 backlog=4096;
         if ($http_authorization != "Bearer {token}") {{ return 401; }}
         location = /1k {{ return 200 "{kilobyte}"; }}
+    }}
+    server {{
+        listen {address}:443;
+        server_name {direct_host};
     }}
 }}
 """
@@ -47,13 +55,14 @@ class Origin:
 def serve(internet: lab.Internet) -> Iterator[Origin]:
     origin = Origin(secrets.token_hex(20), internet.ca_file)
     cert, key = internet.issue(HOST)
-    internet.resolver.set(HOST, ADDRESS)
+    for name in (HOST, DIRECT_HOST):
+        internet.resolver.set(name, ADDRESS)
     with tempfile.TemporaryDirectory(prefix="nginx-") as folder:
         config = Path(folder, "nginx.conf")
-        kilobyte = secrets.token_hex(512)
-        config.write_text(
-            CONFIG.format(folder=folder, address=ADDRESS, cert=cert, key=key, token=origin.token, kilobyte=kilobyte)
-        )
+        Path(folder).chmod(0o711)
+        Path(folder, "large").write_bytes(secrets.token_bytes(LARGE_BYTES))
+        names = {"folder": folder, "address": ADDRESS, "direct_host": DIRECT_HOST, "cert": cert, "key": key}
+        config.write_text(CONFIG.format(**names, token=origin.token, kilobyte=secrets.token_hex(512)))
         with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, 443)):
             if (_status(origin, origin.token), _status(origin, "placeholder")) != (200, 401):
                 raise BenchError("nginx does not tell the real token from another")

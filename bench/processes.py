@@ -11,8 +11,8 @@ from pathlib import Path
 
 START_SECONDS = 30
 SETTLE_SECONDS = 60
-QUIET_WINDOW = 0.5
-QUIET_CORES = 0.05
+QUIET_WINDOW = 0.15
+QUIET_CORES = 0.1
 
 
 class BenchError(Exception):

@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.origin import HOST
+from bench.origin import DIRECT_HOST, HOST
 from bench.processes import BenchError
+
+_AUTHORIZED = '-H "Authorization: Bearer $TOKEN"'
 
 
 @dataclass(frozen=True)
 class Sample:
     rate: float
-    requests: int
+    injections: int
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,12 @@ class Workload:
     script: str  # For sh, which finds the token or its placeholder in $TOKEN and the length in $DURATION.
     parse: Callable[[str], Sample]
     targets: dict[str, float]  # How many times each peer's rate Stockade must reach.
+    contenders: tuple[str, ...] = ("no-proxy", "mitmproxy", "squid", "stockade")
 
 
-def wrk(path: str, connections: int) -> str:
-    options = f'--threads 1 --connections {connections} --duration "$DURATION" --timeout 10'
-    return f'wrk {options} -H "Authorization: Bearer $TOKEN" https://{HOST}{path}'
+def wrk(path: str, connections: int, more: str = "") -> str:
+    options = f'--threads 1 --connections {connections} --duration "$DURATION" --timeout 10 {more}'
+    return f"wrk {options} {_AUTHORIZED} https://{HOST}{path}"
 
 
 def parse_wrk(output: str) -> Sample:
@@ -35,6 +38,65 @@ def parse_wrk(output: str) -> Sample:
     return Sample(float(rate[1]), int(requests[1]))
 
 
+def h2load(path: str) -> str:
+    return f'h2load --clients 2 --max-concurrent-streams 8 --duration "$DURATION" {_AUTHORIZED} https://{HOST}{path}'
+
+
+def parse_h2load(output: str) -> Sample:
+    requests = re.search(r"([1-9]\d*) succeeded, 0 failed, 0 errored", output)
+    rate = re.search(r"([\d.]+) req/s", output)
+    if not requests or not rate or "protocol: h2" not in output or "0 3xx, 0 4xx, 0 5xx" not in output:
+        raise BenchError(f"not every request succeeded over HTTP/2:\n{output}")
+    return Sample(float(rate[1]), int(requests[1]))
+
+
+def curl(url: str, more: str = "") -> str:
+    """One request after another until the time is up, with a line for each. Like wrk, it checks no certificate."""
+    line = r"%{stderr}%{exitcode} %{http_code} %{num_connects} %{size_download} %{time_total}\n"
+    command = f"curl --silent --insecure --http1.1 {more} {_AUTHORIZED} --write-out '{line}' '{url}?[1-1000000]'"
+    return f'timeout "$DURATION" {command} 2>&1 >/dev/null; test $? = 124'
+
+
+def _transfers(output: str) -> tuple[int, int, int, float]:
+    """How many there were, and their connections, bytes and seconds."""
+    lines = [line.split() for line in output.split("\n")[:-1]]
+    if not lines or any(line[:2] != ["0", "200"] for line in lines):
+        raise BenchError(f"not every transfer succeeded:\n{output[-2000:]}")
+    connections, size, seconds = (sum(float(line[at]) for line in lines) for at in (2, 3, 4))
+    return len(lines), int(connections), int(size), seconds
+
+
+def parse_connections(output: str) -> Sample:
+    count, connections, _, seconds = _transfers(output)
+    if connections != count:
+        raise BenchError(f"{count} requests took {connections} connections")
+    return Sample(count / seconds, count)
+
+
+def parse_download(output: str) -> Sample:
+    count, _, size, seconds = _transfers(output)
+    return Sample(size / seconds / 1e6, count)
+
+
 WORKLOADS = {
-    "requests": Workload("1 KB HTTPS requests a second, 16 connections", wrk("/1k", 16), parse_wrk, {"mitmproxy": 8}),
+    "requests": Workload(
+        "1 KB requests a second, 16 connections", wrk("/1k", 16), parse_wrk, {"squid": 1.2, "mitmproxy": 8}
+    ),
+    "serial": Workload("1 KB requests a second, 1 connection", wrk("/1k", 1), parse_wrk, {"squid": 1}),
+    "connections": Workload(
+        "New connections a second",
+        curl(f"https://{HOST}/1k", "--no-sessionid --curves X25519 -H 'Connection: close'"),
+        parse_connections,
+        {"squid": 2, "squid-peeking": 2},
+        ("no-proxy", "mitmproxy", "squid", "squid-peeking", "stockade"),
+    ),
+    "download": Workload("Intercepted download, MB/s", curl(f"https://{HOST}/large"), parse_download, {"squid": 2}),
+    "direct": Workload(
+        "Direct download, MB/s",
+        curl(f"https://{DIRECT_HOST}/large"),
+        lambda output: Sample(parse_download(output).rate, 0),
+        {"no-proxy": 0.8},
+        ("no-proxy", "stockade"),
+    ),
+    "http2": Workload("HTTP/2 requests a second", h2load("/1k"), parse_h2load, {"mitmproxy": 5}, ("no-proxy", "mitmproxy", "stockade")),
 }
