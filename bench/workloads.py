@@ -60,8 +60,8 @@ def curl(url: str, more: str = "") -> str:
 def _transfers(output: str) -> tuple[int, int, int, float]:
     """How many there were, and their connections, bytes and seconds."""
     lines = [line.split() for line in output.split("\n")[:-1]]
-    if not lines or any(line[:2] != ["0", "200"] for line in lines):
-        raise BenchError(f"not every transfer succeeded:\n{output[-2000:]}")
+    if (failed := [line for line in lines if line[:2] != ["0", "200"]]) or not lines:
+        raise BenchError(f"of {len(lines)} transfers, these failed: {failed[:5]}")
     connections, size, seconds = (sum(float(line[at]) for line in lines) for at in (2, 3, 4))
     return len(lines), int(connections), int(size), seconds
 
