@@ -138,9 +138,9 @@ class Stockade(Contender):
 
     def start(self, stack: contextlib.ExitStack) -> None:
         self.stockade = stack.enter_context(lab.Stockade(self.origin.ca_file))
-        policy = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".yaml"))
-        print(f"rules: [{{allow: {DIRECT_HOST}, transport: direct}}]", file=policy, flush=True)
-        options = ["--name", self.SANDBOX, "--policy", policy.name, "--secret", f"TOKEN@{HOST}"]
+        policy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "policy.yaml")
+        policy.write_text(f"rules: [{{allow: {DIRECT_HOST}, transport: direct}}]")
+        options = ["--name", self.SANDBOX, "--policy", policy, "--secret", f"TOKEN@{HOST}"]
         self.stockade.ok("sandbox", "create", *options, env={"TOKEN": self.origin.token})
 
     def run(self, script: str) -> str:
@@ -164,4 +164,10 @@ def captured(port: int) -> Iterator[None]:
         output_of(["nft", "delete table ip bench"])
 
 
-CONTENDERS: dict[str, type[Contender]] = {"no-proxy": NoProxy, "mitmproxy": Mitmproxy, "squid": Squid, "squid-peeking": PeekingSquid, "stockade": Stockade}
+CONTENDERS: dict[str, type[Contender]] = {
+    "no-proxy": NoProxy,
+    "mitmproxy": Mitmproxy,
+    "squid": Squid,
+    "squid-peeking": PeekingSquid,
+    "stockade": Stockade,
+}

@@ -98,5 +98,7 @@ WORKLOADS = {
         {"no-proxy": 0.8},
         ("no-proxy", "stockade"),
     ),
-    "http2": Workload("HTTP/2 requests a second", h2load("/1k"), parse_h2load, {"mitmproxy": 5}, ("no-proxy", "mitmproxy", "stockade")),
+    "http2": Workload(
+        "HTTP/2 requests a second", h2load("/1k"), parse_h2load, {"mitmproxy": 5}, ("no-proxy", "mitmproxy", "stockade")
+    ),
 }

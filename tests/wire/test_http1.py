@@ -1,5 +1,6 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from lab.generated import request_streams
 from stockade.wire import http1_writer
@@ -47,7 +48,7 @@ def test_what_is_written_reads_as_what_was_read(data):
         return  # Never forwarded.
 
     def essence(each):
-        return each._replace(authority=each.authority or "none", for_proxy=False) if isinstance(each, Request) else each
+        return replace(each, authority=each.authority or "none", for_proxy=False) if isinstance(each, Request) else each
 
     assert read(RequestReader(), written(events)) == list(map(essence, events))
 

@@ -5,6 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from stockade.dial.failures import NotRenewed, Refused, TooSlow, Unreachable
 from stockade.dial.resolver import Address
 from stockade.dial.verdicts import denial_reply, event_of, failure_reply, with_failure
@@ -121,8 +123,8 @@ class Exchange(Passage):
     async def _gather_body(self) -> None:
         self._body, self._body_ended = bytearray(), asyncio.Event()
         if field(self._request.headers, b"expect") is not None:
-            self._request = self._request._replace(
-                headers=[each for each in self._request.headers if each[0].lower() != b"expect"]
+            self._request = replace(
+                self._request, headers=[each for each in self._request.headers if each[0].lower() != b"expect"]
             )
             self._client.send_response(Response(100, b"Continue", []))
         self._client.reading(True)

@@ -5,6 +5,8 @@ import socket
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
+from msgspec.structs import replace
+
 from stockade.dial.connections import Connections
 from stockade.dial.failures import Unreachable
 from stockade.dial.link import SocketLink
@@ -75,7 +77,7 @@ class ExposedPort:
             headers.append((b"Connection", b"close"))
         rest = "&".join(each for each in pairs if not each.startswith(_PARAMETER))
         cookie = (b"Set-Cookie", b"%b=%b; Path=/; HttpOnly; SameSite=Lax" % (self._cookie, token))
-        cleaned = request._replace(query=rest or None, headers=headers)
+        cleaned = replace(request, query=rest or None, headers=headers)
         return self._refusal() or _ALLOWED, cleaned, [cookie] if in_query else []
 
     def event(self, decision: Decision, request: Request | None) -> Event:
@@ -136,7 +138,7 @@ class _Visit(Passage):
 
     def response_head(self, response: Response) -> None:
         headers = [each for each in response.headers if not _sets_our_cookie(*each)]
-        super().response_head(response._replace(headers=headers + self._added))
+        super().response_head(replace(response, headers=headers + self._added))
 
 
 def _sets_our_cookie(name: bytes, value: bytes) -> bool:

@@ -75,12 +75,13 @@ class Gateway:
         with contextlib.suppress(AuditUnavailable):  # Nothing has left yet, and each request will say why not.
             self.egress.audit.allow(event_of(decision, target))
         way = Way(target, isinstance(opening, ClientHello), isinstance(opening, PlainHttp2))
-        session = _Session(self, Route(self._means, way))
+        session = _Session(self, route := Route(self._means, way))
         self.egress.connections.watch(client, session.objection)
         link = await self._intercept(client, target) if way.tls else client
         if link is None:
             return
-        if way.plain_http2 or (isinstance(link, TlsLink) and link.speaks_http2):
+        if way.http2 or (isinstance(link, TlsLink) and link.speaks_http2):
+            route.way = way._replace(http2=True)
             link.attach(Http2Client(link, session, self._allowance))
         else:
             link.attach(Http1Client(link, session))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from stockade.dial.failures import BrokenOff
 from stockade.dial.link import Link
 from stockade.gateway.streams import OriginListener
@@ -61,7 +63,7 @@ class Http1Origin:
             if isinstance(event, bytes):
                 listener.response_data(event)
             elif isinstance(event, Response):
-                listener.response_head(Response(*event[:-1], isinstance(events[-1], End)))
+                listener.response_head(replace(event, is_whole=isinstance(events[-1], End)))
             elif isinstance(event, End):
                 clean = event is events[-1] and not self._reader.in_head and not self._sending
                 return self._finish(listener, event.trailers, clean and self._reader.reusable)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote
 
+from msgspec.structs import replace
+
 from stockade.gateway import signing
 from stockade.model import limits
 from stockade.policy.grant import Credential
@@ -39,7 +41,7 @@ def inject(request: Request, credentials: Sequence[Credential]) -> Injected:
             query, found = swapped_query, True
         if found:
             used.append(credential)
-    return Injected(request._replace(headers=headers, query=query) if used else request, tuple(used), tuple(basic[-4:]))
+    return Injected(replace(request, headers=headers, query=query) if used else request, tuple(used), tuple(basic[-4:]))
 
 
 def to_scrub(credential: Credential) -> Iterator[Pair]:

@@ -36,7 +36,7 @@ class Way(NamedTuple):
 
     target: Target
     tls: bool
-    plain_http2: bool = False  # Without TLS nothing is negotiated, so the origin gets the client's version.
+    http2: bool = False  # The client's version. The origin gets the same, unless its handshake refuses that.
 
 
 class Origin(NamedTuple):
@@ -50,6 +50,10 @@ class _Kept:
     way: Way
     addresses: tuple[Address, ...]
     since: float = 0
+
+
+class _NoHttp1(Refused):
+    """RFC 7301 section 3.2: the origin speaks none of the protocols that it was offered."""
 
 
 class Origins:
@@ -79,8 +83,13 @@ class Origins:
 
     async def dial(self, way: Way, websocket: bool) -> Origin:
         """A burst of requests waits for its first connection, which may turn out to carry them all."""
-        if websocket or way in self._speaks_http1 or not (way.tls or way.plain_http2):
+        if websocket or way in self._speaks_http1:
             return await self._dial(way, websocket or self._speaks_http1.get(way, False))
+        if not way.http2:
+            try:
+                return await self._dial(way, True)
+            except _NoHttp1:
+                return await self._dial(way, False)
         if way in self._first_dials:
             await self._first_dials[way].wait()
             return self.take(way, websocket) or await self._dial(way, False)
@@ -97,7 +106,7 @@ class Origins:
     async def _dial(self, way: Way, http1_only: bool) -> Origin:
         link: Link
         link, addresses = await self._egress.connect(way.target)
-        http2 = way.plain_http2
+        http2 = way.http2
         if way.tls:
             link = secured = await self._verified(
                 link, way.target, self._trust.http1 if http1_only else self._trust.any_version
@@ -128,7 +137,8 @@ class Origins:
             if isinstance(error, TimeoutError):
                 raise TooSlow(f"{target} did not finish the TLS handshake in {limits.DIAL_SECONDS:g} seconds") from None
             if isinstance(error, OSError):
-                raise Refused(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
+                kind = _NoHttp1 if "no application protocol" in str(error) else Refused
+                raise kind(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
             raise
 
     def _keep(self, kept: _Kept) -> None:

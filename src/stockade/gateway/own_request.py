@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from stockade.gateway.streams import ClientListener
 from stockade.model import limits
 from stockade.wire.events import Headers, Request, Response, field
@@ -23,7 +25,7 @@ class OwnRequest:
         """The status, the body, and whether the gateway answered in the origin's place."""
         self._listener = listener
         try:
-            listener.request_head(request._replace(length=len(self._body or b"")))
+            listener.request_head(replace(request, length=len(self._body or b"")))
             self.reading(not self._is_held)
             await self._done.wait()
         finally:

@@ -7,6 +7,8 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from stockade.dial.failures import Unreachable, Unscrubbable
 from stockade.gateway.streams import OriginListener, OriginStream
 from stockade.model import limits
@@ -38,7 +40,7 @@ def asking_for_the_readable(request: Request) -> Request:
         elif name.lower() in _NEGOTIATING:
             value = b"identity"
         headers.append((name, value))
-    return request._replace(headers=headers)
+    return replace(request, headers=headers)
 
 
 class Scrubbed:
@@ -91,8 +93,8 @@ class Scrubbed:
         if self._listener is None:
             return
         if self._forms.are_in(b"\n".join([response.phrase, *map(b"\n".join, response.headers)])):
-            response = response._replace(
-                phrase=self._forms.scrub(response.phrase), headers=self._fields(response.headers)
+            response = replace(
+                response, phrase=self._forms.scrub(response.phrase), headers=self._fields(response.headers)
             )
         if not (response.streamed or response.length) or self._to_head or response.status in (204, 304):
             return self._listener.response_head(response)
@@ -161,7 +163,7 @@ class Scrubbed:
 
     def _stream(self) -> None:
         self._stop_timer()
-        head, forms, gathered, self._gathered = self._head._replace(is_whole=False), self._forms, self._gathered, None
+        head, forms, gathered, self._gathered = replace(self._head, is_whole=False), self._forms, self._gathered, None
         keeps_length = False
         if head.status == 101:
             self._body = messages.WebSocketFrames(forms)
@@ -237,4 +239,4 @@ class Scrubbed:
 def _rewritten(head: Response, length: int | None, recoded: bool = True) -> Response:
     """`recoded`: the bytes are others, so the origin's checksums would be wrong."""
     headers = [each for each in head.headers if not (recoded and each[0].lower().startswith(_OF_THE_BYTES))]
-    return head._replace(headers=headers, length=length, streamed=length is None)
+    return replace(head, headers=headers, length=length, streamed=length is None)

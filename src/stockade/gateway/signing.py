@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
+from msgspec.structs import replace
 
 from stockade.policy.grant import Value
 from stockade.wire.events import Request, field
@@ -63,4 +64,4 @@ def sign(request: Request, authority: str, claim: Claim, keys: Value, body: byte
         for name, value in signed.headers.items()
         if name.lower().encode() not in present
     ]
-    return request._replace(headers=kept + added), (signed.headers["Authorization"][-64:].encode(), claim.signature)
+    return replace(request, headers=kept + added), (signed.headers["Authorization"][-64:].encode(), claim.signature)

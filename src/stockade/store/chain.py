@@ -1,14 +1,14 @@
 """The keyed hash chain over the audit trail: append to it, check it, and cut off its old end.
 
-Each link is HMAC-SHA256 of the previous link and the entry's columns as a JSON array.
+Each link is HMAC-SHA256 of the previous link and the entry's columns as a MessagePack array.
 """
 
 import hmac
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import Connection, delete, func, insert, select
 
 from stockade.model.secret import Secret
@@ -16,7 +16,7 @@ from stockade.store.schema import audit, audit_ends, audit_statuses
 
 FIELDS = [column.name for column in audit.columns][1:-1]  # All but seq and hash.
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+_encode = msgspec.msgpack.Encoder().encode
 _START = bytes(32)
 _PRUNED_AT_ONCE = 20_000
 _STREAMED = {"stream_results": True}
@@ -49,7 +49,7 @@ class Checked:
 
 class Chain:
     def __init__(self, key: Secret) -> None:
-        self._key = key.reveal()
+        self._keyed = hmac.new(key.reveal(), digestmod="sha256")
 
     def begin(self, connection: Connection) -> None:
         self._set_ends(connection, _Ends(0, _START, 0, _START))
@@ -131,7 +131,12 @@ class Chain:
             raise Tampered(f"a status for record {late.seq} stands outside the chain")
 
     def _link(self, previous: bytes, values: Sequence[object]) -> bytes:
-        return hmac.digest(self._key, previous + _encode(values).encode(), "sha256")
+        link = self._keyed.copy()  # Half the cost of starting from the key.
+        try:
+            link.update(previous + _encode(values))
+        except (UnicodeEncodeError, TypeError):  # Only an edit leaves such a value in the database.
+            return b"unreadable"
+        return link.digest()
 
     def _seal(self, ends: Sequence[object]) -> bytes:
         return self._link(b"ends", [each.hex() if isinstance(each, bytes) else each for each in ends])

@@ -1,14 +1,16 @@
 """Move spooled records into the chain: each exactly once, whenever a process dies."""
 
 import contextlib
-import json
 import logging
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from types import GenericAlias
+from typing import Annotated, Any
 
+import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
 from stockade.model import limits
@@ -19,18 +21,17 @@ from stockade.store.spool_files import SpoolFolder
 
 log = logging.getLogger(__name__)
 
-_TEXT, _NUMBER = (str, type(None)), (int, type(None))
-_TYPES = tuple(
-    {"time": int, "count": int, "port": _NUMBER, "status": _NUMBER, "credentials": list}.get(
-        name, str if name in ("kind", "verdict", "reason") else _TEXT
-    )
-    for name in FIELDS
-)
+# A number that the database refused would hold up every later record, and one that it changed would break the chain.
+_Large = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_TYPES: dict[str, Any] = {"time": _Large, "count": _Large, "port": _Small | None, "status": _Small | None}
+_TYPES |= {"kind": str, "verdict": str, "reason": str, "credentials": list[str]}
+_read_record = msgspec.json.Decoder(
+    GenericAlias(tuple, (_Large, *(_TYPES.get(at, str | None) for at in FIELDS)))
+).decode
+_read_status = msgspec.json.Decoder(tuple[_Large, _Small]).decode
+_STATUS_BYTES = 40  # No record is this short.
 _KIND, _VERDICT, _STATUS, _CREDENTIALS = map(FIELDS.index, ("kind", "verdict", "status", "credentials"))
-_SMALL, _LARGE = 2**31, 2**63
-_NUMBERS = tuple(
-    zip(map(FIELDS.index, ("time", "count", "port", "status")), (_LARGE, _LARGE, _SMALL, _SMALL), strict=True)
-)
 
 
 @dataclass(slots=True)
@@ -102,14 +103,14 @@ class Spools:
         return source
 
     def _store(self, batches: list[_Batch]) -> None:
-        records = sorted((record for batch in batches for record in batch.records), key=lambda each: each[0])
+        records = sorted((record for batch in batches for record in batch.records), key=itemgetter(0))
         late = {
             seq: status
             for batch in batches
             for ticket, status in batch.late.items()
             if (seq := batch.source.open_requests.get(ticket)) is not None
         }
-        tally = Counter((record[_KIND], record[_VERDICT]) for record in records)
+        tally = Counter(map(itemgetter(_KIND, _VERDICT), records))
         with self._database.writing() as connection:
             for batch in batches:
                 _move_offset(connection, batch)
@@ -145,42 +146,26 @@ def _parse(source: _Source, data: bytes) -> _Batch:
         try:
             if line.strip():
                 _take(batch, line)
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, msgspec.DecodeError):
             log.error("passed over a damaged line of %d bytes in the spool %s", len(line), source.name)
     return batch
 
 
 def _take(batch: _Batch, line: bytes) -> None:
-    ticket, *values = json.loads(line)
-    _check_number(ticket)
-    if len(values) == 1:
-        _check_number(status := values[0], _SMALL)
+    if len(line) < _STATUS_BYTES:
+        ticket, status = _read_status(line)
         if (waiting := batch.waiting.pop(ticket, None)) is not None:
             waiting[_STATUS] = status
         else:
             batch.late[ticket] = status
         return
-    if len(values) != len(_TYPES) or not all(map(isinstance, values, _TYPES)):  # type: ignore[arg-type]
-        raise ValueError
-    for at, bound in _NUMBERS:
-        if values[at] is not None:
-            _check_number(values[at], bound)
+    ticket, *values = _read_record(line)
     values[_CREDENTIALS] = ",".join(values[_CREDENTIALS]) or None
-    if b"\\u" in line:  # No database takes NUL or half a surrogate pair as text.
-        values = [_storable(each) if isinstance(each, str) else each for each in values]
+    if b"\\u0000" in line:  # PostgreSQL takes no NUL as text.
+        values = [each.replace("\0", "\\x00") if isinstance(each, str) else each for each in values]
     batch.records.append(values)
     if ticket and values[_KIND] == "http":
         batch.waiting[ticket] = values
-
-
-def _check_number(value: object, bound: int = _LARGE) -> None:
-    """One that the database refused would hold up every later record, and one that it changed would break the chain."""
-    if type(value) is not int or not 0 <= value < bound:
-        raise ValueError
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def _advance(batch: _Batch) -> None:

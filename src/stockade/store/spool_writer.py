@@ -6,16 +6,17 @@ A spool holds a JSON array on each line: `[ticket, time, count, *subject, *event
 import asyncio
 import contextlib
 import itertools
-import json
 import os
 import time
 from collections.abc import Callable
+
+import msgspec
 
 from stockade.model import limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.record import Event, Subject
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = msgspec.json.Encoder().encode
 _HOLD_SECONDS = 0.05
 
 
@@ -132,4 +133,12 @@ class SpoolSink:
                 self.note(event, count)
 
     def _line(self, ticket: int, count: int, event: Event) -> bytes:
-        return f"[{ticket},{time.time_ns() // 1000},{count},{self._subject},{_encode(event)[1:]}\n".encode()
+        try:
+            fields = _encode(event)
+        except UnicodeEncodeError:  # Half a surrogate pair.
+            fields = _encode([_whole(each) if isinstance(each, str) else each for each in event])
+        return b"[%d,%d,%d,%b,%b\n" % (ticket, time.time_ns() // 1000, count, self._subject, fields[1:])
+
+
+def _whole(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
