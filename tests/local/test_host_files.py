@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_homes_data_and_the_install_are_not_there(stockade, project_box, folders):
-    hidden = ["/root", "/var/lib", "/var/log", "/etc/shadow", "/etc/ssh", "/etc/apt", "/etc/pip.conf"]
+    hidden = ["/root", "/var/lib/dpkg", "/var/log", "/etc/shadow", "/etc/ssh", "/etc/apt", "/etc/pip.conf"]
     hidden += [stockade.home, folders.base / "outside"]
 
     seen = project_box.ok(f"for p in /usr/bin/env {' '.join(map(str, hidden))}; do ls -d $p || true; done")

@@ -70,7 +70,7 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
     limits, usage, policy = sandbox["limits"], sandbox["usage"], sandbox["policy"]
 
     def of(used: object, limit: object) -> str:
-        return f"{used} of {limit}" if usage else f"limit {limit}"
+        return f"{used} of {limit}" if used is not None else f"limit {limit}"
 
     return [
         *((name, sandbox[name]) for name in ("name", "id", "owner", "state", "cause", "created", "image")),
@@ -89,7 +89,7 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         ),
         ("memory", of(usage and size(usage["memory"]), format_size(limits["memory"]))),
         ("pids", of(usage and usage["pids"], limits["pids"])),
-        ("disk", of(usage and size(usage["disk"]), format_size(limits["disk"]))),
+        ("disk", of(size(usage["disk"]) if usage and usage["disk"] is not None else None, format_size(limits["disk"]))),
         *((name.replace("_", "-"), sandbox[name] and f"{sandbox[name]:g} s") for name in ("auto_stop", "auto_delete")),
     ]
 

@@ -71,6 +71,10 @@ class Connections:
         self._capacity.free -= 1
         link.on_lost = lambda: self._remove(link)
 
+    def release(self, link: WholeLink) -> None:
+        if link in self._open:
+            self._remove(link)
+
     def watch(self, link: WholeLink, objection: Callable[[], Event | None]) -> None:
         """Have `judge_again` ask `objection`, and cut the link if it returns a denial."""
         if link in self._open:

@@ -7,8 +7,9 @@ that is how every intercepted connection starts. OpenSSL does the work; this onl
 import asyncio
 import contextlib
 import ssl
+from typing import Self
 
-from stockade.dial.link import Link
+from stockade.dial.link import Link, WholeLink
 
 _RECORD_BYTES = 1 << 14
 
@@ -23,7 +24,7 @@ class TlsLink(Link):
         self._open = self._peer_ended = False
 
     @classmethod
-    async def start(cls, lower: Link, context: ssl.SSLContext, server_name: str | None = None) -> "TlsLink":
+    async def start(cls, lower: Link, context: ssl.SSLContext, server_name: str | None = None) -> Self:
         """Shake hands, as a client if `server_name` is given. Raises OSError; the caller then closes `lower`."""
         link = cls(lower, context, server_name)
         link._shake()
@@ -118,3 +119,41 @@ class TlsLink(Link):
     def _fail_handshake(self) -> None:
         if not self._handshake.done():
             self._handshake.set_exception(ConnectionResetError("the peer left during the TLS handshake"))
+
+
+class WholeTlsLink(TlsLink, WholeLink):
+    """Carries one connection between a sidecar and a gateway. The end of a direction is TCP's own."""
+
+    _lower: WholeLink
+
+    def end(self) -> None:
+        self._lower.end()
+
+    def write(self, data: bytes) -> None:
+        self.was_used = True
+        super().write(data)
+
+    def received(self, data: bytes) -> None:
+        self.was_used = True
+        super().received(data)
+
+    def lost(self) -> None:
+        self.is_gone = True
+        if self.on_lost is not None:
+            self.on_lost()
+        super().lost()
+
+
+def pinned(protocol: "ssl._SSLMethod", peer: str | None, own: str | None = None) -> ssl.SSLContext:
+    """Between the platform's own parts. `peer` is the one certificate to accept, and `own` a path without suffix."""
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    if protocol == ssl.PROTOCOL_TLS_SERVER:
+        context.num_tickets = 0
+    if peer is not None:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(cadata=peer)
+    if own is not None:
+        context.load_cert_chain(f"{own}.crt", f"{own}.key")
+    return context

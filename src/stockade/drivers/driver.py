@@ -1,7 +1,7 @@
 """What the server needs from whatever runs sandboxes."""
 
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,6 +18,7 @@ class Plan:
     owner: str
     spec: SandboxSpec
     trust_bundle: str
+    proxy_password: Secret  # For a supervisor that runs beside the sandbox.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class Command:
 class Usage:
     memory: int
     pids: int
-    disk: int
+    disk: int | None  # None where it is not known.
     cpu_seconds: float
     oom_kills: int
     forks_refused: int
@@ -45,7 +46,16 @@ class Volume:
     name: str
     owner: str
     size: int
-    used: int
+    used: int | None  # None where it is not known.
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """A grant whose policy and guard bind a download."""
+
+    id: str
+    proxy_password: Secret
+    ca_certificate: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +63,7 @@ class Pull:
     reference: str
     owner: str
     login: Secret | None = None  # JSON: the registry's entry in a Docker config.
-    confined_as: str | None = None  # The id of a grant whose policy and guard bind the download.
+    confinement: Confinement | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +76,8 @@ class ListedImage:
 
 
 class Images(Protocol):
+    are_intercepted: bool  # Every pull needs a confinement, and reaches its registry through the forward proxy.
+
     async def find(self, owner: str, reference: str) -> Image | None:
         """None if it has to be pulled."""
 
@@ -73,7 +85,7 @@ class Images(Protocol):
 
     def list(self) -> list[ListedImage]: ...
 
-    def forget(self, owner: str, reference: str) -> None: ...
+    async def forget(self, owner: str, reference: str) -> None: ...
 
     async def collect(self, in_use: Callable[[], set[str]]) -> None:
         """Remove the files of images that nobody lists and no sandbox uses."""
@@ -117,10 +129,17 @@ class Instance(Protocol):
     async def connect(self, port: int) -> socket.socket:
         """To a server on the sandbox's own loopback. Raises OSError."""
 
+    @property
+    def image(self) -> Image | None:
+        """What the image says, if that came to light only at the start."""
+
+    async def refresh(self) -> None:
+        """Bring `usage` and `main_status` up to date, where they are not always so."""
+
     def usage(self) -> Usage | None: ...
 
-    async def wait(self) -> None:
-        """Until the sandbox has ended, for whatever reason."""
+    async def wait(self) -> str | None:
+        """Until the sandbox has ended, for whatever reason. Returns that, if it is known."""
 
     def kill(self) -> None:
         """Kill its processes now. `end` still has to follow."""
@@ -132,6 +151,9 @@ class Instance(Protocol):
 class Driver(Protocol):
     @property
     def images(self) -> Images: ...
+
+    @property
+    def default_image(self) -> str: ...
 
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
         """Refuse what cannot or must not be built, and return the spec as it will be."""
@@ -148,7 +170,8 @@ class Driver(Protocol):
     async def remove(self, sandbox_id: str) -> None:
         """The same, log included."""
 
-    async def remove_strays(self, is_known: Callable[[str], bool]) -> None: ...
+    async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
+        """Remove all that belongs to none of the ids that `known` gives. It is asked after the driver has looked."""
 
     async def logs(self, sandbox_id: str) -> bytes: ...
 

@@ -1,6 +1,7 @@
 """The way in to a sandbox's exposed port: HTTP and WebSocket, for callers that hold its access token."""
 
 import hmac
+import secrets
 import socket
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from stockade.dial.connections import Connections
 from stockade.dial.failures import Unreachable
-from stockade.dial.link import SocketLink
+from stockade.dial.link import Link, SocketLink, WholeLink
 from stockade.dial.openings import refusal_of
 from stockade.dial.verdicts import Reply, denial_reply, event_of, failure_reply
 from stockade.gateway.http1_client import Http1Client
@@ -36,23 +37,24 @@ class ExposedPort:
         port: int,
         token: Secret,
         audit: AuditSink,
-        connect: Callable[[], Awaitable[socket.socket]],
+        connections: Connections,
+        connect: Callable[[], Awaitable[Link]],
         refusal: Callable[[], Decision | None],
     ) -> None:
         """`connect` reaches the port inside, or raises Unreachable. `refusal` says why nothing may pass now."""
-        self.audit, self.connect, self._refusal = audit, connect, refusal
+        self.audit, self.connections, self.connect, self._refusal = audit, connections, connect, refusal
         self._port, self._token = port, token
-        self._cookie = b""
+        self._cookie = _COOKIE
 
-    async def run(self, listener: socket.socket, connections: Connections) -> None:
+    async def run(self, listener: socket.socket) -> None:
         # Cookies ignore ports, so each listener has a name of its own.
         self._cookie = b"%b_%d" % (_COOKIE, listener.getsockname()[1])
 
         async def serve(link: SocketLink) -> None:
-            link.attach(Http1Client(link, _Visitor(self, lambda: connections.watch(link, lambda: None))))
+            link.attach(Http1Client(link, _Visitor(link, self, lambda _: self)))
 
         with listener:
-            await connections.accept(listener, lambda _: serve)
+            await self.connections.accept(listener, lambda _: serve)
 
     def judge(self, request: Request) -> tuple[Decision, Request, Headers]:
         """The decision, the request without any token, and the fields to add to its response."""
@@ -84,22 +86,54 @@ class ExposedPort:
         return event_of(decision, None, request)._replace(port=self._port, action="port.request")
 
 
+class PortsByName:
+    """One listener for the exposed ports of all sandboxes. Each has a host name of its own."""
+
+    def __init__(self, find: Callable[[str], ExposedPort | None], audit: AuditSink, connections: Connections) -> None:
+        """`find` gets the name's first label. `audit` and `connections` are for visitors who have found none."""
+        self._find = find
+        self._nowhere = ExposedPort(0, Secret(secrets.token_bytes()), audit, connections, _no_link, lambda: _NO_TOKEN)
+
+    async def run(self, listener: socket.socket) -> None:
+        async def serve(link: SocketLink) -> None:
+            link.attach(Http1Client(link, _Visitor(link, self._nowhere, self._port_of)))
+
+        await self._nowhere.connections.accept(listener, lambda _: serve)
+
+    def _port_of(self, request: Request) -> ExposedPort:
+        return self._find((request.authority or "").lower().partition(".")[0]) or self._nowhere
+
+
+async def _no_link() -> Link:
+    raise Unreachable("there is no such port")
+
+
 def _is_from_own_pages(request: Request) -> bool:
     """A browser also sends the cookie when another site's page, or another sandbox's, makes the request."""
     fields = {name.lower(): value for name, value in request.headers}
-    own = f"http://{request.authority}".encode("latin-1")
-    return fields.get(b"origin", own) == own and fields.get(b"sec-fetch-site", b"none") in (
+    own = [f"{scheme}://{request.authority}".encode("latin-1") for scheme in ("http", "https")]
+    return fields.get(b"origin", own[0]) in own and fields.get(b"sec-fetch-site", b"none") in (
         b"none",
         b"same-origin",
     )
 
 
 class _Visitor:
-    def __init__(self, port: ExposedPort, on_admission: Callable[[], None]) -> None:
-        self._port, self._on_admission = port, on_admission
+    def __init__(self, link: WholeLink, port: ExposedPort, port_of: Callable[[Request], ExposedPort]) -> None:
+        self._link, self._port, self.port_of = link, port, port_of
+
+    def admit(self, port: ExposedPort) -> bool:
+        """From now on the connection counts for that port's sandbox, and is cut with it. False if that has no room."""
+        if port.connections is not self._port.connections:
+            if self._link.is_gone or not port.connections.has_room():
+                return False
+            port.connections.add(self._link)
+        self._port = port
+        port.connections.watch(self._link, lambda: None)
+        return True
 
     def begin(self, client: ClientStream) -> "_Visit":
-        return _Visit(self._port, client, self._on_admission)
+        return _Visit(self, client, self._port.audit)
 
     def broken(self, broken: Broken) -> Reply:
         self._port.audit.deny(self._port.event(refusal_of(broken), None))
@@ -110,14 +144,17 @@ class _Visitor:
 
 
 class _Visit(Passage):
-    def __init__(self, port: ExposedPort, client: ClientStream, on_admission: Callable[[], None]) -> None:
-        super().__init__(client, port.audit)
-        self._port, self._on_admission = port, on_admission
+    def __init__(self, visitor: _Visitor, client: ClientStream, audit: AuditSink) -> None:
+        super().__init__(client, audit)
+        self._visitor = visitor
         self._added: Headers = []
 
     def request_head(self, request: Request) -> None:
-        decision, self._request, self._added = self._port.judge(request)
-        event = self._port.event(decision, request)
+        port = self._visitor.port_of(request)
+        decision, self._request, self._added = port.judge(request)
+        if decision.allowed and not self._visitor.admit(port):
+            decision = Decision.refusal(Reason.LIMIT, "too many connections")
+        self._audit, event = port.audit, port.event(decision, request)
         if not decision.allowed:
             self._audit.deny(event._replace(status=HTTPStatus.FORBIDDEN.value))
             return self._answer(denial_reply(decision, HTTPStatus.FORBIDDEN))
@@ -125,12 +162,11 @@ class _Visit(Passage):
             self._ticket = self._audit.allow(event)
         except AuditUnavailable:
             return self._audit_failed()
-        self._on_admission()
-        self._wait_for(self._send())
+        self._wait_for(self._send(port))
 
-    async def _send(self) -> None:
+    async def _send(self, port: ExposedPort) -> None:
         try:
-            link = await SocketLink.of(await self._port.connect())
+            link = await port.connect()
         except Unreachable as error:
             return self._answer(failure_reply(error))
         self._origin = Http1Origin(link, Http1Origin.cut)

@@ -70,3 +70,4 @@ class SandboxSpec:
     labels: dict[str, str] = field(default_factory=dict)
     auto_stop: float | None = None
     auto_delete: float | None = None
+    asked_limits: tuple[str, ...] = ()  # The resources that an option set. A driver must enforce these, or refuse.

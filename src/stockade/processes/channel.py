@@ -1,17 +1,15 @@
-"""Calls in both directions between the server and a worker, with descriptors.
-
-Each message lies in a memory file, and the packet on the socket only carries descriptors. So a message of any
-size is sent whole or not at all, and a peer that has stopped reading cannot block the sender.
-"""
+"""Calls in both directions between a server and a process that carries traffic."""
 
 import asyncio
 import contextlib
 import inspect
 import itertools
+import json
 import logging
 import os
+import pickle
 import socket
-from collections import deque
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,9 +18,10 @@ from stockade.model.errors import StockadeError, Unavailable
 
 log = logging.getLogger(__name__)
 
-_MESSAGE_BYTES = 64 * limits.MIB
-_DESCRIPTORS = 16
+MESSAGE_BYTES = 64 * limits.MIB
 _RESULT, _ERROR = "=", "!"
+
+Handlers = Mapping[str, Callable[..., Any]]
 
 
 class Answer(NamedTuple):
@@ -35,24 +34,26 @@ class Codec(NamedTuple):
     decode: Callable[[bytes], Any]
 
 
-class Channel:
-    def __init__(
-        self,
-        peer: socket.socket,
-        codec: Codec,
-        handlers: Mapping[str, Callable[..., Any]],
-        on_close: Callable[[], None],
-    ) -> None:
+# What a worker or a gateway sends is never unpickled: it may have been taken over.
+FOR_THE_SERVER = Codec(pickle.dumps, json.loads)
+TO_THE_SERVER = Codec(lambda message: json.dumps(message).encode(), pickle.loads)
+
+
+class Channel(ABC):
+    def __init__(self, codec: Codec, handlers: Handlers, on_close: Callable[[], None]) -> None:
         """A handler gets the call's arguments, then its descriptors if any. It may return a socket."""
-        self._peer, self._codec, self._handlers, self._on_close = peer, codec, handlers, on_close
+        self._codec, self._handlers, self._on_close = codec, handlers, on_close
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
         self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._answering: set[asyncio.Task[None]] = set()
-        self._unsent: deque[list[int]] = deque()
         self.is_open = True
-        peer.setblocking(False)
-        self._loop.add_reader(peer.fileno(), self._receive)
+
+    @abstractmethod
+    def _transmit(self, message: bytes, descriptors: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def _hang_up(self) -> None: ...
 
     def call(self, name: str, *arguments: object, descriptors: Sequence[int] = ()) -> asyncio.Future[Answer]:
         """Calls arrive in the order in which they were made. The future fails with Unavailable."""
@@ -69,65 +70,29 @@ class Channel:
         if not self.is_open:
             return
         self.is_open = False
-        self._loop.remove_reader(self._peer.fileno())
-        self._loop.remove_writer(self._peer.fileno())
-        self._peer.close()
-        while self._unsent:
-            _close_all(self._unsent.pop())
+        self._hang_up()
         for future in self._calls.values():
             if not future.done():
                 future.set_exception(Unavailable("the other process has ended"))
         self._on_close()
 
     def _send(self, message: object, descriptors: Sequence[int] = ()) -> None:
-        if not self.is_open:
-            return
-        try:
-            with open(os.memfd_create("message"), "wb") as file:
-                file.write(self._codec.encode(message))
-                self._unsent.append([os.dup(each) for each in (file.fileno(), *descriptors)])
-        except OSError:  # A peer that has missed a message cannot be relied on.
-            return self.close()
-        self._flush()
+        if self.is_open:
+            self._transmit(self._codec.encode(message), descriptors)
 
-    def _flush(self) -> None:
+    def _take(self, message: bytes, descriptors: list[int]) -> None:
         try:
-            while self._unsent:
-                socket.send_fds(self._peer, [b"."], self._unsent[0])
-                _close_all(self._unsent.popleft())
-        except BlockingIOError:
-            self._loop.add_writer(self._peer.fileno(), self._flush)
-        except OSError:
-            self.close()
-        else:
-            self._loop.remove_writer(self._peer.fileno())
-
-    def _receive(self) -> None:
-        try:
-            _, received, _, _ = socket.recv_fds(self._peer, 1, _DESCRIPTORS)
-        except BlockingIOError:
-            return
-        except OSError:
-            return self.close()
-        if not received:
-            return self.close()
-        for each in received:
-            os.set_inheritable(each, False)
-        try:
-            size = min(os.fstat(received[0]).st_size, _MESSAGE_BYTES)
-            number, name, body = self._codec.decode(os.pread(received[0], size, 0))
-            self._dispatch(number, name, body, received[1:])
+            number, name, body = self._codec.decode(message)
+            self._dispatch(number, name, body, descriptors)
         except Exception:  # The channel's outer edge: a peer that we could not follow is dropped.
             log.exception("a call between the server and a worker failed")
             self.close()
-        finally:
-            os.close(received[0])
 
     def _dispatch(self, number: int, name: str, body: Any, descriptors: list[int]) -> None:
         if name in (_RESULT, _ERROR):
             future = self._calls.pop(number)
             if future.done():
-                _close_all(descriptors)
+                close_all(descriptors)
             elif name == _ERROR:
                 future.set_exception(Unavailable(str(body)))
             else:
@@ -152,7 +117,7 @@ class Channel:
         self._send([number, _RESULT, result])
 
 
-def _close_all(descriptors: Sequence[int]) -> None:
+def close_all(descriptors: Sequence[int]) -> None:
     for each in descriptors:
         with contextlib.suppress(OSError):
             os.close(each)

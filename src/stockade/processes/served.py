@@ -3,14 +3,15 @@
 import asyncio
 import dataclasses
 import socket
-from collections.abc import Coroutine
+from collections.abc import Container, Coroutine
 from concurrent.futures import Executor
+from typing import Protocol
 
 from stockade.dial.connections import Capacity, Connections
 from stockade.dial.egress import Egress
 from stockade.dial.failures import NotRenewed, Unreachable
-from stockade.dial.own_addresses import OwnAddresses
-from stockade.dial.resolver import Resolver
+from stockade.dial.link import Link
+from stockade.dial.resolver import Address, Resolver
 from stockade.gateway.exposed import ExposedPort
 from stockade.gateway.gateway import Gateway
 from stockade.gateway.leaves import Leaves
@@ -23,7 +24,6 @@ from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant
-from stockade.processes.channel import Answer, Channel
 from stockade.store.spool_writer import Spool, SpoolSink
 from stockade.supervisor.listeners import Listeners
 from stockade.supervisor.supervisor import Supervisor
@@ -31,17 +31,26 @@ from stockade.supervisor.supervisor import Supervisor
 _HALT = "an administrator has cut every sandbox off; `stockade resume` ends that"
 
 
+class Keeper(Protocol):
+    """The server that runs a sandbox. Each call raises Unavailable."""
+
+    async def connect(self, sandbox_id: str, port: int) -> Link: ...
+
+    async def renew(self, sandbox_id: str, name: str) -> None: ...
+
+
 @dataclasses.dataclass(slots=True)
 class Shared:
     """What the sandboxes of one worker have in common."""
 
-    server: Channel
+    keeper: Keeper
     spool: Spool
     capacity: Capacity
     lookup_threads: Executor
     trust: Trust
     proxy: CorporateProxy | None
-    halted: bool
+    own: Container[Address]
+    halted: bool = False
 
 
 class Served:
@@ -50,13 +59,13 @@ class Served:
         self.audit = audit = SpoolSink(shared.spool, grant.subject)
         outbound = Connections(audit, shared.capacity)
         self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
-        self._egress = Egress(
-            grant.policy, audit, Resolver(shared.lookup_threads), OwnAddresses(), outbound, shared.proxy
-        )
+        self._egress = Egress(grant.policy, audit, Resolver(shared.lookup_threads), shared.own, outbound, shared.proxy)
         leaves = Leaves(grant.identity.ca_certificate, grant.identity.ca_key)
         self.gateway = Gateway(self._egress, leaves, shared.trust, self._renew)
+        self.supervisor = Supervisor(self._egress, self.gateway)
+        self.ports: dict[int, ExposedPort] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._renewals: dict[str, asyncio.Future[Answer]] = {}
+        self._renewals: dict[str, asyncio.Task[None]] = {}
         self.apply(grant)
 
     def apply(self, grant: Grant) -> None:
@@ -69,20 +78,21 @@ class Served:
             self.gateway.replace(grant.policy, grant.credentials, grant.tunnels)
 
     def supervise(self, descriptors: list[int]) -> None:
-        self._start(Supervisor(self._egress, self.gateway).run(Listeners.from_descriptors(descriptors)))
+        self._start(self.supervisor.run(Listeners.from_descriptors(descriptors)))
 
-    def expose(self, port: int, token: Secret, listener: socket.socket) -> None:
-        async def connect() -> socket.socket:
+    def expose(self, port: int, token: Secret, listener: socket.socket | None = None) -> None:
+        async def connect() -> Link:
             try:
-                answer = await self._shared.server.call("connect", self.grant.id, port)
+                return await self._shared.keeper.connect(self.grant.id, port)
             except Unavailable as error:
                 raise Unreachable(str(error)) from None
-            return socket.socket(fileno=answer.descriptors[0])
 
         def refusal() -> Decision | None:
             return Decision.refusal(Reason.HALTED, _HALT) if self._shared.halted else None
 
-        self._start(ExposedPort(port, token, self.audit, connect, refusal).run(listener, self._inbound))
+        self.ports[port] = exposed = ExposedPort(port, token, self.audit, self._inbound, connect, refusal)
+        if listener is not None:
+            self._start(exposed.run(listener))
 
     def was_active(self) -> bool:
         """Since the last call."""
@@ -104,8 +114,10 @@ class Served:
     async def _renew(self, name: str) -> None:
         """The server sends a new grant before it answers. Requests that wait for one credential share a call."""
         if name not in self._renewals:
-            self._renewals[name] = self._shared.server.call("renew", self.grant.id, name)
-            self._renewals[name].add_done_callback(lambda _: self._renewals.pop(name))
+            self._renewals[name] = asyncio.create_task(self._shared.keeper.renew(self.grant.id, name))
+            self._renewals[name].add_done_callback(
+                lambda done: (self._renewals.pop(name), done.cancelled() or done.exception())
+            )
         try:
             await asyncio.shield(self._renewals[name])
         except Unavailable as error:

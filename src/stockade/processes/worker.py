@@ -6,123 +6,69 @@ Usage: python -m stockade.processes.worker CHANNEL SPOOL, both inherited descrip
 import asyncio
 import ctypes
 import gc
-import hmac
-import json
 import logging
 import os
-import pickle
-import resource
 import signal
 import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import uvloop
 
-from stockade.dial.connections import Capacity
-from stockade.gateway.forward_proxy import ForwardProxy
-from stockade.gateway.gateway import Gateway
-from stockade.gateway.origins import Trust, Way
-from stockade.model.record import Subject
+from stockade.dial.link import Link, SocketLink
+from stockade.dial.own_addresses import OwnAddresses
 from stockade.model.secret import Secret
 from stockade.policy.corporate_proxy import CorporateProxy
-from stockade.policy.grant import Grant
 from stockade.processes import rehearsal
-from stockade.processes.channel import Channel, Codec
-from stockade.processes.served import Served, Shared
-from stockade.server.data_plane import Form
-from stockade.store.spool_writer import Spool, SpoolSink
-from stockade.wire.events import Request
+from stockade.processes.channel import TO_THE_SERVER
+from stockade.processes.packet_channel import PacketChannel
+from stockade.processes.serving import Serving
 
 _NOBODY = 65534
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
-_LOOKUP_THREADS = 128
-_LAST_WORDS_SECONDS = 0.1  # For the request that met a full disk to get its 503.
 
 
 class Worker:
-    _shared: Shared
+    _serving: Serving
 
     def __init__(self, peer: socket.socket, spool: int) -> None:
-        calls = "configure proxy grant supervise expose post revoke halt flush active".split()
-        codec = Codec(lambda message: json.dumps(message).encode(), pickle.loads)
-        self._server = Channel(peer, codec, {name: getattr(self, name) for name in calls}, self._exit)
-        self._spool = Spool(spool, self._trail_failed)
-        self._anonymous = SpoolSink(self._spool, Subject())
-        self._sandboxes: dict[str, Served] = {}
+        self._spool = spool
+        self._calls: dict[str, Callable[..., Any]] = {"configure": self.configure}
+        self._server = PacketChannel(peer, TO_THE_SERVER, self._calls, self._exit)
 
     # What the server calls.
 
     def configure(self, roots: str, proxy: CorporateProxy | None, halted: bool) -> None:
-        # A connection has a socket on each side, and the last third is for listeners and assured connections.
-        capacity = Capacity(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
-        threads = ThreadPoolExecutor(_LOOKUP_THREADS)
-        self._shared = Shared(self._server, self._spool, capacity, threads, Trust.of(roots), proxy, halted)
+        self._serving = Serving(self, self._spool, roots, proxy, OwnAddresses())
+        self._serving.halt(halted)
+        self._calls |= {name: getattr(self, name) for name in ("proxy", "supervise", "expose", "active")}
+        self._calls |= {name: getattr(self._serving, name) for name in ("grant", "post", "revoke", "halt", "flush")}
 
     def proxy(self, descriptors: list[int]) -> None:
-        proxy = ForwardProxy(self._authenticate, self._anonymous, self._shared.capacity)
-        self._proxy = asyncio.create_task(proxy.run(_listener(descriptors)))
-
-    def grant(self, grant: Grant) -> None:
-        if grant.id in self._sandboxes:
-            self._sandboxes[grant.id].apply(grant)
-        else:
-            self._sandboxes[grant.id] = Served(grant, self._shared)
+        self._proxy = asyncio.create_task(self._serving.forward_proxy.run(_listener(descriptors)))
 
     def supervise(self, sandbox_id: str, descriptors: list[int]) -> None:
-        self._sandboxes[sandbox_id].supervise(descriptors)
+        self._serving.sandboxes[sandbox_id].supervise(descriptors)
 
     def expose(self, sandbox_id: str, port: int, token: Secret, descriptors: list[int]) -> None:
-        self._sandboxes[sandbox_id].expose(port, token, _listener(descriptors))
-
-    async def post(self, grant_id: str, form: Form) -> tuple[int, str, bool]:
-        headers = [
-            (b"Content-Type", b"application/x-www-form-urlencoded"),
-            (b"Accept", b"application/json"),
-            (b"User-Agent", b"stockade"),
-        ]
-        headers += [(b"Authorization", form.authorization.reveal())] if form.authorization else []
-        request = Request("POST", form.authority, form.path, form.query, headers)
-        return await self._sandboxes[grant_id].gateway.post(Way(form.target, form.tls), request, form.body.reveal())
-
-    def revoke(self, sandbox_id: str) -> None:
-        if served := self._sandboxes.pop(sandbox_id, None):
-            served.close()
-
-    def halt(self, halted: bool) -> None:
-        self._shared.halted = halted
-        for served in self._sandboxes.values():
-            served.apply(served.grant)
-
-    def flush(self) -> str | None:
-        """Why records cannot be written, if that is so."""
-        for audit in (self._anonymous, *(served.audit for served in self._sandboxes.values())):
-            audit.flush()
-        self._spool.flush()
-        return self._spool.failure
+        self._serving.sandboxes[sandbox_id].expose(port, token, _listener(descriptors))
 
     def active(self) -> list[str]:
-        return [sandbox_id for sandbox_id, served in self._sandboxes.items() if served.was_active()]
+        return [sandbox_id for sandbox_id, served in self._serving.sandboxes.items() if served.was_active()]
 
-    def _authenticate(self, user: bytes, password: bytes) -> Gateway | None:
-        served = self._sandboxes.get(user.decode("latin-1"))
-        if served is None or not hmac.compare_digest(password, served.grant.identity.proxy_password.reveal()):
-            return None
-        return served.gateway
+    # Keeper
 
-    def _trail_failed(self) -> None:
-        """Invariant 2: connections that were recorded earlier stop too."""
+    async def connect(self, sandbox_id: str, port: int) -> Link:
+        answer = await self._server.call("connect", sandbox_id, port)
+        return await SocketLink.of(socket.socket(fileno=answer.descriptors[0]))
 
-        def cut() -> None:
-            for served in self._sandboxes.values():
-                served.cut()
-
-        logging.error("the audit trail cannot be written (%s), so egress has stopped", self._spool.failure)
-        asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, cut)
+    async def renew(self, sandbox_id: str, name: str) -> None:
+        await self._server.call("renew", sandbox_id, name)
 
     def _exit(self) -> NoReturn:
-        self.flush()
+        if "flush" in self._calls:
+            self._serving.flush()
         os._exit(0)  # Without waiting for threads that are at the resolver.
 
 

@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import functools
-import json
 import logging
 import os
-import pickle
 import socket
 import subprocess
 import sys
@@ -18,14 +16,14 @@ from stockade.model import limits
 from stockade.model.errors import SandboxFailed, Unavailable
 from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
-from stockade.processes.channel import Answer, Channel, Codec
+from stockade.processes.channel import FOR_THE_SERVER, Answer, Channel
+from stockade.processes.packet_channel import PacketChannel
 from stockade.server.data_plane import Form, Services
 from stockade.server.settings import Settings
 from stockade.supervisor.listeners import Listeners
 
 log = logging.getLogger(__name__)
 
-_CODEC = Codec(pickle.dumps, json.loads)  # What a worker sends is never unpickled: it may have been taken over.
 _PROXY = 0  # The worker that serves the forward proxy, and so needs every grant.
 _RESTART_SECONDS = 0.2
 
@@ -61,6 +59,10 @@ class Workers:
     def pids(self) -> list[int]:
         return [each.process.pid for each in self._processes.values() if each.channel.is_open]
 
+    @property
+    def count(self) -> int:
+        return len(self.pids)
+
     async def grant(self, grant: Grant) -> None:
         if placed := self._placed.get(grant.id):
             placed.grant = grant
@@ -75,7 +77,8 @@ class Workers:
         if not await self._is_up(placed.home):
             raise SandboxFailed("no worker could be started to judge its traffic; see the server's log")
 
-    async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket) -> None:
+    async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket | None) -> None:
+        assert listener is not None
         placed = self._placed[sandbox_id]
         placed.ports.append((port, token, listener))
         await self._tell([placed.home], "expose", sandbox_id, port, token, descriptors=[listener.fileno()])
@@ -169,7 +172,7 @@ class Workers:
             "connect": functools.partial(self._connect, slot),
             "renew": functools.partial(self._renew, slot),
         }
-        channel = Channel(peer, _CODEC, handlers, lambda: self._lost(slot, process))
+        channel = PacketChannel(peer, FOR_THE_SERVER, handlers, lambda: self._lost(slot, process))
         self._processes[slot] = _Process(
             process,
             channel,

@@ -87,8 +87,8 @@ class Admission:
 
     async def _with_image(self, caller: Caller, spec: SandboxSpec, request: CreateRequest) -> SandboxSpec:
         image = spec.image
-        if request.image not in (None, HOST_IMAGE):
-            image = await self._images.ensure(caller, request.image or "")
+        if (reference := self._driver.default_image if request.image is None else request.image) != HOST_IMAGE:
+            image = await self._images.ensure(caller, reference)
         elif spec.writable:
             caller.require_admin("take a writable copy of a host folder")  # It would be read as its owner.
         command = environment.main_argv(image, request.command) if request.background else ()
@@ -96,7 +96,7 @@ class Admission:
 
     async def _check_quotas(self, caller: Caller, spec: SandboxSpec) -> None:
         volumes = {each.name for each in await self._driver.volumes() if each.owner == caller.user}
-        own = [each.stored for each in self._sandboxes if each.stored.owner == caller.user]
+        own = [each.stored for each in await self._sandboxes.everywhere(caller.user)]
         if len(own) >= (most := self._settings.sandboxes_per_user):
             raise Forbidden(f"a user has at most {most} sandboxes (STOCKADE_MAX_SANDBOXES); delete one first")
         volumes.update(each.name for used in (spec, *(stored.spec for stored in own)) for each in used.volumes)

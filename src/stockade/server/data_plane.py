@@ -1,6 +1,7 @@
 """What the server and the processes that carry traffic need from each other."""
 
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,14 +29,18 @@ class DataPlane(Protocol):
     restarts: int
 
     @property
-    def pids(self) -> list[int]: ...
+    def pids(self) -> Sequence[int]: ...
+
+    @property
+    def count(self) -> int:
+        """Of the workers, or on a cluster the gateways, that are up."""
 
     async def grant(self, grant: Grant) -> None: ...
 
     async def revoke(self, sandbox_id: str) -> None: ...
 
-    async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket) -> None:
-        """Takes over the listener."""
+    async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket | None) -> None:
+        """Takes over the listener. On a cluster there is none: each port has a host name instead."""
 
     async def post(self, grant_id: str, form: Form) -> tuple[int, str, bool]:
         """Under that grant. The status, the body, and whether the gateway answered in the origin's place."""

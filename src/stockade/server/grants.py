@@ -94,6 +94,7 @@ class Grants:
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
         sandbox.grant = Grant(stored.id, subject, identity, effective, tuple(handed.credentials), self._tunnels.current)
+        sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in handed.credentials))
         return sandbox.grant
 
     async def issue(self, sandbox: Sandbox) -> None:
@@ -106,13 +107,14 @@ class Grants:
 
     async def revoke(self, sandbox: Sandbox) -> None:
         sandbox.grant = None
+        sandbox.change(digest=None, credentials=())
         await self._data_plane.revoke(sandbox.stored.id)
 
     async def refresh(self, sandbox: Sandbox) -> None:
         if sandbox.grant is not None:
-            placeholders = sandbox.stored.placeholders
+            before = sandbox.stored
             await self.issue(sandbox)
-            if sandbox.stored.placeholders != placeholders:
+            if sandbox.stored != before:
                 await self._sandboxes.save_if_possible(sandbox)
             try:
                 await login_files.write_new(sandbox)

@@ -17,6 +17,7 @@ class Halt:
         self.since = store.setting(HALT_SETTING)  # Who and when, or None.
         self._store, self._trail, self._data_plane = store, trail, data_plane
         self._saving = asyncio.Lock()
+        self._saved = self.since
 
     def check(self) -> None:
         if self.since is not None:
@@ -42,6 +43,15 @@ class Halt:
         await self._data_plane.halt(False)
         await self._save()
 
+    async def reload(self) -> None:
+        """Follow another server, unless a change that was made here is still on its way to the database."""
+        async with self._saving:
+            found = await asyncio.to_thread(self._store.setting, HALT_SETTING)
+            if self.since == self._saved != found:
+                self.since = self._saved = found
+                await self._data_plane.halt(found is not None)
+
     async def _save(self) -> None:
         async with self._saving:
-            await asyncio.to_thread(self._store.set_setting, HALT_SETTING, self.since)
+            await asyncio.to_thread(self._store.set_setting, HALT_SETTING, saving := self.since)
+            self._saved = saving

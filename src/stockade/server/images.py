@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import Callable
 
-from stockade.drivers.driver import ListedImage, Pull
+from stockade.drivers.driver import Confinement, ListedImage, Pull
 from stockade.model import limits
 from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from stockade.model.image_names import InFile, parse_image
@@ -22,6 +22,7 @@ from stockade.server.callers import Caller
 from stockade.server.data_plane import DataPlane
 from stockade.server.lifecycle import Lifecycle
 from stockade.server.requests import PullRequest
+from stockade.server.sandboxes import Sandbox
 
 # A registry can redirect anywhere, so a user's download runs inside a lockdown: any host, behind the guard.
 _ANYWHERE = Policy.EMPTY.allowing(["*", "0.0.0.0/0", "::/0"], "image pull")
@@ -61,14 +62,15 @@ class Images:
         ):
             raise Forbidden(f"a user has at most {limits.IMAGES_PER_USER} images; run `stockade image prune`")
         self._trail.record(caller, "image.pull", reference, Subject(owner=caller.user))
-        if caller.is_admin and not self._needs_proxy(reference):
+        if caller.is_admin and not self._images.are_intercepted and not self._needs_proxy(reference):
             return await self._images.pull(pull, progress)
-        grant_id, policy = secrets.token_hex(12), EffectivePolicy(_GUARD_ONLY)
+        grant_id = secrets.token_hex(12)
+        identity = authority.new_identity(grant_id)
+        policy = EffectivePolicy(_ANYWHERE if self._images.are_intercepted else _GUARD_ONLY)
+        confinement = Confinement(grant_id, identity.proxy_password, identity.ca_certificate)
         try:
-            await self._data_plane.grant(
-                Grant(grant_id, Subject(owner=caller.user), authority.new_identity(grant_id), policy)
-            )
-            return await self._images.pull(dataclasses.replace(pull, confined_as=grant_id), progress)
+            await self._data_plane.grant(Grant(grant_id, Subject(owner=caller.user), identity, policy))
+            return await self._images.pull(dataclasses.replace(pull, confinement=confinement), progress)
         except InvalidInput as error:
             raise InvalidInput(f"{error} (the address guard applies to this pull: see `stockade audit`)") from None
         finally:
@@ -90,29 +92,28 @@ class Images:
         image = next((each for each in self._images.list() if (each.owner, each.reference) == (owner, reference)), None)
         if image is None:
             raise NotFound(f"{owner} has no image {reference}; `stockade image list` shows them")
-        if users := self._users_of(image):
+        if users := _users_of(image, await self._sandboxes.everywhere(owner)):
             raise Conflict(f"the sandbox {users[0]} uses {reference}; delete it first")
         await self._forget(caller, [image])
 
     async def prune(self, caller: Caller) -> list[ListedImage]:
         caller.require_writer("delete an image")
-        unused = [each for each in self.visible(caller) if not self._users_of(each)]
+        sandboxes = await self._sandboxes.everywhere(None)
+        unused = [each for each in self.visible(caller) if not _users_of(each, sandboxes)]
         await self._forget(caller, unused)
         return unused
 
-    def _users_of(self, image: ListedImage) -> list[str]:
-        own = [each.stored for each in self._sandboxes if each.stored.owner == image.owner]
-        return [
-            each.name
-            for each in own
-            if (each.spec.image.reference, each.spec.image.digest) == (image.reference, image.digest)
-        ]
-
     async def _forget(self, caller: Caller, images: list[ListedImage]) -> None:
         for image in images:
-            self._images.forget(image.owner, image.reference)
+            await self._images.forget(image.owner, image.reference)
             self._trail.note(caller, "image.delete", f"{image.reference} {image.digest}", Subject(owner=image.owner))
         await self._images.collect(lambda: {each.stored.spec.image.digest or "" for each in self._sandboxes})
+
+
+def _users_of(image: ListedImage, sandboxes: list[Sandbox]) -> list[str]:
+    own = [each.stored for each in sandboxes if each.stored.owner == image.owner]
+    wanted = image.reference, image.digest
+    return [each.name for each in own if (each.spec.image.reference, each.spec.image.digest or "") == wanted]
 
 
 def _canonical(caller: Caller, reference: str) -> str:

@@ -43,7 +43,7 @@ class Lifecycle:
             try:
                 warnings = self._equip(sandbox)
                 self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
-                await asyncio.to_thread(self.store.sandboxes.add, sandbox.stored, dict(sandbox.secrets))
+                await self.sandboxes.add(sandbox)
             except BaseException:
                 await self.grants.revoke(sandbox)
                 self.sandboxes.drop(sandbox)
@@ -120,8 +120,13 @@ class Lifecycle:
         stored = sandbox.stored
         try:
             await self.grants.issue(sandbox)
-            plan = Plan(stored.id, stored.name, stored.owner, stored.spec, f"{stored.ca_certificate}{self.roots}")
+            trust_bundle = f"{stored.ca_certificate}{self.roots}"
+            plan = Plan(
+                stored.id, stored.name, stored.owner, stored.spec, trust_bundle, sandbox.secrets[PROXY_PASSWORD]
+            )
             sandbox.instance = instance = await self.driver.start(plan)
+            if instance.image is not None:
+                sandbox.change(spec=dataclasses.replace(stored.spec, image=instance.image))
             sandbox.written_files = {}
             await login_files.write_new(sandbox)
             await self.ports.expose(sandbox)
@@ -140,11 +145,11 @@ class Lifecycle:
         self.watch(sandbox, instance)
 
     async def _notice_end(self, sandbox: Sandbox, instance: Instance) -> None:
-        await instance.wait()
+        said = await instance.wait()
         async with sandbox.turn:
             if sandbox.instance is instance:
                 incidents.observe(sandbox)
-                cause = sandbox.stored.incidents.get("memory", "its first process was killed")
+                cause = said or sandbox.stored.incidents.get("memory", "its first process was killed")
                 self.trail.note(THE_SERVER, "sandbox.fail", cause, sandbox.subject)
                 await self.end(sandbox, State.FAILED, cause)
 

@@ -18,6 +18,15 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def listen_on_all(port: int) -> socket.socket:
+    """In a pod, whose addresses may be of either family."""
+    if not socket.has_dualstack_ipv6():
+        return listen("0.0.0.0", port)
+    listener = socket.create_server(("::", port), family=socket.AF_INET6, backlog=1024, dualstack_ipv6=True)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
+
+
 def listen_as_set(variable: str, host: str, port: int) -> socket.socket:
     try:
         return listen(host, port)

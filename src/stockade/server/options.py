@@ -57,6 +57,7 @@ def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | No
         labels=_labels(request.labels),
         auto_stop=timer(request.auto_stop, "--auto-stop"),
         auto_delete=timer(request.auto_delete, "--auto-delete"),
+        asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
     )
 
 

@@ -50,6 +50,7 @@ class Platform:
         driver: Driver,
         data_plane: DataPlane,
         proxy_address: str,
+        ports_url: str | None = None,
     ) -> None:
         self.home, self.settings, self.store, self.driver = home, settings, store, driver
         self.data_plane, self.proxy_address = data_plane, proxy_address
@@ -63,7 +64,7 @@ class Platform:
         self.credentials = Vault(store, trail, endpoints, lambda name: self.grants.refresh_users_of(name))
         self.grants: Grants = Grants(store, self.sandboxes, self.policies, self.credentials, self.tunnels, data_plane)
         self.halt = Halt(store, trail, data_plane)
-        self.ports = Ports(data_plane, settings.ports_host)
+        self.ports = Ports(data_plane, settings.ports_host, ports_url)
         self.lifecycle = Lifecycle(
             store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots
         )

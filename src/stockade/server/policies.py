@@ -27,9 +27,20 @@ class Policies:
     def __init__(self, store: Store, trail: Trail, on_change: Callable[[], Awaitable[None]]) -> None:
         self._store, self._trail, self._on_change = store, trail, on_change
         self._turn = asyncio.Lock()
-        latest = {version.name: version for version in store.policies.versions()}
-        self.current = {
-            name: Current(version, self.read(version.hash, _source(name)))
+        self.current: dict[str, Current] = {}
+        self.current = self._stored()
+
+    async def reload(self) -> None:
+        async with self._turn:
+            if (found := await asyncio.to_thread(self._stored)) != self.current:
+                self.current = found
+                await self._on_change()
+
+    def _stored(self) -> dict[str, Current]:
+        latest = {version.name: version for version in self._store.policies.versions()}
+        known = {each.version: each for each in self.current.values()}
+        return {
+            name: known.get(version) or Current(version, self.read(version.hash, _source(name)))
             for name, version in latest.items()
             if version.hash
         }

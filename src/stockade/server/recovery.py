@@ -9,19 +9,27 @@ from stockade.server.callers import THE_SERVER
 from stockade.server.lifecycle import Lifecycle
 from stockade.server.policies import Policies
 from stockade.server.sandboxes import Sandbox
+from stockade.store.sandboxes import Secrets, StoredSandbox
 
 log = logging.getLogger(__name__)
 
 
 async def recover(lifecycle: Lifecycle, policies: Policies) -> None:
+    await take_over(lifecycle, policies, lifecycle.store.sandboxes.own())
+    await remove_strays(lifecycle)
+
+
+async def take_over(lifecycle: Lifecycle, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]) -> None:
     steps = []
-    for stored, secrets in lifecycle.store.sandboxes.own():
+    for stored, secrets in rows:
         own_policy = policies.read(stored.policy.hash, stored.policy.source) if stored.policy.hash else None
-        lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy))
+        lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy, is_being_adopted=True))
         steps.append(_recover(lifecycle, sandbox, is_intact=secrets is not None))
     await asyncio.gather(*steps)
-    known = {each.stored.id for each in lifecycle.sandboxes}
-    await lifecycle.driver.remove_strays(known.__contains__)
+
+
+async def remove_strays(lifecycle: Lifecycle) -> None:
+    await lifecycle.driver.remove_strays(lambda: asyncio.to_thread(lifecycle.store.sandboxes.ids))
 
 
 async def _recover(lifecycle: Lifecycle, sandbox: Sandbox, is_intact: bool) -> None:
@@ -34,9 +42,12 @@ async def _recover(lifecycle: Lifecycle, sandbox: Sandbox, is_intact: bool) -> N
         elif stored.state is State.CREATING:
             await lifecycle.end(sandbox, State.FAILED, "the server ended while it was starting")
         elif stored.state is State.RUNNING:
-            await _adopt(lifecycle, sandbox)
+            async with sandbox.turn:
+                await _adopt(lifecycle, sandbox)
     except (StockadeError, OSError) as error:
         log.error("%s was not cleaned up: %s", stored.name, error)
+    finally:
+        sandbox.is_being_adopted = False
 
 
 async def _adopt(lifecycle: Lifecycle, sandbox: Sandbox) -> None:

@@ -16,7 +16,7 @@ from stockade.model.spec import NEXT_STATES, State
 from stockade.model.text import quoted
 from stockade.policy.grant import Grant
 from stockade.policy.rules import Policy
-from stockade.server.callers import Caller
+from stockade.server.callers import Caller, Role
 from stockade.store.sandboxes import Secrets, StoredSandbox
 from stockade.store.store import Store
 
@@ -35,6 +35,7 @@ class Sandbox:
     instance: Instance | None = None
     commands: int = 0
     active_at: float = field(default_factory=time.monotonic)
+    is_being_adopted: bool = False
     is_ending: bool = False
     is_deleted: bool = False
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one change of state at a time.
@@ -73,19 +74,27 @@ class Sandboxes:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._by_name: dict[str, Sandbox] = {}
+        self._by_id: dict[str, Sandbox] = {}
 
     def __iter__(self) -> Iterator[Sandbox]:
         return iter(list(self._by_name.values()))
 
     def by_id(self, sandbox_id: str) -> Sandbox | None:
-        return next((each for each in self._by_name.values() if each.stored.id == sandbox_id), None)
+        return self._by_id.get(sandbox_id)
 
-    def visible(self, caller: Caller, labels: dict[str, str]) -> list[Sandbox]:
-        found = [
-            each
-            for each in self
-            if caller.sees(each.stored.owner) and labels.items() <= each.stored.spec.labels.items()
-        ]
+    def holds(self, name_or_id: str) -> bool:
+        sandbox = self._by_id.get(name_or_id) or self._by_name.get(name_or_id)
+        return sandbox is not None and not sandbox.is_being_adopted
+
+    async def everywhere(self, owner: str | None) -> list[Sandbox]:
+        """Also those that other servers keep, as they were last saved, and only to be read."""
+        others = await asyncio.to_thread(self._store.sandboxes.kept_by_others, owner) if self._store.replica else []
+        own = [each for each in self if owner in (None, each.stored.owner)]
+        return own + [Sandbox(stored, secrets or {}) for stored, secrets in others if stored.id not in self._by_id]
+
+    async def visible(self, caller: Caller, labels: dict[str, str]) -> list[Sandbox]:
+        seen = await self.everywhere(caller.user if caller.role is Role.USER else None)
+        found = [each for each in seen if labels.items() <= each.stored.spec.labels.items()]
         return sorted(found, key=lambda each: each.stored.created)
 
     def find(self, caller: Caller, name: str) -> Sandbox:
@@ -101,13 +110,17 @@ class Sandboxes:
 
     def hold(self, sandbox: Sandbox) -> None:
         name = sandbox.stored.name
-        if name in self._by_name or self.by_id(name):
-            raise Conflict(f"the name {name} is taken; choose another, or run `stockade sandbox delete {name}`")
-        self._by_name[name] = sandbox
+        if name in self._by_name or name in self._by_id:
+            raise _taken(name)
+        self._by_name[name] = self._by_id[sandbox.stored.id] = sandbox
+
+    async def add(self, sandbox: Sandbox) -> None:
+        if not await asyncio.to_thread(self._store.sandboxes.add, sandbox.stored, dict(sandbox.secrets)):
+            raise _taken(sandbox.stored.name)
 
     def drop(self, sandbox: Sandbox) -> None:
         sandbox.is_deleted = True
-        del self._by_name[sandbox.stored.name]
+        del self._by_name[sandbox.stored.name], self._by_id[sandbox.stored.id]
 
     async def save(self, sandbox: Sandbox) -> None:
         async with sandbox.saving:  # Whoever writes last writes the latest.
@@ -119,3 +132,7 @@ class Sandboxes:
             await self.save(sandbox)
         except Unavailable as error:
             log.error("the state of %s was not saved: %s", sandbox.stored.name, error)
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(f"the name {name} is taken; choose another, or run `stockade sandbox delete {name}`")

@@ -5,10 +5,10 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine
 
 from stockade.model import clock, limits
-from stockade.model.errors import StockadeError
+from stockade.model.errors import StockadeError, Unavailable
 from stockade.model.spec import State
 from stockade.server import incidents
 from stockade.server.callers import THE_SERVER, Caller
@@ -24,20 +24,26 @@ _RETRY_SECONDS = 5.0
 class Timers:
     def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane) -> None:
         self._lifecycle, self._data_plane = lifecycle, data_plane
-        self._started = time.monotonic()
+        self._store = lifecycle.store
         self._held: Counter[tuple[str, str]] = Counter()
         self._patience: dict[tuple[str, str], float] = {}  # Until when a lost lease is waited for.
         self._ending: dict[Sandbox, asyncio.Task[None]] = {}
         self._look_now = asyncio.Event()
+        self._elsewhere: set[tuple[str, str]] = set()  # Leases that any server holds.
+        self._withdrawals: set[asyncio.Task[None]] = set()
 
-    @contextlib.contextmanager
-    def lease(self, caller: Caller, lease_id: str) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def lease(self, caller: Caller, lease_id: str) -> AsyncIterator[None]:
         key = caller.user, lease_id
         self._held[key] += 1
         try:
+            await self._publish(key)
             yield
         finally:
             self._held -= Counter([key])
+            self._withdrawals.add(withdrawal := asyncio.create_task(self._publish(key)))
+            withdrawal.add_done_callback(self._withdrawals.discard)
+            withdrawal.add_done_callback(lambda done: done.cancelled() or done.exception())
             # A Unix socket closes only when its client has ended. A network can also just fail.
             self._patience[key] = time.monotonic() + (limits.LEASE_SECONDS if caller.is_remote else 0)
             self._look_now.set()
@@ -48,13 +54,24 @@ class Timers:
                 async with asyncio.timeout(limits.TIMER_SECONDS):
                     await self._look_now.wait()
             self._look_now.clear()
-            sandboxes = self._lifecycle.sandboxes
+            sandboxes = list(self._lifecycle.sandboxes)  # First: a lease is published before its sandbox is made.
+            if self._store.replica and any(each.stored.lease for each in sandboxes):
+                try:
+                    self._elsewhere = await asyncio.to_thread(self._store.replicas.leases)
+                except Unavailable:
+                    continue
             active = await self._data_plane.active() if any(each.stored.spec.auto_stop for each in sandboxes) else set()
             for sandbox in sandboxes:
-                if sandbox not in self._ending and not sandbox.turn.locked():
+                if sandbox not in self._ending and not (
+                    sandbox.turn.locked() or sandbox.is_being_adopted or sandbox.is_deleted
+                ):
                     self._look_at(sandbox, sandbox.stored.id in active)
             long_ago = time.monotonic() - limits.LEASE_SECONDS
             self._patience = {key: until for key, until in self._patience.items() if until > long_ago}
+
+    async def _publish(self, key: tuple[str, str]) -> None:
+        if self._store.replica:
+            await asyncio.to_thread(self._store.replicas.set_lease, self._store.replica, *key, key in self._held)
 
     def _look_at(self, sandbox: Sandbox, had_traffic: bool) -> None:
         stored, spec, lifecycle = sandbox.stored, sandbox.stored.spec, self._lifecycle
@@ -64,6 +81,7 @@ class Timers:
             sandbox.active_at = time.monotonic()
         if sandbox.instance is not None and sandbox.instance.main_status not in (None, stored.exit_code):
             incidents.observe(sandbox)
+            return self._end(sandbox, lifecycle.sandboxes.save_if_possible(sandbox))
         if halted:
             return
         if self._lease_is_over(sandbox):
@@ -83,7 +101,11 @@ class Timers:
     def _lease_is_over(self, sandbox: Sandbox) -> bool:
         if (lease := sandbox.stored.lease) is None or (key := (sandbox.stored.owner, lease.id)) in self._held:
             return False
-        return not lease.patient or time.monotonic() >= self._patience.get(key, self._started + limits.LEASE_SECONDS)
+        if key in self._elsewhere:
+            self._patience.pop(key, None)
+            return False
+        now = time.monotonic()
+        return not lease.patient or now >= self._patience.setdefault(key, now + limits.LEASE_SECONDS)
 
     def _end(self, sandbox: Sandbox, ending: Coroutine[None, None, None]) -> None:
         async def end() -> None:

@@ -8,12 +8,15 @@ from collections.abc import AsyncIterator
 from stockade.model import clock
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.quantities import parse_duration
+from stockade.model.secret import Secret
 from stockade.model.text import check_name
-from stockade.server.callers import Caller
+from stockade.server.callers import THE_SERVER, Caller, Role
 from stockade.server.requests import TokenRequest
 from stockade.server.trail import Trail
 from stockade.store.store import Store
 from stockade.store.tokens import Token
+
+_FIRST_SECONDS = 3650 * 86400
 
 
 class Tokens:
@@ -47,9 +50,23 @@ class Tokens:
             raise NotFound("there is no token with that id; `stockade token list` shows them")
         await asyncio.to_thread(self._store.tokens.delete, token.id)
         self._trail.note(caller, "token.revoke", f"{token.id} of {token.user}")
-        self._revoked.add(token.id)
+        self._cut({token.id})
+
+    async def adopt_first(self, text: Secret) -> None:
+        """The admin's token that a cluster's install is given."""
+        now = clock.now()
+        token = Token(secrets.token_hex(6), "admin", Role.ADMIN, now, now + _FIRST_SECONDS * clock.SECOND)
+        self._trail.record(THE_SERVER, "token.create", f"{token.id} for admin as admin")
+        await asyncio.to_thread(self._store.tokens.add, token, text.reveal().decode())
+
+    async def reload(self) -> None:
+        in_use = set(self._in_use.values())
+        self._cut(in_use - {each.id for each in await asyncio.to_thread(self._store.tokens.all)})
+
+    def _cut(self, ids: set[str]) -> None:
+        self._revoked |= ids
         for timeout, used in self._in_use.items():
-            if used == token.id and not timeout.expired():
+            if used in ids and not timeout.expired():
                 timeout.reschedule(asyncio.get_running_loop().time() + 0.1)  # This very request may be among them.
 
     async def find(self, text: str) -> Token | None:

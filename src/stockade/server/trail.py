@@ -51,12 +51,15 @@ class Trail:
     async def catch_up(self) -> str | None:
         """Make every decision so far readable. Returns what stands in the way, if anything does."""
         failure = await self._data_plane.flush()
-        self._refusals.flush()
-        self._spool.flush()
-        await self._drain()
+        await self.store_own()
         if failure := failure or self._spool.failure:
             return _cannot_write(failure)
         return self._not_stored and f"the latest records are not stored yet: {self._not_stored}"
+
+    async def store_own(self) -> None:
+        self._refusals.flush()
+        self._spool.flush()
+        await self._drain()
 
     async def verify(self, earlier_head: bytes | None) -> Checked:
         def verify() -> Checked:

@@ -21,6 +21,13 @@ class Tunnels:
         self._turn = asyncio.Lock()
         self._set({each.name: each for each in store.tunnels.all()})
 
+    async def reload(self) -> None:
+        async with self._turn:
+            found = {each.name: each for each in await asyncio.to_thread(self._store.tunnels.all)}
+            if found != self.stored:
+                self._set(found)
+                await self._on_change()
+
     async def add(self, caller: Caller, name: str, service: str, takes_credentials: bool) -> StoredTunnel:
         caller.require_admin("add a tunnel")
         tunnel = StoredTunnel(_name(name), str(_service(service)), takes_credentials, clock.now(), caller.user)

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, update
 
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
@@ -79,6 +79,13 @@ class Credentials:
         with self._database.writing(durable=True, erases=True) as connection:
             _delete(connection, credential)
             connection.execute(insert(credentials).values(owner=credential.owner, name=credential.name, **row))
+
+    def reseal(self, credential: StoredCredential, value: Secret) -> None:
+        """Unless it has been replaced or deleted meanwhile."""
+        document = _DOCUMENT.dump_json(credential).decode()
+        same = update(credentials).filter_by(owner=credential.owner, name=credential.name, document=document)
+        with self._database.writing(durable=True, erases=True) as connection:
+            connection.execute(same.values(sealed=self._keys.seal(value.reveal(), document)))
 
     def delete(self, credential: StoredCredential) -> None:
         with self._database.writing(durable=True, erases=True) as connection:

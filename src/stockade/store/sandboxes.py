@@ -48,6 +48,8 @@ class StoredSandbox:
     secret_hosts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By the variable of each `--secret`.
     placeholders: dict[str, str] = field(default_factory=dict)
     ca_certificate: str | None = None
+    digest: str | None = None  # Of the policy in force...
+    credentials: tuple[str, ...] = ()  # ...and the names of its credentials.
     port_addresses: dict[int, tuple[str, int]] = field(default_factory=dict)
 
 
@@ -66,11 +68,10 @@ class Sandboxes:
         with self._database.reading() as connection:
             return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._keeper))))
 
-    def kept_by_others(self, owner: str | None) -> list[StoredSandbox]:
-        query = select(sandboxes.c.document).where(sandboxes.c.keeper != self._keeper)
+    def kept_by_others(self, owner: str | None) -> list[tuple[StoredSandbox, Secrets | None]]:
+        query = select(sandboxes).where(sandboxes.c.keeper != self._keeper)
         with self._database.reading() as connection:
-            documents = connection.scalars(query if owner is None else query.filter_by(owner=owner)).all()
-        return list(map(_DOCUMENT.validate_json, documents))
+            return list(map(self._opened, connection.execute(query if owner is None else query.filter_by(owner=owner))))
 
     def ids(self) -> set[str]:
         with self._database.reading() as connection:

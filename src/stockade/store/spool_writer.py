@@ -24,6 +24,7 @@ class Spool:
     def __init__(self, descriptor: int, on_failure: Callable[[], None] = lambda: None) -> None:
         self.failure: str | None = None
         self.tickets = itertools.count(1)
+        self.folding: set[SpoolSink] = set()  # Those that are counting equal denials.
         self._descriptor, self._on_failure = descriptor, on_failure
         self._held = b""
         self._unmeasured = 0
@@ -103,6 +104,7 @@ class SpoolSink:
         self.note(event)
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(limits.FOLD_SECONDS, self.flush)
+            self._spool.folding.add(self)
 
     def note(self, event: Event, count: int = 1) -> None:
         """For what happens whether or not it can be recorded now."""
@@ -127,6 +129,7 @@ class SpoolSink:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
+        self._spool.folding.discard(self)
         repeats, self._repeats = self._repeats, {}
         for event, count in repeats.items():
             if count:

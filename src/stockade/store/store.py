@@ -40,6 +40,7 @@ class Store:
             dialect, keys, key_name = Sqlite(file), Keys.load(home / "key", not file.exists()), str(home / "key")
         else:
             dialect, keys, key_name = Postgres(sharing.url), Keys(sharing.key.reveal()), "the encryption key"
+        self.replica = sharing.replica if sharing else None
         self.chain = Chain(keys.chain)
 
         def on_creation(connection: Connection) -> None:
@@ -51,7 +52,7 @@ class Store:
             raise Unavailable(f"{key_name} is not the key of {dialect.name}; restore the two together")
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
-        self.sandboxes = Sandboxes(database, keys, sharing.replica if sharing else "")
+        self.sandboxes = Sandboxes(database, keys, self.replica or "")
         self.replicas = Replicas(database)
         self.shelf = Shelf(database, keys)
         self.credentials = Credentials(database, keys)

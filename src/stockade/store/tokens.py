@@ -25,10 +25,11 @@ class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, token: Token) -> str:
+    def add(self, token: Token, given: str | None = None) -> str:
         """The token's text, which cannot be had again."""
-        text = f"stk_{token.id}_{secrets.token_hex(24)}"
+        text = given or f"stk_{token.id}_{secrets.token_hex(24)}"
         with self._database.writing(durable=True) as connection:
+            connection.execute(delete(tokens).filter_by(hash=_hash(text)))
             connection.execute(insert(tokens).values(hash=_hash(text), **asdict(token)))
         return text
 

@@ -1,5 +1,6 @@
 """The sockets that the ruleset redirects to. They are bound inside the sandbox's network, and held outside."""
 
+import asyncio
 import ipaddress
 import socket
 from dataclasses import dataclass
@@ -62,3 +63,12 @@ def original_destination(accepted: socket.socket) -> tuple[ipaddress.IPv4Address
         return ipaddress.IPv4Address(raw[4:8]), int.from_bytes(raw[2:4])
     raw = accepted.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
     return ipaddress.IPv6Address(raw[8:24]), int.from_bytes(raw[2:4])
+
+
+async def readable(listener: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(listener)

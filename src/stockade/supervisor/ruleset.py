@@ -17,32 +17,69 @@ class Ports:
     dns_udp: int
 
 
-def render(v4: Ports, v6: Ports | None) -> str:
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """A network with an uplink. It exchanges packets with the gateway's Service, and with nothing else."""
+
+    addresses: tuple[str, ...]
+    gateway: str
+    port: int
+    sidecar_uid: int
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    name: str
+    header: str
+    own: tuple[str, ...]
+    ports: Ports
+    pod: Pod | None  # If the gateway is reached in this family.
+
+
+def families(v4: Ports, v6: Ports | None, pod: Pod | None) -> list[Family]:
+    def family(name: str, header: str, own: tuple[str, ...], ports: Ports) -> Family:
+        def is_in_it(address: str) -> bool:
+            return (":" in address) == (name == "ipv6")
+
+        more = tuple(filter(is_in_it, pod.addresses if pod else ()))
+        return Family(name, header, own + more, ports, pod if pod and is_in_it(pod.gateway) else None)
+
+    both = [family("ipv4", "ip", ("127.0.0.0/8", OWN_V4), v4)]
+    return both if v6 is None else [*both, family("ipv6", "ip6", ("::1", OWN_V6), v6)]
+
+
+def render(v4: Ports, v6: Ports | None, pod: Pod | None = None) -> str:
     """A script for `nft -f`, which replaces any earlier one atomically. `v6` is None on a kernel without it."""
-    families = [("ipv4", "ip", f"127.0.0.0/8, {OWN_V4}", v4)]
-    if v6 is not None:
-        families.append(("ipv6", "ip6", f"::1, {OWN_V6}", v6))
-    capture, accept = "", ""
-    for family, header, own, ports in families:
+    capture, outward, inward = [], [], ["iif lo accept"]
+    for each in families(v4, v6, pod):
+        header, own = each.header, "{ " + ", ".join(each.own) + " }"
+        if each.pod is not None:
+            gateway, port = each.pod.gateway, each.pod.port
+            capture.append(f"meta skuid {each.pod.sidecar_uid} {header} daddr {gateway} tcp dport {port} return")
+            outward.append(f"{header} daddr {gateway} tcp dport {port} accept")  # The agent's is captured by now.
+            inward.append(f"{header} saddr {gateway} tcp sport {port} accept")
+            inward.append("meta l4proto { icmp, icmpv6 } ct state related accept")  # For the path's MTU.
+            if header == "ip6":
+                for rules in (outward, inward):
+                    rules.append("icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept")
         # DNS comes first, so that a resolver address on loopback reaches the stub too.
-        capture += f"""
-        meta nfproto {family} udp dport 53 redirect to :{ports.dns_udp}
-        meta nfproto {family} tcp dport 53 redirect to :{ports.dns_tcp}
-        {header} daddr != {{ {own} }} meta l4proto tcp redirect to :{ports.tcp}"""
-        # A captured packet is addressed to loopback by now. No rule trusts connection state,
+        capture += [
+            f"meta nfproto {each.name} udp dport 53 redirect to :{each.ports.dns_udp}",
+            f"meta nfproto {each.name} tcp dport 53 redirect to :{each.ports.dns_tcp}",
+            f"{header} daddr != {own} meta l4proto tcp redirect to :{each.ports.tcp}",
+        ]
+        # A captured packet is addressed to loopback by now. No rule lets a packet out for its connection's state,
         # so no flow becomes a way out by having been started.
-        accept += f"""
-        {header} daddr {{ {own} }} accept"""
-    return f"""\
-table inet stockade
-delete table inet stockade
-table inet stockade {{
-    chain capture {{
-        type nat hook output priority -100; policy accept;{capture}
-    }}
-    chain lockdown {{
-        type filter hook output priority 0; policy drop;{accept}
-        reject with icmpx admin-prohibited
-    }}
-}}
-"""
+        outward.append(f"{header} daddr {own} accept")
+    chains = [
+        _chain("capture", "nat hook output priority -100; policy accept", capture),
+        _chain(
+            "lockdown", "filter hook output priority 0; policy drop", [*outward, "reject with icmpx admin-prohibited"]
+        ),
+        _chain("inbound", "filter hook input priority 0; policy drop", inward) if pod else "",
+    ]
+    return f"table inet stockade\ndelete table inet stockade\ntable inet stockade {{\n{''.join(chains)}}}\n"
+
+
+def _chain(name: str, kind: str, rules: list[str]) -> str:
+    return "\n        ".join([f"    chain {name} {{", f"type {kind};", *rules]) + "\n    }\n"

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Callable
 
 from stockade.dial.egress import Egress
 from stockade.dial.failures import NoSuchName, Refused, Unreachable
-from stockade.dial.link import SocketLink
+from stockade.dial.link import Link
 from stockade.dial.openings import refusal_of
 from stockade.dial.resolver import Address
 from stockade.dial.verdicts import event_of, with_failure
@@ -17,12 +18,15 @@ from stockade.model.record import Event, Kind
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host
 from stockade.policy.patterns import is_tunnel
+from stockade.supervisor.listeners import readable
 from stockade.supervisor.names import Names
 from stockade.wire import dns_messages
 from stockade.wire.dns_messages import Outcome, Question
 from stockade.wire.events import Broken
 
 log = logging.getLogger(__name__)
+
+Remember = Callable[[Host, list[Address]], None]
 
 
 class Stub:
@@ -31,7 +35,21 @@ class Stub:
         self.names = Names()
         self._waiting = 0
 
-    async def answer(self, query: bytes) -> bytes | None:
+    def has_room(self) -> bool:
+        """For one more query to wait. Records the denial if not."""
+        if self._waiting >= limits.LOOKUPS_WAITING:
+            self._deny(refusal_of(Broken(f"over {limits.LOOKUPS_WAITING} lookups are waiting", True)))
+        return self._waiting < limits.LOOKUPS_WAITING
+
+    async def answer(self, query: bytes, names: Remember | None = None) -> bytes | None:
+        """`names` is told what each address in the answer stands for."""
+        self._waiting += 1
+        try:
+            return await self._answer(query, names)
+        finally:
+            self._waiting -= 1
+
+    async def _answer(self, query: bytes, names: Remember | None) -> bytes | None:
         question = dns_messages.parse(query)
         if isinstance(question, Broken):
             self._deny(refusal_of(question))
@@ -42,7 +60,10 @@ class Stub:
             self._deny(refusal_of(Broken(str(error))))
             return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
         try:
-            return dns_messages.answer(question, Outcome.FOUND, await self._addresses(question, host))
+            addresses = await self._addresses(question, host)
+            if names is not None:
+                names(host, addresses)
+            return dns_messages.answer(question, Outcome.FOUND, addresses)
         except Refused as refused:
             self._deny(refused.decision, host)
             return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
@@ -81,15 +102,12 @@ class Stub:
                 try:
                     query, sender = listener.recvfrom(limits.DNS_QUERY_BYTES + 1)
                 except OSError:
-                    await _readable(listener)
+                    await readable(listener)
                     continue
-                if self._waiting < limits.LOOKUPS_WAITING:
+                if self.has_room():
                     answering.create_task(self._answer_datagram(listener, query, sender))
-                else:
-                    self._deny(refusal_of(Broken(f"over {limits.LOOKUPS_WAITING} lookups are waiting", True)))
 
     async def _answer_datagram(self, listener: socket.socket, query: bytes, sender: tuple[str, int]) -> None:
-        self._waiting += 1
         try:
             if reply := await self.answer(query):
                 listener.sendto(reply, sender)
@@ -97,10 +115,8 @@ class Stub:
             pass  # A lost datagram: the client asks again.
         except Exception:  # The query's outer edge.
             log.exception("a DNS query failed")
-        finally:
-            self._waiting -= 1
 
-    async def serve_stream(self, client: SocketLink) -> None:
+    async def serve_stream(self, client: Link) -> None:
         """RFC 7766: each message follows its length."""
         for _ in range(limits.DNS_QUERIES_PER_CONNECTION):
             try:
@@ -127,12 +143,3 @@ def _lookup_event(decision: Decision, host: Host | None) -> Event:
 def _framed(data: bytes) -> bytes | None:
     end = 2 + int.from_bytes(data[:2])
     return data[2:end] if len(data) >= end else None
-
-
-async def _readable(listener: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(listener, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(listener)

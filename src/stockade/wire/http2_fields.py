@@ -10,6 +10,8 @@ _NAME = re.compile(rb"[a-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,19}")
 _PATH = re.compile(rb"/[\x21\x22\x24-\x7e]*")
+_PSEUDO = (b":method", b":scheme", b":authority", b":path", b":status")
+_OF_HTTP1 = (b"connection", b"proxy-connection", b"keep-alive", b"transfer-encoding", b"upgrade")  # RFC 9113, 8.2.2.
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 
 
@@ -81,7 +83,9 @@ def _split(fields: Headers) -> tuple[Headers, dict[bytes, bytes], int | None] | 
         if not _NAME.fullmatch(name.removeprefix(b":")) or _CONTROL.search(value):
             return Broken("a field holds a character that is not allowed in it")
         if name[:1] != b":" and name not in NOT_FORWARDED:
-            headers.append((name, value))
+            headers.append((name, value.strip(b" \t")))  # curl sends `Bearer ` for an empty token.
+        elif name in _OF_HTTP1 or (name[:1] == b":" and (headers or name not in _PSEUDO)):
+            return Broken(f"{name.decode()} is out of place")
         elif own.setdefault(name, value) != value:
             return Broken(f"{name.decode()} is repeated")
     length = own.get(b"content-length")

@@ -32,7 +32,9 @@ class Http2State(h2.connection.H2Connection):
     MAX_CLOSED_STREAMS = 4 * limits.STREAMS_PER_CONNECTION
 
     def __init__(self, to_origin: bool) -> None:
-        super().__init__(h2.config.H2Configuration(client_side=to_origin, validate_outbound_headers=False))
+        # `http2_fields` checks them, and can refuse one stream where h2 would end the connection.
+        config = h2.config.H2Configuration(to_origin, validate_outbound_headers=False, validate_inbound_headers=False)
+        super().__init__(config)
         head_bytes = limits.RESPONSE_HEAD_BYTES if to_origin else limits.HEAD_BYTES
         ours = {
             SettingCodes.ENABLE_PUSH: 0,

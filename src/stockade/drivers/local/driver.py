@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -32,6 +32,8 @@ class Supervisors(Protocol):
 
 
 class LocalDriver:
+    default_image = HOST_IMAGE
+
     def __init__(self, home: Path, supervisors: Supervisors, roots: str) -> None:
         """`roots` are the certificates that registries are checked against."""
         self._supervisors = supervisors
@@ -130,10 +132,9 @@ class LocalDriver:
         # Its mounts were never in this namespace, so this cannot reach into a workspace.
         shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
 
-    async def remove_strays(self, is_known: Callable[[str], bool]) -> None:
-        for sandbox_id in os.listdir(self._sandboxes):
-            if not is_known(sandbox_id):
-                await self.remove(sandbox_id)
+    async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
+        for sandbox_id in set(os.listdir(self._sandboxes)) - await known():
+            await self.remove(sandbox_id)
 
     async def logs(self, sandbox_id: str) -> bytes:
         return Log(self._sandboxes / sandbox_id).read()

@@ -1,38 +1,29 @@
-"""The files that every sandbox gets, whatever its image holds."""
+"""The top layer of a local sandbox's root folder."""
 
 from pathlib import Path
 
+from stockade.drivers import harness
 from stockade.drivers.driver import Plan
-from stockade.drivers.local import java_trust, programs
-from stockade.model.spec import FILE_TOOLS, GID, HOME, TRUST_BUNDLE, UID, USER
+from stockade.drivers.local import programs
+from stockade.model.spec import FILE_TOOLS, TRUST_BUNDLE
 
 FIRST_PROCESS = "/.stockade/init"
 
-# Where other distributions and libraries look for roots.
-_OTHER_BUNDLES = ("/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt")
-
 
 def write(root: Path, plan: Plan) -> None:
-    files = {
-        "/etc/passwd": (
-            "root:x:0:0:root:/root:/usr/sbin/nologin\n"
-            f"{USER}:x:{UID}:{GID}:{USER}:{HOME}:/bin/sh\n"
-            "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
-        ),
-        "/etc/group": f"root:x:0:\ntty:x:5:\n{USER}:x:{GID}:\nnogroup:x:65534:\n",
+    names = {
         "/etc/hostname": f"{plan.name}\n",
         "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {plan.name}\n",
         "/etc/resolv.conf": "nameserver 127.0.0.53\nsearch .\n",  # Any address would reach the stub.
-        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        TRUST_BUNDLE: plan.trust_bundle,
     }
-    for name, text in files.items():
+    for name, text in names.items():
         _place(root, name).write_text(text)
-    for name in _OTHER_BUNDLES:
+    for name, content in harness.files(plan.trust_bundle).items():
+        _place(root, name).write_bytes(content)
+    for name in harness.OTHER_BUNDLES:
         _place(root, name).symlink_to(TRUST_BUNDLE)
-    _place(root, java_trust.STORE).write_bytes(java_trust.key_store(plan.trust_bundle))
-    for name in java_trust.OTHER_STORES:
-        _place(root, name).symlink_to(java_trust.STORE)
+    for name in harness.OTHER_JAVA_STORES:
+        _place(root, name).symlink_to(harness.JAVA_STORE)
     _place(root, "/etc/mtab").symlink_to("/proc/self/mounts")
     for name in ("proc", "sys", "dev"):
         (root / name).mkdir()

@@ -5,19 +5,17 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from stockade.drivers.image_facts import explained
 from stockade.drivers.local import kernel, programs
 from stockade.drivers.local.descriptors import Watched
 from stockade.model import limits
-from stockade.model.errors import Forbidden, InvalidInput, NotFound, StockadeError
 from stockade.model.image_names import InFile, InRegistry
 from stockade.model.secret import Secret
-from stockade.model.text import printable
 
 _OUTPUT_BYTES = 4 * limits.MIB  # Registries accept no larger manifest.
 
@@ -104,20 +102,8 @@ class ImageTools:
 
             status = await _finish(await programs.in_own_thread(start))
             if status != 0:
-                raise self._explained(os.pread(errors.fileno(), _OUTPUT_BYTES, 0).decode(errors="replace"))
+                raise explained(self._name, os.pread(errors.fileno(), _OUTPUT_BYTES, 0).decode(errors="replace"))
             return os.pread(out.fileno(), _OUTPUT_BYTES, 0)
-
-    def _explained(self, errors: str) -> StockadeError:
-        last = errors.strip().rpartition("\n")[2]
-        said = printable((last.partition('msg="')[2][:-1] or last).replace('\\"', '"')[-limits.RECORD_TEXT :])
-        problem = f"cannot get the image {self._name}: {said or 'it took too long'}"
-        if re.search("unauthorized|authentication required|denied: |invalid username", said, re.IGNORECASE):
-            return Forbidden(f"{problem}; check the name, and log in with `docker login` or `skopeo login`")
-        if re.search("manifest unknown|name unknown|not found|no such file|no descriptor", said, re.IGNORECASE):
-            return NotFound(f"{problem}; check its name and tag")
-        if "x509" in said:
-            return InvalidInput(f"{problem}; put the registry's CA in STOCKADE_EXTRA_CA")
-        return InvalidInput(problem)
 
 
 async def _finish(process: subprocess.Popen[bytes]) -> int | None:

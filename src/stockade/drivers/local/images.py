@@ -5,24 +5,22 @@ import contextlib
 import dataclasses
 import json
 import os
-import posixpath
 import shutil
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from stockade.drivers.driver import ListedImage, Pull
+from stockade.drivers.image_facts import image_of
 from stockade.drivers.local import lockdown, programs
 from stockade.drivers.local.image_tools import ImageTools
 from stockade.model import clock
-from stockade.model.errors import InvalidInput, NotFound, SandboxFailed
+from stockade.model.errors import NotFound, SandboxFailed
 from stockade.model.image_names import InFile, parse_image
 from stockade.model.spec import Image
 from stockade.supervisor.listeners import Listeners
 
 Supervise = Callable[[str, Sequence[Listeners]], Awaitable[None]]
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -32,6 +30,8 @@ class _Entry:
 
 
 class LocalImages:
+    are_intercepted = False
+
     def __init__(self, folder: Path, roots: str, supervise: Supervise) -> None:
         self._folder, self._supervise = folder, supervise
         self._index, self._drafts = folder / "index.json", folder / "drafts"
@@ -68,7 +68,7 @@ class LocalImages:
                     await tools.download(digest, progress)
                     progress("unpacking")
                     files, config = await tools.unpack()
-                    _image_of(pull.reference, digest, config)
+                    image_of(pull.reference, digest, config)
                     await asyncio.to_thread(self._install, digest, files, config)
                 size = int((self._place(digest) / "size").read_text())
                 listed = ListedImage(pull.reference, pull.owner, digest, size, clock.now())
@@ -79,7 +79,7 @@ class LocalImages:
     def list(self) -> list[ListedImage]:
         return [entry.listed for _, entry in sorted(self._entries.items())]
 
-    def forget(self, owner: str, reference: str) -> None:
+    async def forget(self, owner: str, reference: str) -> None:
         del self._entries[owner, reference]
         self._save()
 
@@ -98,10 +98,10 @@ class LocalImages:
             stack.push_async_callback(asyncio.to_thread, shutil.rmtree, draft, True)
             (draft / "roots.pem").write_text(self._roots)
             network = None
-            if pull.confined_as is not None:
+            if pull.confinement is not None:
                 network, listeners = await programs.in_own_thread(lambda: (lockdown.enter_new(), lockdown.capture()))
                 stack.callback(os.close, network)
-                await self._supervise(pull.confined_as, listeners)
+                await self._supervise(pull.confinement.id, listeners)
             env = {"SSL_CERT_FILE": str(draft / "roots.pem")}
             tools = ImageTools(parse_image(pull.reference), draft, env, network)
             stack.callback(tools.close)
@@ -124,7 +124,7 @@ class LocalImages:
         return self._folder / digest.replace(":", "-")
 
     def _describe(self, reference: str, digest: str) -> Image:
-        return _image_of(reference, digest, (self._place(digest) / "config.json").read_bytes())
+        return image_of(reference, digest, (self._place(digest) / "config.json").read_bytes())
 
     def _save(self) -> None:
         with (draft := self._index.with_suffix(".draft")).open("w") as file:
@@ -144,21 +144,3 @@ def _stamp(reference: str) -> str:
     except OSError as error:
         raise NotFound(f"cannot read the image {reference}: {file}: {error.strerror}; check the path") from None
     return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
-
-
-def _image_of(reference: str, digest: str, config: bytes) -> Image:
-    """umoci has checked the types of these fields."""
-    document = json.loads(config)
-    machine = os.uname().machine
-    if (built_for := document.get("architecture")) and built_for != _ARCHITECTURES.get(machine, machine):
-        raise InvalidInput(f"the image {reference} is for {built_for!a} and this machine is {machine}; use another")
-    settings = document.get("config") or {}
-    workdir = settings.get("WorkingDir")
-    return Image(
-        reference,
-        digest,
-        dict(each.split("=", 1) for each in settings.get("Env") or () if "=" in each[1:]),
-        posixpath.normpath("/" + workdir.lstrip("/")) if workdir else None,
-        tuple(settings.get("Entrypoint") or ()),
-        tuple(settings.get("Cmd") or ()),
-    )

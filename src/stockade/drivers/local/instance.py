@@ -21,6 +21,8 @@ from stockade.model.limits import DIAL_SECONDS, MIB
 
 
 class LocalInstance:
+    image = None
+
     def __init__(self, runc: Runc, folder: Path, first_pid: int, release: Callable[[], Awaitable[None]]) -> None:
         self._runc, self._release = runc, release
         self._first = Watched(first_pid)
@@ -131,6 +133,9 @@ class LocalInstance:
             raise
         return inside
 
+    async def refresh(self) -> None:
+        pass
+
     def usage(self) -> Usage | None:
         cgroups = self._cgroups
         try:
@@ -150,8 +155,9 @@ class LocalInstance:
         except OSError:
             return None
 
-    async def wait(self) -> None:
+    async def wait(self) -> str | None:
         await self._first.wait()
+        return None
 
     def kill(self) -> None:
         self._first.signal(signal.SIGKILL)  # The kernel then kills every other process of its namespace.

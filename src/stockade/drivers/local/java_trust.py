@@ -1,48 +1,19 @@
-"""Java reads no PEM bundle, and the variables that could name a store make every JVM print a line.
+"""Put the sandbox's key store wherever a JDK will look for its own."""
 
-So the bundle is also written as a key store, and put wherever a JDK will look for its own.
-"""
-
-import binascii
 import contextlib
-import hashlib
 import os
 import stat
-import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stockade.drivers.local import kernel, no_links
 from stockade.model.spec import WORKSPACE, SandboxSpec
 
-STORE = "/etc/ssl/certs/java/cacerts"  # The JDKs of Debian, Ubuntu, Alpine and Arch link to it.
-OTHER_STORES = (
-    "/etc/pki/java/cacerts",
-    "/etc/pki/ca-trust/extracted/java/cacerts",
-    "/etc/ssl/certs/adoptium/cacerts",
-    "/var/lib/ca-certificates/java-cacerts",
-)
-
 # Other JDKs carry a store. These folders, and the mounted ones, are each a JDK or hold some.
 _USUAL_FOLDERS = ("/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local", "/opt", "/opt/java")
 _IN_A_MOUNT = ("", "/lib/jvm", "/candidates/java", "/installs/java")  # As is, conda, SDKMAN!, asdf and mise.
 _IN_A_JDK = ("lib/security/cacerts", "jre/lib/security/cacerts")
 _MOST_NAMES = 256  # Of one folder, which an image may have filled.
-
-_MAGIC, _VERSION, _TRUSTED_CERTIFICATE = 0xFEEDFEED, 2, 2
-_DIGEST_PREFIX = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"  # The password of every `cacerts`.
-
-
-def key_store(bundle: str) -> bytes:
-    """JKS, which opens both with no password, as the JVM does it, and with the usual one, as tools do."""
-    blocks = bundle.split("-----")[2::4]
-    parts = [struct.pack(">III", _MAGIC, _VERSION, len(blocks))]
-    for number, block in enumerate(blocks):
-        alias, der = b"root-%d" % number, binascii.a2b_base64(block)
-        layout = f">IH{len(alias)}sQH5sI"  # Kind, alias, date, format, length.
-        parts += [struct.pack(layout, _TRUSTED_CERTIFICATE, len(alias), alias, 0, 5, b"X.509", len(der)), der]
-    content = b"".join(parts)
-    return content + hashlib.sha1(_DIGEST_PREFIX + content, usedforsecurity=False).digest()
 
 
 def cover_own_stores(root: Path, store: Path, spec: SandboxSpec) -> None:

@@ -2,8 +2,9 @@
 
 import resource
 
+from stockade.drivers import seccomp
 from stockade.drivers.driver import Command, Plan
-from stockade.drivers.local import harness, seccomp
+from stockade.drivers.local import harness
 from stockade.model import limits
 from stockade.model.spec import GID, UID
 

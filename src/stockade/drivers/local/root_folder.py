@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from stockade.drivers.driver import Plan
+from stockade.drivers.harness import JAVA_STORE
 from stockade.drivers.local import disks, harness, host_image, id_maps, java_trust, kernel, masks, no_links
 from stockade.model.errors import SandboxFailed
 from stockade.model.spec import GID, HOME, UID, WORKSPACE
@@ -46,7 +47,7 @@ class RootFolder:
                 step(path)
             except OSError as error:
                 raise SandboxFailed(f"cannot mount {path} in the sandbox: {error.strerror}") from None
-        java_trust.cover_own_stores(self._root, self._own / java_trust.STORE[1:], self._plan.spec)
+        java_trust.cover_own_stores(self._root, self._own / JAVA_STORE[1:], self._plan.spec)
         # The runtime enters this path for each later command too, so it has to exist outside our mounts.
         (final := self._disk.with_name("root")).mkdir(exist_ok=True)
         with no_links.opened(str(self._root)) as source, no_links.opened(str(final)) as target:

@@ -34,24 +34,31 @@ _OUTSIDER = json.dumps(
 
 @contextlib.asynccontextmanager
 async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[None]:
-    settings, app = platform.settings, _bounded(_until_stopped(app, platform))
+    settings, app = platform.settings, guarded(platform, app)
     async with contextlib.AsyncExitStack() as stack:
         if settings.listen is not None:
             listener = listening.listen_as_set("STOCKADE_LISTEN", *settings.listen)
             platform.api_address = listening.address_of(listener)
-            tls = {
-                "ssl_certfile": settings.variables["STOCKADE_TLS_CERT"],
-                "ssl_keyfile": settings.variables["STOCKADE_TLS_KEY"],
-            }
-            _check_tls(*tls.values())
-            await stack.enter_async_context(
-                _serving(_with_token(app, platform), listener, http=_BrieflyLingering, **tls)
-            )
+            tls = settings.variables["STOCKADE_TLS_CERT"], settings.variables["STOCKADE_TLS_KEY"]
+            await stack.enter_async_context(with_tokens(platform, app, listener, *tls))
         # A command compares these with its own.
         variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
         listener = stack.enter_context(_unix_listener(home))
         await stack.enter_async_context(_serving(_as_owner(app), listener, http=_OwnerOnly, headers=variables))
         yield
+
+
+def guarded(platform: Platform, app: ASGIApp) -> ASGIApp:
+    return _bounded(_until_stopped(app, platform))
+
+
+def with_tokens(
+    platform: Platform, app: ASGIApp, listener: socket.socket, certificate: str, key: str
+) -> contextlib.AbstractAsyncContextManager[None]:
+    _check_tls(certificate, key)
+    return _serving(
+        _with_token(app, platform), listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key
+    )
 
 
 def _as_owner(app: ASGIApp) -> ASGIApp:
@@ -88,7 +95,10 @@ def _with_token(app: ASGIApp, platform: Platform) -> ASGIApp:
         if scope["path"] == "/health":
             return await app(scope, receive, send)
         scheme, _, text = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
-        token = await platform.tokens.find(text.strip()) if scheme.lower() == "bearer" else None
+        try:
+            token = await platform.tokens.find(text.strip()) if scheme.lower() == "bearer" else None
+        except Unavailable:  # Its details are not for a caller whom we cannot identify.
+            return await errors.reply(Unavailable("the server's database is out of reach"))(scope, receive, send)
         if token is None:
             await platform.trail.refusal(None, f"no valid token, from {scope['client'][0]}")
             refusal = Unauthenticated(

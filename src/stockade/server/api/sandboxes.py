@@ -92,9 +92,9 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
             choice.name,
             choice.hash and choice.source,
             [*choice.allow, *choice.secret_hosts],
-            sandbox.subject.policy,
+            stored.digest,
         ),
-        [each.name for each in sandbox.grant.credentials] if sandbox.grant else [],
+        list(stored.credentials),
         [PortView(port, platform.ports.url(sandbox, port) if may_visit else None) for port in spec.ports],
         spec.labels,
         spec.workspace,
@@ -118,12 +118,15 @@ async def create_sandbox(platform: ThePlatform, caller: TheCaller, request: Crea
 
 @router.get("/sandboxes")
 async def list_sandboxes(platform: ThePlatform, caller: TheCaller, labels: Labels) -> list[SandboxView]:
-    return [_view(platform, caller, each) for each in platform.sandboxes.visible(caller, labels)]
+    return [_view(platform, caller, each) for each in await platform.sandboxes.visible(caller, labels)]
 
 
 @router.get("/sandboxes/{name}")
 async def get_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
-    return _view(platform, caller, platform.sandboxes.find(caller, name))
+    sandbox = platform.sandboxes.find(caller, name)
+    if sandbox.instance is not None:
+        await sandbox.instance.refresh()
+    return _view(platform, caller, sandbox)
 
 
 @router.patch("/sandboxes/{name}")
@@ -174,7 +177,7 @@ async def hold_lease(platform: ThePlatform, caller: TheCaller, lease: str) -> St
     caller.require_writer("hold a lease")
 
     async def heartbeats() -> AsyncIterator[bytes]:
-        with platform.timers.lease(caller, lease):
+        async with platform.timers.lease(caller, lease):
             while not platform.stopping.is_set():
                 yield b"\n"
                 with contextlib.suppress(TimeoutError):
@@ -192,8 +195,8 @@ async def list_volumes(platform: ThePlatform, caller: TheCaller) -> list[Volume]
 async def delete_volume(platform: ThePlatform, caller: TheCaller, name: str, owner: str | None = None) -> None:
     caller.require_writer("delete a volume")
     owner = check_name(caller.acting_for(owner), "user")
-    for stored in (each.stored for each in platform.sandboxes):
-        if stored.owner == owner and any(each.name == name for each in stored.spec.volumes):
+    for stored in (each.stored for each in await platform.sandboxes.everywhere(owner)):
+        if any(each.name == name for each in stored.spec.volumes):
             raise Conflict(f"the sandbox {stored.name} uses the volume {name}; delete the sandbox first")
     await platform.driver.delete_volume(owner, check_name(name, "volume"))
     platform.trail.note(caller, "volume.delete", name, Subject(owner=owner))

@@ -48,8 +48,8 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
         os.getpid(),
         version(),
         str(platform.home),
-        platform.data_plane.pids,
-        len(platform.sandboxes.visible(caller, {})),
+        list(platform.data_plane.pids),
+        len(await platform.sandboxes.visible(caller, {})),
         platform.halt.since is not None,
         platform.halt.since,
         problem,
@@ -82,7 +82,7 @@ async def resume(platform: ThePlatform, caller: TheCaller) -> None:
 @unversioned.get("/health")
 async def get_health(platform: ThePlatform) -> JSONResponse:
     """Needs no token. 503 while records cannot be written, or no worker runs."""
-    healthy = platform.trail.is_sound and bool(platform.data_plane.pids)
+    healthy = platform.trail.is_sound and bool(platform.data_plane.count)
     return JSONResponse({"status": "ok" if healthy else "failing"}, 200 if healthy else 503)
 
 
@@ -115,5 +115,5 @@ class _Metrics(Collector):
         yield GaugeMetricFamily(
             "stockade_audit_failing", "1 while records cannot be written", not platform.trail.is_sound
         )
-        yield GaugeMetricFamily("stockade_workers", "Workers running", len(platform.data_plane.pids))
+        yield GaugeMetricFamily("stockade_workers", "Workers running", platform.data_plane.count)
         yield CounterMetricFamily("stockade_worker_restarts", "Workers replaced", platform.data_plane.restarts)

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from stockade.model import limits
 from stockade.model.errors import Forbidden, InvalidInput, NotFound, Unavailable
@@ -31,7 +31,6 @@ class Held:
     hosts: tuple[HostPattern, ...]
     value: Value | None  # A short-lived one is kept in memory alone.
     failure: tuple[float, str] = (0, "")  # Of the last renewal: until when it stands, and its cause.
-    renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @classmethod
     def of(cls, stored: StoredCredential, sealed: Secret) -> "Held":
@@ -51,6 +50,19 @@ class Vault:
         self._held = {
             (stored.owner, stored.name): Held.of(stored, sealed) for stored, sealed in store.credentials.all()
         }
+
+    async def reload(self) -> None:
+        async with self._turn:
+            found = {}
+            for stored, sealed in await asyncio.to_thread(self._store.credentials.all):
+                held = self._held.get((stored.owner, stored.name))
+                if held is None or held.stored != stored:
+                    held = Held.of(stored, sealed)
+                held.sealed = sealed  # Another server may have rotated its refresh token.
+                found[stored.owner, stored.name] = held
+            before, self._held = self._held, found
+            for name in {key[1] for key in before.keys() | found.keys() if before.get(key) is not found.get(key)}:
+                await self._on_change(name)
 
     def usable(self, user: str, name: str) -> Held | None:
         """The user's own, or else one that is shared with them."""
@@ -92,11 +104,13 @@ class Vault:
         """One at a time, since a refresh token may work only once. Raises Unavailable."""
         if (held := self.usable(user, name)) is None:
             raise Unavailable("it has been deleted")
-        async with held.renewing:
+        async with self._store.database.exclusively(f"renewal of {held.stored.owner} {name}"):
             if held.value is not None and held.value.is_fresh:
                 return
             if time.monotonic() < held.failure[0]:
                 raise Unavailable(held.failure[1])
+            if self._store.replica:
+                await self.reload()
             self._trail.record(THE_SERVER, "credential.renew", name, Subject(owner=held.stored.owner))
             try:
                 held.value = await self._fetch(held)
@@ -112,17 +126,17 @@ class Vault:
             return parse(await sources.run_command(held.sealed), "its command's output", stored.life)
         answer = await self._endpoints.ask(stored.owner, stored.oauth, held.sealed)
         if stored.oauth.grant == "refresh-token" and (rotated := values.fields_of(answer).get("refreshtoken")):
-            held.sealed = Secret(json.dumps(json.loads(held.sealed.reveal()) | {"refreshtoken": str(rotated)}).encode())
-            await self._keep_rotated(held)
+            fields = json.loads(held.sealed.reveal()) | {"refreshtoken": str(rotated)}
+            await self._keep_rotated(held, Secret(json.dumps(fields).encode()))
         return values.parse_token(answer, "the access token", stored.life)
 
-    async def _keep_rotated(self, held: Held) -> None:
+    async def _keep_rotated(self, held: Held, sealed: Secret) -> None:
         async with self._turn:
-            if self._held.get((held.stored.owner, held.stored.name)) is held:
-                try:
-                    await asyncio.to_thread(self._store.credentials.put, held.stored, held.sealed)
-                except Unavailable as error:
-                    log.error("the new refresh token of %s will not outlast this server: %s", held.stored.name, error)
+            held.sealed = sealed
+            try:
+                await asyncio.to_thread(self._store.credentials.reseal, held.stored, sealed)
+            except Unavailable as error:
+                log.error("the new refresh token of %s will not outlast this server: %s", held.stored.name, error)
 
 
 def _is_shared(held: Held, user: str) -> bool:

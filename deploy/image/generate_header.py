@@ -1,0 +1,30 @@
+"""Print the helper's C header: the seccomp profile of local sandboxes, compiled by libseccomp, and shared limits."""
+
+import struct
+import tempfile
+
+import seccomp
+
+from stockade.drivers.seccomp import profile
+from stockade.model import limits
+
+SHARED = "ARGUMENT_BYTES LOG_BYTES OPEN_FILES OUTPUT_TAIL_BYTES STOP_SECONDS STREAM_CHUNK STREAM_WINDOW".split()
+
+described = profile()
+compiled = seccomp.SyscallFilter(seccomp.ERRNO(described["defaultErrnoRet"]))
+for rule in described["syscalls"]:
+    action = seccomp.ERRNO(rule["errnoRet"]) if "errnoRet" in rule else seccomp.ALLOW
+    conditions = [
+        seccomp.Arg(each["index"], seccomp.MASKED_EQ, each["value"], each["valueTwo"]) for each in rule.get("args", ())
+    ]
+    for name in rule["names"]:
+        if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:  # Else this architecture lacks it.
+            compiled.add_rule(action, name, *conditions)
+
+with tempfile.TemporaryFile() as file:
+    compiled.export_bpf(file)
+    file.seek(0)
+    steps = ("{{{}, {}, {}, {}}}".format(*each) for each in struct.iter_unpack("HBBI", file.read()))
+print(f"static const struct sock_filter FILTER[] = {{{', '.join(steps)}}};")
+for name in SHARED:
+    print(f"#define {name} {int(getattr(limits, name))}")

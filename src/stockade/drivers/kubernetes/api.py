@@ -1,0 +1,100 @@
+"""The Kubernetes API, within the sandboxes' namespace. Objects stay JSON."""
+
+import contextlib
+import json
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Self
+
+import aiohttp
+from kubernetes_asyncio import client, config
+from kubernetes_asyncio.stream import WsApiClient
+
+from stockade.model import limits
+from stockade.model.errors import Unavailable
+from stockade.model.text import printable
+
+Object = dict[str, Any]
+
+_GROUPS = {"sandboxes": "/apis/agents.x-k8s.io/v1beta1"}
+_WATCH_SECONDS = 300
+
+
+class Refused(Unavailable):
+    def __init__(self, status: int, said: str) -> None:
+        super().__init__(f"Kubernetes refused: {printable(said)}")
+        self.answer, self.said = status, said
+
+
+class Api:
+    def __init__(self, plain: client.ApiClient, upgrading: WsApiClient, namespace: str) -> None:
+        self._plain, self._upgrading, self._namespace = plain, upgrading, namespace
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def in_cluster(cls, namespace: str) -> AsyncIterator[Self]:
+        settings = client.Configuration()
+        config.load_incluster_config(settings)
+        settings.connection_pool_maxsize = 0  # Each running command holds a connection.
+        async with client.ApiClient(settings) as plain:
+            upgrading = WsApiClient(settings)
+            async with upgrading:
+                yield cls(plain, upgrading, namespace)
+
+    async def call(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        """`path` begins with the kind's plural. Raises Unavailable."""
+        with _explained():
+            async with await self._ask(self._plain, method, path, body, query, limits.KUBERNETES_SECONDS) as reply:
+                return _checked(reply.status, await reply.read())
+
+    async def items(self, kind: str, **query: str) -> list[Object]:
+        return list((await self.call("GET", kind, None, **query))["items"])
+
+    async def watch(self, kind: str, **query: str) -> AsyncIterator[Object]:
+        query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        with _explained():
+            async with await self._ask(self._plain, "GET", kind, None, query, _WATCH_SECONDS + 10) as reply:
+                if reply.status != 200:
+                    _checked(reply.status, await reply.read())
+                async for line in reply.content:
+                    yield json.loads(line)
+
+    async def exec(self, pod: str, container: str, argv: list[str]) -> "aiohttp.ClientWebSocketResponse[bool]":
+        """Each message begins with its stream: 0 for input, then output, errors, and the final status."""
+        query = {"container": container, "command": argv, "stdin": "1", "stdout": "1", "stderr": "1"}
+        with _explained():
+            connecting = await self._ask(self._upgrading, "GET", f"pods/{pod}/exec", None, query, None)
+            socket: aiohttp.ClientWebSocketResponse[bool] = await connecting
+        return socket
+
+    async def _ask(
+        self, through: Any, method: str, path: str, body: Object | None, query: Object, seconds: float | None
+    ) -> Any:
+        return await through.call_api(
+            f"{_GROUPS.get(path.partition('/')[0], '/api/v1')}/namespaces/{self._namespace}/{path}",
+            method,
+            query_params=list(query.items()),
+            body=body,
+            auth_settings=["BearerToken"],
+            _preload_content=False,
+            _request_timeout=seconds,
+        )
+
+
+def _checked(status: int, body: bytes) -> Object:
+    try:
+        found: Object = json.loads(body)
+    except ValueError:
+        found = {"message": body[: limits.RECORD_TEXT].decode(errors="replace")}
+    if status >= 300:
+        raise Refused(status, found.get("message") or f"status {status}")
+    return found
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.WSServerHandshakeError as error:  # Its text would hold our token.
+        raise Refused(error.status, f"a command in the pod, with status {error.status}") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise Unavailable(f"the Kubernetes API is out of reach ({type(error).__name__}); try again") from None

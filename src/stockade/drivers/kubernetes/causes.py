@@ -1,0 +1,81 @@
+"""Why a pod has not started, or has ended, in plain words. Pure."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stockade.drivers.kubernetes.manifest import AGENT, COPIER, SIDECAR
+from stockade.model.text import printable
+
+Object = dict[str, Any]
+
+GONE = "its pod was deleted by someone else"
+_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ImageInspectError")
+_NO_CONTAINER = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError")
+
+
+def is_running(pod: Object) -> bool:
+    return "running" in _containers(pod).get(AGENT, {}).get("state", {})
+
+
+def of_ending(pod: Object | None) -> str | None:
+    """None while it lives."""
+    if pod is None:
+        return GONE
+    status = pod.get("status", {})
+    disruption = _condition(pod, "DisruptionTarget")
+    if status.get("reason") == "Evicted" or disruption.get("status") == "True":
+        said = printable(status.get("message") or disruption.get("message", "")).strip()
+        return f"its pod was evicted: {said}" + (" (--disk)" if "scratch" in said else "")
+    if "deletionTimestamp" in pod["metadata"]:
+        return GONE
+    if ended := _containers(pod).get(AGENT, {}).get("state", {}).get("terminated"):
+        if ended.get("reason") == "OOMKilled":
+            return "out of memory: the node killed it at its limit (--memory)"
+        return printable(ended.get("message", "")) or "its first process was killed"
+    if status.get("phase") in ("Failed", "Succeeded"):
+        return f"its pod has ended: {printable(status.get('message') or status['phase'])}"
+    return None
+
+
+def of_failed_start(pod: Object) -> str | None:
+    """None while there is hope."""
+    for name, container in _containers(pod).items():
+        state = container.get("state", {})
+        reason, said = (printable(state.get("waiting", {}).get(key, "")) for key in ("reason", "message"))
+        if reason == "ErrImageNeverPull":
+            return f"cannot get the image {container['image']}: its registry is out of reach, and the node has no copy"
+        if reason in _NO_IMAGE:
+            return f"the node cannot pull the image {container['image']}: {said}"
+        if reason in _NO_CONTAINER:
+            return f"its container cannot start: {said}"
+        ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
+        if ended and (name == SIDECAR or (name == COPIER and ended["exitCode"])):
+            last_words = " ".join(ended.get("message", "").strip().splitlines()[-2:])
+            return printable(last_words) or f"its container {name} ended ({ended.get('reason')})"
+    return of_ending(pod)
+
+
+def of_waiting_for_a_node(pod: Object) -> str | None:
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") != "False":
+        return None
+    said = printable(scheduled.get("message", "")).partition(" preemption:")[0]
+    return f"its pod cannot be scheduled: {said} Ask for less, or add a node"
+
+
+def in_events(events: Iterable[Object]) -> str | None:
+    """A runtime that the node lacks shows nowhere else."""
+    for event in events:
+        if event.get("reason") == "FailedCreatePodSandBox" and "runtime" in (said := event.get("message", "")):
+            return f"the node cannot run its runtime class: {printable(said.rpartition('desc = ')[2])}"
+    return None
+
+
+def _containers(pod: Object) -> dict[str, Object]:
+    status = pod.get("status", {})
+    return {
+        each["name"]: each for kind in ("initContainerStatuses", "containerStatuses") for each in status.get(kind, ())
+    }
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((each for each in pod.get("status", {}).get("conditions", ()) if each["type"] == kind), {})

@@ -1,0 +1,166 @@
+"""The Kubernetes driver: a pod for each start of a sandbox."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+from stockade.drivers.driver import Plan, Volume
+from stockade.drivers.kubernetes import causes
+from stockade.drivers.kubernetes.api import Api, Object, Refused
+from stockade.drivers.kubernetes.images import ClusterImages, Shelf
+from stockade.drivers.kubernetes.instance import PodInstance
+from stockade.drivers.kubernetes.manifest import INSTALL, SANDBOX, GatewayContact, Manifest
+from stockade.drivers.kubernetes.placement import Placement
+from stockade.drivers.kubernetes.pods import Pods
+from stockade.drivers.kubernetes.volumes import Claims
+from stockade.model import limits
+from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError
+from stockade.model.spec import HOST_IMAGE, SandboxSpec
+
+_LOOK_SECONDS = 1.0
+
+
+class KubernetesDriver:
+    def __init__(
+        self,
+        api: Api,
+        placement: Placement,
+        gateway: GatewayContact,
+        shelf: Shelf,
+        revoke: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """`revoke` ends a sandbox's egress."""
+        self._api, self._placement, self._gateway, self._shelf, self._revoke = api, placement, gateway, shelf, revoke
+        self.default_image = placement.default_image
+        self.images = ClusterImages(placement, gateway, shelf)
+        self._ours = f"{INSTALL}={placement.install}"
+        self._pods, self._claims = Pods(api, self._ours), Claims(api, placement)
+        self._instances: dict[str, PodInstance] = {}
+        self._kinds = ("sandboxes",) * placement.uses_sandbox_objects + ("pods", "secrets")
+        self.watch = self._pods.watch
+
+    async def check(self, spec: SandboxSpec) -> SandboxSpec:
+        if spec.workspace is not None or spec.mounts:
+            raise InvalidInput(
+                "a cluster has no host folders for --workspace or --mount; use `stockade sandbox cp` or --volume"
+            )
+        if spec.image.reference == HOST_IMAGE:
+            raise InvalidInput("a cluster has no host image; leave --image out, or name one in a registry")
+        if "pids" in spec.asked_limits:
+            raise InvalidInput(
+                "Kubernetes has no limit of processes for one pod; drop --pids, and set the kubelet's podPidsLimit"
+            )
+        return dataclasses.replace(spec, resources=dataclasses.replace(spec.resources, pids=0))
+
+    async def start(self, plan: Plan) -> PodInstance:
+        spec = plan.spec
+        claims = [await self._claims.ensure(plan.owner, each.name, spec.resources.disk) for each in spec.volumes]
+        name, source = f"sandbox-{plan.id}-{os.urandom(2).hex()}", self.images.source_of(plan.owner, spec.image)
+        manifest = Manifest(name, plan, self._placement, self._gateway, source, tuple(claims))
+        try:
+            await self._api.call("POST", "secrets", manifest.secret())
+            if self._placement.uses_sandbox_objects:
+                await self._api.call("POST", "sandboxes", manifest.sandbox_object(), fieldValidation="Strict")
+            else:
+                await self._api.call("POST", "pods", manifest.pod(), fieldValidation="Strict")
+        except Refused as refused:
+            raise SandboxFailed(self._explained(refused)) from None
+        if cause := await self._await_start(name):
+            if source.policy == "Never":  # So that the next attempt asks its registry again.
+                await self.images.forget(plan.owner, spec.image.reference)
+            raise SandboxFailed(cause)
+        instance = self._instance(plan.id, name)
+        if spec.image.digest is None:
+            await instance.learn_image(spec.image)
+        return instance
+
+    async def _await_start(self, name: str) -> str | None:
+        """Why it will not start, or None once it runs."""
+        began, was_seen = time.monotonic(), False
+
+        def outcome(pod: Object | None) -> list[str | None] | None:
+            nonlocal was_seen
+            was_seen |= pod is not None
+            cause = causes.of_failed_start(pod) if pod else causes.GONE if was_seen else None
+            return [cause] if cause or (pod and causes.is_running(pod)) else None
+
+        while (waited := time.monotonic() - began) < limits.POD_SECONDS:
+            with contextlib.suppress(TimeoutError):
+                return (await asyncio.wait_for(self._pods.until(name, outcome), _LOOK_SECONDS + waited / 10))[0]
+            pod = self._pods.get(name)
+            if waited > self._placement.scheduling_seconds:
+                if pod is None:
+                    return "no pod was made for it; check that the agent-sandbox controller runs, and read its log"
+                if cause := causes.of_waiting_for_a_node(pod):
+                    return cause
+            if cause := causes.in_events(await self._api.items("events", fieldSelector=f"involvedObject.name={name}")):
+                return cause
+        return f"its pod did not start in time; see `kubectl get events -n {self._placement.namespace}`"
+
+    def _explained(self, refused: Refused) -> str:
+        if "RuntimeClass" in refused.said:
+            return (
+                f"the cluster has no runtime class {self._placement.runtime_class}; check sandbox.k8s.runtimeClassName"
+            )
+        if refused.answer == 404 and self._placement.uses_sandbox_objects:
+            return "the cluster has no Sandbox objects; install agent-sandbox, or turn sandbox.k8s.agentSandbox off"
+        return str(refused)
+
+    async def adopt(self, sandbox_id: str) -> PodInstance | None:
+        for pod in await self._api.items("pods", labelSelector=self._of(sandbox_id)):
+            if causes.is_running(pod) and causes.of_ending(pod) is None:
+                instance = self._instance(sandbox_id, pod["metadata"]["name"])
+                await instance.refresh()
+                return instance
+        return None
+
+    def _instance(self, sandbox_id: str, pod: str) -> PodInstance:
+        release = functools.partial(self._release, sandbox_id)
+        self._instances[sandbox_id] = instance = PodInstance(self._api, self._pods, pod, release)
+        return instance
+
+    async def _release(self, sandbox_id: str, log: bytes) -> None:
+        await self.discard(sandbox_id)
+        if log:
+            log = (await self.logs(sandbox_id) + log)[-limits.KEPT_LOG_BYTES :]
+            await asyncio.to_thread(self._shelf.put, f"log {sandbox_id}", log)
+
+    async def discard(self, sandbox_id: str) -> None:
+        """Egress ends first, since a pod's processes can outlive its object."""
+        self._instances.pop(sandbox_id, None)
+        await self._revoke(sandbox_id)
+        for kind in self._kinds:
+            try:
+                await self._api.call("DELETE", kind, {"gracePeriodSeconds": 0}, labelSelector=self._of(sandbox_id))
+            except Refused as refused:
+                if refused.answer != 404:
+                    raise
+
+    async def remove(self, sandbox_id: str) -> None:
+        await self.discard(sandbox_id)
+        await asyncio.to_thread(self._shelf.put, f"log {sandbox_id}", None)
+
+    async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
+        found = {labels[SANDBOX] for labels in self._pods.labels() if SANDBOX in labels}
+        for sandbox_id in found - await known():
+            await self.remove(sandbox_id)
+
+    async def logs(self, sandbox_id: str) -> bytes:
+        earlier = b"".join((await asyncio.to_thread(self._shelf.under, f"log {sandbox_id}")).values())
+        with contextlib.suppress(StockadeError):
+            if instance := self._instances.get(sandbox_id):
+                return earlier + await instance.logs()
+        return earlier
+
+    async def volumes(self) -> list[Volume]:
+        return await self._claims.list()
+
+    async def delete_volume(self, owner: str, name: str) -> None:
+        await self._claims.delete(owner, name)
+
+    def _of(self, sandbox_id: str) -> str:
+        return f"{self._ours},{SANDBOX}={sandbox_id}"

@@ -1,0 +1,25 @@
+"""Where and how the install runs its sandboxes. No request can change any of it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    namespace: str
+    install: str  # Tells this install's objects from another's in the namespace.
+    platform_image: str
+    platform_pull_policy: str
+    default_image: str
+    permitted_images: tuple[str, ...]  # Patterns. Empty permits any.
+    node_images: tuple[str, ...]  # Patterns of those that nodes get by themselves.
+    runtime_class: str
+    uses_sandbox_objects: bool
+    storage_class: str
+    volume_access: str
+    scheduling_seconds: float
+    requested_millicpu: int
+    requested_memory: int
+    pull_secrets: tuple[str, ...] = ()
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[dict[str, Any], ...] = ()

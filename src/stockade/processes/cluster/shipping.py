@@ -1,0 +1,46 @@
+"""Move a gateway's spools to a server, which chains them. They lie in the pod, and outlast a crash of the process."""
+
+import asyncio
+import base64
+from pathlib import Path
+
+from stockade.model.errors import Unavailable
+from stockade.processes.cluster.keepers import Keepers
+from stockade.store.spool_files import SpoolFile, SpoolFolder
+
+_SECONDS = 0.1
+
+
+class Shipping:
+    def __init__(self, folder: Path, keepers: Keepers) -> None:
+        self._folder, self._keepers = SpoolFolder(folder), keepers
+        self.create = self._folder.create
+        self._stored: dict[str, int] = {}
+        self._turn = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_SECONDS)
+            await self.ship()
+
+    async def ship(self) -> str | None:
+        """All that is spooled now. Returns what stands in the way, if anything does."""
+        async with self._turn:
+            try:
+                for file in self._folder.files():
+                    await self._ship(file)
+            except Unavailable as error:
+                return str(error)
+        return None
+
+    async def _ship(self, file: SpoolFile) -> None:
+        is_finished, end = file.has_no_writer(), file.size
+        if file.name not in self._stored:
+            self._stored[file.name] = await self._keepers.ask_any("records", file.name, 0, "")
+        while data := file.read(start := self._stored[file.name], end):
+            text = base64.b64encode(data).decode()
+            self._stored[file.name] = await self._keepers.ask_any("records", file.name, start, text)
+            file.free(self._stored[file.name])
+        if is_finished:
+            self._folder.remove(file)
+            del self._stored[file.name]
