@@ -1,16 +1,20 @@
 import contextlib
+from pathlib import Path
 
 import hypothesis
 import pytest
 
 import lab
 from lab import sdk
+from lab.cluster import Cluster
 from lab.registry import Registry
 from lab.remote import Remote
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 hypothesis.settings.register_profile("fuzz", max_examples=10_000, database=None, deadline=None, print_blob=True)
 hypothesis.settings.load_profile("repeatable")
+
+SUITES = {"cluster": ("boundary", "driver", "cluster")}  # What each variant runs. `local` runs all but `cluster`.
 
 
 def pytest_addoption(parser):
@@ -22,6 +26,13 @@ def pytest_collection_modifyitems(config, items):
     assert all(mark.kwargs["reason"] for each in items for mark in each.iter_markers("not_on"))
     config.hook.pytest_deselected(items=left_out)
     items[:] = [each for each in items if each not in left_out]
+
+
+def pytest_ignore_collect(collection_path, config):
+    parts = collection_path.relative_to(Path(__file__).parent).parts
+    if lab.VARIANT == "local":
+        return "cluster" in parts or None
+    return bool(parts and (parts[0] not in SUITES[lab.VARIANT] or "local" in parts[1:])) or None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -70,9 +81,16 @@ def internet(session_internet):
 
 
 @pytest.fixture(scope="session")
-def stockade(session_internet):
+def cluster(session_internet):
+    with Cluster(session_internet) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def stockade(request, session_internet):
     """One install that tests share."""
-    with lab.Stockade(session_internet.ca_file) as install:
+    on_cluster = lab.VARIANT == "cluster"
+    with request.getfixturevalue("cluster").install() if on_cluster else lab.Stockade(session_internet.ca_file) as install:
         yield install
 
 

@@ -7,7 +7,7 @@ FROM $BASE AS system
 RUN mkdir -p /etc/postgresql-common && echo 'create_main_cluster = false' >/etc/postgresql-common/createcluster.conf \
     && apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-confold \
-        ca-certificates curl git iproute2 iptables nftables postgresql-15 procps python3 skopeo \
+        bind9-dnsutils ca-certificates curl git iproute2 iptables nftables postgresql-15 procps python3 skopeo \
     && rm -rf /var/lib/apt/lists/* /etc/ssl/private/* /usr/lib/*/libLLVM* /usr/lib/*/libz3* \
         /usr/lib/postgresql/*/lib/bitcode /usr/lib/postgresql/*/lib/llvmjit* \
     && find /usr -perm /6000 -type f -exec chmod a-s {} + \

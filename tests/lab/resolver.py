@@ -26,6 +26,7 @@ TTL = 0  # So that no cache carries an answer from one test into the next.
 class Resolver:
     def __init__(self, network):
         self.queries = []  # (name, type), such as ("api.example.com", "AAAA")
+        self.quiet_zones = {}  # By suffix, the address of each name. These are not logged, and outlast `clear`.
         self._sequences = {}
         self._lock = threading.Lock()
         self._tcp = Listener(network.bind(RESOLVER_V4, 53), self._serve_tcp)
@@ -67,8 +68,10 @@ class Resolver:
             name = question.name.to_text(omit_final_dot=True).lower()
             kind = dns.rdatatype.to_text(question.rdtype)
             with self._lock:
-                self.queries.append((name, kind))
-                addresses = self._addresses(name, kind)
+                addresses = [address for zone, address in self.quiet_zones.items() if name.endswith(zone)]
+                if not addresses:
+                    self.queries.append((name, kind))
+                    addresses = self._addresses(name, kind)
             if not addresses:
                 reply.set_rcode(dns.rcode.NXDOMAIN)
             if matching := [each for each in addresses if kind == ("AAAA" if ":" in each else "A")]:

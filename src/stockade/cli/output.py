@@ -62,7 +62,7 @@ def size(amount: float) -> str:
 def _short(column: str, value: Any) -> object:
     if column in ("created", "updated", "expires", "pulled", "time"):
         return f"{value[:19]}Z"
-    if column in ("size", "used"):
+    if column in ("size", "used") and value is not None:
         return size(value)
     return value[:19] if column == "digest" else value
 

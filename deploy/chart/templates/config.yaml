@@ -1,0 +1,41 @@
+{{- $k8s := .Values.sandbox.k8s }}
+{{- $platform := list }}
+{{- range list "server" "server-pods" "gateway" "gateway-pods" "database" "database-pods" }}
+{{- $platform = append $platform (printf "%s-%s.%s." $.Release.Name . (include "stockade.domain" $)) }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}
+data:
+  extra-ca.pem: {{ .Values.extraCa | toJson }}
+  cluster.json: |
+    {
+      "release": {{ include "stockade.image" . | toJson }},
+      "servers": {{ index $platform 1 | toJson }},
+      "gateway": {{ index $platform 2 | toJson }},
+      "platform": {{ toJson $platform }},
+      "refused": {{ toJson .Values.gateway.refusedAddresses }},
+      "proxy_address": {{ .Values.gateway.proxyAddress | default (printf "%s:3128" (index $platform 2 | trimSuffix ".")) | toJson }},
+      "ports_url": {{ toJson .Values.gateway.portsUrl }},
+      "ceiling": {{ toJson .Values.ceilingPolicy }},
+      "placement": {
+        "namespace": {{ include "stockade.sandboxes" . | toJson }},
+        "install": {{ toJson .Release.Name }},
+        "platform_image": {{ include "stockade.image" . | toJson }},
+        "platform_pull_policy": {{ toJson .Values.image.pullPolicy }},
+        "pull_secrets": {{ toJson .Values.image.pullSecrets }},
+        "default_image": {{ .Values.sandbox.defaultImage | default (include "stockade.image" .) | toJson }},
+        "permitted_images": {{ toJson .Values.sandbox.permittedImages }},
+        "node_images": {{ toJson .Values.sandbox.nodeImages }},
+        "runtime_class": {{ toJson $k8s.runtimeClassName }},
+        "uses_sandbox_objects": {{ $k8s.agentSandbox }},
+        "storage_class": {{ toJson $k8s.storageClass }},
+        "volume_access": {{ toJson $k8s.volumeAccess }},
+        "scheduling_seconds": {{ int $k8s.schedulingSeconds }},
+        "requested_millicpu": {{ int $k8s.requests.millicpu }},
+        "requested_memory": {{ mul $k8s.requests.memoryMi 1048576 }},
+        "node_selector": {{ toJson $k8s.nodeSelector }},
+        "tolerations": {{ toJson $k8s.tolerations }}
+      }
+    }

@@ -1,0 +1,92 @@
+image:
+  # Build it from deploy/image/Dockerfile, and push it where your nodes can pull it.
+  repository: localhost/stockade
+  tag: local
+  pullPolicy: IfNotPresent
+  # Names of Secrets, which have to exist in this namespace and in the sandboxes'.
+  pullSecrets: []
+
+clusterDomain: cluster.local
+
+# A Secret of your own, in place of the generated one. docs/kubernetes.md lists its keys.
+existingSecret: ""
+# Generated if empty. The key can never change: it seals credentials and keys the audit chain.
+encryptionKey: ""
+adminToken: ""
+
+tls:
+  # A kubernetes.io/tls Secret for the API. If empty, a CA and a certificate are generated...
+  existingSecret: ""
+  # ...for the Service, for localhost, and for these names and addresses.
+  names: []
+  addresses: []
+
+database:
+  # postgresql://user:password@db.example.com/stockade. If empty, one instance is bundled.
+  url: ""
+  storage: 10Gi
+  storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+server:
+  replicas: 2
+  serviceType: ClusterIP
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+gateway:
+  # Each uses one core at most.
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  # HOST:PORT in `sandbox proxy-url`. If empty, the Service's.
+  proxyAddress: ""
+  # Exposed ports. Lead every name that fits to port 8080 of the gateways' Service.
+  portsUrl: http://*.localhost:8080
+  # Further ranges that no sandbox may reach, such as the nodes' and the platform's load balancers'.
+  refusedAddresses: []
+
+# PEM: further roots to trust for origins and registries.
+extraCa: ""
+upstreamProxy:
+  url: ""
+  bypass: ""
+  resolves: false
+# Such as 90d. If empty, records are kept for ever.
+auditRetention: ""
+
+# The most that a sandbox may ask for, and how many a user may have.
+ceilings:
+  cpu: ""
+  memory: ""
+  disk: ""
+  sandboxes: ""
+# The text of a policy that every call also needs.
+ceilingPolicy: ""
+
+sandbox:
+  # If empty, the platform's own, which has a shell, Python, curl and git.
+  defaultImage: ""
+  # Patterns, such as registry.example.com/agents/*. If empty, any image.
+  permittedImages: []
+  # Patterns of images that nodes pull with their own login. Only ENV and WORKDIR of these apply.
+  nodeImages: []
+  k8s:
+    # If empty, RELEASE-sandboxes is made. One of your own has to admit NET_ADMIN, for the sidecar.
+    namespace: ""
+    # Kata Containers or gVisor, for every sandbox.
+    runtimeClassName: ""
+    # Make Sandbox objects for the agent-sandbox controller, in place of bare pods.
+    agentSandbox: false
+    # How long a pod may wait for a node. Raise it where nodes are added on demand.
+    schedulingSeconds: 10
+    # What the scheduler sets aside for each. The limits are the sandbox's own.
+    requests: {millicpu: 50, memoryMi: 128}
+    storageClass: ""
+    volumeAccess: ReadWriteOnce
+    nodeSelector: {}
+    tolerations: []
+
+networkPolicy:
+  enabled: true

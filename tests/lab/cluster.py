@@ -1,0 +1,152 @@
+"""A real cluster in the lab, and installs of the chart on it."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from lab.command import Stockade
+from lab.namespaces import LabError
+from lab.network import HOST_V4, HOST_V6
+from lab.waiting import eventually
+
+ROOT = Path(__file__).parent.parent.parent
+TOOLS, IMAGE = (ROOT / "build/cluster").resolve(), ROOT / "build/image/stockade.tar"
+
+
+class Cluster:
+    def __init__(self, internet):
+        self.internet = internet
+
+    def __enter__(self):
+        if not (IMAGE.exists() and TOOLS.exists()):
+            raise LabError("the cluster's programs or the image are missing: run `make test-cluster`")
+        self.folder = Path(tempfile.mkdtemp(prefix="cluster-", dir="/var/tmp"))
+        self.env = {
+            **os.environ,
+            "PATH": f"{TOOLS}/env/bin:{os.environ['PATH']}",
+            "CLUSTER_DIR": str(self.folder),
+            "TOOLS_DIR": str(TOOLS),
+            "SSL_CERT_FILE": str(self.internet.ca_file),  # For the node's pulls.
+            "KUBECONFIG": str(self.folder / "cluster-state/kubeconfig"),
+            "HOME": str(self.folder),
+        }
+        self.script("up")
+        self.script("load", IMAGE)
+        return self
+
+    def __exit__(self, *_):
+        self.script("down")
+        shutil.rmtree(self.folder)
+
+    def script(self, *args):
+        return self.run(Path(__file__).with_suffix(".sh"), *args)
+
+    def run(self, *argv, input=None):
+        done = subprocess.run(list(map(str, argv)), env=self.env, input=input, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise LabError(f"{argv} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def kubectl(self, *args, input=None):
+        return self.run("kubectl", *args, input=input)
+
+    def get(self, *args):
+        return json.loads(self.kubectl("get", *args, "-o", "json"))
+
+    def kill(self, pod, container):
+        """As `kill -9` of its first process."""
+        statuses = [*pod["status"].get("initContainerStatuses", ()), *pod["status"]["containerStatuses"]]
+        [task] = [each["containerID"].rpartition("/")[2] for each in statuses if each["name"] == container]
+        self.script("run", "ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", task)
+
+    def install(self, name="stockade", **values):
+        return Release(self, name, values)
+
+
+class Release(Stockade):
+    """The command, with the first admin's token."""
+
+    def __init__(self, cluster, name, values):
+        super().__init__()
+        self.cluster, self.name, self.sandboxes = cluster, name, f"{name}-sandboxes"
+        self.values = {
+            "extraCa": cluster.internet.ca_file.read_text(),
+            "tls": {"names": [f"api.{name}.internal"]},
+            "gateway": {
+                "proxyAddress": f"gateway.{name}.internal:3128",
+                "portsUrl": f"http://*.gateway.{name}.internal:8080",
+                "refusedAddresses": [HOST_V4, HOST_V6],
+            },
+            "sandbox": {"k8s": {"requests": {"millicpu": 1, "memoryMi": 16}, "schedulingSeconds": 3}},
+        }
+        self.notes = self.upgrade(**values)
+        for label, service in (("api", "server"), ("gateway", "gateway")):
+            address = self.get("service", f"{name}-{service}")["spec"]["clusterIP"]
+            cluster.internet.resolver.quiet_zones[f"{label}.{name}.internal"] = address
+        secret = self.secret()
+        (self.home / "ca.pem").write_text(secret["ca.crt"])
+        self.env |= {
+            "STOCKADE_SERVER": f"https://api.{name}.internal:8443",
+            "STOCKADE_SERVER_CA": str(self.home / "ca.pem"),
+            "STOCKADE_TOKEN": secret["admin-token"],
+        }
+        eventually(lambda: self("server", "status").returncode == 0)
+
+    def upgrade(self, **changes):
+        """Returns once the new pods are ready and the old ones are gone. The changes last until the next call."""
+        files = []
+        for number, values in enumerate((self.values, changes)):
+            (file := self.home / f"values-{number}.json").write_text(json.dumps(values))
+            files += ["--values", file]
+        place = ["--namespace", self.name, "--create-namespace"]
+        said = self.cluster.run("helm", "upgrade", "--install", self.name, ROOT / "deploy/chart", *place, *files)
+        self.await_health()
+        return said
+
+    def await_health(self):
+        def is_well():
+            wanted = sum(each["spec"]["replicas"] for each in self.get("deployments,statefulsets")["items"])
+            pods = self.get("pods")["items"]
+            is_rolled = all(
+                each["status"].get("observedGeneration") == each["metadata"]["generation"]
+                and each["status"].get("updatedReplicas", 0) == each["spec"]["replicas"]
+                for each in self.get("deployments")["items"]
+            )
+            return is_rolled and len(pods) == wanted and all(map(_is_ready, pods))
+
+        try:
+            eventually(is_well, 150)
+        except AssertionError:
+            raise LabError(self.cluster.kubectl("get", "pods,events", "-n", self.name) + self.logs()) from None
+
+    def get(self, *args):
+        return self.cluster.get("-n", self.name, *args)
+
+    def secret(self):
+        return {key: base64.b64decode(value).decode() for key, value in self.get("secret", self.name)["data"].items()}
+
+    def pods(self, component):
+        return self.get("pods", "-l", f"app.kubernetes.io/component={component}")["items"]
+
+    def pod_of(self, box):
+        found = self.cluster.get("-n", self.sandboxes, "pods", "-l", f"stockade/sandbox={box.id}")["items"]
+        return found[0] if found else None
+
+    def logs(self):
+        selector = "app.kubernetes.io/name=stockade"
+        return self.cluster.kubectl("logs", "-n", self.name, "-l", selector, "--tail=-1", "--prefix", "--ignore-errors")
+
+    def close(self):
+        log = self.logs()
+        shutil.rmtree(self.home)
+        self.cluster.kubectl("delete", "namespace", self.name, self.sandboxes, "--wait=false")
+        assert "Traceback" not in log, f"a traceback was logged:\n{log}"
+
+
+def _is_ready(pod):
+    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
+    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
