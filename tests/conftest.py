@@ -90,7 +90,11 @@ def cluster(session_internet):
 def stockade(request, session_internet):
     """One install that tests share."""
     on_cluster = lab.VARIANT == "cluster"
-    with request.getfixturevalue("cluster").install() if on_cluster else lab.Stockade(session_internet.ca_file) as install:
+    with (
+        request.getfixturevalue("cluster").install()
+        if on_cluster
+        else lab.Stockade(session_internet.ca_file) as install
+    ):
         yield install
 
 

@@ -14,7 +14,8 @@ RUN mkdir -p /etc/postgresql-common && echo 'create_main_cluster = false' >/etc/
     && useradd --uid 10001 --home-dir /var/lib/stockade --no-create-home stockade
 
 FROM system AS build
-ARG PIP_CERT PIP_CONFIG_FILE
+ARG PIP_CERT
+ARG PIP_CONFIG_FILE
 RUN apt-get update && apt-get install -y --no-install-recommends busybox-static gcc libc6-dev python3-seccomp python3-venv
 COPY pyproject.toml /source/
 RUN python3 -m venv /opt/stockade && python3 -c 'import tomllib; project = tomllib.load(open("/source/pyproject.toml", "rb"))["project"]; \

@@ -1,6 +1,7 @@
 """A real cluster in the lab, and installs of the chart on it."""
 
 import base64
+import contextlib
 import json
 import os
 import shutil
@@ -18,6 +19,8 @@ TOOLS, IMAGE = (ROOT / "build/cluster").resolve(), ROOT / "build/image/stockade.
 
 
 class Cluster:
+    CHART = ROOT / "deploy/chart"
+
     def __init__(self, internet):
         self.internet = internet
 
@@ -57,11 +60,27 @@ class Cluster:
     def get(self, *args):
         return json.loads(self.kubectl("get", *args, "-o", "json"))
 
-    def kill(self, pod, container):
-        """As `kill -9` of its first process."""
+    def popen(self, *argv):
+        return subprocess.Popen(argv, env=self.env, stdout=subprocess.PIPE, text=True)
+
+    @contextlib.contextmanager
+    def without_nf_tables(self):
+        """For the sidecars that start meanwhile."""
+        (flag := self.folder / "cluster-state/no-nf-tables").touch()
+        try:
+            yield
+        finally:
+            flag.unlink()
+
+    def handler_of(self, pod):
+        """The runtime that the node chose."""
+        return (self.folder / "cluster-state/handlers" / pod["metadata"]["name"]).read_text().strip()
+
+    def signal(self, pod, container, name):
+        """To its first process."""
         statuses = [*pod["status"].get("initContainerStatuses", ()), *pod["status"]["containerStatuses"]]
         [task] = [each["containerID"].rpartition("/")[2] for each in statuses if each["name"] == container]
-        self.script("run", "ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", task)
+        self.script("run", "ctr", "-n", "k8s.io", "tasks", "kill", "-s", f"SIG{name}", task)
 
     def install(self, name="stockade", **values):
         return Release(self, name, values)
@@ -75,7 +94,7 @@ class Release(Stockade):
         self.cluster, self.name, self.sandboxes = cluster, name, f"{name}-sandboxes"
         self.values = {
             "extraCa": cluster.internet.ca_file.read_text(),
-            "tls": {"names": [f"api.{name}.internal"]},
+            "tls": {"names": [f"api.{name}.internal", "*.example.com"]},
             "gateway": {
                 "proxyAddress": f"gateway.{name}.internal:3128",
                 "portsUrl": f"http://*.gateway.{name}.internal:8080",
@@ -103,7 +122,7 @@ class Release(Stockade):
             (file := self.home / f"values-{number}.json").write_text(json.dumps(values))
             files += ["--values", file]
         place = ["--namespace", self.name, "--create-namespace"]
-        said = self.cluster.run("helm", "upgrade", "--install", self.name, ROOT / "deploy/chart", *place, *files)
+        said = self.cluster.run("helm", "upgrade", "--install", self.name, self.cluster.CHART, *place, *files)
         self.await_health()
         return said
 

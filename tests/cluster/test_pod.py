@@ -1,0 +1,110 @@
+"""A sandbox's pod holds nothing worth stealing, and its rules are the boundary."""
+
+import json
+import socket
+
+import pytest
+
+from lab.sdk import output
+from lab.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+
+def test_no_secret_key_or_account_token_is_in_the_pod(stockade, cluster, box, token):
+    pod = stockade.pod_of(box)
+    password = box.proxy_url().partition("@")[0].rpartition(":")[2]
+    seen = box.exec("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rh . /.stockade /run /etc/ssl").stdout
+    its_secret = cluster.kubectl(
+        *("get", "secret", "-n", stockade.sandboxes, pod["metadata"]["name"]),
+        *("-o", "go-template={{range .data}}{{base64decode .}}{{end}}"),
+    )
+
+    assert b"BEGIN CERTIFICATE" in seen and password in its_secret
+    for text in (token, password, "PRIVATE KEY-----\nM", "KUBERNETES_"):
+        assert text.encode() not in seen
+    assert token not in json.dumps(pod) + its_secret and password not in json.dumps(pod)
+    assert box.exec("ls /var/run/secrets").exit_code != 0
+    assert pod["spec"]["terminationGracePeriodSeconds"] == 5
+
+
+def test_the_agent_starts_only_after_the_sidecars_probe(stockade, box):
+    [sidecar] = stockade.pod_of(box)["spec"]["initContainers"]
+    assert (sidecar["restartPolicy"], "startupProbe" in sidecar) == ("Always", True)
+
+
+def test_the_agent_is_captured_on_the_sidecars_own_way_out(stockade, box):
+    gateway = stockade.get("service", "stockade-gateway")["spec"]["clusterIP"]
+    assert output(box, f"curl -s -o /dev/null -w '%{{http_code}}' http://{gateway}:7443/") == "403"
+    assert [(each["reason"], each["host"]) for each in box.audit(denied=True)] == [("no-rule", gateway)]
+
+
+def test_no_connection_from_outside_reaches_the_agent(stockade, new_box):
+    box = new_box(command="python3 -m http.server 8000 --bind ::")
+    eventually(lambda: box.exec("curl -fsS localhost:8000").exit_code == 0)
+    for each in stockade.pod_of(box)["status"]["podIPs"]:
+        with pytest.raises(TimeoutError):
+            socket.create_connection((each["ip"], 8000), timeout=1)
+
+
+def test_the_guard_refuses_the_platforms_own_addresses(stockade, new_box, internet):
+    services = [each["spec"]["clusterIP"] for each in stockade.get("services")["items"]]
+    pods = [address["ip"] for each in stockade.get("pods")["items"] for address in each["status"]["podIPs"]]
+    addresses = [each for each in services if each != "None"] + pods
+    names = [f"own-{number}.example.com" for number in range(len(addresses))]
+    for name, address in zip(names, addresses, strict=True):
+        internet.resolver.set(name, address)
+    names.append("stockade-server.stockade.svc.cluster.local")
+    box = new_box(allow=["*.example.com", "*.stockade.svc.cluster.local"])
+
+    found = output(box, f"for name in {' '.join(names)} api.example.com; do getent hosts $name; done")
+
+    assert found.split()[1:] == ["api.example.com"]
+    assert {(each["reason"], each["host"]) for each in box.audit(denied=True)} == {("address-guard", n) for n in names}
+
+
+def test_another_service_is_reached_by_a_rule_for_its_whole_name(cluster, new_box, internet):
+    serve = "echo here >/tmp/index.html; exec httpd -f -p 8000 -h /tmp"
+    cluster.kubectl("run", "shop", "--image=busybox:local", "--port=8000", "--expose", "--", "sh", "-c", serve)
+    box = new_box(allow=["shop.default.svc.cluster.local", "shop.default"])
+
+    assert eventually(lambda: box.exec("curl -fsm2 shop.default.svc.cluster.local:8000").stdout) == b"here\n"
+    # With a search suffix, this name would be judged as one host and looked up as another.
+    assert box.exec("getent hosts shop.default").exit_code != 0
+    assert box.exec("getent hosts secret-data").exit_code != 0
+    assert {each["host"] for each in box.audit(denied=True)} == {"secret-data"}
+    assert not any("secret-data" in each for each in internet.resolver.names)
+    cluster.kubectl("delete", "pod/shop", "service/shop", "--wait=false")
+
+
+def test_delete_removes_the_pod_and_its_secret_at_once(stockade, cluster, box):
+    box.delete()
+    assert cluster.get("-n", stockade.sandboxes, "pods,secrets", "-l", f"stockade/sandbox={box.id}")["items"] == []
+
+
+@pytest.mark.parametrize("way", ["deleted", "evicted"])
+def test_a_pod_that_another_removes_is_noticed(stockade, cluster, box, way):
+    name = stockade.pod_of(box)["metadata"]["name"]
+    if way == "deleted":
+        cluster.kubectl("delete", "pod", "-n", stockade.sandboxes, name, "--wait=false")
+    else:
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+        path = f"/api/v1/namespaces/{stockade.sandboxes}/pods/{name}/eviction"
+        cluster.kubectl("create", "--raw", path, "-f", "-", input=eviction)
+
+    eventually(lambda: box.info()["state"] == "failed")
+    assert f"its pod was {way}" in box.info()["reason"]
+    box.start()
+    assert output(box, "curl -fsS https://api.example.com/") == "ok"
+
+
+def test_the_servers_account_can_do_nothing_outside_the_sandboxes_namespace(stockade, cluster):
+    def rights(namespace, account):
+        as_it = f"--as=system:serviceaccount:stockade:{account}"
+        lines = cluster.kubectl("auth", "can-i", "--list", "-n", namespace, as_it).splitlines()
+        return {" ".join(each.split()) for each in lines}
+
+    for namespace in ("stockade", "default", "kube-system"):
+        assert rights(namespace, "stockade-server") == rights(namespace, "default")
+    granted = rights(stockade.sandboxes, "stockade-server") - rights(stockade.sandboxes, "default")
+    assert "secrets [] [] [create deletecollection]" in granted

@@ -1,0 +1,59 @@
+"""Whichever replica is asked, the answer is the same."""
+
+import subprocess
+from urllib.parse import urlsplit
+
+import pytest
+
+from lab.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def servers(stockade, internet):
+    """The variables that lead the command to each server."""
+    found = []
+    for number, pod in enumerate(stockade.pods("server")):
+        internet.resolver.set(name := f"server-{number}.example.com", pod["status"]["podIP"])
+        found.append({"STOCKADE_SERVER": f"https://{name}:8443"})
+    assert len(found) == 2
+    return found
+
+
+def passes_at_each_gateway(stockade, box):
+    login, roots = urlsplit(box.proxy_url()).netloc.rpartition("@")[0], box.info()["ca_certificate"].encode()
+    curl = ["curl", "-fsS", "--cacert", "/dev/stdin", "https://api.example.com/", "--proxy"]
+    proxies = [f"http://{login}@{pod['status']['podIP']}:3128" for pod in stockade.pods("gateway")]
+    return lambda: [subprocess.run([*curl, each], input=roots, capture_output=True).returncode == 0 for each in proxies]
+
+
+def test_a_halt_or_a_new_policy_is_in_force_at_every_gateway_when_the_command_returns(
+    stockade, new_box, servers, tmp_path
+):
+    for verb in ("allow", "deny"):
+        (tmp_path / verb).write_text(f"rules: [{{{verb}: api.example.com}}]")
+    stockade.ok("policy", "set", "replicated", tmp_path / "allow")
+    passes = passes_at_each_gateway(stockade, new_box(policy="replicated"))
+    for server in servers:
+        for off, on in (
+            (["halt"], ["resume"]),
+            (["policy", "set", "replicated", tmp_path / "deny"], ["policy", "set", "replicated", tmp_path / "allow"]),
+        ):
+            stockade.ok(*off, env=server)
+            assert passes() == [False, False]
+            stockade.ok(*on, env=server)
+            assert passes() == [True, True]
+    assert stockade.json("audit", "verify")["ok"]
+
+
+def test_each_server_serves_the_others_sandboxes_and_a_timer_fires_once(stockade, servers):
+    names = [stockade.ok("sandbox", "create", env=each).strip() for each in servers]
+    for name, other in zip(names, reversed(servers), strict=True):
+        assert stockade.ok("exec", name, "--", "cat", input="here", env=other) == "here"
+        stockade.ok("sandbox", "update", name, "--auto-stop", "1s", env=other)
+    for name in names:
+        eventually(lambda name=name: stockade.json("sandbox", "get", name)["state"] == "stopped")
+    for name in names:
+        assert [each.get("action") for each in stockade.audit("--sandbox", name)].count("sandbox.stop") == 1
+    stockade.ok("sandbox", "delete", *names)
