@@ -19,13 +19,30 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /us
 	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest
 BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
 	/usr/lib/squid/security_file_certgen:squid-openssl
+CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
-.PHONY: bench-programs
-.PHONY: test test-quick fuzz lint demo bench bench-scale programs demo-programs python wheelhouse clients
-.NOTPARALLEL:
+.PHONY: test test-local test-cluster test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
+.PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients
 
-test: programs lint wheelhouse clients
+# The cluster's tests mostly wait for pods, so the two suites run side by side.
+test: programs cluster-programs .venv/.done
+	$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync=target test-local test-cluster
+
+test-local: programs .venv/.done
+	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients
 	$(BIN)/pytest $(ARGS)
+
+test-cluster: programs .venv/.done image build/cluster/installed
+	$(BIN)/pytest --variant cluster -p no:cacheprovider $(ARGS)
+
+image: build/image/stockade.tar
+
+build/image/stockade.tar: pyproject.toml $(shell find src deploy/image -type f ! -name '*.pyc') | cluster-programs
+	@mkdir -p build
+	deploy/image/build $(@D) >$(@D).log 2>&1 || { tail -n 30 $(@D).log; false; }
+
+build/cluster/installed: | cluster-programs
+	TOOLS_DIR=$(@D) tests/lab/cluster.sh install
 
 test-quick: programs .venv/.done
 	$(BIN)/pytest -m 'not slow' $(ARGS)
@@ -49,9 +66,11 @@ bench: bench-programs .venv/.done .venv-bench/.done
 bench-scale: demo-programs .venv/.done
 	@$(IN_LAB) -m bench.scale $(ARGS)
 
-.PHONY: bench-start
 bench-start: demo-programs .venv/.done build/srt/.done
 	@$(IN_LAB) -m bench.start $(ARGS)
+
+bench-cluster: programs .venv/.done image build/cluster/installed
+	@$(IN_LAB) -m bench.cluster $(ARGS)
 
 build/srt/.done:
 	@.ci/install-programs npm:npm bwrap:bubblewrap socat:socat rg:ripgrep
@@ -63,6 +82,9 @@ programs:
 
 bench-programs:
 	@.ci/install-programs $(BENCH_PROGRAMS)
+
+cluster-programs:
+	@.ci/install-programs $(CLUSTER_PROGRAMS)
 
 demo-programs:
 	@.ci/install-programs $(DEMO_PROGRAMS)

@@ -22,10 +22,17 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    left_out = [each for each in items if any(lab.VARIANT in mark.args for mark in each.iter_markers("not_on"))]
+    left_out = [each for each in items if not _applies(each)]
     assert all(mark.kwargs["reason"] for each in items for mark in each.iter_markers("not_on"))
     config.hook.pytest_deselected(items=left_out)
-    items[:] = [each for each in items if each not in left_out]
+    # The cluster's own tests go last, since they end by changing the shared install's values.
+    items[:] = sorted(filter(_applies, items), key=lambda each: each.path.parent.name == "cluster")
+
+
+def _applies(item):
+    if lab.VARIANT == "cluster" and "fresh_stockade" in item.fixturenames:  # That install is a local one.
+        return False
+    return not any(lab.VARIANT in mark.args for mark in item.iter_markers("not_on"))
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -122,7 +122,8 @@ def test_slow_clients_are_cut_off_and_a_silent_response_is_not(box, internet):
 FLOODS = {
     "connections": f"""
 held = [socket.create_connection(("{lab.ORIGIN_V4}", 80)) for _ in range({limits.CONNECTIONS + 200})]
-held[-1].recv(1)
+with contextlib.suppress(ConnectionResetError):
+    held[-1].recv(1)
 print("flooding", flush=True)
 sys.stdin.read()
 """,
@@ -140,7 +141,7 @@ for number in itertools.count():
 
 @pytest.mark.parametrize(("flood", "reason"), [("connections", "limit"), ("lookups", "no-rule")])
 def test_flood_is_refused_and_harms_no_neighbour(stockade, box, flood, reason):
-    source = f"import itertools, select, socket, sys\n{FLOODS[flood]}"
+    source = f"import contextlib, itertools, select, socket, sys\n{FLOODS[flood]}"
     with Box(stockade, "--allow", HOST) as noisy:
         with noisy.popen("python3", "-c", source, stdin=subprocess.PIPE) as flooding:
             assert flooding.stdout.readline() == "flooding\n"

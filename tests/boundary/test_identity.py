@@ -83,7 +83,17 @@ def test_dangerous_system_call_is_refused(attempts, attempt, result):
     assert attempts[attempt] == result
 
 
-@pytest.mark.parametrize("attempt", ["unshare the working folder", "terminal size", "ordinary sockets"])
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        pytest.param(
+            "unshare the working folder",
+            marks=pytest.mark.not_on("cluster", reason="the node's own profile refuses it"),
+        ),
+        "terminal size",
+        "ordinary sockets",
+    ],
+)
 def test_harmless_form_of_a_filtered_call_works(attempts, attempt):
     assert attempts[attempt] == "ok"
 

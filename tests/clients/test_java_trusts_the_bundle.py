@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from stockade.drivers.local import java_trust
+from stockade.drivers import harness
 
 pytestmark = pytest.mark.slow
 PROGRAM = Path(__file__).resolve().with_name("programs") / "Fetch.java"
@@ -79,7 +79,7 @@ def test_every_store_of_an_image_is_replaced_and_no_link_is_followed(stockade, t
         place(root, "/opt/odd/lib/security/cacerts").mkdir()
 
     image = image_of(tmp_path, fill, "JAVA_HOME=/named/by/variable")
-    script = f"for each in {' '.join(stores)}; do cmp $each {java_trust.STORE}; done; cat /elsewhere/lib/*/cacerts"
+    script = f"for each in {' '.join(stores)}; do cmp $each {harness.JAVA_STORE}; done; cat /elsewhere/lib/*/cacerts"
     result = stockade.sh(script, "--image", image)
     assert (result.stdout, result.returncode) == (OWN, 0), result.stderr
     assert "cmp" not in result.stderr

@@ -4,6 +4,17 @@ import secrets
 
 import pytest
 
+import lab
+from lab.sdk import output
+from lab.waiting import eventually
+
+# One request that is allowed, and two that never are: by name, and straight to an address.
+CLIENT = f"""n=0; while :; do n=$((n + 1))
+    curl -sm2 -H "Authorization: Bearer $TOKEN" https://api.example.com/$n
+    curl -sm1 --resolve other.example.net:80:{lab.OTHER_V4} http://other.example.net/ http://{lab.OTHER_V4}/
+    sleep 0.3
+done >/dev/null"""
+
 
 @pytest.fixture
 def token():
@@ -15,8 +26,22 @@ def box(new_box, internet, token):
     return new_box(secrets={"TOKEN@api.example.com": token})
 
 
-@pytest.fixture(scope="module")
-def upgrade(stockade):
-    """Changes the chart's values, until the module's last test has run."""
-    yield stockade.upgrade
-    stockade.upgrade()
+@pytest.fixture
+def busy(stockade, new_box, internet, token):
+    """A sandbox that keeps calling. Afterwards service must return, and all that left must have been judged."""
+    box = new_box(secrets={"TOKEN@api.example.com": token}, command=CLIENT)
+    await_service(internet)
+    yield box
+    stockade.await_health()
+    await_service(internet)
+    requests = list(internet.requests)
+    assert output(box, "echo here") == "here"
+    assert {(each.host, each.header("Authorization")) for each in requests} == {("api.example.com", f"Bearer {token}")}
+    assert {address for address, _ in internet.connections} == {lab.ORIGIN_V4}
+    assert {each.path for each in requests} <= {each.get("path") for each in box.audit() if each.get("credentials")}
+    stockade.ok("audit", "verify")
+
+
+def await_service(internet):
+    before = len(internet.requests)
+    eventually(lambda: len(internet.requests) > before + 1, 90)

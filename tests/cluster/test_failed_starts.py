@@ -31,7 +31,11 @@ def test_a_pod_that_fits_on_no_node(stockade, cluster):
 
 @pytest.mark.parametrize(
     ("options", "fix"),
-    [(("--workspace", "/srv"), "sandbox cp"), (("--image", "host"), "leave --image out"), (("--pids", "50"), "podPids")],
+    [
+        (("--workspace", "/srv"), "sandbox cp"),
+        (("--image", "host"), "leave --image out"),
+        (("--pids", "50"), "podPids"),
+    ],
 )
 def test_what_only_one_machine_has_is_refused_with_the_way_round(stockade, options, fix):
     assert fix in failure(stockade, *options)

@@ -93,9 +93,15 @@ def test_a_pod_that_another_removes_is_noticed(stockade, cluster, box, way):
         cluster.kubectl("create", "--raw", path, "-f", "-", input=eviction)
 
     eventually(lambda: box.info()["state"] == "failed")
-    assert f"its pod was {way}" in box.info()["reason"]
+    assert f"its pod was {way}" in box.info()["cause"]
     box.start()
     assert output(box, "curl -fsS https://api.example.com/") == "ok"
+
+
+def test_a_pod_over_its_disk_is_evicted_and_get_says_so(new_box):
+    box = new_box(disk="16Mi")
+    box.exec("head -c 40000000 /dev/zero >/tmp/large")
+    assert "--disk" in eventually(lambda: box.info()["cause"], 90)
 
 
 def test_the_servers_account_can_do_nothing_outside_the_sandboxes_namespace(stockade, cluster):

@@ -2,15 +2,14 @@
 on a node whose kernel has no nf_tables, so that the boundary's own tests meet the rules for legacy iptables.
 """
 
-import json
 import subprocess
 
 import pytest
-
-from boundary.conftest import box, placeholder, policy_file, session_box, token  # noqa: F401
+from boundary.conftest import box, policy_file  # noqa: F401
 from boundary.test_destination import *  # noqa: F403
 from boundary.test_lockdown import *  # noqa: F403
 from boundary.test_names import *  # noqa: F403
+
 from lab.box import Box
 from lab.sandbox_controller import SandboxController
 
@@ -30,6 +29,7 @@ VALUES = {
 def controller(cluster, stockade):
     with SandboxController(cluster, stockade.sandboxes) as running, cluster.without_nf_tables():
         stockade.upgrade(**VALUES)
+        stockade.await_health()
         yield running
 
 
@@ -52,15 +52,6 @@ def test_each_sandbox_is_a_sandbox_object_under_the_runtime_class(stockade, clus
 
 def test_no_request_overrides_the_runtime_class(stockade):
     assert "runtimeClassName" in stockade("sandbox", "create", "--runtime", "gvisor").stderr
-
-
-def test_an_unknown_runtime_class_fails_the_sandbox(stockade, cluster):
-    saved = json.dumps(cluster.get("runtimeclass", "runc-alt"))
-    cluster.kubectl("delete", "runtimeclass", "runc-alt")
-    try:
-        assert "runc-alt" in stockade("run", "--rm", "--", "true").stderr
-    finally:
-        cluster.kubectl("create", "-f", "-", input=saved)
 
 
 def test_values_set_the_ceilings_and_the_permitted_images(stockade, box):  # noqa: F811

@@ -94,6 +94,7 @@ def test_a_missing_source_is_named_and_leaves_nothing(stockade, plain_box, tmp_p
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.not_on("cluster", reason="the pod is evicted instead")
 def test_a_copy_that_fills_the_disk_says_so(new_box, tmp_path):
     (file := tmp_path / "file").write_bytes(bytes(40_000_000))
     with pytest.raises(InvalidInput, match="--disk"):

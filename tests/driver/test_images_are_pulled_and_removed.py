@@ -43,7 +43,7 @@ def test_a_pull_needs_the_callers_login_and_shows_progress(stockade, registry, p
 
     result = stockade.sh("cat /content", "--image", reference, env=registry.login())
     assert result.stdout == "private"
-    assert f"pulling {reference}: unpacking" in result.stderr
+    assert f"pulling {reference}: {'looking it up' if lab.VARIANT == 'cluster' else 'unpacking'}" in result.stderr
     assert stockade.sh("cat /content", "--image", reference).stderr == ""
     secrets = PASSWORD, base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
     assert not any(each in stockade.ok("audit", "--json") for each in secrets)
@@ -131,6 +131,7 @@ def test_an_image_for_another_machine_is_refused(stockade, registry, publish):
 
 
 @pytest.mark.slow
+@pytest.mark.not_on("cluster", reason="the node fetches the layers")
 def test_an_interrupted_pull_leaves_nothing_broken(stockade, registry, internet, publish):
     publish("large:v1", random.Random(0).randbytes(8_000_000))
     reference, login, flowing = f"{HOST}:{RELAY_PORT}/large:v1", registry.login(RELAY_PORT), threading.Event()

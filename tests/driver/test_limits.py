@@ -25,6 +25,7 @@ def test_a_memory_hog_is_killed_alone_and_get_says_so(stockade, new_box):
     assert output(box, "echo alive") == "alive"
 
 
+@pytest.mark.not_on("cluster", reason="a pod has no limit of processes of its own")
 def test_a_fork_loop_stays_inside_and_get_says_so(stockade, new_box, plain_box):
     box = new_box(pids=40)
     assert 30 < int(output(box, ["python3", "-c", FORK_LOOP])) < 40
@@ -36,6 +37,7 @@ def test_a_fork_loop_stays_inside_and_get_says_so(stockade, new_box, plain_box):
     assert (output(box, "echo afresh"), box.info()["incidents"]) == ("afresh", [])
 
 
+@pytest.mark.not_on("cluster", reason="the pod is evicted instead")
 def test_a_full_disk_stays_inside_and_get_says_so(stockade, new_box, plain_box):
     box = new_box(disk="32Mi")
     output(box, "head -c 20000000 /dev/zero > ~/fits")
@@ -74,6 +76,7 @@ def test_a_request_over_a_ceiling_is_rejected_with_both_numbers(fresh_stockade):
 
 
 @pytest.mark.slow
+@pytest.mark.not_on("cluster", reason="a pod has no limit of processes of its own")
 def test_a_runaway_fork_loop_is_ended_by_a_timeout_and_by_stop(new_box):
     loop = "import os\nwhile True:\n    try: os.fork() or os.setsid()\n    except OSError: pass"
     box = new_box(pids=40, cpu="500m")

@@ -9,7 +9,7 @@ env:
   VERSION: 1.10
 labels: {team: search}
 memory: 256Mi
-pids: 100
+cpu: 500m
 command: [sh, -c, 'echo $MODE $VERSION; curl -sH "Authorization: Bearer $TOKEN" https://api.example.com/']
 """
 
@@ -30,7 +30,7 @@ def test_options_win_and_lists_add_up(new_box, profile):
     options = {"memory": "128Mi", "env": {"MODE": "option"}, "secrets": {"TOKEN@more.example.com": "the-real-token"}}
     box = new_box(profile=profile, allow=["third.example.com"], command=["true"], **options)
     view = box.info()
-    assert (view["limits"]["memory"], view["limits"]["pids"], view["command"]) == (128 << 20, 100, ["true"])
+    assert (view["limits"]["memory"], view["limits"]["millicpu"], view["command"]) == (128 << 20, 500, ["true"])
     assert set(view["policy"]["allow"]) == {f"{name}.example.com" for name in ("other", "third", "api", "more")}
     assert box.exec("echo $MODE $VERSION").stdout == b"option 1.10\n"
 

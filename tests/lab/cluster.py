@@ -5,8 +5,10 @@ import contextlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from lab.command import Stockade
@@ -113,7 +115,7 @@ class Release(Stockade):
             "STOCKADE_SERVER_CA": str(self.home / "ca.pem"),
             "STOCKADE_TOKEN": secret["admin-token"],
         }
-        eventually(lambda: self("server", "status").returncode == 0)
+        self.await_health()
 
     def upgrade(self, **changes):
         """Returns once the new pods are ready and the old ones are gone. The changes last until the next call."""
@@ -123,10 +125,14 @@ class Release(Stockade):
             files += ["--values", file]
         place = ["--namespace", self.name, "--create-namespace"]
         said = self.cluster.run("helm", "upgrade", "--install", self.name, self.cluster.CHART, *place, *files)
-        self.await_health()
+        self._await_pods()
         return said
 
     def await_health(self):
+        self._await_pods()
+        eventually(lambda: all(self("server", "status").returncode == 0 for _ in range(3)), 60)
+
+    def _await_pods(self):
         def is_well():
             wanted = sum(each["spec"]["replicas"] for each in self.get("deployments,statefulsets")["items"])
             pods = self.get("pods")["items"]
@@ -138,7 +144,7 @@ class Release(Stockade):
             return is_rolled and len(pods) == wanted and all(map(_is_ready, pods))
 
         try:
-            eventually(is_well, 150)
+            eventually(lambda: is_well() or time.sleep(0.5), 150)
         except AssertionError:
             raise LabError(self.cluster.kubectl("get", "pods,events", "-n", self.name) + self.logs()) from None
 
@@ -168,4 +174,9 @@ class Release(Stockade):
 
 def _is_ready(pod):
     conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
-    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
+    if conditions.get("Ready") != "True" or "deletionTimestamp" in pod["metadata"]:
+        return False
+    # The status of a pod that was just killed lags behind.
+    port = pod["spec"]["containers"][0]["readinessProbe"]["tcpSocket"]["port"]
+    with socket.socket() as probe:
+        return probe.connect_ex((pod["status"]["podIP"], {"api": 8443}.get(port, port))) == 0

@@ -47,7 +47,12 @@ class SandboxController:
 
     def _make_pod(self, sandbox):
         name, template = sandbox["metadata"]["name"], sandbox["spec"]["podTemplate"]
-        owner = {"apiVersion": sandbox["apiVersion"], "kind": "Sandbox", "name": name, "uid": sandbox["metadata"]["uid"]}
+        owner = {
+            "apiVersion": sandbox["apiVersion"],
+            "kind": "Sandbox",
+            "name": name,
+            "uid": sandbox["metadata"]["uid"],
+        }
         metadata = template["metadata"] | {"name": name, "ownerReferences": [owner]}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
         try:

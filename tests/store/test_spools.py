@@ -64,7 +64,7 @@ def test_record_that_the_database_would_refuse_or_change_is_passed_over(trail, f
 
 
 def test_any_text_is_stored_and_verifies(trail):
-    trail.request(1, path="/\0\ud800\n\u00fc", detail="123")
+    SpoolSink(Spool(trail.spool), Subject()).allow(ALLOWED._replace(path="/\0\ud800\n\u00fc", detail="123"))
 
     assert trail.records()[0]["path"] == "/\\x00\\ud800\n\u00fc"
     assert trail.verify().ok

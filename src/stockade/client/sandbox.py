@@ -101,7 +101,7 @@ class Sandbox:
     def stream(self, command: Sequence[str] | str, **given: Unpack[ExecOptions]) -> Execution:
         """Start a command, with its input left open."""
         request = {name: options.plain(value) for name, value in given.items() if value is not None}
-        return Execution(self._api, self.id, {**request, "command": options.argv_of(command)})
+        return Execution(self._api, self.id, {**request, "command": options.argv_of(command), "kill_on_close": True})
 
     def write_file(self, path: str, content: bytes | str) -> None:
         """A relative path starts at the working folder. Missing folders are made."""

@@ -71,3 +71,4 @@ class SandboxSpec:
     auto_stop: float | None = None
     auto_delete: float | None = None
     asked_limits: tuple[str, ...] = ()  # The resources that an option set. A driver must enforce these, or refuse.
+    runtime: str | None = None

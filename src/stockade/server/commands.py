@@ -102,6 +102,10 @@ class Execution:
             self._timed_out = True
             await self.process.kill_tree()
 
+    async def client_left(self) -> None:
+        if self._request.kill_on_close and not self._deadline.done():
+            await self.process.kill_tree()
+
     async def outcome(self) -> Outcome:
         sandbox, status = self._sandbox, await self.process.wait()
         await asyncio.shield(self._deadline)

@@ -35,8 +35,6 @@ def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | No
     """With the host image: another is looked up only once the rest is known to be valid."""
     if request.workspace is not None or request.mounts:
         caller.require_admin("mount a host folder")
-    if request.runtime not in (None, "runc"):
-        raise InvalidInput(f"--runtime {quoted(request.runtime or '')} is not supported by this version; use runc")
     if request.workspace == "":
         raise InvalidInput("--workspace is empty; name a folder")
     volumes = tuple(map(_volume, request.volumes))
@@ -58,6 +56,7 @@ def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | No
         auto_stop=timer(request.auto_stop, "--auto-stop"),
         auto_delete=timer(request.auto_delete, "--auto-delete"),
         asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
+        runtime=request.runtime,
     )
 
 

@@ -76,6 +76,7 @@ class ExecRequest(Body):
     workdir: str | None = None
     terminal: tuple[Dimension, Dimension] | None = None  # Rows and columns.
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
+    kill_on_close: bool = False  # A `kill` that is sent just before the close can be lost with the connection.
     main: bool = False  # The image's ENTRYPOINT and CMD apply, and the output is logged.
 
 

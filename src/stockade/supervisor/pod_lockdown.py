@@ -1,6 +1,7 @@
 """Put the rules into the pod's network. Unlike a local one it has an uplink, so here they are the boundary."""
 
 import contextlib
+import os
 import socket
 import subprocess
 from collections.abc import Sequence
@@ -57,5 +58,6 @@ def _has_ipv6() -> bool:
 
 
 def _failure_of(argv: list[str], script: str) -> str | None:
-    done = subprocess.run(argv, input=script, capture_output=True, text=True)
+    env = {**os.environ, "XTABLES_LOCKFILE": os.devnull}  # /run is read-only, and nobody else changes these rules.
+    done = subprocess.run(argv, env=env, input=script, capture_output=True, text=True)
     return (done.stderr.strip().partition("\n")[0] or f"status {done.returncode}") if done.returncode else None

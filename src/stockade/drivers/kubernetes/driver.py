@@ -50,6 +50,8 @@ class KubernetesDriver:
             )
         if spec.image.reference == HOST_IMAGE:
             raise InvalidInput("a cluster has no host image; leave --image out, or name one in a registry")
+        if spec.runtime is not None:
+            raise InvalidInput("on a cluster only sandbox.k8s.runtimeClassName chooses the runtime; drop --runtime")
         if "pids" in spec.asked_limits:
             raise InvalidInput(
                 "Kubernetes has no limit of processes for one pod; drop --pids, and set the kubelet's podPidsLimit"

@@ -21,6 +21,7 @@ from stockade.drivers.local.root_folder import RootFolder
 from stockade.drivers.local.runc import Runc
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
+from stockade.model.text import quoted
 from stockade.supervisor.listeners import Listeners
 
 _STARTS_AT_ONCE = 8  # More only compete for the same cores and kernel locks.
@@ -48,6 +49,8 @@ class LocalDriver:
         return await asyncio.to_thread(self._check, spec)
 
     def _check(self, spec: SandboxSpec) -> SandboxSpec:
+        if spec.runtime not in (None, "runc"):
+            raise InvalidInput(f"--runtime {quoted(spec.runtime or '')} is not supported by this version; use runc")
         workspace = spec.workspace and self._folders.check(spec.workspace, "--workspace")
         mounts = tuple(dict.fromkeys(self._folders.check(folder, "--mount") for folder in spec.mounts))
         if workspace in mounts:

@@ -58,7 +58,9 @@ class Replica:
     async def _find_servers(self) -> None:
         while True:
             await self._own.look_up(self._keepers.reported)
-            self._keepers.reach(self._own.by_name.get(self._cluster.servers, set()))
+            found = self._own.by_name.get(self._cluster.servers, ())
+            # On a dual-stack cluster each has two addresses, and calls itself by the one of the first family.
+            self._keepers.reach({each for each in found if (":" in each) == (":" in os.environ["POD_ADDRESS"])})
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def _show_readiness(self) -> None:

@@ -51,6 +51,7 @@ async def _converse(socket: WebSocket, execution: Execution) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+    await execution.client_left()
     done.pop().result()
 
 

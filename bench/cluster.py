@@ -1,0 +1,109 @@
+"""What a sandbox costs on a cluster: its start beside a bare pod's, and memory. Exits with 1 if a target is missed."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import lab
+from bench import page
+from bench.processes import BenchError
+from lab import sdk
+from lab.cluster import Cluster, Release
+
+LATER_SECONDS, SIDECAR_MIB = 2, 40
+IDLE = 30
+HOST = "api.example.com"
+
+
+def bare_pod(cluster: Cluster) -> float:
+    """From the request until a watch shows it running, which is how the server learns it too."""
+    name = f"bare-{os.urandom(3).hex()}"
+    container = {"name": "bare", "image": "localhost/stockade:local", "command": ["sleep", "600"]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [container]}}
+    path = f"/api/v1/namespaces/default/pods?watch=1&fieldSelector=metadata.name={name}"
+    with cluster.popen("kubectl", "get", "--raw", path) as watch:
+        time.sleep(0.5)
+        cluster.kubectl("create", "--raw", path.partition("?")[0], "-f", "-", input=json.dumps(pod))
+        began = time.perf_counter()  # After kubectl's own start, which is in the pod's favour.
+        next(line for line in watch.stdout if json.loads(line)["object"]["status"]["phase"] == "Running")
+        took = time.perf_counter() - began
+        watch.kill()
+    cluster.kubectl("delete", "pod", name, "--force", "--grace-period=0")
+    return took
+
+
+def sandbox(release: Release) -> float:
+    began = time.perf_counter()
+    box = sdk.create(release, allow=[HOST])
+    took = time.perf_counter() - began
+    box.delete()
+    return took
+
+
+def resident_mib(part: str) -> list[float]:
+    """Of each process of that part. Pages that they share count in full for each."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "cmdline").read_text().endswith(f"stockade.processes.cluster.{part}\0"):
+                found.append(int((process / "smaps_rollup").read_text().partition("Rss:")[2].split()[0]) / 1024)
+        except OSError:  # It has gone meanwhile.
+            continue
+    return found
+
+
+def memory(release: Release) -> tuple[float, list[list[str]]]:
+    before = {part: resident_mib(part) for part in ("server", "gateway")}
+    for _ in range(IDLE):
+        sdk.output(sdk.create(release, secrets={f"TOKEN@{HOST}": "a-secret-value"}), f"curl -fsS https://{HOST}/")
+    rows = []
+    for part, sizes in before.items():
+        each = (sum(resident_mib(part)) - sum(sizes)) / IDLE / (len(sizes) if part == "gateway" else 1)
+        rows.append([f"A {part}", f"{median(sizes):.0f} MiB, and {each:.2f} for each sandbox that it serves", ""])
+    return max(resident_mib("sidecar")), rows
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench.cluster", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=10)
+    page.add_option(parser)
+    arguments = parser.parse_args()
+    lab.enter()
+    bare, ours = [], []
+    with lab.Internet() as internet, Cluster(internet) as cluster, cluster.install() as release:
+        for _ in range(arguments.rounds):
+            bare.append(bare_pod(cluster))
+            time.sleep(3)  # The node is still removing the last one.
+            ours.append(sandbox(release))
+            time.sleep(3)
+        sidecar, more = memory(release)
+    later = median(ours) - median(bare)
+    verdicts = {
+        f"{later:.1f} s later, of {LATER_SECONDS}": later <= LATER_SECONDS,
+        f"Under {SIDECAR_MIB}": sidecar < SIDECAR_MIB,
+    }
+    in_time, is_small = (page.verdict(*each) for each in verdicts.items())
+    rows = [
+        ["A bare pod runs after", _spread(bare), ""],
+        ["A sandbox of the same image is ready after", _spread(ours), in_time],
+        [f"The largest of {IDLE} idle sidecars", f"{sidecar:.1f} MiB", is_small],
+    ]
+    setting = f"Medians of {arguments.rounds} interleaved rounds, with the lowest and highest. {page.machine()}."
+    print(text := f"{page.table(['What', 'Measured', 'Target'], rows + more)}\n\n{setting}")
+    if arguments.write:
+        page.write("cluster", text)
+    return 0 if all(verdicts.values()) else 1
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
+try:
+    sys.exit(main())
+except (BenchError, lab.LabError) as error:
+    sys.exit(f"bench: {error}")
