@@ -11,14 +11,14 @@ pytestmark = pytest.mark.slow
 PORTS = ruleset.Ports(tcp=4001, dns_tcp=4002, dns_udp=4003)
 POD = ruleset.Pod(("198.18.5.5",), "198.18.5.6", 7443, sidecar_uid=1337)
 AGENT = """
-import os, socket
+import os, socket, sys
 tcp, gateway = socket.create_server(("127.0.0.1", 4001)), socket.create_server(("198.18.5.6", 7443))
 dns, other = socket.socket(type=socket.SOCK_DGRAM), socket.socket(type=socket.SOCK_DGRAM)
 dns.bind(("127.0.0.1", 4003)), other.bind(("198.18.5.6", 443))
-def arrives(at, kind, port, uid=1000):
-    os.seteuid(uid)
+os.setuid(int(sys.argv[1]))
+def arrives(at, kind, port):
     client = socket.socket(type=kind)
-    os.seteuid(0)
+    client.bind(("198.18.5.5", 0))
     client.settimeout(1), at.settimeout(1)
     try:
         client.connect(("198.18.5.6", port)), client.send(b"x")
@@ -30,9 +30,13 @@ print(arrives(tcp, TCP, 7443), arrives(dns, UDP, 53), arrives(other, UDP, 443))
 """
 
 
-def under_gvisor(tmp_path, rules):
+def under_gvisor(tmp_path, rules, uid=1000):
     """The far address lies on the sandbox's own loopback, so that what the rules let through would arrive."""
-    script = 'ip address add 198.18.5.6/32 dev lo; iptables-legacy-restore; /usr/bin/python3 -c "$0"'
+    script = f'for end in 5 6; do ip address add 198.18.5.$end/32 dev lo; done; iptables-legacy-restore; /usr/bin/python3 -c "$0" {uid}'
+    return in_gvisor(tmp_path, rules, script)
+
+
+def in_gvisor(tmp_path, rules, script):
     runsc = ["runsc", "--root", tmp_path, "--network=none", "--net-raw", "--ignore-cgroups", "do"]
     done = subprocess.run([*runsc, "sh", "-ec", script, AGENT], input=rules, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -41,5 +45,12 @@ def under_gvisor(tmp_path, rules):
 
 def test_tcp_and_dns_are_captured_and_other_udp_is_dropped(tmp_path):
     [family] = ruleset.families(PORTS, None, POD)
-    assert under_gvisor(tmp_path, legacy_ruleset.render(family, can_reject=False)) == ["True", "True", "False"]
+    rules = legacy_ruleset.render(family, can_reject=False)
+    assert under_gvisor(tmp_path, rules) == ["True", "True", "False"]
+    assert under_gvisor(tmp_path, rules, POD.sidecar_uid)[0] == "False"
     assert under_gvisor(tmp_path, "") == ["False", "False", "True"]
+
+
+def test_the_rules_for_ipv6_load(tmp_path):
+    rules = legacy_ruleset.render(ruleset.families(PORTS, PORTS, POD)[1], can_reject=False)
+    assert "REDIRECT" in in_gvisor(tmp_path, rules, "ip6tables-legacy-restore; ip6tables-legacy-save -t nat")

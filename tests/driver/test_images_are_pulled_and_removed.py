@@ -93,7 +93,7 @@ def test_delete_and_prune_spare_an_image_in_use(fresh_stockade, registry, publis
     ("reference", "advice"),
     [
         (f"{HOST}:{PORT}/absent:v1", "check its name and tag"),
-        ("self-signed.example.com/tool:v1", "STOCKADE_EXTRA_CA"),
+        ("self-signed.example.com/tool:v1", "extraCa" if lab.VARIANT == "cluster" else "STOCKADE_EXTRA_CA"),
         ("Not An Image", "is not an image"),
     ],
 )

@@ -2,6 +2,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+import lab
 from lab import sdk
 from lab.visitor import PORT, SERVING, visit, websocket
 from lab.waiting import eventually
@@ -69,7 +70,10 @@ def test_a_port_closes_with_its_sandbox_and_comes_back_at_the_same_url(new_box):
     box = new_box(**SERVING)
     url = box.url(PORT)
     box.stop()
-    with pytest.raises(OSError, match="refused"):
-        visit(url)
+    if lab.VARIANT == "cluster":  # All ports share one listener there.
+        assert visit(url)[0] in (401, 403)
+    else:
+        with pytest.raises(OSError, match="refused"):
+            visit(url)
     box.start()
     eventually(lambda: visit(url)[0] == 200)

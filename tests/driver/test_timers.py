@@ -59,8 +59,8 @@ def test_each_kind_of_activity_holds_the_timer_off(new_box, download):
 
 
 def test_update_turns_a_timer_off(stockade, new_box):
-    box, twin = new_box(auto_stop="3s"), new_box(auto_stop="4s")
-    box.update(auto_stop="off")
+    (box := new_box(auto_stop="3s")).update(auto_stop="off")
+    twin = new_box(auto_stop="4s")
     eventually(lambda: state(twin) == "stopped")
     assert state(box) == "running"
     assert "cannot be zero" in stockade("sandbox", "update", box.name, "--auto-stop", "0").stderr

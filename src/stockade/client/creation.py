@@ -21,14 +21,18 @@ def fetch_image(api: Api, request: dict[str, Any], progress: Progress) -> None:
 def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
     from stockade.client.logins import logins_for
 
+    pulled = None
     with api.open("POST", path("images"), as_body({"reference": reference, "logins": logins_for(reference)})) as reply:
         for message in map(json.loads, reply.lines()):
             if "code" in message:
                 raise error_for(message["code"], message["message"])
             if "digest" in message:
-                return dict(message)
-            progress(f"pulling {reference}: {message['progress']}")
-    raise lost()
+                pulled = dict(message)  # Every server knows of it only when the reply ends.
+            else:
+                progress(f"pulling {reference}: {message['progress']}")
+    if pulled is None:
+        raise lost()
+    return pulled
 
 
 def create(api: Api, request: dict[str, Any]) -> dict[str, Any]:

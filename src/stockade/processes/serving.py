@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 import resource
+from collections import deque
 from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from stockade.dial.resolver import Address
 from stockade.gateway.forward_proxy import ForwardProxy
 from stockade.gateway.gateway import Gateway
 from stockade.gateway.origins import Trust, Way
+from stockade.model import limits
 from stockade.model.record import Subject
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.grant import Grant
@@ -29,6 +31,7 @@ class Serving:
         self, keeper: Keeper, spool: int, roots: str, proxy: CorporateProxy | None, own: Container[Address]
     ) -> None:
         self.sandboxes: dict[str, Served] = {}
+        self.lately_revoked: deque[str] = deque(maxlen=limits.NAMES_REMEMBERED)
         self._spool = Spool(spool, self._trail_failed)
         self.anonymous = SpoolSink(self._spool, Subject())
         # A connection has a socket on each side, and the last third is for listeners and assured connections.
@@ -56,6 +59,7 @@ class Serving:
     def revoke(self, sandbox_id: str) -> None:
         if served := self.sandboxes.pop(sandbox_id, None):
             served.close()
+            self.lately_revoked.append(sandbox_id)
 
     def halt(self, halted: bool) -> None:
         if halted != self._shared.halted:

@@ -41,6 +41,7 @@ class Lifecycle:
         self.sandboxes.hold(sandbox)
         async with sandbox.turn:
             try:
+                await self.sandboxes.check_name(sandbox)
                 warnings = self._equip(sandbox)
                 self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
                 await self.sandboxes.add(sandbox)

@@ -96,8 +96,12 @@ class Replication:
         """A change is in force, and its record can be read, on every server before its request is answered."""
 
         async def door(scope: Scope, receive: Receive, send: Send) -> None:
+            is_streamed = False  # As a pull's progress is. Its change comes at the end.
+
             async def send_once_settled(message: Message) -> None:
-                if message["type"] == "http.response.start":
+                nonlocal is_streamed
+                is_streamed |= (has_more := bool(message.get("more_body")))
+                if message["type"] == "http.response.start" or (is_streamed and not has_more):
                     with contextlib.suppress(Unavailable):  # Then the leases run out.
                         await self._settle()
                 await send(message)

@@ -114,6 +114,11 @@ class Sandboxes:
             raise _taken(name)
         self._by_name[name] = self._by_id[sandbox.stored.id] = sandbox
 
+    async def check_name(self, sandbox: Sandbox) -> None:
+        """Against the other servers' too, so that no creation is recorded that cannot happen."""
+        if self._store.replica and await asyncio.to_thread(self._store.sandboxes.keeper_of, sandbox.stored.name):
+            raise _taken(sandbox.stored.name)
+
     async def add(self, sandbox: Sandbox) -> None:
         if not await asyncio.to_thread(self._store.sandboxes.add, sandbox.stored, dict(sandbox.secrets)):
             raise _taken(sandbox.stored.name)

@@ -24,7 +24,7 @@ def render(family: Family, can_reject: bool) -> str:
     outward += ["-j REJECT"] if can_reject else []
     inward.append("-i lo -j ACCEPT")
     lines = [
-        *("*filter", ":INPUT DROP [0:0]", ":FORWARD DROP [0:0]", ":OUTPUT DROP [0:0]"),
+        *("*filter", ":INPUT DROP [0:0]", ":FORWARD ACCEPT [0:0]", ":OUTPUT DROP [0:0]"),  # gVisor takes no other.
         *(f"-A INPUT {rule}" for rule in inward),
         *(f"-A OUTPUT {rule}" for rule in outward),
         *("COMMIT", "*nat"),

@@ -9,6 +9,7 @@ from stockade.model.text import printable
 Object = dict[str, Any]
 
 GONE = "its pod was deleted by someone else"
+KILLED = "its first process was killed"
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ImageInspectError")
 _NO_CONTAINER = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError")
 
@@ -31,10 +32,14 @@ def of_ending(pod: Object | None) -> str | None:
     if ended := _containers(pod).get(AGENT, {}).get("state", {}).get("terminated"):
         if ended.get("reason") == "OOMKilled":
             return "out of memory: the node killed it at its limit (--memory)"
-        return printable(ended.get("message", "")) or "its first process was killed"
+        return printable(ended.get("message", "")) or KILLED
     if status.get("phase") in ("Failed", "Succeeded"):
         return f"its pod has ended: {printable(status.get('message') or status['phase'])}"
     return None
+
+
+def of_whole_ending(pod: Object | None) -> str | None:
+    return of_ending(pod) if pod is None or pod["status"].get("phase") in ("Failed", "Succeeded") else None
 
 
 def of_failed_start(pod: Object) -> str | None:
@@ -43,7 +48,10 @@ def of_failed_start(pod: Object) -> str | None:
         state = container.get("state", {})
         reason, said = (printable(state.get("waiting", {}).get(key, "")) for key in ("reason", "message"))
         if reason == "ErrImageNeverPull":
-            return f"cannot get the image {container['image']}: its registry is out of reach, and the node has no copy"
+            return (
+                f"cannot get the image {container['image']}: its registry is out of reach or not trusted, and the node "
+                "has no copy; `stockade audit` says which, and a private CA goes in the value extraCa"
+            )
         if reason in _NO_IMAGE:
             return f"the node cannot pull the image {container['image']}: {said}"
         if reason in _NO_CONTAINER:

@@ -85,7 +85,12 @@ class PodInstance:
         return await self._run(Command((FILE_TOOLS, "sh", "-c", script, FILE_TOOLS), {}, "/"), "", most)
 
     async def wait(self) -> str:
-        return await self._pods.until(self.name, causes.of_ending)
+        cause = await self._pods.until(self.name, causes.of_ending)
+        if cause != causes.KILLED:
+            return cause
+        with contextlib.suppress(TimeoutError):  # A node that evicts a pod says so only when all of it has ended.
+            return await asyncio.wait_for(self._pods.until(self.name, causes.of_whole_ending), limits.STOP_SECONDS)
+        return cause
 
     def kill(self) -> None:
         self._is_doomed = True

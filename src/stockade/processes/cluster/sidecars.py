@@ -75,7 +75,9 @@ class Sidecars:
         link.skip(len(line) + 1)
         user, password, *words = line.split() if line.count(b" ") > 1 else (b"", b"")
         if (served := self._serving.authenticate(user, password)) is None:
-            self._serving.anonymous.deny(_NO_CREDENTIAL)
+            # The sidecar of a pod that is going away keeps ringing, which is no act of its agent's.
+            if words != [b"lookups"] or user.decode("latin-1") not in self._serving.lately_revoked:
+                self._serving.anonymous.deny(_NO_CREDENTIAL)
             return link.abort()
         connections = served.gateway.egress.connections
         if link.is_gone or not connections.has_room():
