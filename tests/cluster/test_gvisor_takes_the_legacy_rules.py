@@ -32,8 +32,8 @@ print(arrives(tcp, TCP, 7443), arrives(dns, UDP, 53), arrives(other, UDP, 443))
 
 def under_gvisor(tmp_path, rules, uid=1000):
     """The far address lies on the sandbox's own loopback, so that what the rules let through would arrive."""
-    script = f'for end in 5 6; do ip address add 198.18.5.$end/32 dev lo; done; iptables-legacy-restore; /usr/bin/python3 -c "$0" {uid}'
-    return in_gvisor(tmp_path, rules, script)
+    addresses = "for end in 5 6; do ip address add 198.18.5.$end/32 dev lo; done"
+    return in_gvisor(tmp_path, rules, f'{addresses}; iptables-legacy-restore; /usr/bin/python3 -c "$0" {uid}')
 
 
 def in_gvisor(tmp_path, rules, script):

@@ -20,7 +20,9 @@ class TlsLink(Link):
         self._lower = lower
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
-        self._handshake: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self._handshake: asyncio.Future[None] = self._loop.create_future()
+        self._unsent = b""
         self._open = self._peer_ended = False
 
     @classmethod
@@ -37,7 +39,19 @@ class TlsLink(Link):
         return self._tls.selected_alpn_protocol() == "h2"
 
     def write(self, data: bytes) -> None:
+        """Small writes wait for the end of this turn of the loop. Done together, they wake each peer only once."""
         if not self._open:
+            return
+        was_waiting = bool(self._unsent)
+        self._unsent += data
+        if len(self._unsent) >= _RECORD_BYTES:
+            self._send()
+        elif not was_waiting:
+            self._loop.call_soon(self._send)
+
+    def _send(self) -> None:
+        data, self._unsent = self._unsent, b""
+        if not (data and self._open):
             return
         try:
             self._tls.write(data)
@@ -49,6 +63,7 @@ class TlsLink(Link):
         self._lower.reading(wanted)
 
     def close(self) -> None:
+        self._send()
         if self._open:
             self._open = False
             with contextlib.suppress(ssl.SSLError):
@@ -95,7 +110,8 @@ class TlsLink(Link):
             pass
         except ssl.SSLError:
             return self.abort()
-        self._flush()
+        if self._outgoing.pending:
+            self._flush()
         if plain := b"".join(pieces):
             self.receiver.received(plain)
         if notified:
@@ -127,6 +143,7 @@ class WholeTlsLink(TlsLink, WholeLink):
     _lower: WholeLink
 
     def end(self) -> None:
+        self._send()
         self._lower.end()
 
     def write(self, data: bytes) -> None:

@@ -47,11 +47,13 @@ class Exchange(Passage):
             permit = route.judge(request)
         except Refused as refused:
             return self._refuse(refused.decision)
-        is_ready = all(each.is_ready and not each.aws_key_id for each in permit.used)
-        if is_ready and (origin := route.means.origins.take(route.way, request.websocket)):
-            self._send(permit, origin)
+        for each in permit.used:
+            if each.aws_key_id or not each.is_ready:
+                break
         else:
-            self._wait_for(self._prepare(permit))
+            if origin := route.means.origins.take(route.way, request.websocket):
+                return self._send(permit, origin)
+        self._wait_for(self._prepare(permit))
 
     async def _prepare(self, permit: Permit) -> None:
         """All that a request may have to wait for: its body, fresh credentials, and a connection."""
@@ -81,10 +83,10 @@ class Exchange(Passage):
 
     def _send(self, permit: Permit, origin: Origin) -> None:
         """Invariant 6: the record is written first. This is the only place where a request leaves."""
-        route, (decision, outgoing, used, forms) = self._route, permit
+        route, outgoing, used, forms = self._route, permit.outgoing, permit.used, permit.forms
         authority = self._request.authority or route.authority
         self._injected = tuple([each.name for each in used])
-        self._event = event_of(decision, route.target, self._request, self._injected)
+        self._event = event_of(permit.decision, route.target, self._request, self._injected)
         try:
             self._ticket = self._audit.allow(self._event)
         except AuditUnavailable:

@@ -102,7 +102,7 @@ class Stream(ABC):
         elif end is not None:
             if not self.has_sent_end:
                 self.has_sent_end = True
-                state.send_headers(self.id, end, end_stream=True) if end else state.end_stream(self.id)
+                state.send_headers(self.id, http2_fields.lowered(end), True) if end else state.end_stream(self.id)
             self.on_end_sent()
         elif not self._has_room:
             self._has_room = True
@@ -293,7 +293,7 @@ class Connection(ABC):
 
     def _handle(self, event: events.Event) -> None:
         stream = self._by_id.get(getattr(event, "stream_id", 0))
-        if isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+        if isinstance(event, (events.WindowUpdated, events.RemoteSettingsChanged)):
             self._awake.update((each, None) for each in ([stream] if stream else self._streams) if each.is_waiting)
         elif stream is None:
             self.on_event(event)

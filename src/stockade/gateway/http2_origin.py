@@ -42,7 +42,7 @@ class Http2Origin(Connection):
             self._link.abort()
 
     def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
+        if isinstance(event, (events.ResponseReceived, events.InformationalResponseReceived)):
             if isinstance(stream := self._by_id.get(event.stream_id), _Response):
                 stream.take_head(plain(event.headers), getattr(event, "stream_ended", None) is not None)
         elif isinstance(event, events.ConnectionTerminated):

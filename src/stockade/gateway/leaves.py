@@ -65,6 +65,7 @@ class Leaves:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
+        context.num_tickets = 1
         context.set_alpn_protocols(["h2", "http/1.1"])
         pem = serialization.Encoding.PEM
         key = self._key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -5,6 +5,8 @@ import ssl
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused, TooSlow
 from stockade.dial.link import Link
@@ -39,7 +41,7 @@ class Way(NamedTuple):
     http2: bool = False  # The client's version. The origin gets the same, unless its handshake refuses that.
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, gc=False):
     stream: OriginStream
     addresses: tuple[Address, ...]
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
@@ -36,7 +38,7 @@ class Means:
     room_for_bodies: int = limits.SIGNED_BODY_BYTES
 
 
-class Permit(NamedTuple):
+class Permit(Struct, frozen=True, gc=False):
     decision: Decision
     outgoing: Request  # With the real values in it.
     used: tuple[Credential, ...] = ()
@@ -51,6 +53,8 @@ class Route:
         self._all_credentials: Sequence[Credential] | None = None
         self._credentials: list[Credential] = []
         self._forms = _NOTHING
+        self._last: Permit | None = None
+        self._last_fields: tuple[object, ...] = ()
 
     def judge(self, request: Request) -> Permit:
         """Raises Refused."""
@@ -60,16 +64,32 @@ class Route:
         decision = self._decide(request.method, request.path)
         if self._all_credentials is not self.means.credentials:
             self._find_credentials()
+        # Most requests on a connection differ only in their path, which has been judged above.
+        fields = request.method, request.query, request.headers
+        if (last := self._last) is not None and last.decision is decision and self._last_fields == fields:
+            return Permit(
+                decision,
+                replace(request, headers=last.outgoing.headers, query=last.outgoing.query),
+                last.used,
+                last.forms,
+            )
+        return self._judge_fields(request, decision)
+
+    def _judge_fields(self, request: Request, decision: Decision) -> Permit:
         credentials, forms = self._credentials, self._forms
-        if credentials or decision.has_http_rules:
-            self._judge_methods(request, decision, bool(credentials))
+        overrides = (
+            self._judge_methods(request, decision, bool(credentials)) if credentials or decision.has_http_rules else ()
+        )
         if not (credentials or forms):
             return Permit(decision, request)
         granted = [each for each in credentials if not each.by_rule or each.name in decision.credentials]
         outgoing, used, basic = inject(asking_for_the_readable(request), granted)
         if used:
             self._judge_use(request, used)
-        return Permit(decision, outgoing, used, forms.adding(basic) if basic else forms)
+        permit = Permit(decision, outgoing, used, forms.adding(basic) if basic else forms)
+        if not overrides:  # Those are judged together with the path.
+            self._last, self._last_fields = permit, (request.method, request.query, request.headers)
+        return permit
 
     def _decide(self, method: str, path: str) -> Decision:
         decision = self.means.egress.policy.decide_request(self.target, method, path)
@@ -77,7 +97,8 @@ class Route:
             raise Refused(decision)
         return decision
 
-    def _judge_methods(self, request: Request, decision: Decision, has_credentials: bool) -> None:
+    def _judge_methods(self, request: Request, decision: Decision, has_credentials: bool) -> list[str]:
+        """Returns the methods that its fields name."""
         methods = [request.method]
         for name, value in request.headers:
             lower = name.lower().replace(b"_", b"-")  # CGI and its heirs do not tell the two apart.
@@ -91,6 +112,7 @@ class Route:
         if has_credentials and "TRACE" in methods:
             detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
             raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
+        return methods[1:]
 
     def _judge_use(self, request: Request, used: Sequence[Credential]) -> None:
         if not self.way.tls:
@@ -106,7 +128,7 @@ class Route:
 
     def _find_credentials(self) -> None:
         means, target = self.means, self.target
-        self._all_credentials = means.credentials
+        self._all_credentials, self._last = means.credentials, None
         self._credentials = [each for each in means.credentials if any(host.matches(target) for host in each.hosts)]
         # On every port: what a host was told on one, it can tell on another.
         known = (

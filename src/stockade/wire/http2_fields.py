@@ -6,10 +6,11 @@ from http import HTTPStatus
 from stockade.model import limits
 from stockade.wire.events import NOT_FORWARDED, Broken, Headers, Request, Response
 
-_NAME = re.compile(rb"[a-z0-9!#$%&'*+.^_`|~-]+")
+_NAME = re.compile(rb":?[a-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,19}")
 _PATH = re.compile(rb"/[\x21\x22\x24-\x7e]*")
+_STATUS = re.compile(rb"[1-9][0-9][0-9]")
 _PSEUDO = (b":method", b":scheme", b":authority", b":path", b":status")
 _OF_HTTP1 = (b"connection", b"proxy-connection", b"keep-alive", b"transfer-encoding", b"upgrade")  # RFC 9113, 8.2.2.
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
@@ -40,7 +41,7 @@ def response_of(fields: Headers, ended: bool, to_head: bool) -> Response | Broke
     if isinstance(parts := _split(fields), Broken):
         return parts
     headers, own, length = parts
-    if not re.fullmatch(rb"[1-9][0-9][0-9]", text := own.get(b":status", b"")) or text == b"101":
+    if not _STATUS.fullmatch(text := own.get(b":status", b"")) or text == b"101":
         return Broken("the response's :status is not valid")
     status = int(text)
     bodiless = to_head or status < 200 or status in (204, 304)
@@ -60,14 +61,18 @@ def request_fields(request: Request, authority: str, tls: bool) -> Headers:
         (b":scheme", b"https" if tls else b"http"),
         (b":authority", authority.encode("latin-1")),
         (b":path", target.encode("latin-1")),
-        *request.headers,
+        *lowered(request.headers),
         *_length(request.length),
         (b"te", b"trailers"),  # We do pass them on, and gRPC insists on hearing so.
     ]
 
 
 def response_fields(response: Response) -> Headers:
-    return [(b":status", b"%d" % response.status), *response.headers, *_length(response.length)]
+    return [(b":status", b"%d" % response.status), *lowered(response.headers), *_length(response.length)]
+
+
+def lowered(headers: Headers) -> Headers:
+    return [(name.lower(), value) for name, value in headers]
 
 
 def _length(length: int | None) -> Headers:
@@ -78,9 +83,10 @@ def _split(fields: Headers) -> tuple[Headers, dict[bytes, bytes], int | None] | 
     """The fields to forward, those that are ours, and the declared length."""
     if len(fields) > limits.HEADER_COUNT:
         return Broken(f"the head has over {limits.HEADER_COUNT} fields", True)
-    headers, own = [], dict[bytes, bytes]()
+    headers: Headers = []
+    own: dict[bytes, bytes] = {}
     for name, value in fields:
-        if not _NAME.fullmatch(name.removeprefix(b":")) or _CONTROL.search(value):
+        if not _NAME.fullmatch(name) or _CONTROL.search(value):
             return Broken("a field holds a character that is not allowed in it")
         if name[:1] != b":" and name not in NOT_FORWARDED:
             headers.append((name, value.strip(b" \t")))  # curl sends `Bearer ` for an empty token.

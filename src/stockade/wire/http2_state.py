@@ -27,13 +27,37 @@ class _Encoder(hpack.Encoder):
         if (size := min(size, _TABLE_BYTES)) != self.header_table.maxsize:
             hpack.Encoder.header_table_size.fset(self, size)  # type: ignore[attr-defined]
 
+    def encode(self, headers: Any, huffman: bool = False) -> bytes:
+        """In Python, Huffman coding costs more time than its few bytes save."""
+        return super().encode(headers, huffman)
+
+
+class _Decoder(hpack.Decoder):
+    """A block that left the table as it was means the same when it comes again next, as responses' often do."""
+
+    _last: tuple[bytes, list[Any]] | None = None
+
+    def decode(self, data: bytes, raw: bool = False) -> Any:
+        if self._last is not None and self._last[0] == data:
+            return list(self._last[1])
+        before, self._last = self._table(), None
+        fields = list(super().decode(data, raw))
+        if len(data) <= _TABLE_BYTES and self._table() == before:
+            self._last = bytes(data), fields[:]
+        return fields
+
+    def _table(self) -> tuple[int, tuple[object, ...]]:
+        return self.header_table.maxsize, tuple(self.header_table.dynamic_entries)
+
 
 class Http2State(h2.connection.H2Connection):
     MAX_CLOSED_STREAMS = 4 * limits.STREAMS_PER_CONNECTION
 
     def __init__(self, to_origin: bool) -> None:
         # `http2_fields` checks them, and can refuse one stream where h2 would end the connection.
-        config = h2.config.H2Configuration(to_origin, validate_outbound_headers=False, validate_inbound_headers=False)
+        config = h2.config.H2Configuration(
+            to_origin, validate_outbound_headers=False, normalize_outbound_headers=False, validate_inbound_headers=False
+        )
         super().__init__(config)
         head_bytes = limits.RESPONSE_HEAD_BYTES if to_origin else limits.HEAD_BYTES
         ours = {
@@ -43,7 +67,7 @@ class Http2State(h2.connection.H2Connection):
             SettingCodes.MAX_HEADER_LIST_SIZE: head_bytes,
         }
         self.local_settings = Settings(to_origin, ours)
-        self.encoder, self.decoder.max_header_list_size = _Encoder(), head_bytes
+        self.encoder, self.decoder = _Encoder(), _Decoder(head_bytes)
         self.initiate_connection()
         self._open_window()
 

@@ -84,7 +84,10 @@ class Forms:
         return Forms([*pairs, *self._pairs.items()])
 
     def are_in(self, data: bytes) -> bool:
-        return max(map(data.find, self._needles), default=-1) >= 0
+        for needle in self._needles:  # noqa: SIM110 (twice for each response, and a generator doubles the cost)
+            if data.find(needle) >= 0:
+                return True
+        return False
 
     def scrub(self, data: bytes) -> bytes:
         return self.scrub_before(data, len(data), same_length=False)[0]
