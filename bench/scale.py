@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import platform
 import sys
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lab
+from bench import page
 from bench.processes import BenchError, settle
 from stockade import Sandbox
 
@@ -23,6 +23,8 @@ DRIFT = 4 * MIB  # Resident memory wanders with those. Keeping each sandbox woul
 SPARE_DESCRIPTORS = 10  # The database's pool opens up to five connections, with two files each.
 AT_ONCE = 4
 HOST = "api.example.com"
+
+_rows: list[list[str]] = []
 
 
 class Install:
@@ -87,7 +89,10 @@ def idle(install: Install, count: int) -> bool:
         print(f"{name:18}{before[name] / MIB:10.1f}{after[name] / MIB:10.1f}{growth / MIB:10.2f}")
     charged = sum(view["usage"]["memory"] for view in views) / count
     print(f"Charged to each sandbox's cgroup, kernel memory included: {charged / MIB:.2f} MiB")
-    small = _verdict("under 10 MiB for each", after["all"] - before["all"] < MEMORY_EACH * count)
+    each = (after["all"] - before["all"]) / count
+    small = _verdict(
+        f"Memory for each of {count} idle sandboxes", f"{each / MIB:.2f} MiB", "Under 10", each < MEMORY_EACH
+    )
     quick = halt(install, boxes)
     _repeat(lambda number: boxes[number].delete(), count)
     return small and quick
@@ -105,7 +110,12 @@ def halt(install: Install, boxes: list[Sandbox]) -> bool:
         if during.exit_code == 0 or boxes[-1].exec(["curl", "-fsS", f"https://{HOST}/"]).exit_code != 0:
             raise BenchError("a request passed during the halt, or none after it")
     print(f"\n`stockade halt`, from start to exit: {', '.join(f'{each:.2f}' for each in times)} s")
-    return _verdict("within one second", max(times) < HALT_SECONDS)
+    return _verdict(
+        f"`stockade halt` among them, the slowest of {HALTS}",
+        f"{max(times):.2f} s",
+        "Under 1",
+        max(times) < HALT_SECONDS,
+    )
 
 
 def cycles(install: Install, count: int) -> bool:
@@ -120,11 +130,14 @@ def cycles(install: Install, count: int) -> bool:
         print(f"{name:18}" + "".join(f"{look[name]:10}" for look in looks.values()))
     allowed = {"descriptors": SPARE_DESCRIPTORS, "memory, KiB": DRIFT // 1024}
     grown = [name for name, first in looks[0].items() if looks[count][name] - first > allowed.get(name, 0)]
-    return _verdict("nothing leaks", not grown)
+    changes = ", ".join(f"{name} {looks[count][name] - first:+,}" for name, first in looks[0].items())
+    return _verdict(
+        f"Change after {count:,} cycles", changes, f"No leak; memory may drift by {DRIFT // MIB} MiB", not grown
+    )
 
 
-def _verdict(target: str, met: bool) -> bool:
-    print(f"Target, {target}: {'met' if met else 'MISSED'}", flush=True)
+def _verdict(what: str, measured: str, target: str, met: bool) -> bool:
+    _rows.append([what, measured, page.verdict(target, met)])
     return met
 
 
@@ -152,9 +165,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="bench.scale", description="Exits with 1 if a target is missed.")
     parser.add_argument("--sandboxes", type=int, default=200, help="idle at once; 0 leaves that part out")
     parser.add_argument("--cycles", type=int, default=1000, help="0 leaves that part out")
+    page.add_option(parser)
     arguments = parser.parse_args()
     lab.enter()
-    print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Linux {platform.release()}")
     met = []
     with lab.Internet() as internet:
         # An install for each, or the memory that the first part freed would hide a leak in the second.
@@ -163,6 +176,9 @@ def main() -> int:
                 with lab.Stockade(internet.ca_file) as stockade:
                     os.environ.update(stockade.env)
                     met.append(part(Install(stockade), count))
+    print(text := f"{page.table(['What', 'Measured', 'Target'], _rows)}\n\n{page.machine()}.")
+    if arguments.write:
+        page.write("scale", text)
     return 0 if all(met) else 1
 
 

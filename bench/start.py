@@ -16,6 +16,7 @@ from statistics import median, quantiles
 
 import lab
 import stockade
+from bench import page
 from bench.processes import BenchError, output_of
 from lab import sdk
 
@@ -86,24 +87,25 @@ def measure(trials: dict[str, Trial], rounds: int) -> dict[str, list[float]]:
     return times
 
 
-def report(title: str, times: dict[str, list[float]], peer: str, share: float) -> bool:
-    print(f"\n{title}, in ms\n{'':12}{'median':>9}{'quartiles':>18}{'lowest':>9}{'highest':>9}")
-    for name, values in times.items():
-        low, _, high = quantiles(values)
-        print(f"{name:12}{median(values):9.1f}{f'{low:.1f} to {high:.1f}':>18}{min(values):9.1f}{max(values):9.1f}")
+def row(title: str, times: dict[str, list[float]], peer: str, share: float) -> tuple[list[str], bool]:
+    cells = [
+        "{1:.0f} ({0:.0f} to {2:.0f})".format(*quantiles(times[name])) if name in times else ""
+        for name in ("runc", "srt", "stockade")
+    ]
     ratio = median(times["stockade"]) / median(times[peer])
-    print(f"Target, at most {share:g} times {peer}: {'met' if ratio <= share else 'MISSED'} ({ratio:.2f})")
-    return ratio <= share
+    verdict = page.verdict(f"{ratio:.2f} times {peer}, of at most {share:g}", ratio <= share)
+    return [title, *cells, verdict], ratio <= share
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench.start", description=__doc__)
     parser.add_argument("--rounds", type=int, default=30)
-    if (rounds := parser.parse_args().rounds) < 2:
+    page.add_option(parser)
+    arguments = parser.parse_args()
+    if (rounds := arguments.rounds) < 2:
         parser.error("--rounds must be at least 2")
     lab.enter()
     compileall.compile_dir(Path(stockade.__file__).parent, quiet=1)  # As `pip install` does.
-    load = os.getloadavg()[0]
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name), lab.Stockade() as install:
         runc = BareRunc(Path(name))
         run = ["run", "--rm", "--allow", HOST, "--", "true"]
@@ -111,12 +113,15 @@ def main() -> int:
         box = sdk.create(install, allow=[HOST])
         with runc.running() as runc_exec:
             commands = measure({"stockade": lambda: sdk.output(box, ["true"]), "runc": runc_exec}, rounds)
-    machine = f"{len(os.sched_getaffinity(0))} cores, {os.uname().machine}, Linux {os.uname().release}"
-    print(f"{rounds} interleaved rounds; {machine}; load {load:.1f} at the start")
-    met = [
-        report("A sandbox that runs `true`, from start to exit", starts, "srt", 0.5),
-        report("`true` in a running sandbox: the SDK's `exec`, and `runc exec`", commands, "runc", 1),
-    ]
+    rows, met = zip(
+        row("A sandbox that runs `true`, from start to exit", starts, "srt", 0.5),
+        row("`true` in a running sandbox, from the SDK", commands, "runc", 1),
+        strict=True,
+    )
+    table = page.table(["Milliseconds", "runc", "srt", "Stockade", "Stockade's ratio, and its target"], rows)
+    print(text := f"{table}\n\nMedians of {rounds} interleaved rounds, with the quartiles. {page.machine()}.")
+    if arguments.write:
+        page.write("start", text)
     return 0 if all(met) else 1
 
 

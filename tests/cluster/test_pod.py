@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+import lab
 from lab.sdk import output
 from lab.waiting import eventually
 
@@ -28,9 +29,9 @@ def test_no_secret_key_or_account_token_is_in_the_pod(stockade, cluster, box, to
     assert pod["spec"]["terminationGracePeriodSeconds"] == 5
 
 
-def test_the_agent_starts_only_after_the_sidecars_probe(stockade, box):
-    [sidecar] = stockade.pod_of(box)["spec"]["initContainers"]
-    assert (sidecar["restartPolicy"], "startupProbe" in sidecar) == ("Always", True)
+def test_the_first_instruction_of_an_agent_meets_the_rules(stockade, internet):
+    result = stockade("run", "--rm", "--", "curl", "-sw", "%{http_code}", "-o/dev/null", f"http://{lab.ORIGIN_V4}/")
+    assert (result.stdout, internet.connections) == ("403", [])
 
 
 def test_the_agent_is_captured_on_the_sidecars_own_way_out(stockade, box):

@@ -25,6 +25,8 @@ from stockade.store.store import Store
 
 log = logging.getLogger(__name__)
 
+_LOGIN_FILE_SECONDS = 2.0
+
 CA_KEY, PROXY_PASSWORD = "ca-key", "proxy-password"
 
 
@@ -84,6 +86,7 @@ class Grants:
                     )
                 taken.add(each)
 
+    # FIXME
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self._effective(sandbox)
@@ -116,10 +119,10 @@ class Grants:
             await self.issue(sandbox)
             if sandbox.stored != before:
                 await self._sandboxes.save_if_possible(sandbox)
-            try:
-                await login_files.write_new(sandbox)
-            except SandboxFailed as error:
-                log.warning("%s: %s", sandbox.stored.name, error)
+            if sandbox.login_files:  # One sandbox that is out of reach must not hold up the next change.
+                self._writing.add(writing := asyncio.create_task(_write_login_files(sandbox)))
+                writing.add_done_callback(self._writing.discard)
+                await asyncio.wait([writing], timeout=_LOGIN_FILE_SECONDS)
 
     async def refresh_all(self) -> None:
         await asyncio.gather(*map(self.refresh, self._sandboxes))
@@ -151,3 +154,10 @@ class Grants:
             "allow": [*choice.allow, *choice.secret_hosts],
             "ceiling": hashes.get(CEILING),
         }
+
+
+async def _write_login_files(sandbox: Sandbox) -> None:
+    try:
+        await login_files.write_new(sandbox)
+    except SandboxFailed as error:
+        log.warning("%s: %s", sandbox.stored.name, error)

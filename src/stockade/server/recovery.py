@@ -21,8 +21,9 @@ async def recover(lifecycle: Lifecycle, policies: Policies) -> None:
 
 async def take_over(lifecycle: Lifecycle, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]) -> None:
     steps = []
-    for stored, secrets in rows:
-        own_policy = policies.read(stored.policy.hash, stored.policy.source) if stored.policy.hash else None
+    # First, since it can fail: then none is held.
+    read = [policies.read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
+    for (stored, secrets), own_policy in zip(rows, read, strict=True):
         lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy, is_being_adopted=True))
         steps.append(_recover(lifecycle, sandbox, is_intact=secrets is not None))
     await asyncio.gather(*steps)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -28,17 +28,17 @@ class Fenced(Exception):
 
 class Replication:
     def __init__(
-        self, platform: Platform, name: str, address: str, reload_driver: Callable[[], Awaitable[None]]
+        self, platform: Platform, name: str, address: str, on_change: Sequence[Callable[[], Awaitable[None]]]
     ) -> None:
-        self._platform, self._store, self._reload_driver = platform, platform.store, reload_driver
+        self._platform, self._store, self._on_change = platform, platform.store, on_change
         self._own = Replica(name, address, -1)
         self._all: list[Replica] = [self._own]
-        self._renewed_at = time.monotonic()
+        self._renewed_at = self._looked_at = time.monotonic()
         self._look_now = asyncio.Event()
 
     def addresses(self) -> list[str]:
-        """Of the live servers. Raises Unavailable unless this one is sure to be among them."""
-        if time.monotonic() - self._renewed_at > 3 * limits.BEAT_SECONDS:
+        """Of the live servers. Raises Unavailable unless this one is sure to be among them, and up to date."""
+        if time.monotonic() - min(self._renewed_at, self._looked_at) > 3 * limits.BEAT_SECONDS:
             raise Unavailable("the server has lost the database")
         return [each.address for each in self._all]
 
@@ -125,16 +125,25 @@ class Replication:
             platform = self._platform
             for part in (platform.halt, platform.policies, platform.tunnels, platform.credentials, platform.tokens):
                 await part.reload()
-            await self._reload_driver()
+            for step in self._on_change:
+                await step()
             self._own = Replica(self._own.id, self._own.address, count)
             await asyncio.to_thread(self._store.replicas.renew, self._own)
+        self._looked_at = time.monotonic()
 
     async def _take_over(self) -> None:
         platform, strays_at = self._platform, time.monotonic() + _STRAYS_SECONDS
+        is_in_doubt = False  # A claim may have been committed, and not followed up.
         while not platform.stopping.is_set():
             with contextlib.suppress(Unavailable):
-                claimed = await asyncio.to_thread(self._store.sandboxes.claim, _CLAIMED_AT_ONCE)
+                if is_in_doubt:
+                    own = await asyncio.to_thread(self._store.sandboxes.own)
+                    claimed = [each for each in own if not platform.sandboxes.holds(each[0].id)]
+                else:
+                    is_in_doubt = True
+                    claimed = await asyncio.to_thread(self._store.sandboxes.claim, _CLAIMED_AT_ONCE)
                 await recovery.take_over(platform.lifecycle, platform.policies, claimed)
+                is_in_doubt = False
                 if time.monotonic() > strays_at:
                     strays_at = time.monotonic() + _STRAYS_SECONDS
                     await recovery.remove_strays(platform.lifecycle)

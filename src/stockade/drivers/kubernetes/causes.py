@@ -14,8 +14,15 @@ _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ImageInspe
 _NO_CONTAINER = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError")
 
 
+def is_prepared(pod: Object) -> bool:
+    """The agent's container is the next to start."""
+    states = [each.get("state", {}) for each in pod["status"].get("initContainerStatuses", ())]
+    return bool(states) and "running" in states[0] and all("terminated" in each for each in states[1:])
+
+
 def is_running(pod: Object) -> bool:
-    return "running" in _containers(pod).get(AGENT, {}).get("state", {})
+    """Or was about to, when the node last said."""
+    return is_prepared(pod) or "running" in _containers(pod).get(AGENT, {}).get("state", {})
 
 
 def of_ending(pod: Object | None) -> str | None:

@@ -18,7 +18,7 @@ from stockade.drivers.kubernetes.placement import Placement
 from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.volumes import Claims
 from stockade.model import limits
-from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError
+from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError, Unavailable
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 
 _LOOK_SECONDS = 1.0
@@ -71,28 +71,37 @@ class KubernetesDriver:
                 await self._api.call("POST", "pods", manifest.pod(), fieldValidation="Strict")
         except Refused as refused:
             raise SandboxFailed(self._explained(refused)) from None
-        if cause := await self._await_start(name):
+        instance = self._instance(plan.id, name)
+        failing, answering = (
+            asyncio.create_task(self._await_failure(name)),
+            asyncio.create_task(instance.await_answer()),
+        )
+        try:
+            await asyncio.wait([failing, answering], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            failing.cancel()
+            answering.cancel()
+        if not answering.done():
             if source.policy == "Never":  # So that the next attempt asks its registry again.
                 await self.images.forget(plan.owner, spec.image.reference)
-            raise SandboxFailed(cause)
-        instance = self._instance(plan.id, name)
+            raise SandboxFailed(failing.result())
+        answering.result()
         if spec.image.digest is None:
-            await instance.learn_image(spec.image)
+            instance.learn_image(spec.image)
         return instance
 
-    async def _await_start(self, name: str) -> str | None:
-        """Why it will not start, or None once it runs."""
+    async def _await_failure(self, name: str) -> str:
+        """Why it will not start."""
         began, was_seen = time.monotonic(), False
 
-        def outcome(pod: Object | None) -> list[str | None] | None:
+        def outcome(pod: Object | None) -> str | None:
             nonlocal was_seen
             was_seen |= pod is not None
-            cause = causes.of_failed_start(pod) if pod else causes.GONE if was_seen else None
-            return [cause] if cause or (pod and causes.is_running(pod)) else None
+            return causes.of_failed_start(pod) if pod else causes.GONE if was_seen else None
 
         while (waited := time.monotonic() - began) < limits.POD_SECONDS:
             with contextlib.suppress(TimeoutError):
-                return (await asyncio.wait_for(self._pods.until(name, outcome), _LOOK_SECONDS + waited / 10))[0]
+                return await asyncio.wait_for(self._pods.until(name, outcome), _LOOK_SECONDS + waited / 10)
             pod = self._pods.get(name)
             if waited > self._placement.scheduling_seconds:
                 if pod is None:
@@ -113,12 +122,23 @@ class KubernetesDriver:
         return str(refused)
 
     async def adopt(self, sandbox_id: str) -> PodInstance | None:
-        for pod in await self._api.items("pods", labelSelector=self._of(sandbox_id)):
+        for pod in await self._pods_of(sandbox_id):
             if causes.is_running(pod) and causes.of_ending(pod) is None:
                 instance = self._instance(sandbox_id, pod["metadata"]["name"])
                 await instance.refresh()
                 return instance
         return None
+
+    async def _pods_of(self, sandbox_id: str) -> list[Object]:
+        """Waits for the API server: a failure here would end a sandbox that is well."""
+        deadline = time.monotonic() + limits.POD_SECONDS
+        while True:
+            try:
+                return await self._api.items("pods", labelSelector=self._of(sandbox_id))
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(_LOOK_SECONDS)
 
     def _instance(self, sandbox_id: str, pod: str) -> PodInstance:
         release = functools.partial(self._release, sandbox_id)

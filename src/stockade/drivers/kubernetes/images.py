@@ -55,6 +55,9 @@ class ClusterImages:
         self._placement, self._gateway, self._shelf = placement, gateway, shelf
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._turn = asyncio.Lock()
+        # Every tag of the platform's own: a sandbox that stopped before an upgrade names an older one.
+        own = str(parse_image(placement.platform_image)).rpartition(":")[0] + ":*"
+        self._defaults = (str(parse_image(placement.default_image)), own)
 
     async def reload(self) -> None:
         async with self._turn:
@@ -109,12 +112,12 @@ class ClusterImages:
         if not isinstance(name := parse_image(reference), InRegistry):
             raise InvalidInput(f"{reference} is a file, and a cluster runs images from a registry; push it to one")
         patterns = self._placement.permitted_images
-        if patterns and not _matches(reference, (*patterns, str(parse_image(self._placement.default_image)))):
+        if patterns and not matches(reference, (*patterns, *self._defaults)):
             raise Forbidden(f"this install does not permit the image {reference}; use one of {', '.join(patterns)}")
         return name
 
     def _is_the_nodes(self, reference: str) -> bool:
-        return _matches(reference, (*self._placement.node_images, str(parse_image(self._placement.default_image))))
+        return matches(reference, (*self._placement.node_images, *self._defaults))
 
     async def _inspect(self, pull: Pull, name: InRegistry, what: str) -> bytes:
         """Through the forward proxy, so that the guard, the corporate proxy and the trail apply."""
@@ -161,8 +164,13 @@ class ClusterImages:
         raise explained(pull.reference, said.decode(errors="replace"))
 
 
-def _matches(reference: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatch.fnmatchcase(reference, each) for each in patterns)
+def matches(reference: str, patterns: tuple[str, ...]) -> bool:
+    """The registry and the rest apart, so that a * in the first cannot reach into another registry's paths."""
+    registry, _, rest = reference.partition("/")
+    return any(
+        fnmatch.fnmatchcase(registry, registries) and fnmatch.fnmatchcase(rest, paths or "*")
+        for registries, _, paths in (each.partition("/") for each in patterns)
+    )
 
 
 def _size_in(manifest: bytes) -> int:

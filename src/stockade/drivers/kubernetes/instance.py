@@ -13,7 +13,7 @@ from stockade.drivers.kubernetes.api import Api
 from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.process import PodProcess, Report
 from stockade.model import limits
-from stockade.model.errors import StockadeError
+from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.spec import FILE_TOOLS, Image
 
 _NOTHING = Command((), {}, "/")
@@ -46,9 +46,17 @@ class PodInstance:
     async def launch(self, command: Command) -> None:
         await self._run(dataclasses.replace(command, logged=True), "d")
 
-    async def learn_image(self, unknown: Image) -> None:
-        """Its ENV and WORKDIR show in the container. Its ENTRYPOINT and CMD do not."""
-        await self._run(_NOTHING, "i")
+    async def await_answer(self) -> None:
+        """By trying: the pod's status says that its container runs only up to a second later."""
+        await self._pods.until(self.name, lambda pod: (pod and causes.is_prepared(pod)) or None)
+        pause = 0.1
+        while not self._report:
+            await asyncio.sleep(pause := min(1.1 * pause, limits.STOP_SECONDS))
+            with contextlib.suppress(SandboxFailed):
+                await self._run(_NOTHING, "i")
+
+    def learn_image(self, unknown: Image) -> None:
+        """From that first answer. Its ENV and WORKDIR show in the container. Its ENTRYPOINT and CMD do not."""
         found = {name[1:]: text.decode(errors="replace") for name, text in self._report.items() if name[:1] == "$"}
         env = {name: value for name, value in found.items() if not _NOT_THE_IMAGES.fullmatch(name)}
         workdir = self._report.get("workdir", b"/").decode(errors="replace")

@@ -138,14 +138,9 @@ class Manifest:
                 {"name": pod_files.ADDRESSES, "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}},
                 {"name": pod_files.CREDENTIAL, "valueFrom": {"secretKeyRef": {"name": self.name, "key": "credential"}}},
             ],
-            # Invariant 1 is the probe's. The hook only holds the first probe back until it will succeed.
+            # The kubelet starts no later container until this hook returns; a startup probe would cost a second more.
+            # Invariant 1 does not rest on it: the helper that those containers run is put there after the rules.
             "lifecycle": {"postStart": {"exec": {"command": [busybox, "sh", "-c", await_rules]}}},
-            "startupProbe": {
-                "exec": {"command": [busybox, "test", "-e", pod_files.READY]},
-                "periodSeconds": 1,
-                "timeoutSeconds": 5,
-                "failureThreshold": 60,
-            },
             "securityContext": {
                 "runAsUser": 0,
                 "allowPrivilegeEscalation": False,

@@ -59,6 +59,9 @@ class Gateways:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._tell("leaving"), 1)
 
+    async def announce_change(self) -> None:
+        await self._tell("changed")
+
     # DataPlane
 
     async def grant(self, grant: Grant) -> None:

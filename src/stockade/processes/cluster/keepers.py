@@ -34,6 +34,7 @@ class Keepers:
         self._context = pinned(ssl.PROTOCOL_TLS_CLIENT, config.certificate("server"), f"{config.SECRETS}/gateway")
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._leased: dict[str, Channel] = {}  # By address, the oldest first.
+        self._connected: set[Channel] = set()
         self._keeper_of: dict[str, _Lease] = {}
         self._halting: set[_Lease] = set()
 
@@ -51,10 +52,10 @@ class Keepers:
             task.add_done_callback(lambda _, address=address: self._tasks.pop(address))  # type: ignore[misc]
 
     async def ask_any(self, name: str, *arguments: object) -> Any:
-        """Of the same server for as long as it lasts."""
-        if not self._leased:
+        """Of the same server for as long as it lasts. At the end of an upgrade, of one of another release."""
+        if not (channels := [each for each in (*self._leased.values(), *self._connected) if each.is_open]):
             raise Unavailable("no server is in reach")
-        return (await next(iter(self._leased.values())).call(name, *arguments)).value
+        return (await channels[0].call(name, *arguments)).value
 
     async def ask_keeper(self, name: str, sandbox_id: str, *arguments: object) -> Any:
         if (lease := self._keeper_of.get(sandbox_id)) is None:
@@ -69,6 +70,7 @@ class Keepers:
                 stack.callback(plain.abort)
                 lease = _Lease(await TlsLink.start(plain, self._context, "server"), self._handlers_for)
                 stack.callback(self._end, address, lease)
+                self._connected.add(lease.channel)
                 while lease.channel.is_open:
                     asked_at = loop.time()  # Before the server's own reckoning begins.
                     with contextlib.suppress(Unavailable):
@@ -87,6 +89,7 @@ class Keepers:
         for sandbox_id in self._kept_by(lease):
             self._revoke(sandbox_id)
         self._halting.discard(lease)
+        self._connected.discard(lease.channel)
         if self._leased:
             self.serving.halt(bool(self._halting))
         lease.channel.close()
@@ -121,7 +124,12 @@ class Keepers:
         def leaving() -> None:
             lease.is_leaving = True
 
-        own = {each.__name__: each for each in (grant, expose, halt, active, leaving)}
+        def changed() -> None:
+            """Invariant 10: a server that has left cannot bring its grants up to date."""
+            for sandbox_id in [each for each, keeper in self._keeper_of.items() if keeper.is_leaving]:
+                self._revoke(sandbox_id)
+
+        own = {each.__name__: each for each in (grant, expose, halt, active, leaving, changed)}
         return {**own, "revoke": self._revoke, "post": serving.post, "flush": self.flush, "knock": self.knock}
 
 

@@ -47,7 +47,8 @@ async def serve(cluster: config.Config, settings: Settings, store: Store) -> Non
         api = await stack.enter_async_context(Api.in_cluster(cluster.placement.namespace))
         driver = KubernetesDriver(api, cluster.placement, contact, store.shelf, gateways.revoke)
         platform = Platform(config.STATE, settings, store, driver, gateways, cluster.proxy_address, cluster.ports_url)
-        replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], driver.images.reload)
+        on_change = gateways.announce_change, driver.images.reload
+        replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], on_change)
         gateways.services, gateways.replication = platform, replication
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, platform.stopping.set)
         group = await stack.enter_async_context(asyncio.TaskGroup())

@@ -24,7 +24,7 @@ from stockade.supervisor.ruleset import Pod
 
 
 async def serve() -> None:
-    """Invariant 1: the agent's container starts only once `READY` exists."""
+    """Invariant 1: the agent's container has no program to start with until the files are laid out."""
     settings = json.loads(os.environ[pod_files.SETTINGS])
     address, port = settings["gateway"]
     pod = Pod(tuple(os.environ[pod_files.ADDRESSES].split(",")), address, port, pod_files.SIDECAR_UID)
