@@ -41,6 +41,7 @@ class Grants:
         data_plane: DataPlane,
     ) -> None:
         self._store, self._sandboxes, self._data_plane = store, sandboxes, data_plane
+        self._writing: set[asyncio.Task[None]] = set()
         self._policies, self._credentials, self._tunnels = policies, credentials, tunnels
 
     async def choose(
@@ -86,7 +87,6 @@ class Grants:
                     )
                 taken.add(each)
 
-    # FIXME
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self._effective(sandbox)
