@@ -69,6 +69,7 @@ def test_an_image_of_one_static_file_gets_the_whole_harness(stockade, new_box, r
 
 
 @pytest.mark.slow
+@pytest.mark.not_on("cluster", reason="the node's runtime refuses this image")
 def test_the_images_links_do_not_redirect_the_harness(stockade, new_box, registry, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     links = dict.fromkeys(("etc", "tmp", "home", "workspace", ".stockade"), str(outside))

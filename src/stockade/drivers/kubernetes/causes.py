@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stockade.drivers.kubernetes.manifest import AGENT, COPIER, SIDECAR
+from stockade.model import limits
 from stockade.model.text import printable
 
 Object = dict[str, Any]
@@ -32,8 +33,7 @@ def of_ending(pod: Object | None) -> str | None:
     status = pod.get("status", {})
     disruption = _condition(pod, "DisruptionTarget")
     if status.get("reason") == "Evicted" or disruption.get("status") == "True":
-        said = printable(status.get("message") or disruption.get("message", "")).strip()
-        return f"its pod was evicted: {said}" + (" (--disk)" if "scratch" in said else "")
+        return of_eviction(status.get("message") or disruption.get("message", ""))
     if "deletionTimestamp" in pod["metadata"]:
         return GONE
     if ended := _containers(pod).get(AGENT, {}).get("state", {}).get("terminated"):
@@ -45,15 +45,17 @@ def of_ending(pod: Object | None) -> str | None:
     return None
 
 
-def of_whole_ending(pod: Object | None) -> str | None:
-    return of_ending(pod) if pod is None or pod["status"].get("phase") in ("Failed", "Succeeded") else None
+def of_eviction(said: str) -> str:
+    return f"its pod was evicted: {printable(said).strip()}" + (" (--disk)" if "scratch" in said else "")
 
 
 def of_failed_start(pod: Object) -> str | None:
     """None while there is hope."""
     for name, container in _containers(pod).items():
         state = container.get("state", {})
-        reason, said = (printable(state.get("waiting", {}).get(key, "")) for key in ("reason", "message"))
+        reason, said = (
+            printable(state.get("waiting", {}).get(key, "")[: limits.RECORD_TEXT]) for key in ("reason", "message")
+        )
         if reason == "ErrImageNeverPull":
             return (
                 f"cannot get the image {container['image']}: its registry is out of reach or not trusted, and the node "

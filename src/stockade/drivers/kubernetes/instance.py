@@ -96,8 +96,10 @@ class PodInstance:
         cause = await self._pods.until(self.name, causes.of_ending)
         if cause != causes.KILLED:
             return cause
-        with contextlib.suppress(TimeoutError):  # A node that evicts a pod says so only when all of it has ended.
-            return await asyncio.wait_for(self._pods.until(self.name, causes.of_whole_ending), limits.STOP_SECONDS)
+        with contextlib.suppress(StockadeError):  # A node that evicts a pod may say so in an event alone.
+            selector = f"involvedObject.name={self.name},reason=Evicted"
+            for event in await self._api.items("events", fieldSelector=selector):
+                return causes.of_eviction(event.get("message", ""))
         return cause
 
     def kill(self) -> None:
