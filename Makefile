@@ -18,7 +18,7 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /us
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
 	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest
 BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
-	/usr/lib/squid/security_file_certgen:squid-openssl
+	/usr/lib/squid/security_file_certgen:squid-openssl conntrack:conntrack
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster

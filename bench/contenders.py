@@ -157,6 +157,8 @@ class Stockade(Contender):
 def captured(port: int) -> Iterator[None]:
     """Redirect the client to a peer. The rule lasts one trial, so no other contender pays for it."""
     rule = f"meta skgid {CLIENT_GROUP} ip daddr {ADDRESS} tcp dport 443 redirect to :{port}"
+    # Between trials the lab follows no connection, so it keeps stale ones, whose NAT a reused port would inherit.
+    output_of(["conntrack", "--flush"])
     output_of(["nft", f"table ip bench {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}"])
     try:
         yield
