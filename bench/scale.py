@@ -21,6 +21,7 @@ HALTS = 5
 WARM_UP_CYCLES = 500  # Fills the thread pools, the database's page caches and the allocator's arenas.
 DRIFT = 4 * MIB  # Resident memory wanders with those. Keeping each sandbox would cost many times this.
 SPARE_DESCRIPTORS = 10  # The database's pool opens up to five connections, with two files each.
+TIDYING_SECONDS = 5  # The platform frees an ended sandbox's memory a moment later.
 AT_ONCE = 4
 HOST = "api.example.com"
 
@@ -53,6 +54,7 @@ class Install:
         return {name: sum(map(_resident, pids)) for name, pids in groups.items()}
 
     def holdings(self) -> dict[str, int]:
+        time.sleep(TIDYING_SECONDS)
         settle()
         status, home = self.stockade.json("server", "status"), self.stockade.home
         pids = [status["pid"], *status["workers"]]

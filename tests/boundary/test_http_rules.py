@@ -78,3 +78,15 @@ def test_body_of_a_denied_request_is_not_read_as_a_request(box, internet):
 
     assert statuses(box, request("/admin", "POST", f"Content-Length: {len(hidden)}") + hidden)[0] == 403
     assert "/hidden" not in [each.path for each in internet.requests]
+
+
+def test_equal_fields_on_one_connection_are_judged_with_each_path(stockade, internet, tmp_path):
+    http = "[{deny: DELETE /kept}, {allow: '* /**'}]"
+    (policy := tmp_path / "policy.yaml").write_text(f"rules: [{{allow: api.example.com, http: {http}}}]")
+    curl = "curl -s -o /dev/null -w '%{http_code} ' -H \"Authorization: Bearer $TOKEN\""
+    script = f"{curl} -H 'X-HTTP-Method-Override: DELETE' 'https://api.example.com/{{other,kept,other}}'"
+
+    result = stockade.sh(script, "--policy", policy, "--secret", "TOKEN@api.example.com", env={"TOKEN": "the-real-one"})
+
+    assert result.stdout == "200 403 200 "
+    assert [each.path for each in internet.requests] == ["/other"] * 2

@@ -18,6 +18,7 @@ from stockade.model.record import Subject
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.grant import Grant
 from stockade.processes.served import Keeper, Served, Shared
+from stockade.processes.tidying import Tidying
 from stockade.server.data_plane import Form
 from stockade.store.spool_writer import Spool, SpoolSink
 from stockade.wire.events import Request
@@ -32,6 +33,7 @@ class Serving:
     ) -> None:
         self.sandboxes: dict[str, Served] = {}
         self.lately_revoked: deque[str] = deque(maxlen=limits.NAMES_REMEMBERED)
+        self._tidying = Tidying()
         self._spool = Spool(spool, self._trail_failed)
         self.anonymous = SpoolSink(self._spool, Subject())
         # A connection has a socket on each side, and the last third is for listeners and assured connections.
@@ -60,6 +62,7 @@ class Serving:
         if served := self.sandboxes.pop(sandbox_id, None):
             served.close()
             self.lately_revoked.append(sandbox_id)
+            self._tidying.soon()
 
     def halt(self, halted: bool) -> None:
         if halted != self._shared.halted:

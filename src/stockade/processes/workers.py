@@ -18,6 +18,7 @@ from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
 from stockade.processes.channel import FOR_THE_SERVER, Answer, Channel
 from stockade.processes.packet_channel import PacketChannel
+from stockade.processes.tidying import Tidying
 from stockade.server.data_plane import Form, Services
 from stockade.server.settings import Settings
 from stockade.supervisor.listeners import Listeners
@@ -49,6 +50,7 @@ class Workers:
     def __init__(self, settings: Settings, proxy: socket.socket, new_spool: Callable[[], int], halted: bool) -> None:
         self.restarts = 0
         self._settings, self._proxy, self._new_spool, self._halted = settings, proxy, new_spool, halted
+        self._tidying = Tidying()
         self._placed: dict[str, _Placed] = {}
         self._processes: dict[int, _Process] = {}
         self._most = min(len(os.sched_getaffinity(0)), limits.WORKERS)
@@ -93,6 +95,7 @@ class Workers:
                 family.close()
             for _, _, listener in placed.ports:
                 listener.close()
+            self._tidying.soon()
             await self._tell({_PROXY, placed.home}, "revoke", sandbox_id)
 
     async def halt(self, halted: bool) -> None:
