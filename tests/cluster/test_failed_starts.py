@@ -39,3 +39,8 @@ def test_a_pod_that_fits_on_no_node(stockade, cluster):
 )
 def test_what_only_one_machine_has_is_refused_with_the_way_round(stockade, options, fix):
     assert fix in failure(stockade, *options)
+
+
+def test_a_pull_that_reaches_no_registry_fails(stockade):
+    result = stockade("image", "pull", "missing.example.com/tools:v2")
+    assert (result.returncode, result.stdout, "nothing was fetched" in result.stderr) == (1, "", True)

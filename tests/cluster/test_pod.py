@@ -64,7 +64,7 @@ def test_the_guard_refuses_the_platforms_own_addresses(stockade, new_box, intern
     assert {(each["reason"], each["host"]) for each in box.audit(denied=True)} == {("address-guard", n) for n in names}
 
 
-def test_another_service_is_reached_by_a_rule_for_its_whole_name(cluster, new_box, internet):
+def test_another_service_is_reached_by_a_rule_for_its_whole_name_or_a_tunnel(stockade, cluster, new_box, internet):
     serve = "echo here >/tmp/index.html; exec httpd -f -p 8000 -h /tmp"
     cluster.kubectl("run", "shop", "--image=busybox:local", "--port=8000", "--expose", "--", "sh", "-c", serve)
     box = new_box(allow=["shop.default.svc.cluster.local", "shop.default"])
@@ -75,7 +75,14 @@ def test_another_service_is_reached_by_a_rule_for_its_whole_name(cluster, new_bo
     assert box.exec("getent hosts secret-data").exit_code != 0
     assert {each["host"] for each in box.audit(denied=True)} == {"secret-data"}
     assert not any("secret-data" in each for each in internet.resolver.names)
+    stockade.ok("tunnel", "add", "shop", "shop.default.svc.cluster.local:8000")
+    box.update(allow=["shop.tunnel.internal"])
+    assert output(box, "curl -fsS shop.tunnel.internal:8000") == "here"
     cluster.kubectl("delete", "pod/shop", "service/shop", "--wait=false")
+
+
+def test_get_shows_no_limit_of_processes(stockade, box):
+    assert "of the node's limit" in stockade.ok("sandbox", "get", box.name)
 
 
 def test_delete_removes_the_pod_and_its_secret_at_once(stockade, cluster, box):

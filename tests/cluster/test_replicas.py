@@ -57,3 +57,8 @@ def test_each_server_serves_the_others_sandboxes_and_a_timer_fires_once(stockade
     for name in names:
         assert [each.get("action") for each in stockade.audit("--sandbox", name)].count("sandbox.stop") == 1
     stockade.ok("sandbox", "delete", *names)
+
+
+def test_no_command_stops_one_replica(stockade):
+    refused = stockade("server", "stop")
+    assert (refused.returncode, "kubectl" in refused.stderr) == (1, True)

@@ -88,7 +88,7 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
             f"limit {format_millicpu(limits['millicpu'])}" + (f", {usage['cpu_seconds']:.1f} s used" if usage else ""),
         ),
         ("memory", of(usage and size(usage["memory"]), format_size(limits["memory"]))),
-        ("pids", of(usage and usage["pids"], limits["pids"])),
+        ("pids", of(usage and usage["pids"], limits["pids"] or "the node's limit")),
         ("disk", of(size(usage["disk"]) if usage and usage["disk"] is not None else None, format_size(limits["disk"]))),
         *((name.replace("_", "-"), sandbox[name] and f"{sandbox[name]:g} s") for name in ("auto_stop", "auto_delete")),
     ]

@@ -16,6 +16,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from stockade.model.errors import InvalidInput
 from stockade.model.spec import State
 from stockade.model.version import version
 from stockade.server.api.context import TheCaller, ThePlatform
@@ -64,6 +65,8 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
 async def stop_server(platform: ThePlatform, caller: TheCaller) -> dict[str, int]:
     """Sandboxes go on running, with no egress until a server is back."""
     caller.require_admin("stop the server")
+    if platform.store.replica:
+        raise InvalidInput("Kubernetes would start it again; scale the servers with kubectl, or run `stockade halt`")
     platform.trail.note(caller, "server.stop")
     platform.stopping.set()
     return {"pid": os.getpid()}
