@@ -110,8 +110,7 @@ class TlsLink(Link):
             pass
         except ssl.SSLError:
             return self.abort()
-        if self._outgoing.pending:
-            self._flush()
+        self._flush()
         if plain := b"".join(pieces):
             self.receiver.received(plain)
         if notified:

@@ -73,9 +73,6 @@ class Route:
                 last.used,
                 last.forms,
             )
-        return self._judge_fields(request, decision)
-
-    def _judge_fields(self, request: Request, decision: Decision) -> Permit:
         credentials, forms = self._credentials, self._forms
         overrides = (
             self._judge_methods(request, decision, bool(credentials)) if credentials or decision.has_http_rules else ()
@@ -88,7 +85,7 @@ class Route:
             self._judge_use(request, used)
         permit = Permit(decision, outgoing, used, forms.adding(basic) if basic else forms)
         if not overrides:  # Those are judged together with the path.
-            self._last, self._last_fields = permit, (request.method, request.query, request.headers)
+            self._last, self._last_fields = permit, fields
         return permit
 
     def _decide(self, method: str, path: str) -> Decision:

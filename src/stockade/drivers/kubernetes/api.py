@@ -9,11 +9,10 @@ import aiohttp
 from kubernetes_asyncio import client, config
 from kubernetes_asyncio.stream import WsApiClient
 
+from stockade.drivers.kubernetes.manifest import Object
 from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.model.text import printable
-
-Object = dict[str, Any]
 
 _GROUPS = {"sandboxes": "/apis/agents.x-k8s.io/v1beta1"}
 _WATCH_SECONDS = 300

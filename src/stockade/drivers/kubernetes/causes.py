@@ -1,13 +1,10 @@
 """Why a pod has not started, or has ended, in plain words. Pure."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from stockade.drivers.kubernetes.manifest import AGENT, COPIER, SIDECAR
+from stockade.drivers.kubernetes.manifest import AGENT, COPIER, SIDECAR, Object
 from stockade.model import limits
 from stockade.model.text import printable
-
-Object = dict[str, Any]
 
 GONE = "its pod was deleted by someone else"
 KILLED = "its first process was killed"

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable
 
 from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.kubernetes import causes
-from stockade.drivers.kubernetes.api import Api, Object, Refused
+from stockade.drivers.kubernetes.api import Api, Refused
 from stockade.drivers.kubernetes.images import ClusterImages, Shelf
 from stockade.drivers.kubernetes.instance import PodInstance
-from stockade.drivers.kubernetes.manifest import INSTALL, SANDBOX, GatewayContact, Manifest
+from stockade.drivers.kubernetes.manifest import INSTALL, SANDBOX, GatewayContact, Manifest, Object
 from stockade.drivers.kubernetes.placement import Placement
 from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.volumes import Claims

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from stockade.drivers.kubernetes.api import Api, Object
+from stockade.drivers.kubernetes.api import Api
+from stockade.drivers.kubernetes.manifest import Object
 from stockade.model.errors import Unavailable
 
 log = logging.getLogger(__name__)
