@@ -17,6 +17,7 @@ _MODULES = {
     "sandbox": "sandboxes",
     "policy": "policies",
     "credential": "credentials",
+    "approval": "approvals",
     "tunnel": "tunnels",
     "volume": "storage",
     "image": "storage",
@@ -25,6 +26,8 @@ _MODULES = {
     "resume": "server",
     "server": "server",
     "token": "tokens",
+    "console": "console",
+    "mcp": "mcp",
     "completion": "completion",
 }
 _AS_IN_A_SHELL = {CommandNotExecutable: 126, CommandNotFound: 127}

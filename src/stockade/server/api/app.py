@@ -6,6 +6,7 @@ from fastapi import FastAPI
 
 from stockade.model.version import version
 from stockade.server.api import (
+    approvals,
     audit,
     credentials,
     errors,
@@ -26,7 +27,19 @@ def make_app(platform: Platform) -> FastAPI:
     app.state.platform = platform
     errors.install(app)
     app.include_router(system.unversioned)
-    for routes in (execution, sandboxes, files, audit, policies, credentials, images, tunnels, tokens, system):
+    for routes in (
+        execution,
+        sandboxes,
+        files,
+        audit,
+        policies,
+        approvals,
+        credentials,
+        images,
+        tunnels,
+        tokens,
+        system,
+    ):
         app.include_router(routes.router, prefix="/v1", responses={"default": {"model": errors.Failure}})
     _declare_token(app)
     return app

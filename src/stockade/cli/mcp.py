@@ -1,0 +1,7 @@
+"""`stockade mcp`."""
+
+from stockade.cli.parsing import Commands
+
+
+def register(parent: Commands) -> None:
+    pass

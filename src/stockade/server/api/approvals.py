@@ -1,0 +1,5 @@
+"""Calls that wait for a person's answer."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
