@@ -1,6 +1,7 @@
 """The `stockade` command. Only the module of the command that was asked for is imported."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -52,6 +53,14 @@ def build_parser(first_word: str | None = None) -> Parser:
 
 
 def main() -> int:
+    if sys.argv[1:2] not in (["run"], ["exec"]):
+        return _main()
+    # These two are on every agent's path. They make no garbage, and leave nothing for Python to take apart.
+    gc.disable()
+    os._exit(_main())
+
+
+def _main() -> int:
     if "_ARGCOMPLETE" in os.environ:
         import_module("argcomplete").autocomplete(build_parser())
     _fill_closed_streams()

@@ -1,6 +1,7 @@
 """What all commands' parsers share."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -15,9 +16,17 @@ Arguments = argparse.Namespace
 Handler = Callable[[Api, Arguments], int | None]
 
 
+class _Formatter(argparse.HelpFormatter):
+    """argparse makes one for each option, and its own way to learn the width imports half the compressors."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=((os.isatty(1) and os.get_terminal_size(1).columns) or 80) - 2)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)  # An abbreviation would break when an option is added.
+        # An abbreviation would break when an option is added.
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
 
     def error(self, message: str) -> NoReturn:
         say(f"{message}; see `{self.prog} --help`")

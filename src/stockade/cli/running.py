@@ -46,6 +46,11 @@ def sandbox_options(parser: Parser) -> None:
     )
     _environment(parser)
     parser.add_argument("--workspace", metavar="DIR", help="a host folder to work in, at /workspace")
+    repeated(parser, "--read-only", "read_only", "GLOB", "paths in the workspace that the agent cannot change")
+    repeated(parser, "--hide", "hide", "GLOB", "paths in the workspace that look empty to the agent")
+    parser.add_argument(
+        "--writable-git", action="store_true", default=None, help="let the agent change git's hooks and config"
+    )
     repeated(parser, "--mount", "mounts", "DIR", "a host folder, read-only, at its own path")
     repeated(parser, "--writable", "writable", "PATH", "a throw-away, writable copy of a folder of the image")
     repeated(parser, "--volume", "volumes", "NAME:/PATH", "a folder that outlives the sandbox")
@@ -56,7 +61,7 @@ def sandbox_options(parser: Parser) -> None:
     parser.add_argument("--memory", metavar="SIZE", help="such as 512Mi; default: 4Gi")
     parser.add_argument("--pids", metavar="N", help="processes and threads; default: 1024")
     parser.add_argument("--disk", metavar="SIZE", help="default: 10Gi")
-    parser.add_argument("--runtime", metavar="NAME", help="runc")
+    parser.add_argument("--runtime", metavar="NAME", help="runc (default), or gvisor for a kernel of its own")
     _command(parser)
 
 

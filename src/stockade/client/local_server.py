@@ -31,7 +31,9 @@ def connect(folder: str) -> socket.socket | None:
     except OSError as error:
         connection.close()
         if isinstance(error, PermissionError):
-            raise Forbidden(f"the install in {folder} is another user's; run the command with sudo") from None
+            raise Forbidden(
+                f"the install in {folder} is another user's; run the command as that user, or set STOCKADE_HOME"
+            ) from None
         return None
     # Whoever listens here will be sent secrets.
     if int.from_bytes(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[4:8], sys.byteorder) not in (
@@ -73,8 +75,6 @@ def start(folder: str) -> socket.socket:
     import subprocess
     import threading
 
-    if os.geteuid() != 0:
-        raise Forbidden("the server builds namespaces and mounts, which needs root; run the command with sudo")
     home.make_home(folder)
     log_file, deadline = f"{folder}/{home.LOG}", time.monotonic() + limits.SERVER_START_SECONDS
     with contextlib.suppress(FileNotFoundError):

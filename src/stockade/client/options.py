@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from stockade.model import limits
+from stockade.model import globs, limits
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.image_names import InFile, parse_image
 from stockade.model.text import Mistake, decode, is_name, is_variable
@@ -13,7 +13,7 @@ from stockade.model.text import Mistake, decode, is_name, is_variable
 Path = str | os.PathLike[str]
 PolicySource = Path | Mapping[str, Any]
 
-LISTS = ("allow", "mounts", "writable", "volumes", "ports")
+LISTS = ("allow", "read_only", "hide", "mounts", "writable", "volumes", "ports")
 MAPS = ("env", "labels", "secrets")
 
 
@@ -28,6 +28,9 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str]
     workdir: str | None
     workspace: Path | None
+    read_only: Sequence[str]  # Globs in the workspace, as is the next.
+    hide: Sequence[str]
+    writable_git: bool
     mounts: Sequence[Path]
     writable: Sequence[str]
     profile: Path | None
@@ -54,12 +57,15 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
         from stockade.client.profile import read_profile  # YAML is slow to import.
 
         options = _merged(read_profile(os.fspath(profile)), options)
+    own_files = [] if profile is None else [profile]
     if "policy" in options:
-        options["policy"] = policy_request(options["policy"])
+        policy, options["policy"] = options["policy"], policy_request(options["policy"])
+        own_files += [] if isinstance(policy, Mapping) or isinstance(options["policy"], str) else [policy]
     if "image" in options:
         options["image"] = image_reference(options["image"])
     if "workspace" in options:
         options["workspace"] = _folder(os.fspath(options["workspace"]), "--workspace")
+        options["read_only"] += _as_globs(own_files, options["workspace"])
     options["mounts"] = [_folder(each, "--mount") for each in options["mounts"]]
     options["command"] = argv_of(options.get("command", ()))
     return {name: plain(value) for name, value in options.items()}
@@ -142,6 +148,16 @@ def _folder(given: str, option: str) -> str:
             f"{option} {os.path.normpath(folder)} is a whole home, with its keys and logins; name a folder inside it"
         )
     return folder
+
+
+def _as_globs(files: Sequence[Path], workspace: str) -> list[str]:
+    """Those that lie in the workspace: an agent must not rewrite the rules of its next run. Links there count too."""
+    top, found = os.path.realpath(workspace), []
+    for file in map(os.path.abspath, files):
+        steps = [file[:at] for at, each in enumerate(f"{file}/") if each == "/" and os.path.islink(file[:at])]
+        found += [os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) for each in steps]
+        found.append(os.path.realpath(file))
+    return [f"./{globs.escape(each.removeprefix(f'{top}/'))}" for each in found if each.startswith(f"{top}/")]
 
 
 def _merged(profile: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -51,10 +51,10 @@ def _value(name: str, node: Node) -> Any:
     if name in (*LISTS, "secrets") or (name == "command" and isinstance(node, Items)):
         return [_text(name, each, may_be_empty=name == "command") for each in _items(node)]
     text = _text(name, node)
-    if name != "rm":
+    if name not in ("rm", "writable_git"):
         return text
     if text.lower() not in _TRUTHS:
-        raise Mistake(node.line, "`rm` is true or false; write one of them")
+        raise Mistake(node.line, f"`{name}` is true or false; write one of them")
     return _TRUTHS[text.lower()]
 
 

@@ -45,7 +45,7 @@ class Usage:
 class Volume:
     name: str
     owner: str
-    size: int
+    size: int | None  # None where nothing limits it.
     used: int | None  # None where it is not known.
 
 
@@ -92,6 +92,8 @@ class Images(Protocol):
 
 
 class Process(Protocol):
+    notices: list[str]  # For its user, about what it ran into.
+
     def output(self) -> AsyncIterator[tuple[int, bytes]]:
         """Pieces of STDOUT and STDERR. Ends when the process has, whatever its children still hold open."""
 
@@ -114,6 +116,8 @@ class Process(Protocol):
 
 class Instance(Protocol):
     """A sandbox from its start to its end."""
+
+    warnings: list[str]  # For whoever started it.
 
     @property
     def main_running(self) -> bool: ...

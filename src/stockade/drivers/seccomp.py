@@ -68,7 +68,7 @@ def profile() -> dict[str, object]:
     rules = [
         {"names": plain, "action": "SCMP_ACT_ALLOW"},
         *_namespaces(),
-        *_modes(),
+        *set_id_modes(),
         *_sockets(),
         *_terminals(),
     ]
@@ -80,7 +80,7 @@ def _namespaces() -> Iterator[Rule]:
         yield from _unless_any_bit(name, 0, _NEW_NAMESPACE)
 
 
-def _modes() -> Iterator[Rule]:
+def set_id_modes() -> Iterator[Rule]:
     """`nosuid` holds only inside. On the host, a set-id file in a workspace would be real."""
     for name, at in _MODE_AT.items():
         yield from _unless_any_bit(name, at, _SET_ID)

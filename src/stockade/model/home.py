@@ -14,6 +14,7 @@ SERVER_VARIABLES = (
     "STOCKADE_MAX_PIDS",
     "STOCKADE_MAX_DISK",
     "STOCKADE_MAX_SANDBOXES",
+    "STOCKADE_REQUIRE_RUNTIME",
     "STOCKADE_GATEWAY_LISTEN",
     "STOCKADE_UPSTREAM_PROXY",
     "STOCKADE_UPSTREAM_BYPASS",
@@ -31,6 +32,10 @@ LOCK = "server.lock"
 LOG = "server.log"
 
 ALREADY_RUNNING = 3  # The server's exit status when another holds the lock.
+
+
+def is_rootless() -> bool:
+    return os.geteuid() != 0
 
 
 def home_folder() -> str:

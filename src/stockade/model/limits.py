@@ -21,7 +21,8 @@ MIN_DISK = 16 * MIB  # A file system with room for its own tables and /etc.
 SHARED_MEMORY = 1 * GIB  # /dev/shm. It counts as memory too.
 OPEN_FILES = 16384  # For each process.
 TERMINALS = 128  # Pseudo-terminals come from one pool for the whole machine.
-MASKS = 1000  # Sockets, pipes and set-id files in one host folder: each costs a mount.
+MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host folder: each costs a mount.
+GVISOR_THREADS = 128  # gVisor's own, on the host. It also takes up to two for each of the sandbox's.
 
 # Connections
 

@@ -10,6 +10,7 @@ WORKSPACE = "/workspace"
 TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 FILE_TOOLS = "/.stockade/busybox"
 HOST_IMAGE = "host"
+RUNC, GVISOR = "runc", "gvisor"
 COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
 PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
@@ -72,3 +73,12 @@ class SandboxSpec:
     auto_delete: float | None = None
     asked_limits: tuple[str, ...] = ()  # The resources that an option set. A driver must enforce these, or refuse.
     runtime: str | None = None
+    read_only: tuple[str, ...] = ()  # Globs in the workspace, as is the next.
+    hidden: tuple[str, ...] = ()
+    writable_git: bool = False
+
+    @property
+    def writable_places(self) -> tuple[str, ...]:
+        """But for /dev/shm."""
+        own = ("/tmp", HOME, WORKSPACE, *self.writable, *(each.path for each in self.volumes))
+        return own if self.workspace is None else (*own, self.workspace)

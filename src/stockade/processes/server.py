@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from stockade.model import home
-from stockade.model.errors import Forbidden, StockadeError
+from stockade.model.errors import StockadeError
 
 
 def main() -> int:
@@ -23,6 +23,10 @@ def main() -> int:
             return home.ALREADY_RUNNING
         # Only now, so that the losers of a race to start cost next to nothing.
         gc.disable()  # Until `serve` is ready: collections would slow the start, and find nothing.
+        if home.is_rootless():
+            from stockade.drivers.local.driver import enter_user_namespace
+
+            enter_user_namespace(folder)
         import uvloop
 
         from stockade.processes.wiring import serve
@@ -35,8 +39,6 @@ def main() -> int:
 
 
 def _prepare() -> Path:
-    if os.geteuid() != 0:
-        raise Forbidden("the server builds namespaces and mounts, which needs root; run the command with sudo")
     os.umask(0o077)
     # What our caller ignored or blocked would be passed on to every agent.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

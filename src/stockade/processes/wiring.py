@@ -28,7 +28,7 @@ async def serve(home: Path) -> None:
         proxy = stack.enter_context(listening.proxy_listener(settings.gateway_listen, store))
         workers = Workers(settings, proxy, store.spools.create, store.setting(HALT_SETTING) is not None)
         stack.push_async_callback(workers.close)
-        driver = LocalDriver(home, workers, settings.roots)
+        driver = LocalDriver(home, workers, settings.roots, settings.required_runtime)
         platform = workers.services = Platform(home, settings, store, driver, workers, listening.address_of(proxy))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, platform.stopping.set)

@@ -4,11 +4,9 @@ Usage: python -m stockade.processes.worker CHANNEL SPOOL, both inherited descrip
 """
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -24,9 +22,7 @@ from stockade.processes import rehearsal
 from stockade.processes.channel import TO_THE_SERVER
 from stockade.processes.packet_channel import PacketChannel
 from stockade.processes.serving import Serving
-
-_NOBODY = 65534
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
+from stockade.processes.unprivileged import become_unprivileged
 
 
 class Worker:
@@ -78,23 +74,9 @@ def _listener(descriptors: list[int]) -> socket.socket:
     return listener
 
 
-def _drop_root() -> None:
-    os.setgroups([])
-    os.setgid(_NOBODY)
-    os.setuid(_NOBODY)
-    prctl = ctypes.CDLL(None, use_errno=True).prctl
-    for option, value in (
-        (_PR_SET_NO_NEW_PRIVS, 1),
-        (_PR_SET_DUMPABLE, 0),
-        (_PR_SET_PDEATHSIG, signal.SIGKILL),
-    ):
-        if prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
-            raise OSError(ctypes.get_errno(), "prctl failed")
-
-
 async def _serve(channel: int, spool: int) -> None:
     rehearsal.rehearse()
-    _drop_root()
+    become_unprivileged()
     gc.freeze()
     gc.set_threshold(20_000)  # A request leaves no cycles behind, so frequent collections would find nothing.
     _worker = Worker(socket.socket(fileno=channel), spool)

@@ -219,7 +219,7 @@ def _start_worker(new_spool: Callable[[], int]) -> tuple[subprocess.Popen[bytes]
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         stack.enter_context(theirs)
         # No search domains: a name that was judged must not be looked up as another.
-        env = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH") if name in os.environ}
+        env = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH", "STOCKADE_HOME") if name in os.environ}
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "stockade.processes.worker", str(theirs.fileno()), str(spool)],
             stdin=subprocess.DEVNULL,

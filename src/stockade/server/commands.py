@@ -120,7 +120,7 @@ class Execution:
                 "disk": after.disk_full,
             }
             met = [limit for limit, sign in signs.items() if sign]
-        notices = [sandbox.stored.incidents[limit] for limit in met]
+        notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
         if status == _NOT_FOUND and sandbox.stored.spec.image.reference == HOST_IMAGE:
             notices.append(f"a command was not found; {_MOUNT_HINT}")
         if status == _KILLED and (sandbox.instance is not self._instance or sandbox.turn.locked()):

@@ -10,7 +10,7 @@ import time
 from stockade.drivers.driver import Driver, Instance, Plan
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed, StockadeError
-from stockade.model.spec import State
+from stockade.model.spec import GVISOR, State
 from stockade.server import authority, environment, incidents
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.credentials import login_files
@@ -49,21 +49,20 @@ class Lifecycle:
                 await self.grants.revoke(sandbox)
                 self.sandboxes.drop(sandbox)
                 raise
-            await self._boot(sandbox)
-        return warnings
+            return warnings + await self._boot(sandbox)
 
-    async def start(self, caller: Caller, sandbox: Sandbox) -> None:
+    async def start(self, caller: Caller, sandbox: Sandbox) -> list[str]:
         async with sandbox.turn:
             if sandbox.is_deleted or sandbox.instance is not None:
                 sandbox.running()
-                return
+                return []
             self.halt.check()
             self.trail.record(caller, "sandbox.start", _summary(sandbox), sandbox.subject)
             sandbox.enter(State.CREATING)
             sandbox.change(incidents={}, exit_code=None)
             self._equip(sandbox)
             await self.sandboxes.save_if_possible(sandbox)
-            await self._boot(sandbox)
+            return await self._boot(sandbox)
 
     async def stop(self, caller: Caller, sandbox: Sandbox, cause: str | None = None) -> None:
         async with sandbox.turn:
@@ -117,7 +116,7 @@ class Lifecycle:
         sandbox.change(spec=dataclasses.replace(spec, command=command, env=env))
         return warnings
 
-    async def _boot(self, sandbox: Sandbox) -> None:
+    async def _boot(self, sandbox: Sandbox) -> list[str]:
         stored = sandbox.stored
         try:
             await self.grants.issue(sandbox)
@@ -144,6 +143,7 @@ class Lifecycle:
             raise error if isinstance(error, StockadeError) else SandboxFailed(str(error)) from None
         sandbox.active_at = time.monotonic()
         self.watch(sandbox, instance)
+        return instance.warnings
 
     async def _notice_end(self, sandbox: Sandbox, instance: Instance) -> None:
         said = await instance.wait()
@@ -158,7 +158,9 @@ class Lifecycle:
 def _summary(sandbox: Sandbox) -> str:
     spec = sandbox.stored.spec
     parts = [f"image {spec.image.reference}" + (f" {spec.image.digest}" if spec.image.digest else "")]
+    parts += [f"runtime {spec.runtime}"] if spec.runtime == GVISOR else []
     parts += [f"workspace {spec.workspace}"] if spec.workspace else []
+    parts += ["writable git"] if spec.writable_git else []
     parts += [f"mount {folder}" for folder in spec.mounts]
     parts += [f"volume {volume.name}" for volume in spec.volumes]
     parts += [f"command {shlex.join(spec.command)}"] if spec.command else []

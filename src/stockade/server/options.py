@@ -1,9 +1,10 @@
 """From the options of `run` and `create` to a spec. Each fault names its option and its fix."""
 
+import os
 import posixpath
 from collections.abc import Callable
 
-from stockade.model import limits
+from stockade.model import globs, limits
 from stockade.model.errors import InvalidInput
 from stockade.model.quantities import (
     format_millicpu,
@@ -37,6 +38,9 @@ def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | No
         caller.require_admin("mount a host folder")
     if request.workspace == "":
         raise InvalidInput("--workspace is empty; name a folder")
+    if request.workspace is None and (request.read_only or request.hide or request.writable_git):
+        raise InvalidInput("--read-only, --hide and --writable-git are about a workspace; add --workspace DIR")
+    tops = [posixpath.normpath(request.workspace), os.path.realpath(request.workspace)] if request.workspace else []
     volumes = tuple(map(_volume, request.volumes))
     writable = tuple(dict.fromkeys(_mount_point(path, "--writable") for path in request.writable))
     places = [*writable, *(each.path for each in volumes), *([WORKSPACE] if request.workspace else [])]
@@ -57,6 +61,9 @@ def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | No
         auto_delete=timer(request.auto_delete, "--auto-delete"),
         asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
         runtime=request.runtime,
+        read_only=tuple(dict.fromkeys(globs.within(tops, each, "--read-only") for each in request.read_only)),
+        hidden=tuple(dict.fromkeys(globs.within(tops, each, "--hide") for each in request.hide)),
+        writable_git=request.writable_git,
     )
 
 

@@ -55,6 +55,9 @@ class CreateRequest(PolicyOptions):
     env: dict[str, str] = {}
     workdir: str | None = None
     workspace: str | None = None
+    read_only: Texts = Field([], description="Globs in the workspace")
+    hide: Texts = Field([], description="Globs in the workspace")
+    writable_git: bool = Field(False, description="Let the agent change the hooks and settings of repositories")
     mounts: Texts = []
     writable: Texts = []
     volumes: Texts = Field([], description="Each is NAME:/PATH")

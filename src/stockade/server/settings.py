@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from stockade.model import home, limits
 from stockade.model.errors import InvalidInput
 from stockade.model.quantities import parse_count, parse_duration, parse_millicpu, parse_size
+from stockade.model.spec import GVISOR, RUNC
 from stockade.model.text import Mistake, decode, quoted
 from stockade.policy.corporate_proxy import CorporateProxy
 
@@ -28,6 +29,7 @@ class Settings:
     variables: dict[str, str]
     roots: str  # PEM: the system's, and STOCKADE_EXTRA_CA.
     ceilings: dict[str, int | None]  # By option.
+    required_runtime: str | None
     sandboxes_per_user: int
     retention: float | None
     gateway_listen: tuple[str, int] | None
@@ -57,6 +59,7 @@ class Settings:
                 "pids": read("MAX_PIDS", parse_count),
                 "disk": read("MAX_DISK", parse_size),
             },
+            read("REQUIRE_RUNTIME", _runtime),
             limits.SANDBOXES_PER_USER if per_user is None else per_user,
             read("AUDIT_RETENTION", _retention),
             read("GATEWAY_LISTEN", _address),
@@ -70,6 +73,12 @@ def _truth(text: str, what: str) -> bool:
     if text.lower() not in ("1", "true", "yes", "0", "false", "no"):
         raise InvalidInput(f"{what}: {quoted(text)} is neither true nor false; write 1, or unset it")
     return text.lower() in ("1", "true", "yes")
+
+
+def _runtime(text: str, what: str) -> str:
+    if text.lower() not in (RUNC, GVISOR):
+        raise InvalidInput(f"{what}: {quoted(text)} is no runtime; write {GVISOR}, or unset it")
+    return text.lower()
 
 
 def _retention(text: str, what: str) -> float:

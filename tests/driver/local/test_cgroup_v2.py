@@ -32,8 +32,8 @@ def test_use_and_incidents_are_read(cgroups):
 
 
 def test_a_commands_tree_is_killed_through_cgroup_kill(cgroups):
-    assert cgroups.make_inner("command") == "command"
+    cgroups.make_tree("command")
     (switch := cgroups.pids / "command/cgroup.kill").touch()
-    assert cgroups.kill_inner("command")
+    assert cgroups.kill_tree("command")
     assert switch.read_text() == "1"
     assert cgroups.forks_refused() == 5

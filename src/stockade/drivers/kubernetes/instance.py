@@ -25,7 +25,7 @@ _LOOK_SECONDS = (0.25, 30.0)  # Between two looks at a main command: at first, a
 class PodInstance:
     def __init__(self, api: Api, pods: Pods, name: str, release: Callable[[bytes], Awaitable[None]]) -> None:
         """`release` deletes the pod, and is given the last of its log."""
-        self.name = name
+        self.name, self.warnings = name, list[str]()
         self.image: Image | None = None
         self._api, self._pods, self._release = api, pods, release
         self._report: Report = {}

@@ -30,7 +30,7 @@ class PodProcess:
     """The agent can kill the helper, so all that it says is bounded here."""
 
     def __init__(self, socket: "aiohttp.ClientWebSocketResponse[bool]", on_report: Callable[[Report], None]) -> None:
-        self._socket, self._on_report = socket, on_report
+        self._socket, self._on_report, self.notices = socket, on_report, list[str]()
         self._unsent: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._output: deque[tuple[int, bytes]] = deque()
         self._unread_output, self._input_room = 0, limits.STREAM_WINDOW

@@ -4,20 +4,26 @@ import contextlib
 import functools
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from stockade.model.threads import start_thread
+
+CPU_PERIOD = 100_000  # Microseconds.
 _ROOT = Path("/sys/fs/cgroup")
-_V1_CONTROLLERS = ("memory", "pids", "cpuacct")
+_V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Cgroups:
     memory: Path
     pids: Path
     cpu: Path
+    cpu_time: Path
     unified: bool
+    _spent: set[str] = field(default_factory=set)  # Trees whose command has ended.
+    _forks_refused: int = 0  # In trees that are gone.
 
     @classmethod
     def of(cls, pid: int | str, root: Path = _ROOT, proc: Path = Path("/proc")) -> Self:
@@ -25,17 +31,24 @@ class Cgroups:
         paths = {name: path.lstrip("/") for _, names, path in entries for name in names.split(",")}
         if (root / "cgroup.controllers").exists():
             folder = root / paths[""]
-            return cls(folder, folder, folder, unified=True)
-        memory, pids, cpu = (root / name / paths.get(name, "") for name in _V1_CONTROLLERS)
-        return cls(memory, pids, cpu, unified=False)
+            return cls(folder, folder, folder, folder, unified=True)
+        memory, pids, cpu, cpu_time = (root / name / paths.get(name, "") for name in _V1_CONTROLLERS)
+        return cls(memory, pids, cpu, cpu_time, unified=False)
+
+    @property
+    def folders(self) -> list[Path]:
+        return list(dict.fromkeys((self.memory, self.cpu, self.cpu_time, self.pids)))
+
+    def beneath(self, name: str) -> "Cgroups":
+        return Cgroups(self.memory / name, self.pids / name, self.cpu / name, self.cpu_time / name, self.unified)
 
     def memory_bytes(self) -> int:
         return int((self.memory / ("memory.current" if self.unified else "memory.usage_in_bytes")).read_text())
 
     def cpu_seconds(self) -> float:
         if self.unified:
-            return _counter(self.cpu / "cpu.stat", "usage_usec") / 1e6
-        return int((self.cpu / "cpuacct.usage").read_text()) / 1e9
+            return _counter(self.cpu_time / "cpu.stat", "usage_usec") / 1e6
+        return int((self.cpu_time / "cpuacct.usage").read_text()) / 1e9
 
     def process_count(self) -> int:
         return int((self.pids / "pids.current").read_text())
@@ -46,11 +59,11 @@ class Cgroups:
     def forks_refused(self) -> int:
         """A refusal may be counted where the fork was tried, which for a command is its inner cgroup."""
         inner = [entry.name for entry in os.scandir(self.pids) if entry.is_dir()]
-        return sum(map(self.forks_refused_in, ["", *inner]))
+        return sum(map(self._forks_refused_in, ["", *inner])) + self._forks_refused
 
-    def forks_refused_in(self, inner: str) -> int:
+    def _forks_refused_in(self, inner: str) -> int:
         try:
-            if (self.pids / inner / "pids.max").read_text() == "0\n":  # Refused by `kill_inner`.
+            if (self.pids / inner / "pids.max").read_text() == "0\n":  # Refused by `kill_tree`.
                 return 0
             return _counter(self.pids / inner / "pids.events", "max")
         except OSError:
@@ -63,13 +76,11 @@ class Cgroups:
                 found.update(map(int, Path(folder, "cgroup.procs").read_text().split()))
         return found
 
-    def make_inner(self, name: str) -> str:
-        """Returns the value of the runtime's `--cgroup`."""
+    def make_tree(self, name: str) -> Path:
         (self.pids / name).mkdir()
-        return name if self.unified else f"pids:{name}"
+        return self.pids / name
 
-    def kill_inner(self, name: str) -> bool:
-        """One round of killing. True once nothing is left."""
+    def kill_tree(self, name: str) -> bool:
         with contextlib.suppress(FileNotFoundError):
             # Either stops the tree from outgrowing the killing.
             file, value = ("cgroup.kill", "1") if self.unified else ("pids.max", "0")
@@ -81,13 +92,36 @@ class Cgroups:
                 os.kill(pid, signal.SIGKILL)
         return not members
 
-    def remove_inner(self, name: str) -> bool:
-        """False while a process is still in it."""
-        try:
-            (self.pids / name).rmdir()
-        except OSError:
-            return not (self.pids / name).exists()
-        return True
+    def retire_tree(self, name: str) -> None:
+        """One that still holds background processes is tried again with the next."""
+        self._spent.add(name)
+        for each in list(self._spent):
+            refused = self._forks_refused_in(each)
+            with contextlib.suppress(OSError):
+                remove(self.pids / each)
+                self._spent.remove(each)
+                self._forks_refused += refused
+
+
+def name_of(sandbox_id: str) -> str:
+    return f"stockade-{sandbox_id}"
+
+
+def remove(folder: Path) -> None:
+    """With those beneath it. Raises OSError while a process is in any."""
+    for each, _, _ in os.walk(folder, topdown=False):
+        os.rmdir(each)
+
+
+def expect_a_move() -> None:
+    """The first of a burst of moves between cgroups waits for the kernel's RCU, for about 10 ms. This one moves us
+    to where we are, so that the wait is over by the time that the runtime has started up."""
+
+    def move() -> None:
+        with contextlib.suppress(OSError):
+            (Cgroups.of("self").pids / "cgroup.procs").write_text("0")
+
+    start_thread(move)
 
 
 @functools.cache

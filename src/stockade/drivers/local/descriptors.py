@@ -36,6 +36,12 @@ async def until_ready(
             until.remove_done_callback(wake)
 
 
+def start_time_of(pid: int) -> int:
+    """With its id, this names a process for good."""
+    with open(f"/proc/{pid}/stat", "rb") as stat:
+        return int(stat.read().rpartition(b")")[2].split()[19])
+
+
 class Watched:
     """A process, held by a descriptor so that a reused id is never signalled. It is reaped when it ends."""
 

@@ -1,12 +1,17 @@
-"""File systems of a fixed size in sparse files: a sandbox's own disk, and volumes."""
+"""File systems of a fixed size in sparse files: a sandbox's own disk, and volumes.
+
+An ordinary user can mount no such file. The disk is then in memory, and a volume is a folder of any size.
+"""
 
 import os
+import shutil
 import threading
 from pathlib import Path
 
 from stockade.drivers.driver import Volume
-from stockade.drivers.local import programs
+from stockade.drivers.local import kernel, no_links, programs
 from stockade.model.errors import NotFound, SandboxFailed
+from stockade.model.home import is_rootless
 from stockade.model.spec import GID, UID
 
 _MOUNT_OPTIONS = "loop,nosuid,nodev,noatime,noinit_itable"
@@ -14,6 +19,10 @@ _MOUNT_OPTIONS = "loop,nosuid,nodev,noatime,noinit_itable"
 
 def mount_scratch(folder: Path, size: int) -> None:
     """A disk that has no name once it is mounted, so that it ends with the last process that uses it."""
+    if is_rootless():
+        folder.mkdir(exist_ok=True)
+        files = size // 4096  # Each costs memory that `size` does not count.
+        return kernel.mount("tmpfs", str(folder), kernel.NO_SUID | kernel.NO_DEV, f"size={size},nr_inodes={files}")
     image = folder.with_suffix(".ext4")
     try:
         _format(image, size, "^has_journal,^resize_inode,sparse_super2", "num_backup_sb=0")
@@ -29,6 +38,10 @@ class Volumes:
 
     def mount(self, owner: str, name: str, size: int, at: Path) -> None:
         """Makes the volume on first use."""
+        if is_rootless():
+            (files := self._folder / owner / f"{name}.files").mkdir(parents=True, exist_ok=True)
+            with no_links.opened(str(files)) as source, no_links.opened(str(at)) as target:
+                return kernel.bind(source, target, kernel.NO_SUID | kernel.NO_DEV)
         image = self._folder / owner / f"{name}.ext4"
         # One at a time, so that `mount` finds the loop device of a volume that is in use, and shares it.
         with self._lock:
@@ -41,11 +54,15 @@ class Volumes:
                 (at / "lost+found").rmdir()  # Tools such as initdb and git clone want an empty folder.
 
     def list(self) -> list[Volume]:
+        if is_rootless():
+            return [Volume(each.stem, each.parent.name, None, None) for each in sorted(self._folder.glob("*/*.files"))]
         found = ((image, image.stat()) for image in sorted(self._folder.glob("*/*.ext4")))
         return [Volume(image.stem, image.parent.name, s.st_size, s.st_blocks * 512) for image, s in found]
 
     def delete(self, owner: str, name: str) -> None:
         try:
+            if is_rootless():
+                return shutil.rmtree(self._folder / owner / f"{name}.files")
             (self._folder / owner / f"{name}.ext4").unlink()
         except FileNotFoundError:
             raise NotFound(f"there is no volume {name}; `stockade volume list` shows them") from None

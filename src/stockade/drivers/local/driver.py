@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Protocol
 
 from stockade.drivers.driver import Plan, Volume
-from stockade.drivers.local import cgroups, host_image, kernel, lockdown, no_links, oci_config, programs
+from stockade.drivers.local import (
+    git_files,
+    host_image,
+    kernel,
+    lockdown,
+    no_links,
+    programs,
+    socket_fence,
+    user_namespace,
+)
 from stockade.drivers.local.disks import Volumes
 from stockade.drivers.local.host_folders import HostFolders, homes
 from stockade.drivers.local.images import LocalImages
@@ -18,13 +27,15 @@ from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
-from stockade.drivers.local.runc import Runc
+from stockade.drivers.local.runtimes import choice
+from stockade.drivers.local.workspace import Workspace
 from stockade.model.errors import InvalidInput, SandboxFailed
-from stockade.model.spec import HOST_IMAGE, SandboxSpec
-from stockade.model.text import quoted
+from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
+from stockade.model.threads import start_thread
 from stockade.supervisor.listeners import Listeners
 
 _STARTS_AT_ONCE = 8  # More only compete for the same cores and kernel locks.
+_GIT_NOTE, _FENCE_NOTE = "repositories", "fenced"  # In a sandbox's folder.
 
 
 class Supervisors(Protocol):
@@ -35,10 +46,10 @@ class Supervisors(Protocol):
 class LocalDriver:
     default_image = HOST_IMAGE
 
-    def __init__(self, home: Path, supervisors: Supervisors, roots: str) -> None:
+    def __init__(self, home: Path, supervisors: Supervisors, roots: str, required_runtime: str | None) -> None:
         """`roots` are the certificates that registries are checked against."""
-        self._supervisors = supervisors
-        self._sandboxes, self._runtime_state = home / "sandboxes", home / "runtime"
+        self._supervisors, self._required_runtime = supervisors, required_runtime
+        self._home, self._sandboxes = home, home / "sandboxes"
         self._folders, self._volumes = HostFolders(home), Volumes(home / "volumes")
         self.images = LocalImages(home / "images", roots, supervisors.supervise)
         self._turn = asyncio.Semaphore(_STARTS_AT_ONCE)
@@ -49,8 +60,7 @@ class LocalDriver:
         return await asyncio.to_thread(self._check, spec)
 
     def _check(self, spec: SandboxSpec) -> SandboxSpec:
-        if spec.runtime not in (None, "runc"):
-            raise InvalidInput(f"--runtime {quoted(spec.runtime or '')} is not supported by this version; use runc")
+        runtime = choice.checked(spec, self._required_runtime)
         workspace = spec.workspace and self._folders.check(spec.workspace, "--workspace")
         mounts = tuple(dict.fromkeys(self._folders.check(folder, "--mount") for folder in spec.mounts))
         if workspace in mounts:
@@ -61,44 +71,55 @@ class LocalDriver:
             self._folders.check(path, "--writable")
         tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)
         return dataclasses.replace(
-            spec, workspace=workspace, mounts=mounts, tool_folders=tuple(filter(os.path.isdir, tools))
+            spec, workspace=workspace, mounts=mounts, tool_folders=tuple(filter(os.path.isdir, tools)), runtime=runtime
         )
 
     async def start(self, plan: Plan) -> LocalInstance:
         try:
             async with self._turn:
-                pid, listeners = await in_own_thread(lambda: self._build(plan))
+                pid, listeners, warnings = await in_own_thread(lambda: self._build(plan))
         except OSError as error:
             raise SandboxFailed(f"cannot build the sandbox: {error}") from None
-        return await self._hand_over(plan.id, pid, listeners)
+        instance = await self._hand_over(plan.id, pid, listeners)
+        instance.warnings = warnings + choice.warnings_about(plan.spec)
+        return instance
 
-    def _build(self, plan: Plan) -> tuple[int, list[Listeners]]:
+    def _build(self, plan: Plan) -> tuple[int, list[Listeners], list[str]]:
         """Invariant 1, top to bottom. The first process is ours, and commands can start only after this."""
-        programs.require(programs.PACKAGES)
-        self._check(plan.spec)  # Again, for a sandbox that starts long after it was made.
-        if plan.spec.workspace is not None:
-            self._folders.lend(plan.spec.workspace)
+        spec = self._check(plan.spec)  # Again, for a sandbox that starts long after it was made.
+        programs.require(programs.PACKAGES | (programs.GVISOR_PACKAGES if spec.runtime == GVISOR else {}))
         folder = self._sandboxes / plan.id
         folder.mkdir(exist_ok=True)
+        choice.note(folder, spec.runtime or "")
+        # gVisor connects to no socket of the host's in any case.
+        if (spec.workspace or spec.mounts) and spec.runtime != GVISOR and socket_fence.is_available():
+            (folder / _FENCE_NOTE).touch()
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
-            network = lockdown.enter_new()
-            always.callback(os.close, network)
-            listeners = lockdown.capture()
-            for family in listeners:
-                on_failure.callback(family.close)
-            kernel.enter_private_mounts()
-            os.umask(0o022)  # The thread has its own by now.
-            hidden = {self._folders.stockade_home, *homes()}
-            root = RootFolder(folder / "disk", plan, self._volumes, self.images.files_of(plan.spec.image)).build(hidden)
-            network_path = f"/proc/{os.getpid()}/fd/{network}"
-            config = oci_config.container(plan, str(root), network_path, cgroups.swap_is_counted())
-            pid = self._runc(plan.id).run(config)
+            coming = start_thread(lockdown.Network.build)  # Meanwhile: it mostly waits for the kernel.
+            try:
+                root, warnings = self._build_root(plan, folder)
+            finally:
+                network = coming.result()
+                always.callback(os.close, network.descriptor)
+                for family in network.listeners:
+                    on_failure.callback(family.close)
+            pid = choice.runtime_of(self._home, plan.id).run(plan, root, programs.path_for_children(network.descriptor))
             on_failure.pop_all()
-        return pid, listeners
+        return pid, network.listeners, warnings
+
+    def _build_root(self, plan: Plan, folder: Path) -> tuple[Path, list[str]]:
+        kernel.enter_private_mounts()
+        os.umask(0o022)  # The thread has its own by now.
+        workspace = None
+        if plan.spec.workspace is not None:
+            self._folders.lend(plan.spec.workspace)
+            workspace = Workspace(plan.spec.workspace, plan, folder / _GIT_NOTE)
+        root = RootFolder(folder / "disk", plan, self._volumes, self.images.files_of(plan.spec.image), workspace)
+        return root.build({self._folders.stockade_home, *homes()}), workspace.warnings if workspace else []
 
     async def adopt(self, sandbox_id: str) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
-            if (pid := self._runc(sandbox_id).first_pid()) is None:
+            if (pid := choice.runtime_of(self._home, sandbox_id).first_pid()) is None:
                 return None
             # On fresh ports: the agent may have taken the old ones meanwhile.
             with open(f"/proc/{pid}/ns/net") as network:
@@ -118,14 +139,16 @@ class LocalDriver:
 
     async def _hand_over(self, sandbox_id: str, pid: int, listeners: list[Listeners]) -> LocalInstance:
         folder = self._sandboxes / sandbox_id
-        instance = LocalInstance(self._runc(sandbox_id), folder, pid, lambda: self.discard(sandbox_id))
+        runtime, fenced = choice.runtime_of(self._home, sandbox_id), (folder / _FENCE_NOTE).exists()
+        instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id))
         await self._supervisors.supervise(sandbox_id, listeners)
         return instance
 
     async def discard(self, sandbox_id: str) -> None:
         def discard() -> None:
-            self._runc(sandbox_id).delete()
-            for name in ("main.pid", "log.pipe", "config.json", "disk.ext4"):
+            choice.runtime_of(self._home, sandbox_id).delete()
+            git_files.tidy(self._sandboxes / sandbox_id / _GIT_NOTE)
+            for name in (_FENCE_NOTE, "main.pid", "log.pipe", "config.json", "disk.ext4"):
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
 
         await in_own_thread(discard)
@@ -148,5 +171,10 @@ class LocalDriver:
     async def delete_volume(self, owner: str, name: str) -> None:
         await asyncio.to_thread(self._volumes.delete, owner, name)
 
-    def _runc(self, sandbox_id: str) -> Runc:
-        return Runc(self._runtime_state, sandbox_id, self._sandboxes / sandbox_id)
+
+def enter_user_namespace(home: Path) -> None:
+    """What an ordinary user's server does first, while it has one thread."""
+    for folder in home.glob("sandboxes/*"):
+        if (pid := choice.runtime_of(home, folder.name).first_pid()) and user_namespace.enter_that_of(pid):
+            return
+    user_namespace.enter_new()

@@ -1,12 +1,15 @@
 """The `host` image: this machine's programs and libraries, and none of its data."""
 
+import errno
 import glob
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from stockade.drivers.local import kernel, no_links
+from stockade.drivers.local import kernel, masks, no_links
+from stockade.drivers.local.survey import survey
+from stockade.model.home import is_rootless
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt")
 
@@ -18,10 +21,9 @@ _FROM_ETC = """
     java java-* python3 python3.* perl R/Renviron R/ldpaths R/Makeconf maven/m2.conf maven/logging
     ssl/openssl.cnf pki/tls/openssl.cnf crypto-policies xml sgml ImageMagick-* chromium.d texmf
 """.split()
-_SEALED = kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV
 
 
-def mount(root: Path, empty: Path, hidden: Iterable[str]) -> None:
+def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -> None:
     """Fill `root`, which holds the harness. `hidden` are folders to cover if they lie in a system folder."""
     shown = []
     for folder in SYSTEM_FOLDERS:
@@ -32,19 +34,17 @@ def mount(root: Path, empty: Path, hidden: Iterable[str]) -> None:
             (root / folder[1:]).mkdir(exist_ok=True)
             shown.append(folder)
     for folder in (*shown, *_mounts_within(shown)):
-        _mount_view(folder, root, empty)
-    with no_links.opened(str(empty)) as nothing:
-        for folder in shown:
-            for inner in _within(os.path.realpath(folder), hidden):
-                with no_links.opened(str(root), f"{folder}/{inner}") as target:
-                    kernel.bind(nothing, target, _SEALED)
+        _mount_view(folder, root, empty, covers)
+    for folder in shown:
+        with no_links.opened(str(root), folder) as mounted:
+            covers.hide(mounted, _within(os.path.realpath(folder), hidden))
     _mount_etc(root)
     for folder in ("run", "var"):
         (root / folder).mkdir(exist_ok=True)
     (root / "var/tmp").symlink_to("/tmp")
 
 
-def _mount_view(folder: str, root: Path, empty: Path) -> None:
+def _mount_view(folder: str, root: Path, empty: Path, covers: masks.Masks) -> None:
     """Through overlayfs, where a socket or pipe is another inode than the host's, and so leads nowhere."""
     with (
         no_links.opened(folder) as source,
@@ -52,7 +52,15 @@ def _mount_view(folder: str, root: Path, empty: Path) -> None:
         no_links.opened(str(root), folder) as target,
     ):
         layers = f"lowerdir={no_links.path_to(source)}:{no_links.path_to(nothing)}"
-        kernel.mount("overlay", no_links.path_to(target), _SEALED, layers)
+        try:
+            return kernel.mount("overlay", no_links.path_to(target), kernel.SEALED, layers)
+        except OSError as error:
+            if not is_rootless() or error.errno not in (errno.EINVAL, errno.EPERM):
+                raise
+        # An ordinary user may not look beneath a mount, which an overlay of its parent would do.
+        kernel.bind(source, target, kernel.SEALED, recursive=True)
+    with no_links.opened(str(root), folder) as mounted:
+        covers.disarm(mounted, survey(mounted, folder, masks.IN_ANY_FOLDER))
 
 
 def _within(folder: str, paths: Iterable[str]) -> list[str]:
@@ -85,4 +93,4 @@ def _mount_etc(root: Path) -> None:
         else:
             target.touch()
         with no_links.opened(name) as source, no_links.opened(str(target)) as place:
-            kernel.bind(source, place, _SEALED)
+            kernel.bind(source, place, kernel.SEALED, recursive=True)

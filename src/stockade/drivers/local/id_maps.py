@@ -6,6 +6,7 @@ import threading
 
 from stockade.drivers.local import programs
 from stockade.model.errors import SandboxFailed
+from stockade.model.home import is_rootless
 from stockade.model.spec import GID, UID
 
 _IDS = 2**32 - 1
@@ -24,8 +25,8 @@ def swapping(first: int, second: int) -> str:
 
 
 def as_sandbox_user(uid: int, gid: int) -> int | None:
-    """A descriptor for `kernel.bind`, kept for the next time. None if the owner is that user already."""
-    if (uid, gid) == (UID, GID):
+    """A descriptor for `kernel.bind`, kept for the next time. None if that user is the owner, or stands for us."""
+    if (uid, gid) == (UID, GID) or is_rootless():
         return None
     with _lock:
         if (uid, gid) not in _namespaces:

@@ -14,6 +14,7 @@ from stockade.drivers.image_facts import explained
 from stockade.drivers.local import kernel, programs
 from stockade.drivers.local.descriptors import Watched
 from stockade.model import limits
+from stockade.model.home import is_rootless
 from stockade.model.image_names import InFile, InRegistry
 from stockade.model.secret import Secret
 
@@ -60,7 +61,8 @@ class ImageTools:
     async def unpack(self) -> tuple[Path, bytes]:
         """The image's files, and its configuration."""
         config = await self._skopeo(["inspect", "--config", "--raw", "oci:layout:image"])
-        await self._run(["umoci", "raw", "unpack", "--image", "layout:image", "files"])
+        as_one_user = ["--rootless"] if is_rootless() else []
+        await self._run(["umoci", "raw", "unpack", *as_one_user, "--image", "layout:image", "files"])
         return self._folder / "files", config
 
     async def _report(self, progress: Callable[[str], None]) -> None:

@@ -99,9 +99,9 @@ class LocalImages:
             (draft / "roots.pem").write_text(self._roots)
             network = None
             if pull.confinement is not None:
-                network, listeners = await programs.in_own_thread(lambda: (lockdown.enter_new(), lockdown.capture()))
-                stack.callback(os.close, network)
-                await self._supervise(pull.confinement.id, listeners)
+                built = await programs.in_own_thread(lockdown.Network.build)
+                stack.callback(os.close, network := built.descriptor)
+                await self._supervise(pull.confinement.id, built.listeners)
             env = {"SSL_CERT_FILE": str(draft / "roots.pem")}
             tools = ImageTools(parse_image(pull.reference), draft, env, network)
             stack.callback(tools.close)

@@ -8,30 +8,36 @@ import socket
 import subprocess
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
 from stockade.drivers.local import kernel
-from stockade.drivers.local.cgroups import Cgroups
-from stockade.drivers.local.descriptors import Watched
+from stockade.drivers.local.descriptors import Watched, start_time_of
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
-from stockade.drivers.local.runc import Runc
+from stockade.drivers.local.runtimes.oci import Runtime
+from stockade.drivers.local.socket_fence import SocketFence
 from stockade.model.limits import DIAL_SECONDS, MIB
+
+T = TypeVar("T")
 
 
 class LocalInstance:
     image = None
 
-    def __init__(self, runc: Runc, folder: Path, first_pid: int, release: Callable[[], Awaitable[None]]) -> None:
-        self._runc, self._release = runc, release
+    def __init__(
+        self, runtime: Runtime, folder: Path, first_pid: int, fenced: bool, release: Callable[[], Awaitable[None]]
+    ) -> None:
+        self.warnings: list[str] = []
+        self._runtime, self._release = runtime, release
         self._first = Watched(first_pid)
-        self._cgroups = Cgroups.of(first_pid)
+        runtime.watch(first_pid)
+        self._accounts = runtime.accounts
+        self._fence = SocketFence(first_pid) if fenced else None
         self._log, self._main_file = Log(folder), folder / "main.pid"
         self._main: Watched | None = None
         self._collector: asyncio.Task[None] | None = None
-        self._spent_cgroups: set[str] = set()
-        self._forks_refused = 0  # In inner cgroups that are gone.
         self._starting: set[asyncio.Task[LocalProcess]] = set()
 
     @property
@@ -54,23 +60,24 @@ class LocalInstance:
             raise
 
     async def _exec(self, command: Command) -> LocalProcess:
-        inner = f"command-{os.urandom(6).hex()}"
-        options = ["--cgroup", self._cgroups.make_inner(inner)]  # So that its whole tree can be killed.
+        tree = f"command-{os.urandom(6).hex()}"
         try:
             if command.terminal is None:
-                pid, stdin, outputs = await self._exec_on_pipes(command, options)
+                pid, stdin, outputs = await self._exec_on_pipes(command, tree)
             else:
-                pid, terminal = await in_own_thread(lambda: self._runc.exec_on_terminal(command, options))
+                pid, terminal = await self._starting_a_command(lambda: self._runtime.exec_on_terminal(command, tree))
                 stdin, outputs = os.dup(terminal), {terminal: STDOUT}
         except BaseException:
-            self._retire(inner)
+            self._accounts.retire_tree(tree)
             raise
         watched = Watched(pid)
-        watched.ended.add_done_callback(lambda _: self._retire(inner))
-        log = self._log.append if command.logged else None
-        return LocalProcess(watched, stdin, outputs, lambda: self._cgroups.kill_inner(inner), log)
+        watched.ended.add_done_callback(lambda _: self._accounts.retire_tree(tree))
+        return LocalProcess(watched, stdin, outputs, self._runtime, tree, self._log.append if command.logged else None)
 
-    async def _exec_on_pipes(self, command: Command, options: list[str]) -> tuple[int, int, dict[int, int]]:
+    async def _starting_a_command(self, work: Callable[[], T]) -> T:
+        return await (in_own_thread(work) if self._fence is None else self._fence.run(work))
+
+    async def _exec_on_pipes(self, command: Command, tree: str) -> tuple[int, int, dict[int, int]]:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             ends = []
             for reads in (True, False, False):
@@ -79,35 +86,27 @@ class LocalInstance:
                 ours.callback(os.close, our_end)
                 ends.append((their_end, our_end))
             stdio = (ends[0][0], ends[1][0], ends[2][0])
-            pid = await in_own_thread(lambda: self._runc.exec(command, stdio, options))
+            pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, tree))
             ours.pop_all()
         return pid, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
-
-    def _retire(self, inner: str) -> None:
-        """One that still holds background processes is tried again with the next."""
-        self._spent_cgroups.add(inner)
-        for name in list(self._spent_cgroups):
-            refused = self._cgroups.forks_refused_in(name)
-            if self._cgroups.remove_inner(name):
-                self._spent_cgroups.remove(name)
-                self._forks_refused += refused
 
     async def launch(self, command: Command) -> None:
         output = self._log.open_pipe()
         try:
             self._collector = asyncio.create_task(self._log.collect())
-            pid = await in_own_thread(lambda: self._runc.exec(command, (subprocess.DEVNULL, output, output)))
+            stdio = subprocess.DEVNULL, output, output
+            pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, "main"))
         finally:
             os.close(output)
         self._main = Watched(pid)
-        self._main_file.write_text(str(pid))
+        self._main_file.write_text(f"{pid} {start_time_of(pid)}")
 
     def find_main(self) -> None:
         """Pick up the main command that an earlier server launched."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError, ValueError):
-            pid = int(self._main_file.read_text())
+            pid, started = map(int, self._main_file.read_text().split())
             self._collector = asyncio.create_task(self._log.collect())
-            if pid in self._cgroups.members():
+            if start_time_of(pid) == started:
                 self._main = Watched(pid)
 
     async def connect(self, port: int) -> socket.socket:
@@ -137,19 +136,19 @@ class LocalInstance:
         pass
 
     def usage(self) -> Usage | None:
-        cgroups = self._cgroups
+        accounts = self._accounts
         try:
             try:
                 disk = os.statvfs(f"/proc/{self._first.pid}/root") if not self._first.ended.done() else None
             except FileNotFoundError:
                 disk = None
             return Usage(
-                memory=cgroups.memory_bytes(),
-                pids=cgroups.process_count(),
+                memory=accounts.memory_bytes(),
+                pids=accounts.process_count(),
                 disk=0 if disk is None else (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
-                cpu_seconds=cgroups.cpu_seconds(),
-                oom_kills=cgroups.oom_kills(),
-                forks_refused=cgroups.forks_refused() + self._forks_refused,
+                cpu_seconds=accounts.cpu_seconds(),
+                oom_kills=accounts.oom_kills(),
+                forks_refused=accounts.forks_refused(),
                 disk_full=disk is not None and (disk.f_bavail * disk.f_frsize < 2 * MIB or disk.f_favail == 0),
             )
         except OSError:
@@ -171,15 +170,15 @@ class LocalInstance:
         if self._collector is not None:
             self._collector.cancel()
             await asyncio.wait([self._collector])
+        if self._fence is not None:
+            self._fence.close()
         await self._release()
 
     async def _ask_to_stop(self, grace: float) -> None:
-        for pid in self._cgroups.members() - {self._first.pid}:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
+        await asyncio.to_thread(self._runtime.ask_to_stop, self._first.pid)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while self._cgroups.members() - {self._first.pid}:
+                while await asyncio.to_thread(self._runtime.has_commands, self._first.pid):
                     await asyncio.sleep(0.02)
 
 

@@ -32,7 +32,7 @@ def cover_own_stores(root: Path, store: Path, spec: SandboxSpec) -> None:
                 except OSError:  # No JDK, or a link to one of the places that the harness fills.
                     continue
                 if stat.S_ISREG(os.fstat(target).st_mode):
-                    kernel.bind(source, target, kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV)
+                    kernel.bind(source, target, kernel.SEALED)
 
 
 def _candidates(root: Path, folders: Sequence[str]) -> Iterator[str]:

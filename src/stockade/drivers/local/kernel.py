@@ -3,19 +3,27 @@
 import ctypes
 import os
 import struct
+from collections.abc import Iterable
 
 CLONE_NEWNS = 0x00020000
+CLONE_NEWIPC = 0x08000000
+CLONE_NEWUSER = 0x10000000
 CLONE_NEWNET = 0x40000000
 
 # mount_setattr(2)
-READ_ONLY, NO_SUID, NO_DEV, _IDMAP = 0x1, 0x2, 0x4, 0x100000
+READ_ONLY, NO_SUID, NO_DEV, NO_EXEC, _IDMAP = 0x1, 0x2, 0x4, 0x8, 0x100000
+SEALED = READ_ONLY | NO_SUID | NO_DEV
 
 # These numbers are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1, 0x1000, 0x8000
 _MOVE_BOTH_BY_DESCRIPTOR = 0x4 | 0x40
-_MS_REC, _MS_PRIVATE = 0x4000, 0x40000
-_PR_SET_CHILD_SUBREAPER = 36
+_MS_REC, _MS_PRIVATE, _MS_SLAVE = 0x4000, 0x40000, 0x80000
+_PR_SET_CHILD_SUBREAPER, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 36, 47, 2
+_CAPABILITIES_V3 = 0x20080522
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+_LANDLOCK_VERSION = _LANDLOCK_PATH_BENEATH = 1
+_LANDLOCK_REFER, _LANDLOCK_RESOLVE_UNIX = 1 << 13, 1 << 16
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
@@ -42,19 +50,62 @@ def setns(descriptor: int, kind: int) -> None:
 
 def become_subreaper() -> None:
     """Processes that the runtime detaches become our children, so that we learn their exit status."""
-    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def enter_private_mounts() -> None:
+def prctl(option: int, first: int, second: int = 0) -> None:
+    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
+
+
+def make_capabilities_ambient() -> None:
+    """The programs that this thread starts get its capabilities, although they do not run as root."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget(header, sets))
+    sets[2], sets[5] = sets[1], sets[4]  # Each half is effective, permitted, inheritable.
+    _checked(_libc.capset(header, sets))
+    for number in range((sets[4] << 32 | sets[1]).bit_length()):
+        prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, number)
+
+
+def drop_capabilities() -> None:
+    _checked(_libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()))
+
+
+def landlock_abi() -> int:
+    try:
+        return _syscall(_LANDLOCK_CREATE_RULESET, 0, 0, _LANDLOCK_VERSION)
+    except OSError:
+        return 0
+
+
+def keep_from_outside_sockets(roots: Iterable[int]) -> None:
+    """For this thread and all that it starts. Beneath `roots` files can still move, which any domain would stop."""
+    ruleset = _syscall(_LANDLOCK_CREATE_RULESET, struct.pack("=Q", _LANDLOCK_REFER | _LANDLOCK_RESOLVE_UNIX), 8, 0)
+    try:
+        for root in roots:
+            _syscall(_LANDLOCK_ADD_RULE, ruleset, _LANDLOCK_PATH_BENEATH, struct.pack("=Qi", _LANDLOCK_REFER, root), 0)
+        _syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def enter_private_mounts(follows_host: bool = False) -> None:
     """From here on, what this thread mounts is seen by its own children alone, and ends with them."""
     unshare(CLONE_NEWNS)
-    _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None))
+    _checked(
+        _libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | (_MS_SLAVE if follows_host else _MS_PRIVATE)), None)
+    )
 
 
 def mount(kind: str, target: str, flags: int, options: str) -> None:
-    """READ_ONLY, NO_SUID and NO_DEV have the same values in mount(2)."""
+    """The four flags above have the same values in mount(2)."""
     name = kind.encode()
     _checked(_libc.mount(name, os.fsencode(target), name, ctypes.c_ulong(flags), os.fsencode(options)))
+
+
+def restrict(mounted: int, attributes: int, idmap: int | None = None, recursive: bool = False) -> None:
+    wanted = struct.pack("=4Q", attributes | (0 if idmap is None else _IDMAP), 0, 0, idmap or 0)
+    _syscall(_MOUNT_SETATTR, mounted, b"", _AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0), wanted, len(wanted))
 
 
 def bind(source: int, target: int, attributes: int, idmap: int | None = None, recursive: bool = False) -> None:
@@ -62,8 +113,7 @@ def bind(source: int, target: int, attributes: int, idmap: int | None = None, re
     flags = _AT_EMPTY_PATH | (_AT_RECURSIVE if recursive else 0)
     tree = _syscall(_OPEN_TREE, source, b"", _OPEN_TREE_CLONE | os.O_CLOEXEC | flags)
     try:
-        wanted = struct.pack("=4Q", attributes | (0 if idmap is None else _IDMAP), 0, 0, idmap or 0)
-        _syscall(_MOUNT_SETATTR, tree, b"", flags, wanted, len(wanted))
+        restrict(tree, attributes, idmap, recursive)
         _syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_BOTH_BY_DESCRIPTOR)
     finally:
         os.close(tree)

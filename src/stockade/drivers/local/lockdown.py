@@ -3,7 +3,9 @@
 import contextlib
 import os
 import socket
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from stockade.drivers.local import kernel, programs
 from stockade.model.errors import SandboxFailed
@@ -28,6 +30,8 @@ def enter_new() -> int:
         script += [f"addr add {ruleset.OWN_V6}/128 dev lo nodad", "route add ::/0 dev lo"]
     programs.run(["ip", "-batch", "-"], "\n".join(script) + "\n")
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")  # The agent's own servers.
+    with contextlib.suppress(OSError):  # The host's choice may pace packets, which gains nothing on a loopback.
+        Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY | os.O_CLOEXEC)
 
 
@@ -55,3 +59,19 @@ def _install(rules: str) -> None:
         else:
             cause = "nft failed to load the nf_tables rules (check that `nft list ruleset` works as root)"
         raise SandboxFailed(f"the lockdown is not in place, so nothing was run: {cause}; nft said: {said}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    descriptor: int
+    listeners: list[Listeners]
+
+    @classmethod
+    def build(cls) -> Self:
+        """Moves the calling thread into it."""
+        descriptor = enter_new()
+        try:
+            return cls(descriptor, capture())
+        except BaseException:
+            os.close(descriptor)
+            raise

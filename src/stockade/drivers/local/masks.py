@@ -1,68 +1,48 @@
-"""Disarm what lies in a host folder that a sandbox is about to see.
+"""Mounts that cover single paths of a host folder.
 
 A socket or a named pipe there leads to a process of the host. A set-id file keeps its bit when it is
 changed through mmap, so the agent could make it a program of its own.
 """
 
+import contextlib
 import os
 import stat
-import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
-from stockade.drivers.local import kernel, no_links, programs
-from stockade.model import limits
-from stockade.model.errors import SandboxFailed
+from stockade.drivers.local import kernel, no_links
+from stockade.drivers.local.survey import UNLISTED
 
-_PATH_BYTES = 4096
+_DOORS, _SET_ID = "sockets and pipes", "set-id files"
 
-
-def mask(folder: int, shown_as: str, writable: bool) -> None:
-    base = no_links.path_to(folder)
-    with no_links.opened("/dev/null") as nothing:
-        for path in _hazards(folder, shown_as, writable):
-            try:
-                with no_links.opened(base, path) as hazard:
-                    cover = hazard if stat.S_ISREG(os.fstat(hazard).st_mode) else nothing
-                    kernel.bind(cover, hazard, kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV)
-            except FileNotFoundError:
-                continue
+IN_ANY_FOLDER = {_DOORS: ["-type", "s,p"]}  # Tests for a survey.
+IN_A_WRITABLE_FOLDER = {**IN_ANY_FOLDER, _SET_ID: ["-type", "f", "-perm", "/6000"]}
 
 
-def _hazards(folder: int, shown_as: str, writable: bool) -> list[str]:
-    set_id = ["-o", "-type", "f", "-perm", "/6000"] if writable else []
-    argv = [
-        programs.path_of("find"),
-        "-P",
-        ".",
-        "-ignore_readdir_race",
-        "(",
-        "-type",
-        "s,p",
-        *set_id,
-        ")",
-        "-print0",
-    ]
-    with (
-        open(os.memfd_create("errors"), "w+", errors="replace") as errors,
-        subprocess.Popen(
-            argv,
-            cwd=f"/proc/{os.getpid()}/fd/{folder}",
-            env={"LC_ALL": "C"},
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        ) as find,
-    ):
-        assert find.stdout is not None
-        most = (limits.MASKS + 1) * _PATH_BYTES
-        listing = find.stdout.read(most)
-        if listing.count(b"\0") > limits.MASKS or len(listing) == most:
-            find.kill()
-            raise SandboxFailed(
-                f"{shown_as} holds over {limits.MASKS} sockets, pipes and set-id files; remove them, "
-                "or name a folder inside it"
-            )
-        status = find.wait()
-        errors.seek(0)
-        faults = [line.strip() for line in errors if "No such file" not in line]
-    if faults or status not in (0, 1):
-        raise SandboxFailed(f"cannot search {shown_as} for sockets: {faults[0] if faults else 'find was killed'}")
-    return [os.fsdecode(path) for path in listing.split(b"\0")[:-1]]
+class Masks:
+    """Each method takes the descriptor of a mounted folder, and paths in it. One that has gone is passed over."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._empty_folder, self._empty_file = scratch / "folder", scratch / "file"
+        self._empty_folder.mkdir()
+        self._empty_file.touch()
+
+    def disarm(self, folder: int, surveyed: Mapping[str, list[str]]) -> None:
+        self.seal(folder, surveyed.get(_SET_ID, ()))
+        self.hide(folder, [*surveyed[_DOORS], *surveyed[UNLISTED]])
+
+    def seal(self, folder: int, paths: Iterable[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError), _opened(folder, path) as target:
+                kernel.bind(target, target, kernel.SEALED, recursive=True)
+
+    def hide(self, folder: int, paths: Iterable[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError), _opened(folder, path) as target:
+                cover = self._empty_folder if stat.S_ISDIR(os.fstat(target).st_mode) else self._empty_file
+                with no_links.opened(str(cover)) as source:
+                    kernel.bind(source, target, kernel.SEALED)
+
+
+def _opened(folder: int, path: str) -> contextlib.AbstractContextManager[int]:
+    return no_links.opened(no_links.path_to(folder), path, may_end_in_link=True)

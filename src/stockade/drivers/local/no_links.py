@@ -10,11 +10,12 @@ _FLAGS = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 
 
 @contextlib.contextmanager
-def opened(base: str, path: str = "", create_on: int | None = None) -> Iterator[int]:
+def opened(base: str, path: str = "", create_on: int | None = None, may_end_in_link: bool = False) -> Iterator[int]:
     """A descriptor of `path` beneath the trusted folder `base`. Makes missing folders on the device `create_on`."""
     current = os.open(base, os.O_PATH | os.O_CLOEXEC)
     try:
-        for name in path.split("/"):
+        names = path.split("/")
+        for number, name in enumerate(names, 1):
             if name in ("", "."):
                 continue
             if name == "..":
@@ -24,7 +25,7 @@ def opened(base: str, path: str = "", create_on: int | None = None) -> Iterator[
                     os.mkdir(name, 0o755, dir_fd=current)
             parent, current = current, os.open(name, _FLAGS, dir_fd=current)
             os.close(parent)
-            if stat.S_ISLNK(os.fstat(current).st_mode):
+            if stat.S_ISLNK(os.fstat(current).st_mode) and not (may_end_in_link and number == len(names)):
                 raise OSError(errno.ELOOP, "it passes through a symbolic link", path)
         yield current
     finally:

@@ -1,18 +1,19 @@
 """What the OCI runtime is asked to build. Every process of a sandbox gets its identity from `process`."""
 
 import resource
+from pathlib import Path
+from typing import Any
 
 from stockade.drivers import seccomp
 from stockade.drivers.driver import Command, Plan
-from stockade.drivers.local import harness
+from stockade.drivers.local import cgroups, harness
 from stockade.model import limits
-from stockade.model.spec import GID, UID
+from stockade.model.spec import GID, UID, Resources
 
-_CPU_PERIOD = 100_000  # Microseconds.
 _HARDENED = ["nosuid", "nodev", "noexec"]
 
 
-def process(command: Command) -> dict[str, object]:
+def process(command: Command) -> dict[str, Any]:
     files = min(limits.OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     described: dict[str, object] = {
         "args": list(command.argv),
@@ -35,13 +36,12 @@ def process(command: Command) -> dict[str, object]:
     return described
 
 
-def container(plan: Plan, root: str, network: str, swap_is_counted: bool) -> dict[str, object]:
-    resources = plan.spec.resources
-    shared_memory = min(limits.SHARED_MEMORY, resources.memory // 2)
+def container(plan: Plan, root: Path, network: str, terminal_group: int = 5) -> dict[str, Any]:
+    shared_memory = min(limits.SHARED_MEMORY, plan.spec.resources.memory // 2)
     return {
         "ociVersion": "1.0.2",
         "hostname": plan.name,
-        "root": {"path": root, "readonly": True},
+        "root": {"path": str(root), "readonly": True},
         # It only reaps orphans. Commands come later, and each can end without ending the sandbox.
         "process": process(Command((harness.FIRST_PROCESS, "-P"), {}, "/")),
         "mounts": [
@@ -50,25 +50,16 @@ def container(plan: Plan, root: str, network: str, swap_is_counted: bool) -> dic
             _mount(
                 "/dev/pts",
                 "devpts",
-                *("nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620", "gid=5"),
+                *("nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620", f"gid={terminal_group}"),
                 f"max={limits.TERMINALS}",
             ),
             _mount("/dev/shm", "tmpfs", "nosuid", "nodev", "mode=1777", f"size={shared_memory}"),
-            _mount("/sys", "sysfs", "ro", *_HARDENED),
-            _mount("/sys/fs/cgroup", "cgroup", "ro", *_HARDENED),  # Runtimes size their heaps and pools by it.
         ],
         "linux": {
             "namespaces": [
                 *({"type": kind} for kind in ("pid", "mount", "ipc", "uts", "cgroup")),
                 {"type": "network", "path": network},
             ],
-            "cgroupsPath": f"stockade-{plan.id}",  # Relative, so it nests under the server's own.
-            "resources": {
-                "devices": [{"allow": False, "access": "rwm"}],
-                "cpu": {"period": _CPU_PERIOD, "quota": resources.millicpu * _CPU_PERIOD // 1000},
-                "memory": {"limit": resources.memory} | ({"swap": resources.memory} if swap_is_counted else {}),
-                "pids": {"limit": resources.pids},
-            },
             "maskedPaths": [
                 *(f"/proc/{name}" for name in ("acpi", "asound", "cmdline", "interrupts", "kcore", "key-users")),
                 *(f"/proc/{name}" for name in ("keys", "latency_stats", "sched_debug", "scsi", "timer_list")),
@@ -80,5 +71,22 @@ def container(plan: Plan, root: str, network: str, swap_is_counted: bool) -> dic
     }
 
 
+def limits_of(sandbox_id: str, resources: Resources) -> dict[str, object]:
+    swap = {"swap": resources.memory} if cgroups.swap_is_counted() else {}
+    return {
+        "cgroupsPath": cgroups.name_of(sandbox_id),  # Relative, so it nests under the server's own.
+        "resources": {
+            "devices": [{"allow": False, "access": "rwm"}],
+            "cpu": {"period": cgroups.CPU_PERIOD, "quota": resources.millicpu * cgroups.CPU_PERIOD // 1000},
+            "memory": {"limit": resources.memory, **swap},
+            "pids": {"limit": resources.pids},
+        },
+    }
+
+
 def _mount(destination: str, kind: str, *options: str) -> dict[str, object]:
     return {"destination": destination, "type": kind, "source": kind, "options": list(options)}
+
+
+# Language runtimes size their heaps and pools by the second.
+SYSTEM_MOUNTS = (_mount("/sys", "sysfs", "ro", *_HARDENED), _mount("/sys/fs/cgroup", "cgroup", "ro", *_HARDENED))

@@ -9,12 +9,14 @@ import termios
 from collections.abc import AsyncIterator, Callable
 
 from stockade.drivers.driver import STDOUT
+from stockade.drivers.local import git_files
 from stockade.drivers.local.descriptors import Watched, until_ready
+from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.model import limits
 
 _TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal sends them.
 # The runtime has detached by the time execve fails, as for a missing interpreter. It then says this and exits with 1.
-_EXECVE_FAILED = re.compile(rb"exec [^\n]+: (no such file or directory|exec format error|permission denied)\r?\n")
+_EXECVE_FAILED = re.compile(rb"(?i)exec [^\n]+: (no such file or directory|exec format error|permission denied)\r?\n")
 
 
 class LocalProcess:
@@ -23,11 +25,13 @@ class LocalProcess:
         watched: Watched,
         stdin: int,
         outputs: dict[int, int],
-        kill_round: Callable[[], bool],
+        runtime: Runtime,
+        tree: str,
         log: Callable[[bytes], None] | None,
     ) -> None:
         """Takes over the descriptors. `outputs` maps each to its stream."""
-        self._watched, self._outputs, self._kill_round, self._log = watched, outputs, kill_round, log
+        self._watched, self._outputs, self._runtime, self._tree, self._log = watched, outputs, runtime, tree, log
+        self.notices: list[str] = []
         self._stdin: int | None = stdin
         self._first_output = b""
         self._is_terminal = list(outputs.values()) == [STDOUT]
@@ -46,6 +50,8 @@ class LocalProcess:
                 data = _read(descriptor)
                 if data:
                     self._first_output += data[: limits.RECORD_TEXT - len(self._first_output)]
+                    if not self.notices and git_files.REFUSED_WRITE.search(data):
+                        self.notices.append(git_files.ADVICE)
                     if self._log is not None:
                         self._log(data)
                     yield self._outputs[descriptor], data
@@ -68,11 +74,7 @@ class LocalProcess:
             self._stdin = None
 
     def signal(self, number: int) -> None:
-        if number not in _TO_THE_GROUP:
-            self._watched.signal(number)
-        elif not self._watched.ended.done():  # Until it is reaped, its id is not reused.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._watched.pid, number)
+        self._runtime.signal(self._watched, self._tree, number, number in _TO_THE_GROUP)
 
     def resize(self, rows: int, columns: int) -> None:
         if self._is_terminal:
@@ -83,12 +85,12 @@ class LocalProcess:
         status = await self._watched.wait()
         assert status is not None, "we started it, so it is our child"
         if status == 1 and (failure := _EXECVE_FAILED.fullmatch(self._first_output)):
-            return 127 if failure[1].startswith(b"no such") else 126
+            return 127 if failure[1].lower().startswith(b"no such") else 126
         return status
 
     async def kill_tree(self) -> None:
         self._watched.signal(signal.SIGKILL)
-        while not self._kill_round():
+        while not await asyncio.to_thread(self._runtime.kill_round, self._tree):
             await asyncio.sleep(0.01)
 
     def close(self) -> None:

@@ -5,26 +5,22 @@ import os
 import select
 import shutil
 import subprocess
+import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from stockade.model import limits
+from stockade.drivers.local import kernel
+from stockade.model import home, limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.threads import start_thread
 
 T = TypeVar("T")
 
 # Each program, and the Debian package that has it.
-PACKAGES = {
-    "runc": "runc",
-    "nft": "nftables",
-    "catatonit": "catatonit",
-    "ip": "iproute2",
-    "mkfs.ext4": "e2fsprogs",
-    "mount": "mount",
-    "unshare": "util-linux",
-    "find": "findutils",
-}
+_ALWAYS = {"nft": "nftables", "catatonit": "catatonit", "ip": "iproute2", "find": "findutils"}
+_AS_ROOT = {"runc": "runc", **_ALWAYS, "mkfs.ext4": "e2fsprogs", "mount": "mount", "unshare": "util-linux"}
+PACKAGES = {"crun": "crun", **_ALWAYS} if home.is_rootless() else _AS_ROOT
+GVISOR_PACKAGES = {"runsc": "runsc", "busybox": "busybox-static"}
 IMAGE_PACKAGES = {"skopeo": "skopeo", "umoci": "umoci"}
 _ALSO_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/libexec/catatonit"
 
@@ -100,4 +96,20 @@ def is_readable(descriptor: int, seconds: float) -> bool:
 
 async def in_own_thread(work: Callable[[], T]) -> T:
     """Run `work` in a thread that ends with it, so that the namespaces it enters are never reused."""
-    return await asyncio.wrap_future(start_thread(work))
+
+    def privileged() -> T:
+        pass_privileges_on()
+        return work()
+
+    return await asyncio.wrap_future(start_thread(privileged))
+
+
+def pass_privileges_on() -> None:
+    """To this thread's programs. Root's have them anyway. Those of the server's other threads get none."""
+    if home.is_rootless():
+        kernel.make_capabilities_ambient()
+
+
+def path_for_children(descriptor: int) -> str:
+    """A path to one of this thread's descriptors. A runtime inherits none, so it cannot leak one into the sandbox."""
+    return f"/proc/{threading.get_native_id()}/fd/{descriptor}"

@@ -59,7 +59,10 @@ class SandboxView:
     credentials: list[str]
     ports: list[PortView]
     labels: dict[str, str]
+    runtime: str | None
     workspace: str | None
+    read_only: list[str]
+    hide: list[str]
     mounts: list[str]
     writable: list[str]
     volumes: list[VolumeMount]
@@ -97,7 +100,10 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         list(stored.credentials),
         [PortView(port, platform.ports.url(sandbox, port) if may_visit else None) for port in spec.ports],
         spec.labels,
+        spec.runtime,
         spec.workspace,
+        list(spec.read_only),
+        list(spec.hidden),
         list(spec.mounts),
         list(spec.writable),
         list(spec.volumes),
@@ -146,8 +152,7 @@ async def stop_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> S
 @router.post("/sandboxes/{name}/start")
 async def start_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
     sandbox = platform.sandboxes.control(caller, name)
-    await platform.whole(platform.lifecycle.start(caller, sandbox))
-    return _view(platform, caller, sandbox)
+    return _view(platform, caller, sandbox, await platform.whole(platform.lifecycle.start(caller, sandbox)))
 
 
 @router.delete("/sandboxes/{name}", status_code=204)

@@ -1,0 +1,63 @@
+"""Which runtime a sandbox gets, and what that one cannot enforce."""
+
+import contextlib
+from pathlib import Path
+
+from stockade.drivers.local import delegation
+from stockade.drivers.local.runtimes.crun import Crun
+from stockade.drivers.local.runtimes.oci import Runtime
+from stockade.drivers.local.runtimes.runc import Runc
+from stockade.drivers.local.runtimes.runsc import Runsc
+from stockade.model.errors import InvalidInput
+from stockade.model.home import is_rootless
+from stockade.model.spec import GVISOR, RUNC, SandboxSpec
+from stockade.model.text import quoted
+
+_NOTE = "runtime"  # In the sandbox's folder.
+_DELEGATE = "start the server with `systemd-run --user --scope stockade server run`, or with sudo"
+
+
+def checked(spec: SandboxSpec, required: str | None) -> str:
+    name = spec.runtime or required or RUNC
+    if name not in (RUNC, GVISOR):
+        raise InvalidInput(f"--runtime {quoted(name)} is not known; write {RUNC} or {GVISOR}")
+    if required not in (None, name):
+        raise InvalidInput(f"this install requires {required} (STOCKADE_REQUIRE_RUNTIME); use --runtime {required}")
+    if name == GVISOR and is_rootless():
+        raise InvalidInput("gVisor needs root; run the command with sudo")
+    if asked := [limit for limit in _unenforced() if limit in spec.asked_limits]:
+        raise InvalidInput(f"--{asked[0]} cannot be enforced, since no cgroups are delegated to you; {_DELEGATE}")
+    if is_rootless() and spec.volumes and "disk" in spec.asked_limits:
+        raise InvalidInput("--disk cannot be enforced on a volume without root; drop one of them, or use sudo")
+    return name
+
+
+def warnings_about(spec: SandboxSpec) -> list[str]:
+    warnings = []
+    if unenforced := _unenforced():
+        warnings.append(
+            f"no limit on {', '.join(unenforced)} holds, since no cgroups are delegated to you; {_DELEGATE}"
+        )
+    if is_rootless() and spec.volumes:
+        warnings.append("without root, nothing limits the size of a volume")
+    return warnings
+
+
+def note(folder: Path, name: str) -> None:
+    (folder / _NOTE).write_text(name)
+
+
+def runtime_of(home: Path, sandbox_id: str) -> Runtime:
+    """As it was noted, so that a later server finds it too."""
+    folder, kind = home / "sandboxes" / sandbox_id, Crun if is_rootless() else Runc
+    with contextlib.suppress(FileNotFoundError):
+        if (folder / _NOTE).read_text() == GVISOR:
+            return Runsc(home / "runtime", sandbox_id, folder)
+    return kind(home / "runtime", sandbox_id, folder)
+
+
+def _unenforced() -> list[str]:
+    if not is_rootless():
+        return []
+    delegated = delegation.find()
+    return [limit for limit in delegation.LIMITS if delegated is None or limit not in delegated.limits]

@@ -1,0 +1,57 @@
+"""crun, for an ordinary user. Unlike runc it needs no root inside, so the user's one id is enough."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stockade.drivers.driver import Plan
+from stockade.drivers.local import cgroups, delegation, kernel, oci_config, process_table
+from stockade.drivers.local.cgroups import Cgroups
+from stockade.drivers.local.process_table import ProcessTable
+from stockade.drivers.local.runtimes.oci import Runtime, Stdio
+from stockade.model.spec import GID, UID
+
+_JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
+
+
+class Crun(Runtime):
+    PROGRAM = "crun"
+
+    def run(self, plan: Plan, root: Path, network: str) -> int:
+        with open(network) as namespace:  # sysfs shows the network of whoever mounts it.
+            kernel.setns(namespace.fileno(), kernel.CLONE_NEWNET)
+        kernel.mount("sysfs", f"{root}/sys", kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV | kernel.NO_EXEC, "")
+        config = oci_config.container(plan, root, network, terminal_group=GID)
+        config["linux"]["namespaces"].append({"type": "user"})
+        config["linux"]["uidMappings"] = [{"containerID": UID, "hostID": os.geteuid(), "size": 1}]
+        config["linux"]["gidMappings"] = [{"containerID": GID, "hostID": os.getegid(), "size": 1}]
+        delegated = delegation.find()
+        folders = delegated.make(self._id, plan.spec.resources) if delegated else []
+        return self._start(config, ["--no-new-keyring"], _through(folders))
+
+    def watch(self, first_pid: int) -> None:
+        found = Cgroups.of(first_pid)
+        self.accounts = found if found.pids.name == cgroups.name_of(self._id) else ProcessTable(first_pid)
+
+    def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
+        folders = []
+        if isinstance(own := self.accounts, Cgroups):
+            cgroups.expect_a_move()
+            folders = [*(each for each in own.folders if each != own.pids), own.make_tree(tree)]
+        else:
+            process["rlimits"].append(process_table.mark_of(tree))
+        return self._join(process, stdio, options, _through(folders))
+
+    def delete(self) -> None:
+        super().delete()
+        if delegated := delegation.find():
+            delegated.remove(self._id)
+
+    def _base(self) -> list[str]:
+        return [*super()._base(), "--cgroup-manager", "disabled"]  # It refuses hybrid cgroups, so we make them.
+
+
+def _through(folders: Sequence[Path]) -> list[str]:
+    """The runtime starts in these cgroups, so the command is never outside them."""
+    return ["/bin/sh", "-c", _JOINING, "sh", *map(str, folders), "--"] if folders else []

@@ -1,0 +1,155 @@
+"""What the runtimes' command lines have in common. Every call blocks."""
+
+import abc
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from stockade.drivers.driver import Command, Plan
+from stockade.drivers.local import no_links, oci_config, programs
+from stockade.drivers.local.accounts import Accounts
+from stockade.drivers.local.descriptors import Watched
+from stockade.model.errors import CommandNotExecutable, CommandNotFound, SandboxFailed, StockadeError
+
+Stdio = tuple[int, int, int]
+
+NOWHERE: Stdio = (subprocess.DEVNULL,) * 3
+
+
+class Runtime(abc.ABC):
+    """For one sandbox. A command and all that it starts are a *tree*, which has a name and can be killed."""
+
+    PROGRAM: ClassVar[str]
+    accounts: Accounts  # Once `watch` has been called.
+
+    def __init__(self, state: Path, sandbox_id: str, folder: Path) -> None:
+        self._state, self._id, self._folder = state, sandbox_id, folder
+
+    @abc.abstractmethod
+    def run(self, plan: Plan, root: Path, network: str) -> int:
+        """Start the first process, and return its id."""
+
+    @abc.abstractmethod
+    def watch(self, first_pid: int) -> None:
+        """In the event loop, after `run` or after a restart of the server."""
+
+    @abc.abstractmethod
+    def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int: ...
+
+    def exec(self, command: Command, stdio: Stdio, tree: str, options: Sequence[str] = ()) -> int:
+        try:
+            return self._exec(oci_config.process(command), stdio, tree, options)
+        except programs.ProgramFailed as error:
+            raise _explained(error.said, command) from None
+
+    def exec_on_terminal(self, command: Command, tree: str) -> tuple[int, int]:
+        """The process id, and our side of its terminal."""
+        with (
+            self._scratch_file() as file,
+            no_links.opened(str(self._folder)) as folder,
+            socket.socket(socket.AF_UNIX) as door,
+        ):
+            path = f"{programs.path_for_children(folder)}/{file.name}"  # A socket's path must be short.
+            door.bind(path)
+            door.listen()
+            door.settimeout(5)
+            pid = self.exec(command, NOWHERE, tree, ["--console-socket", path])
+            with door.accept()[0] as sender:
+                return pid, socket.recv_fds(sender, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
+
+    def signal(self, process: Watched, tree: str, number: int, to_group: bool) -> None:
+        """Does not block."""
+        if not to_group:
+            process.signal(number)
+        elif not process.ended.done():  # Until it is reaped, its id is not reused.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+
+    def kill_round(self, tree: str) -> bool:
+        """True once nothing is left of the tree."""
+        return self.accounts.kill_tree(tree)
+
+    def ask_to_stop(self, first_pid: int) -> None:
+        for pid in self.accounts.members() - {first_pid}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
+    def has_commands(self, first_pid: int) -> bool:
+        return bool(self.accounts.members() - {first_pid})
+
+    def first_pid(self) -> int | None:
+        """None unless the sandbox runs."""
+        try:
+            state = json.loads(programs.run([*self._base(), "state", self._id]))
+        except (programs.ProgramFailed, ValueError):
+            return None
+        return int(state["pid"]) if state["status"] == "running" else None
+
+    def delete(self) -> None:
+        if (self._state / self._id).exists():
+            programs.run([*self._base(), "delete", "--force", self._id])
+            shutil.rmtree(self._state / self._id, ignore_errors=True)
+
+    def _base(self) -> list[str]:
+        return [self.PROGRAM, "--root", str(self._state)]
+
+    def _start(self, config: dict[str, Any], options: Sequence[str] = (), through: Sequence[str] = ()) -> int:
+        (self._folder / "config.json").write_text(json.dumps(config))
+        return self._detach(["run", "--bundle", str(self._folder), *options], NOWHERE, through)
+
+    def _join(self, process: dict[str, Any], stdio: Stdio, options: Sequence[str], through: Sequence[str] = ()) -> int:
+        with open(os.memfd_create("process"), "w") as description:
+            json.dump(process, description)
+            description.flush()
+            arguments = ["exec", "--process", programs.path_for_children(description.fileno()), *options]
+            return self._detach(arguments, stdio, through)
+
+    def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
+        """`through` is a command that ends by executing the rest of its arguments."""
+        with self._scratch_file() as pid_file, open(os.memfd_create("log"), errors="replace") as log:
+            logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
+            argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file), self._id]
+            if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:
+                return int(pid_file.read_text())
+            said = _errors_in(log.read())
+        raise programs.ProgramFailed(self.PROGRAM, self._cause_among(said) if said else "it gave no cause")
+
+    def _cause_among(self, errors: list[str]) -> str:
+        return errors[-1]
+
+    @contextlib.contextmanager
+    def _scratch_file(self) -> Iterator[Path]:
+        file = self._folder / f"scratch-{os.urandom(6).hex()}"
+        try:
+            yield file
+        finally:
+            file.unlink(missing_ok=True)
+
+
+def _errors_in(log: str) -> list[str]:
+    """The log is JSON objects, with or without line ends between them."""
+    errors, decode = [], json.JSONDecoder(strict=False).raw_decode
+    with contextlib.suppress(ValueError):
+        while log := log.lstrip():
+            entry, end = decode(log)
+            errors += [entry["msg"]] if entry["level"] in ("error", "fatal") else []
+            log = log[end:]
+    return errors
+
+
+def _explained(said: str, command: Command) -> StockadeError:
+    program, lowered = command.argv[0], said.lower()
+    if "chdir" in lowered or "initial working directory" in lowered:
+        return SandboxFailed(f"cannot enter the working folder {command.workdir} in the sandbox; check -w")
+    if any(sign in lowered for sign in (" exec: ", "executable", "failed to load ")):
+        if any(sign in lowered for sign in ("not found", "no such file")):
+            return CommandNotFound(f"{program}: command not found in the sandbox")
+        return CommandNotExecutable(f"{program}: cannot be run: {said.rpartition(': ')[2]}")
+    return SandboxFailed(f"the command could not start (a sandbox at its process or memory limit starts none): {said}")

@@ -1,0 +1,97 @@
+"""gVisor. The sandbox's processes exist only in its kernel, so they are found and signalled from inside."""
+
+import contextlib
+import dataclasses
+import json
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stockade.drivers import seccomp
+from stockade.drivers.driver import Command, Plan
+from stockade.drivers.local import libseccomp, oci_config, programs
+from stockade.drivers.local.cgroups import Cgroups
+from stockade.drivers.local.descriptors import Watched
+from stockade.drivers.local.runtimes.oci import Runtime, Stdio
+from stockade.model import limits
+from stockade.model.spec import FILE_TOOLS
+from stockade.model.threads import start_thread
+
+_MARK = "SANDBOX_COMMAND"  # A variable that holds the tree's name.
+# $1 is the mark, and $2 the tree's session. Prints what it has killed.
+_KILL_TREE = r"""
+cd /proc
+found=$(grep -lsxzF "$1" [0-9]*/environ | cut -d/ -f1
+  cat [0-9]*/stat 2>/dev/null | awk -v s="$2" '{ p = $1; sub(/.*\) /, ""); if ($4 == s && $1 != "Z") print p }')
+[ -z "$found" ] || { kill -9 $found; echo $found; }
+"""
+
+
+class Runsc(Runtime):
+    PROGRAM = "runsc"
+
+    def run(self, plan: Plan, root: Path, network: str) -> int:
+        resources = plan.spec.resources
+        config = oci_config.container(plan, root, network)
+        del config["linux"]["seccomp"]
+        config["linux"] |= oci_config.limits_of(
+            plan.id, dataclasses.replace(resources, pids=2 * resources.pids + limits.GVISOR_THREADS)
+        )
+        # Its root is one file system to it, which is cached and read-only. These are not.
+        config["mounts"][:0] = [
+            {"destination": path, "type": "bind", "source": f"{root}{path}", "options": ["rbind", "nosuid", "nodev"]}
+            for path in sorted({*plan.spec.writable_places, *plan.spec.mounts})
+        ]
+        # gVisor applies no filter to later commands. So we filter the process that writes their files.
+        libseccomp.refuse_in_this_thread(seccomp.set_id_modes())
+        return self._start(config)
+
+    def watch(self, first_pid: int) -> None:
+        self.accounts = Cgroups.of(first_pid)
+        for file in (self._state / self._id).glob("*.state"):
+            with contextlib.suppress(ProcessLookupError):
+                Watched(json.loads(file.read_text())["goferPid"])  # To be reaped when it ends.
+
+    def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
+        process["env"].append(f"{_MARK}={tree}")
+        self._pid_file(tree).parent.mkdir(exist_ok=True)
+        return self._join(process, stdio, ["--internal-pid-file", str(self._pid_file(tree)), *options])
+
+    def signal(self, process: Watched, tree: str, number: int, to_group: bool) -> None:
+        if not process.ended.done() and (pid := self._inner_pid(tree)):
+            start_thread(lambda: self._inside("kill", f"-{number}", f"-{pid}" if to_group else pid))
+
+    def kill_round(self, tree: str) -> bool:
+        return not self._inside("sh", "-c", _KILL_TREE, "sh", f"{_MARK}={tree}", self._inner_pid(tree) or "none")
+
+    def ask_to_stop(self, first_pid: int) -> None:
+        self._inside("kill", f"-{signal.SIGTERM}", "-1")
+
+    def has_commands(self, first_pid: int) -> bool:
+        try:
+            return len(json.loads(programs.run([*self._base(), "ps", "--format", "json", self._id]))) > 1
+        except (programs.ProgramFailed, ValueError):
+            return False
+
+    def _base(self) -> list[str]:
+        return [self.PROGRAM, "--root", str(self._state / self._id), "--network=host", "--cpu-num-from-quota"]
+
+    def _cause_among(self, errors: list[str]) -> str:
+        return errors[0]
+
+    def _pid_file(self, tree: str) -> Path:
+        return self._state / self._id / "trees" / tree
+
+    def _inner_pid(self, tree: str) -> str | None:
+        try:
+            return self._pid_file(tree).read_text().strip()
+        except FileNotFoundError:
+            return None
+
+    def _inside(self, *argv: str) -> str:
+        """What one of busybox's commands prints, as the sandbox's user. Nothing if it fails."""
+        with self._scratch_file() as file, contextlib.suppress(programs.ProgramFailed, FileNotFoundError):
+            file.write_text(json.dumps(oci_config.process(Command((FILE_TOOLS, *argv), {}, "/"))))
+            return programs.run([*self._base(), "exec", "--process", str(file), self._id])
+        return ""
