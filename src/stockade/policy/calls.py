@@ -1,0 +1,50 @@
+"""One call, named exactly, and the question that an `ask` rule puts about it."""
+
+import re
+from dataclasses import dataclass, field
+
+from stockade.model.errors import InvalidInput
+from stockade.model.text import quoted
+from stockade.policy.hosts import Host, join_port
+from stockade.policy.paths import RequestPath
+
+_METHOD = re.compile(r"[A-Z][A-Z_-]{0,31}")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request; without method and path, a connection; without a port too, a lookup."""
+
+    host: str
+    port: int | None = None
+    method: str | None = None
+    path: str | None = None
+
+    @classmethod
+    def parse(cls, host: str, port: int | None, method: str | None = None, path: str | None = None) -> "Call":
+        if port is not None and not 0 < port < 65536:
+            raise InvalidInput(f"{port} is not a port; write a number from 1 to 65535")
+        if method is None and path is None:
+            return cls(Host.parse(host).text, port)
+        if method is None or path is None or port is None:
+            raise InvalidInput("a request needs a port, a method and a path; for a whole host, give no method or path")
+        if not _METHOD.fullmatch(method.upper()):
+            raise InvalidInput(f"{quoted(method)} is not an HTTP method; write GET, POST or the like")
+        return cls(Host.parse(host).text, port, method.upper(), RequestPath.parse(path).raw)
+
+    @property
+    def place(self) -> str:
+        return self.host if self.port is None else join_port(self.host, self.port)
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.place}{self.path}" if self.method else self.place
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """It stays the same question when its rule moves to another line."""
+
+    call: Call
+    by_ceiling: bool
+    rule: str = field(compare=False)
+    seconds: float = field(compare=False)  # To answer in.
