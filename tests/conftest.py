@@ -5,16 +5,22 @@ import hypothesis
 import pytest
 
 import lab
-from lab import sdk
+from lab import ordinary_user, sdk
 from lab.cluster import Cluster
 from lab.registry import Registry
 from lab.remote import Remote
+from stockade.client import local_server
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 hypothesis.settings.register_profile("fuzz", max_examples=10_000, database=None, deadline=None, print_blob=True)
 hypothesis.settings.load_profile("repeatable")
 
-SUITES = {"cluster": ("boundary", "driver", "cluster")}  # What each variant runs. `local` runs all but `cluster`.
+# What each variant runs, beside the folder of its own name. `local` runs all but those folders.
+SUITES = {
+    "cluster": ("boundary", "driver"),
+    "gvisor": ("boundary", "driver", "workspace"),
+    "rootless": ("boundary", "driver", "workspace"),
+}
 
 
 def pytest_addoption(parser):
@@ -38,21 +44,29 @@ def _applies(item):
 def pytest_ignore_collect(collection_path, config):
     parts = collection_path.relative_to(Path(__file__).parent).parts
     if lab.VARIANT == "local":
-        return "cluster" in parts or None
-    return bool(parts and (parts[0] not in SUITES[lab.VARIANT] or "local" in parts[1:])) or None
+        return bool(parts and parts[0] in SUITES) or None
+    return bool(parts and (parts[0] not in (*SUITES[lab.VARIANT], lab.VARIANT) or "local" in parts[1:])) or None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     lab.VARIANT = config.getoption("variant")
     if lab.inside():
-        return
+        return _take_on_variant()
     if capture := config.pluginmanager.getplugin("capturemanager"):
         capture.stop_global_capturing()  # The pytest in the lab must inherit the real descriptors.
     try:
         lab.enter()
     except lab.LabError as error:
         raise pytest.UsageError(str(error)) from error
+
+
+def _take_on_variant():
+    if lab.VARIANT == "gvisor":
+        lab.Stockade.VARIABLES = {"STOCKADE_REQUIRE_RUNTIME": "gvisor"}
+    elif lab.VARIANT == "rootless":
+        python, lab.Stockade.PROGRAM = ordinary_user.become()
+        local_server.COMMAND = (str(python), *local_server.COMMAND[1:])  # For a server that the SDK starts.
 
 
 def _fail_if_skipped(report):

@@ -4,6 +4,10 @@ import os
 
 import pytest
 
+import lab
+
+IN_ITS_OWN_KERNEL = pytest.mark.not_on("gvisor", reason="its kernel is not the host's, and gives nothing of that")
+
 PROBE = """
 import ctypes, errno, fcntl, json, os, platform, socket, termios
 
@@ -57,16 +61,17 @@ def test_agent_is_uid_1000_with_no_groups_capabilities_or_way_back(box):
 
     assert identity == "uid=1000(sandbox) gid=1000(sandbox) groups=1000(sandbox)"
     assert status["Uid"] == status["Gid"] == ["1000"] * 4
-    assert {int(status[f"Cap{kind}"][0], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
-    assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
+    assert {int(status[f"Cap{kind}"][0], 16) for kind in ("Inh", "Prm", "Eff", "Bnd")} == {0}
+    if lab.VARIANT != "gvisor":  # It has no ambient capabilities, honours no set-id bit, and is itself the filter.
+        assert (int(status["CapAmb"][0], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, ["1"], ["2"])
 
 
 @pytest.mark.parametrize(
     ("attempt", "result"),
     [
-        ("become root", "EPERM"),
+        ("become root", "EINVAL" if lab.VARIANT == "rootless" else "EPERM"),  # There is no root to become.
         ("join a group", "EPERM"),
-        ("unshare a user namespace", "EPERM"),
+        pytest.param("unshare a user namespace", "EPERM", marks=IN_ITS_OWN_KERNEL),
         ("clone a user namespace", "EPERM"),
         ("clone3", "ENOSYS"),
         ("openat2", "ENOSYS"),
@@ -80,7 +85,10 @@ def test_agent_is_uid_1000_with_no_groups_capabilities_or_way_back(box):
     ],
 )
 def test_dangerous_system_call_is_refused(attempts, attempt, result):
-    assert attempts[attempt] == result
+    if lab.VARIANT == "gvisor":  # Its own kernel answers, in its own words.
+        assert attempts[attempt] != "ok"
+    else:
+        assert attempts[attempt] == result
 
 
 @pytest.mark.parametrize(
@@ -98,6 +106,7 @@ def test_harmless_form_of_a_filtered_call_works(attempts, attempt):
     assert attempts[attempt] == "ok"
 
 
+@IN_ITS_OWN_KERNEL
 def test_sandbox_has_its_own_namespaces(box):
     links = [f"/proc/self/ns/{kind}" for kind in ("pid", "mnt", "ipc", "net", "uts")]
 

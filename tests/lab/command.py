@@ -10,13 +10,17 @@ from pathlib import Path
 
 
 class Stockade:
+    PROGRAM = Path(sys.executable).with_name("stockade")
+    VARIABLES = {}  # noqa: RUF012 - For every install. A variant of the suite changes these two.
+
     def __init__(self, ca_file=None, env=None, program=None, home=None):
-        self.program = Path(program or Path(sys.executable).with_name("stockade"))
+        self.program = Path(program or self.PROGRAM)
         self.home = Path(home or tempfile.mkdtemp(prefix="stockade-"))  # Short, as a Unix socket's path must be.
         self.env = {
             **os.environ,
             "PATH": f"{self.program.parent}{os.pathsep}{os.environ['PATH']}",
             "STOCKADE_HOME": str(self.home),
+            **self.VARIABLES,
             **({"STOCKADE_EXTRA_CA": str(ca_file)} if ca_file else {}),
         }
         self.env = self._environment(env)

@@ -83,4 +83,4 @@ def _returning():
 
 
 def _ip(commands):
-    subprocess.run(["ip", "-batch", "-"], input=f"{commands}\n", text=True, check=True)
+    subprocess.run(["ip", "-batch", "-"], input=f"{commands}\n", text=True, check=True, user=0)

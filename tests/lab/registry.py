@@ -29,7 +29,7 @@ class Registry:
         self._env = {"PATH": "/usr/bin:/bin", "SSL_CERT_FILE": str(internet.ca_file)}
         with self.log_file.open("w") as log:
             argv = internet.command(["docker-registry", "serve", folder / "config.yml"])
-            self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, user=0)
         eventually(_answers)
 
     def login(self, port=PORT, password=PASSWORD):

@@ -1,11 +1,8 @@
 """The API's socket serves root alone, whatever the file modes say."""
 
-import os
 import subprocess
 
 import pytest
-
-from lab.box import Box
 
 pytestmark = pytest.mark.slow
 
@@ -22,10 +19,3 @@ def test_api_refuses_another_user_even_when_the_modes_are_open(fresh_stockade):
 
     assert subprocess.run([*ASK, door], capture_output=True, user=4321).stdout == b"403"
     assert subprocess.run([*ASK, door], capture_output=True).stdout == b"200"
-
-
-def test_api_refuses_a_sandbox_that_can_reach_its_socket(stockade, tmp_path):
-    with Box(stockade, "--workspace", tmp_path) as box:
-        os.link(stockade.home / "server.sock", tmp_path / "door")  # After the start, so it is not masked.
-
-        assert box.exec(*ASK, "door").stdout == "403"

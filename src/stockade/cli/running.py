@@ -117,11 +117,16 @@ def execute(api: Api, arguments: Arguments) -> int:
     return attach(api, arguments.name, {**request, "timeout": _seconds(arguments.timeout)})
 
 
-def _request(api: Api, arguments: Arguments) -> dict[str, Any]:
+def given_options(arguments: Arguments) -> dict[str, Any]:
+    """What `sandbox_options` has parsed, as the SDK takes it."""
     given = {name: getattr(arguments, name) for name in options.Options.__annotations__}
     given["secrets"] = {each: options.secret_from_environment(each) for each in arguments.secrets}
     given |= {"env": _pairs(arguments.env, "-e"), "labels": _pairs(arguments.labels, "--label")}
-    request = options.creation_request({**given, "command": arguments.command or None})
+    return {**given, "command": arguments.command or None}
+
+
+def _request(api: Api, arguments: Arguments) -> dict[str, Any]:
+    request = options.creation_request(given_options(arguments))
     with Progress() as progress:
         creation.fetch_image(api, request, progress)
     return request

@@ -124,7 +124,8 @@ def change_state(api: Api, arguments: Arguments) -> int:
         if arguments.step == "delete":
             api.call("DELETE", path("sandboxes", name))
         else:
-            api.call("POST", path("sandboxes", name, arguments.step))
+            for warning in api.call("POST", path("sandboxes", name, arguments.step))["warnings"]:
+                api.warn(warning)
 
     with ThreadPoolExecutor(32) as threads:  # Each `stop` may wait 5 seconds.
         changes = {name: threads.submit(change, name) for name in names}

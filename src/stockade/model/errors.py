@@ -13,6 +13,16 @@ class InvalidInput(StockadeError):
     status = 400
 
 
+class IsAFolder(InvalidInput):
+    """A file was to be read or written."""
+
+    code = "is-a-folder"
+
+
+class FileTooLarge(InvalidInput):
+    """Over the bound that the caller of `read_file` has set."""
+
+
 class Unauthenticated(StockadeError):
     code = "unauthenticated"
     status = 401
@@ -60,5 +70,5 @@ class Unavailable(StockadeError):
 
 def error_for(code: str, message: str) -> StockadeError:
     """Rebuild an error from its form in the API."""
-    kinds = {kind.code: kind for kind in StockadeError.__subclasses__()}
+    kinds = {kind.code: kind for kind in StockadeError.__subclasses__()} | {IsAFolder.code: IsAFolder}
     return kinds.get(code, StockadeError)(message)

@@ -13,6 +13,7 @@ POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
 DEFAULT_MILLICPU = 2000  # Enough for a parallel build, and leaves a workstation usable.
 DEFAULT_MEMORY = 4 * GIB  # Compilers and test suites fit.
 DEFAULT_PIDS = 1024  # Threads count too.
+DEFAULT_GVISOR_PIDS = 16384  # They are the host's threads, of which gVisor takes dozens for each busy process.
 DEFAULT_DISK = 10 * GIB  # Sparse: it costs only what is written.
 MIN_MILLICPU = 10  # The kernel's smallest quota.
 MIN_MEMORY = 16 * MIB  # The runtime itself needs about half of this to start a process.
@@ -22,7 +23,6 @@ SHARED_MEMORY = 1 * GIB  # /dev/shm. It counts as memory too.
 OPEN_FILES = 16384  # For each process.
 TERMINALS = 128  # Pseudo-terminals come from one pool for the whole machine.
 MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host folder: each costs a mount.
-GVISOR_THREADS = 128  # gVisor's own, on the host. It also takes up to two for each of the sandbox's.
 
 # Connections
 
@@ -74,6 +74,26 @@ SPOOLS_REMEMBERED = 256  # Whose open requests one server keeps in mind: far mor
 AUDIT_PAGE = 5000  # Records in one reply of the API.
 DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends.
 
+# Export
+
+EXPORT_BATCH = 500  # Records in one request or write: about 2 MiB at most, which collectors take.
+EXPORT_SECONDS = 30.0  # Of silence from a collector, before the batch is sent again.
+EXPORT_PAUSE_SECONDS = 30.0  # The longest wait between two attempts...
+EXPORT_RETRY_AFTER_SECONDS = 600.0  # ...unless the collector asks for more, up to this.
+EXPORT_STATUS_SECONDS = 10.0  # How long a request's record is held back for its status. Later ones wait behind it.
+EXPORT_REPLY_BYTES = 64 * KIB  # Read of a collector's answer.
+
+# The console
+
+CONSOLE_LINK_SECONDS = 120.0  # For a login link to be opened.
+CONSOLE_SESSION_SECONDS = 12 * 3600.0  # A working day.
+CONSOLE_LOGINS = 20  # Links and sessions of one user. The oldest gives way.
+CONSOLE_CONNECTIONS = 128  # At its loopback listener, which every user of the machine can reach.
+CONSOLE_SPAN = 50_000  # Records that one query looks at, so that none is slow however long the trail is.
+CONSOLE_PAGE = 100  # Records in one reply.
+CONSOLE_HOSTS = 200  # Counted by name in one span. An agent can make up any number.
+CONSOLE_SANDBOXES = 100  # Listed at once.
+
 # The API and the lifecycle
 
 SECRET_BYTES = 16 * KIB  # It has to fit in a header.
@@ -95,13 +115,22 @@ VOLUMES_PER_USER = 50  # For the role `user`. Each is a file system of its own.
 LEASE_SECONDS = 30.0  # For a client that can reconnect to do so, before its sandboxes are deleted.
 PORTS = 16  # Exposed by one sandbox.
 INBOUND_CONNECTIONS = 256  # Open at once, to all exposed ports of one sandbox.
-ARGUMENT_BYTES = 1 * MIB  # A command with its environment: half of what the kernel takes.
+ARGUMENT_BYTES = 1536 * KIB  # A command with its environment: three quarters of what the kernel takes.
 LIST_ITEMS = 256  # Mounts, volumes, labels, secrets or hosts in one request.
 CREDENTIALS_PER_USER = 200  # For the role `user`.
 IMAGES_PER_USER = 50  # For the role `user`.
 RESULT_BYTES = 16 * MIB  # Of each stream, in the result of the SDK's `exec`, unless it asks for another bound.
 PULL_SECONDS = 3600.0  # For each step of fetching and unpacking an image.
 WORKERS = 16  # At most, and no more than there are cores.
+
+# Agent frameworks
+
+TOOL_SECONDS = 120  # For a model's command that names no time-out.
+MCP_SECONDS = 3600  # The longest time-out that a model may name.
+MCP_TEXT = 32 * KIB  # Of a command's output or a file in one answer: about 8,000 tokens.
+MCP_FILE_BYTES = 16 * MIB  # The largest file that a model can page through.
+DEEPAGENTS_OUTPUT_BYTES = 4 * MIB  # Its file tools print up to 500 KiB, which JSON's escapes can make six times that.
+INSPECT_SANDBOXES = 16  # At once, unless `--max-sandboxes` says otherwise. It fits in a user's quota.
 
 # HTTP/2
 

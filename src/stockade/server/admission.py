@@ -30,7 +30,7 @@ class Admission:
         self._lifecycle.halt.check()
         sandbox_id = secrets.token_hex(12)
         name = f"box-{sandbox_id[:8]}" if request.name is None else check_name(request.name, "sandbox")
-        spec = options.spec_of(caller, request, self._settings.ceilings)
+        spec = options.spec_of(caller, request, self._settings)
         values, hosts = options.secrets_of(request)
         Policy.EMPTY.allowing(request.allow)
         choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})

@@ -54,7 +54,7 @@ def command_for(
     variables |= {**_HARNESS, "PATH": path, **spec.env, **sandbox.variables, **(env or {})}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
     if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:
-        raise InvalidInput("the command is over 1 MiB, or one argument or variable is over 128 KiB; put it in a file")
+        raise InvalidInput("the command is over 1.5 MiB, or one argument or variable is over 128 KiB; put it in a file")
     workdir = workdir or spec.workdir or (None if spec.workspace else spec.image.workdir) or WORKSPACE
     return Command(tuple(argv), variables, workdir, terminal, logged)
 

@@ -15,12 +15,13 @@ from stockade.model.quantities import (
     parse_size,
 )
 from stockade.model.secret import Secret
-from stockade.model.spec import WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
+from stockade.model.spec import GVISOR, WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
 from stockade.model.text import check_name, quoted
 from stockade.server.callers import Caller
 from stockade.server.credentials.checking import check_variable, parse_hosts
 from stockade.server.credentials.values import parse_value
 from stockade.server.requests import CreateRequest
+from stockade.server.settings import Settings
 
 _RESOURCES: dict[str, tuple[Callable[[str, str], int], Callable[[int], str], int, int, int]] = {
     "cpu": (parse_millicpu, format_millicpu, limits.MIN_MILLICPU, limits.DEFAULT_MILLICPU, 10_000_000),
@@ -32,7 +33,7 @@ _RESERVED = ("/proc", "/sys", "/dev", "/.stockade", "/etc/ssl")
 _LABEL_LENGTH = 256
 
 
-def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | None]) -> SandboxSpec:
+def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> SandboxSpec:
     """With the host image: another is looked up only once the rest is known to be valid."""
     if request.workspace is not None or request.mounts:
         caller.require_admin("mount a host folder")
@@ -46,8 +47,9 @@ def spec_of(caller: Caller, request: CreateRequest, ceilings: dict[str, int | No
     places = [*writable, *(each.path for each in volumes), *([WORKSPACE] if request.workspace else [])]
     if twice := [path for path in places if places.count(path) > 1]:
         raise InvalidInput(f"two options both put a folder at {twice[0]}; keep one")
+    runtime = request.runtime or settings.required_runtime
     return SandboxSpec(
-        Resources(*(_resource(name, getattr(request, name), ceilings[name]) for name in _RESOURCES)),
+        Resources(*(_resource(name, getattr(request, name), settings.ceilings[name], runtime) for name in _RESOURCES)),
         Image(),
         check_env(request.env),
         request.workdir and check_workdir(request.workdir),
@@ -104,8 +106,9 @@ def check_workdir(path: str) -> str:
     return path
 
 
-def _resource(name: str, text: str | None, ceiling: int | None) -> int:
+def _resource(name: str, text: str | None, ceiling: int | None, runtime: str | None) -> int:
     parse, show, least, default, most = _RESOURCES[name]
+    default = limits.DEFAULT_GVISOR_PIDS if (name, runtime) == ("pids", GVISOR) else default
     variable = f"STOCKADE_MAX_{name.upper()}"
     if text is None:
         if ceiling is not None and ceiling < least:

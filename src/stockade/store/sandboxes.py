@@ -10,6 +10,7 @@ from sqlalchemy import delete, insert, or_, select, update
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.model.spec import SandboxSpec, State
+from stockade.policy.calls import Call, Question
 from stockade.store.database import Database
 from stockade.store.keys import Keys
 from stockade.store.replicas import alive
@@ -23,6 +24,8 @@ class PolicyChoice:
     source: str = "policy"
     allow: tuple[str, ...] = ()
     secret_hosts: tuple[str, ...] = ()  # Those that `--secret` allows.
+    excepted: tuple[Call, ...] = ()  # Allowed by a person, whatever the rules say.
+    approved: tuple[Question, ...] = ()  # Answered for as long as the sandbox has this policy.
 
 
 @dataclass(frozen=True, slots=True)

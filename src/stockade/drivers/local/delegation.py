@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from stockade.drivers.local import cgroups
 from stockade.drivers.local.cgroups import CPU_PERIOD, Cgroups
+from stockade.model import limits
 from stockade.model.spec import Resources
 
 LIMITS = ("cpu", "memory", "pids")
@@ -30,8 +32,8 @@ class Delegation:
         for name in set(LIMITS) - set(control.read_text().split()):
             with contextlib.suppress(OSError), control.open("a") as file:
                 file.write(f"+{name}\n")
-        limits = tuple(name for name in LIMITS if name in control.read_text().split())
-        return cls(Cgroups(parent, parent, parent, parent, True), limits) if {"memory", "pids"} <= set(limits) else None
+        given = tuple(name for name in LIMITS if name in control.read_text().split())
+        return cls(Cgroups(parent, parent, parent, parent, True), given) if {"memory", "pids"} <= set(given) else None
 
     def make(self, sandbox_id: str, resources: Resources) -> list[Path]:
         own, quota = self.parents.beneath(cgroups.name_of(sandbox_id)), resources.millicpu * CPU_PERIOD // 1000
@@ -50,7 +52,10 @@ class Delegation:
         return own.folders
 
     def remove(self, sandbox_id: str) -> None:
-        for folder in self.parents.beneath(cgroups.name_of(sandbox_id)).folders:
+        own, deadline = self.parents.beneath(cgroups.name_of(sandbox_id)), time.monotonic() + limits.STOP_SECONDS
+        while own.members() and time.monotonic() < deadline:  # They have been killed, but may not have ended.
+            time.sleep(0.01)
+        for folder in own.folders:
             cgroups.remove(folder)
 
 

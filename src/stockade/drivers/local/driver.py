@@ -12,6 +12,7 @@ from typing import Protocol
 from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import (
     git_files,
+    harness,
     host_image,
     kernel,
     lockdown,
@@ -27,7 +28,7 @@ from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
-from stockade.drivers.local.runtimes import choice
+from stockade.drivers.local.runtimes import choice, runsc
 from stockade.drivers.local.workspace import Workspace
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
@@ -70,9 +71,9 @@ class LocalDriver:
                 raise InvalidInput(f"--writable {path}: the host image has only /usr and /opt; use --workspace")
             self._folders.check(path, "--writable")
         tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)
-        return dataclasses.replace(
-            spec, workspace=workspace, mounts=mounts, tool_folders=tuple(filter(os.path.isdir, tools)), runtime=runtime
-        )
+        stand_ins = [harness.STAND_INS] if runtime == GVISOR and runsc.breaks_ls() else []
+        tool_folders = (*filter(os.path.isdir, tools), *stand_ins)
+        return dataclasses.replace(spec, workspace=workspace, mounts=mounts, tool_folders=tool_folders, runtime=runtime)
 
     async def start(self, plan: Plan) -> LocalInstance:
         try:

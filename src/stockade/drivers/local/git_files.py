@@ -39,6 +39,7 @@ class GitFiles:
     def __init__(self, workspace: str, sandbox_id: str, note: Path) -> None:
         """`note` is a file of our own, for `tidy`."""
         self.warnings: list[str] = []
+        self.hooks_elsewhere: str | None = None  # As core.hooksPath names them.
         self._workspace, self._id, self._note = workspace, sandbox_id, note
 
     def to_seal(self, surveyed: Mapping[str, list[str]]) -> list[str]:
@@ -77,8 +78,7 @@ class GitFiles:
     def _in_repository(self, folder: str) -> list[str]:
         config = self._read(f"{folder}/config")
         if folder == ".git" and (hooks := _HOOKS_PATH.search(config)):
-            path = printable(os.fsdecode(hooks[1]))
-            self.warnings.append(f"git runs hooks from {path}, which is writable unless you add --read-only {path}")
+            self.hooks_elsewhere = posixpath.normpath(os.fsdecode(hooks[1]))
         files = {"config": b"", _REDIRECT: _TO_ITSELF, **_worktree_config(config), f"{_USERS}/{self._id}": b""}
         self._make(folder, {"hooks": None, _USERS: None, **files})
         return [f"{folder}/{name}" for name in ("hooks", "config", "config.worktree", _REDIRECT, _USERS)]

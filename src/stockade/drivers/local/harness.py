@@ -8,6 +8,7 @@ from stockade.drivers.local import programs
 from stockade.model.spec import FILE_TOOLS, TRUST_BUNDLE
 
 FIRST_PROCESS = "/.stockade/init"
+STAND_INS = "/.stockade/stand-ins"  # busybox, for a runtime under which the image's own programs fail.
 
 
 def write(root: Path, plan: Plan) -> None:
@@ -25,6 +26,8 @@ def write(root: Path, plan: Plan) -> None:
     for name in harness.OTHER_JAVA_STORES:
         _place(root, name).symlink_to(harness.JAVA_STORE)
     _place(root, "/etc/mtab").symlink_to("/proc/self/mounts")
+    for name in ("ls", "stat") if STAND_INS in plan.spec.tool_folders else ():
+        _place(root, f"{STAND_INS}/{name}").symlink_to(FILE_TOOLS)
     for name in ("proc", "sys", "dev"):
         (root / name).mkdir()
 

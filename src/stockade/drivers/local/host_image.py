@@ -39,9 +39,7 @@ def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -
         with no_links.opened(str(root), folder) as mounted:
             covers.hide(mounted, _within(os.path.realpath(folder), hidden))
     _mount_etc(root)
-    for folder in ("run", "var"):
-        (root / folder).mkdir(exist_ok=True)
-    (root / "var/tmp").symlink_to("/tmp")
+    (root / "run").mkdir(exist_ok=True)
 
 
 def _mount_view(folder: str, root: Path, empty: Path, covers: masks.Masks) -> None:

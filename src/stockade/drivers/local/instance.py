@@ -91,13 +91,11 @@ class LocalInstance:
         return pid, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
 
     async def launch(self, command: Command) -> None:
-        output = self._log.open_pipe()
-        try:
+        # Opened twice, since gVisor changes the flags of one stream and would then find them on the other.
+        with open(self._log.open_pipe(), "wb", 0) as output, open(self._log.open_pipe(), "wb", 0) as errors:
             self._collector = asyncio.create_task(self._log.collect())
-            stdio = subprocess.DEVNULL, output, output
+            stdio = subprocess.DEVNULL, output.fileno(), errors.fileno()
             pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, "main"))
-        finally:
-            os.close(output)
         self._main = Watched(pid)
         self._main_file.write_text(f"{pid} {start_time_of(pid)}")
 
@@ -156,7 +154,7 @@ class LocalInstance:
 
     async def wait(self) -> str | None:
         await self._first.wait()
-        return None
+        return self._runtime.last_words()
 
     def kill(self) -> None:
         self._first.signal(signal.SIGKILL)  # The kernel then kills every other process of its namespace.

@@ -39,6 +39,7 @@ class RootFolder:
         for path, _ in steps:
             (self._own / path[1:]).mkdir(parents=True, exist_ok=True)
         self._make_image_workdir()
+        self._link_var_tmp()
         static_programs = harness.static_programs()
         for path in static_programs:
             (self._own / path[1:]).parent.mkdir(exist_ok=True)
@@ -77,6 +78,21 @@ class RootFolder:
                 return
         except OSError:  # It passes through one of the image's links, which the sandbox follows for itself.
             return
+
+    def _link_var_tmp(self) -> None:
+        """Programs expect to write there. The link hides no mount, and nothing that the image keeps."""
+        if self._image_files is not None:
+            try:
+                with no_links.opened(str(self._image_files), "/var/tmp") as folder:
+                    if os.listdir(no_links.path_to(folder)):
+                        return
+            except FileNotFoundError:
+                pass
+            except OSError:  # The image has a link of its own.
+                return
+        if not (link := self._own / "var/tmp").exists():
+            link.parent.mkdir(exist_ok=True)
+            link.symlink_to("/tmp")
 
     def _steps(self) -> list[tuple[str, Callable[[str], None]]]:
         spec = self._plan.spec

@@ -33,6 +33,11 @@ class Workspace:
             git = git_files.GitFiles(folder, plan.id, git_note)
             sealed += git.to_seal(self._surveyed)
             self.warnings += git.warnings
+            if (hooks := git.hooks_elsewhere) and not any(no_links.lies_in(hooks, each) for each in sealed):
+                shown = printable(hooks)
+                self.warnings.append(
+                    f"git runs hooks from {shown}, which the agent can change; add --read-only {shown}"
+                )
         self._sealed = self._with_destinations(sealed)
 
     def pin(self, view: int, covers: Masks) -> None:

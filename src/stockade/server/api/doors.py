@@ -62,7 +62,7 @@ def with_tokens(
 
 
 def _as_owner(app: ASGIApp) -> ASGIApp:
-    caller = Caller(pwd.getpwuid(os.geteuid()).pw_name, Role.ADMIN)
+    caller = Caller(_own_name(), Role.ADMIN)
 
     async def door(scope: Scope, receive: Receive, send: Send) -> None:
         await app({**scope, CALLER: caller}, receive, send)
@@ -70,12 +70,31 @@ def _as_owner(app: ASGIApp) -> ASGIApp:
     return door
 
 
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return f"uid-{os.geteuid()}"
+
+
+def _is_owner(peer: socket.socket) -> bool:
+    pid, uid, _ = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if uid != os.geteuid() or not home_files.is_rootless() or pid == 0:  # 0: outside our PID namespace.
+        return bool(uid == os.geteuid())
+    try:  # An ordinary user's sandboxes run as that user.
+        return b" /.stockade/init " not in Path(f"/proc/{pid}/mountinfo").read_bytes()
+    except OSError:
+        return False
+
+
 class _OwnerOnly(HttpToolsProtocol):
     """The socket's mode is not enough: through a workspace mount, a sandbox's user passes for a file's owner."""
 
+    _is_admitted = False
+
     def data_received(self, data: bytes) -> None:
-        peer = self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("3i", peer)[1] == os.geteuid():
+        self._is_admitted = self._is_admitted or _is_owner(self.transport.get_extra_info("socket"))
+        if self._is_admitted:
             return super().data_received(data)
         self.transport.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: %d\r\n\r\n%b" % (len(_OUTSIDER), _OUTSIDER))
         self.transport.close()

@@ -12,6 +12,7 @@ from stockade.drivers.local.process_table import ProcessTable
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.model.spec import GID, UID
 
+_HYBRID = "/sys/fs/cgroup/unified"
 _JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
 
 
@@ -22,7 +23,11 @@ class Crun(Runtime):
         with open(network) as namespace:  # sysfs shows the network of whoever mounts it.
             kernel.setns(namespace.fileno(), kernel.CLONE_NEWNET)
         kernel.mount("sysfs", f"{root}/sys", kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV | kernel.NO_EXEC, "")
+        if os.path.ismount(_HYBRID):  # crun would refuse to start, although it is told to leave cgroups alone.
+            kernel.mount("tmpfs", _HYBRID, kernel.SEALED, "size=4k")
         config = oci_config.container(plan, root, network, terminal_group=GID)
+        [devices] = (each for each in config["mounts"] if each["destination"] == "/dev")
+        devices["options"].append("ro")  # It belongs to the only user that there is.
         config["linux"]["namespaces"].append({"type": "user"})
         config["linux"]["uidMappings"] = [{"containerID": UID, "hostID": os.geteuid(), "size": 1}]
         config["linux"]["gidMappings"] = [{"containerID": GID, "hostID": os.getegid(), "size": 1}]
@@ -49,7 +54,7 @@ class Crun(Runtime):
             delegated.remove(self._id)
 
     def _base(self) -> list[str]:
-        return [*super()._base(), "--cgroup-manager", "disabled"]  # It refuses hybrid cgroups, so we make them.
+        return [*super()._base(), "--cgroup-manager", "disabled"]  # We make them, where we may.
 
 
 def _through(folders: Sequence[Path]) -> list[str]:

@@ -84,6 +84,10 @@ class Runtime(abc.ABC):
     def has_commands(self, first_pid: int) -> bool:
         return bool(self.accounts.members() - {first_pid})
 
+    def last_words(self) -> str | None:
+        """Why the sandbox has ended, if the runtime knows."""
+        return None
+
     def first_pid(self) -> int | None:
         """None unless the sandbox runs."""
         try:

@@ -1,7 +1,7 @@
 """gVisor. The sandbox's processes exist only in its kernel, so they are found and signalled from inside."""
 
 import contextlib
-import dataclasses
+import functools
 import json
 import signal
 from collections.abc import Sequence
@@ -16,8 +16,10 @@ from stockade.drivers.local.descriptors import Watched
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.model import limits
 from stockade.model.spec import FILE_TOOLS
+from stockade.model.text import printable
 from stockade.model.threads import start_thread
 
+_PANIC_LOG = "panic.log"
 _MARK = "SANDBOX_COMMAND"  # A variable that holds the tree's name.
 # $1 is the mark, and $2 the tree's session. Prints what it has killed.
 _KILL_TREE = r"""
@@ -28,16 +30,20 @@ found=$(grep -lsxzF "$1" [0-9]*/environ | cut -d/ -f1
 """
 
 
+@functools.cache
+def breaks_ls() -> bool:
+    """Debian 12's version refuses a flag that GNU's `ls` and `stat` pass to statx."""
+    programs.require(programs.GVISOR_PACKAGES)
+    return "~2022" in programs.run(["runsc", "--version"])
+
+
 class Runsc(Runtime):
     PROGRAM = "runsc"
 
     def run(self, plan: Plan, root: Path, network: str) -> int:
-        resources = plan.spec.resources
         config = oci_config.container(plan, root, network)
         del config["linux"]["seccomp"]
-        config["linux"] |= oci_config.limits_of(
-            plan.id, dataclasses.replace(resources, pids=2 * resources.pids + limits.GVISOR_THREADS)
-        )
+        config["linux"] |= oci_config.limits_of(plan.id, plan.spec.resources)
         # Its root is one file system to it, which is cached and read-only. These are not.
         config["mounts"][:0] = [
             {"destination": path, "type": "bind", "source": f"{root}{path}", "options": ["rbind", "nosuid", "nodev"]}
@@ -45,6 +51,7 @@ class Runsc(Runtime):
         ]
         # gVisor applies no filter to later commands. So we filter the process that writes their files.
         libseccomp.refuse_in_this_thread(seccomp.set_id_modes())
+        (self._folder / _PANIC_LOG).unlink(missing_ok=True)
         return self._start(config)
 
     def watch(self, first_pid: int) -> None:
@@ -74,8 +81,15 @@ class Runsc(Runtime):
         except (programs.ProgramFailed, ValueError):
             return False
 
+    def last_words(self) -> str | None:
+        with contextlib.suppress(OSError), (self._folder / _PANIC_LOG).open(errors="replace") as log:
+            if said := log.readline(limits.RECORD_TEXT).strip():
+                return f"gVisor's kernel failed: {printable(said)}"
+        return None
+
     def _base(self) -> list[str]:
-        return [self.PROGRAM, "--root", str(self._state / self._id), "--network=host", "--cpu-num-from-quota"]
+        places = ["--root", str(self._state / self._id), "--panic-log", str(self._folder / _PANIC_LOG)]
+        return [self.PROGRAM, *places, "--network=host"]
 
     def _cause_among(self, errors: list[str]) -> str:
         return errors[0]

@@ -89,11 +89,11 @@ def test_mounted_toolchain_is_on_the_path_and_read_only(project_box, folders):
 
 
 def test_mount_inside_the_workspace_is_read_only_at_both_its_paths(stockade, tmp_path):
-    (hooks := tmp_path / ".git" / "hooks").mkdir(parents=True)
+    (inner := tmp_path / "outer" / "inner").mkdir(parents=True)
 
-    stockade.sh(f"touch .git/hooks/a {hooks}/b .git/c", "--workspace", tmp_path, "--mount", hooks)
+    stockade.sh(f"touch outer/inner/a {inner}/b outer/c", "--workspace", tmp_path, "--mount", inner)
 
-    assert sorted(each.name for each in tmp_path.rglob("*")) == [".git", "c", "hooks"]
+    assert sorted(each.name for each in tmp_path.rglob("*")) == ["c", "inner", "outer"]
 
 
 @pytest.mark.parametrize("argv", [["my-agent"], ["sh", "-c", "my-agent"]])

@@ -1,4 +1,4 @@
-"""The promises of the local driver, and of an install on one machine. These tests look at the host too."""
+"""What a sandbox sees of the host's folders, under each local runtime."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import pytest
 
 from lab.box import Box
 
-OWNER = (4321, 4322)
+OWNER = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4322)
 
 
 @pytest.fixture(scope="session")

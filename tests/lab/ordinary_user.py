@@ -1,0 +1,94 @@
+"""Go on as an ordinary user, who has Stockade on Debian's Python and a delegated cgroup.
+
+This process keeps root's capabilities, to run the lab. No program that it starts gets any.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from lab.namespaces import LabError
+
+UID, GID = 4500, 4501  # They have no name on the machine.
+ROOT = Path(__file__).parent.parent.parent
+VENV = ROOT / "build/rootless"
+CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
+_PR_SET_KEEPCAPS, _CAPABILITIES_V3 = 8, 0x20080522
+
+undelegated = []  # The cgroups that the lab began in.
+
+
+def become():
+    """Returns that user's `python` and `stockade`."""
+    if not VENV.is_dir():
+        raise LabError("Stockade is not installed on Debian's Python: run `make test-rootless`")
+    top = Path(tempfile.mkdtemp(prefix="user-"))
+    _mount("-t", "tmpfs", "-o", "mode=755", "user", top)
+    atexit.register(lambda: (subprocess.run(["umount", "--lazy", top], user=0), top.rmdir()))
+    for name, source in (("venv", VENV), ("src", ROOT / "src")):  # The user may be unable to reach them where they lie.
+        (top / name).mkdir()
+        _mount("--bind", "-o", "ro", source, top / name)
+    programs = top / "venv/bin"
+    (top / "home").mkdir()
+    os.chown(top / "home", UID, GID)
+    (top / "stockade").write_text(
+        f"#!{programs}/python\nfrom stockade.cli.main import main\nraise SystemExit(main())\n"
+    )
+    (top / "stockade").chmod(0o755)
+    os.environ.update(HOME=f"{top}/home", USER="user", LOGNAME="user", PYTHONPATH=f"{top}/src", PATH="/usr/bin:/bin")
+    _delegate(f"lab-{top.name}")
+    _drop_root()
+    return programs / "python", top / "stockade"
+
+
+def leave_delegation():
+    """For `preexec_fn`."""
+    for folder in undelegated:
+        (folder / "cgroup.procs").write_text("0")
+
+
+def _mount(*arguments):
+    subprocess.run(["mount", *arguments], check=True)
+
+
+def _delegate(name):
+    entries = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    undelegated.extend(Path(f"/sys/fs/cgroup/{names}{path}") for _, names, path in entries if _is_wanted(names))
+    if not undelegated:
+        raise LabError("the lab can delegate only cgroups of version 1")
+    for folder in (each / name for each in undelegated):
+        folder.mkdir()
+        for path in (folder, folder / "cgroup.procs"):
+            os.chown(path, UID, GID)
+        (folder / "cgroup.procs").write_text("0")
+    atexit.register(_take_back, name)
+
+
+def _is_wanted(names):
+    return bool(set(names.split(",")) & set(CONTROLLERS))
+
+
+def _take_back(name):
+    os.setresuid(0, 0, 0)
+    leave_delegation()
+    for folder in undelegated:
+        for each, _, _ in os.walk(folder / name, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(each)
+
+
+def _drop_root():
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.prctl(_PR_SET_KEEPCAPS, ctypes.c_ulong(1))
+    os.setgroups([])
+    os.setresgid(GID, GID, GID)
+    os.setresuid(UID, UID, UID)
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()
+    libc.capget(header, sets)
+    sets[0], sets[3] = sets[1], sets[4]
+    if libc.capset(header, sets) != 0:
+        raise LabError("the lab lost its capabilities")
