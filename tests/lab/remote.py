@@ -11,10 +11,10 @@ from lab.command import Stockade
 class Remote(Stockade):
     """Called directly, it is the machine's administrator on the Unix socket."""
 
-    def __init__(self, internet, env=None):
+    def __init__(self, internet, env=None, home=None):
         certificate, key = internet.issue("localhost")
         listening = {"STOCKADE_LISTEN": "127.0.0.1:0", "STOCKADE_TLS_CERT": certificate, "STOCKADE_TLS_KEY": key}
-        super().__init__(internet.ca_file, listening | (env or {}))
+        super().__init__(internet.ca_file, listening | (env or {}), home=home)
         self.ca_file = str(internet.ca_file)
         self.tls = ssl.create_default_context(cafile=self.ca_file)
         self.ok("token", "list")
