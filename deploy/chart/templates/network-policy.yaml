@@ -26,7 +26,8 @@ spec:
   ingress:
     - {ports: [{port: 8443}]}
     - {ports: [{port: 8444}], from: [{podSelector: {matchLabels: {{ $servers }}}}]}
-    - {ports: [{port: 8445}], from: [{podSelector: {matchLabels: {{ $gateways }}}}]}
+    # The range is for the canaries of `stockade verify`.
+    - {ports: [{port: 8445}, {port: 32768, endPort: 60999}], from: [{podSelector: {matchLabels: {{ $gateways }}}}]}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

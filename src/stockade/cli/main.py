@@ -27,6 +27,7 @@ _MODULES = {
     "resume": "server",
     "server": "server",
     "token": "tokens",
+    "verify": "verify",
     "console": "console",
     "mcp": "mcp",
     "completion": "completion",

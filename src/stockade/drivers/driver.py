@@ -159,6 +159,10 @@ class Driver(Protocol):
     @property
     def default_image(self) -> str: ...
 
+    @property
+    def runtime_class(self) -> str | None:
+        """That of every sandbox on a cluster, where it may be empty. None elsewhere."""
+
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
         """Refuse what cannot or must not be built, and return the spec as it will be."""
 

@@ -41,7 +41,7 @@ class KubernetesDriver:
         self._pods, self._claims = Pods(api, self._ours), Claims(api, placement)
         self._instances: dict[str, PodInstance] = {}
         self._kinds = ("sandboxes",) * placement.uses_sandbox_objects + ("pods", "secrets")
-        self.watch = self._pods.watch
+        self.watch, self.runtime_class = self._pods.watch, placement.runtime_class
 
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
         if spec.workspace is not None or spec.mounts:

@@ -45,7 +45,7 @@ class Supervisors(Protocol):
 
 
 class LocalDriver:
-    default_image = HOST_IMAGE
+    default_image, runtime_class = HOST_IMAGE, None
 
     def __init__(self, home: Path, supervisors: Supervisors, roots: str, required_runtime: str | None) -> None:
         """`roots` are the certificates that registries are checked against."""

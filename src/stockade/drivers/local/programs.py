@@ -51,7 +51,7 @@ def path_of(program: str) -> str:
     return path or program
 
 
-def run(argv: Sequence[str], stdin: str = "", pass_fds: Sequence[int] = ()) -> str:
+def run(argv: Sequence[str], stdin: str = "") -> str:
     """The program's output. Raises ProgramFailed with what it said."""
     with (
         open(os.memfd_create("in"), "w+") as given,
@@ -59,7 +59,7 @@ def run(argv: Sequence[str], stdin: str = "", pass_fds: Sequence[int] = ()) -> s
     ):
         given.write(stdin)
         given.seek(0)
-        status = run_on(argv, (given.fileno(), said.fileno(), said.fileno()), pass_fds)
+        status = run_on(argv, (given.fileno(), said.fileno(), said.fileno())).returncode
         said.seek(0)
         output = said.read()
     if status != 0:
@@ -67,14 +67,13 @@ def run(argv: Sequence[str], stdin: str = "", pass_fds: Sequence[int] = ()) -> s
     return output
 
 
-def run_on(argv: Sequence[str], stdio: tuple[int, int, int], pass_fds: Sequence[int] = ()) -> int:
-    """The exit status. The program starts in the calling thread's namespaces."""
+def run_on(argv: Sequence[str], stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
+    """Returns once it has ended. The program starts in the calling thread's namespaces."""
     process = subprocess.Popen(
         [path_of(argv[0]), *argv[1:]],
         stdin=stdio[0],
         stdout=stdio[1],
         stderr=stdio[2],
-        pass_fds=pass_fds,
         start_new_session=True,
         umask=0o022,  # `runc exec` passes its own on to the command, whatever it is told.
     )
@@ -85,7 +84,8 @@ def run_on(argv: Sequence[str], stdio: tuple[int, int, int], pass_fds: Sequence[
             raise ProgramFailed(argv[0], f"it did not finish in {limits.PROGRAM_SECONDS:g} seconds")
     finally:
         os.close(exited)
-    return process.wait()
+    process.wait()
+    return process
 
 
 def is_readable(descriptor: int, seconds: float) -> bool:

@@ -18,6 +18,7 @@ from stockade.server.api import (
     system,
     tokens,
     tunnels,
+    verification,
 )
 from stockade.server.platform import Platform
 
@@ -38,6 +39,7 @@ def make_app(platform: Platform) -> FastAPI:
         images,
         tunnels,
         tokens,
+        verification,
         system,
     ):
         app.include_router(routes.router, prefix="/v1", responses={"default": {"model": errors.Failure}})

@@ -1,6 +1,8 @@
 """crun, for an ordinary user. Unlike runc it needs no root inside, so the user's one id is enough."""
 
+import contextlib
 import os
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,12 @@ class Crun(Runtime):
         super().delete()
         if delegated := delegation.find():
             delegated.remove(self._id)
+
+    def _reap_helpers(self, group: int) -> None:
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            os.killpg(group, signal.SIGKILL)
+            while True:
+                os.waitid(os.P_PGID, group, os.WEXITED)
 
     def _base(self) -> list[str]:
         return [*super()._base(), "--cgroup-manager", "disabled"]  # We make them, where we may.

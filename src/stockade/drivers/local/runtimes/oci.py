@@ -70,7 +70,7 @@ class Runtime(abc.ABC):
             process.signal(number)
         elif not process.ended.done():  # Until it is reaped, its id is not reused.
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, number)
+                os.killpg(os.getpgid(process.pid), number)
 
     def kill_round(self, tree: str) -> bool:
         """True once nothing is left of the tree."""
@@ -120,10 +120,16 @@ class Runtime(abc.ABC):
         with self._scratch_file() as pid_file, open(os.memfd_create("log"), errors="replace") as log:
             logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
             argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file), self._id]
-            if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:
+            ended = programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio)
+            if ended.returncode != 0 or arguments[0] == "run":
+                self._reap_helpers(ended.pid)
+            if ended.returncode == 0:
                 return int(pid_file.read_text())
             said = _errors_in(log.read())
         raise programs.ProgramFailed(self.PROGRAM, self._cause_among(said) if said else "it gave no cause")
+
+    def _reap_helpers(self, group: int) -> None:  # noqa: B027
+        """What the runtime has left behind in its own process group becomes our child."""
 
     def _cause_among(self, errors: list[str]) -> str:
         return errors[-1]

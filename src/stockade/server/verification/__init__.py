@@ -1,0 +1,1 @@
+"""`stockade verify`: each guarantee, tried from inside a throw-away sandbox."""

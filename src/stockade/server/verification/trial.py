@@ -1,0 +1,89 @@
+"""A throw-away sandbox that runs the probe."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+from collections.abc import AsyncIterator
+from importlib import resources
+from typing import Any
+
+from stockade.drivers.driver import STDOUT
+from stockade.model import limits
+from stockade.model.errors import CommandNotFound, SandboxFailed
+from stockade.model.spec import GVISOR, HOST_IMAGE
+from stockade.model.text import printable
+from stockade.server import environment
+from stockade.server.callers import Caller
+from stockade.server.platform import Platform
+from stockade.server.requests import CreateRequest
+from stockade.server.sandboxes import Sandbox
+from stockade.store.records import Filter, Record
+
+_PROBE_SECONDS = 60
+
+
+class Killed(SandboxFailed):
+    pass
+
+
+class Trial:
+    def __init__(self, platform: Platform, caller: Caller, sandbox: Sandbox, python: str) -> None:
+        self.spec, self.is_gvisor = sandbox.stored.spec, sandbox.stored.spec.runtime == GVISOR
+        self._platform, self._caller, self._sandbox, self._python = platform, caller, sandbox, python
+
+    async def ask(self, function: str, *arguments: object) -> Any:
+        command = environment.command_for(self._sandbox, (self._python, "-I", "-", function, json.dumps(arguments)))
+        output, errors = b"", b""
+        try:
+            async with (
+                self._platform.commands.process(
+                    self._caller, self._sandbox, command, "sandbox.verify", function
+                ) as probe,
+                asyncio.timeout(_PROBE_SECONDS),
+            ):
+                await probe.write(resources.files(__package__).joinpath("probe.py").read_bytes())
+                probe.end_input()
+                async for stream, data in probe.output():
+                    if stream == STDOUT:
+                        output += data[: limits.MIB - len(output)]
+                    else:
+                        errors = (errors + data)[-limits.RECORD_TEXT :]
+                if await probe.wait() >= 128:
+                    raise Killed(f"the probe was killed while it tried {function}")
+            return json.loads(output)
+        except CommandNotFound:
+            raise SandboxFailed("the image has no python3, which the probes need; name another with --image") from None
+        except (ValueError, TimeoutError):
+            said = printable(errors.decode(errors="replace").strip().rpartition("\n")[2])
+            raise SandboxFailed(f"the probe failed while it tried {function}: {said or 'it gave no answer'}") from None
+
+    async def cpu_seconds(self) -> float:
+        await (instance := self._sandbox.running()).refresh()
+        if (usage := instance.usage()) is None:
+            raise SandboxFailed("the sandbox's use of the CPU cannot be read")
+        return usage.cpu_seconds
+
+    async def records(self) -> list[Record]:
+        await self._platform.trail.catch_up()
+        wanted = Filter(self._sandbox.stored.name, self._sandbox.stored.id)
+        return await asyncio.to_thread(self._platform.store.records.page, wanted, 0, limits.AUDIT_PAGE, False)
+
+
+@contextlib.asynccontextmanager
+async def trial(platform: Platform, caller: Caller, **options: Any) -> AsyncIterator[Trial]:
+    python = "python3"
+    if (options.get("image") or platform.driver.default_image) == HOST_IMAGE and not os.path.exists("/usr/bin/python3"):
+        python, options["mounts"] = os.path.realpath(sys.executable), [sys.base_prefix]
+    # The timers remove it if the server dies meanwhile.
+    request = CreateRequest(
+        name=f"verify-{os.urandom(4).hex()}", auto_stop="5m", auto_delete="1s", background=False, **options
+    )
+    try:
+        sandbox, _ = await platform.admission.create(caller, request)
+        yield Trial(platform, caller, sandbox, python)
+    finally:
+        for each in platform.sandboxes:  # One that failed to start is there too.
+            if each.stored.name == request.name:
+                await platform.lifecycle.delete(caller, each)
