@@ -79,6 +79,8 @@ def get(api: Api, arguments: Arguments) -> None:
     print((found["text"] or "rules: []").rstrip("\n"))
     for pattern in found["allow"]:
         print(f"# --allow {pattern}")
+    for call in found["exceptions"]:
+        print(printable(f"# exception: {call}"))
     if found["ceiling"]:
         print(f"--- # under this ceiling\n{found['ceiling'].rstrip()}")
 

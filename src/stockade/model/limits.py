@@ -7,6 +7,20 @@ GIB = 1024 * MIB
 # Policies
 
 POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
+EXCEPTIONS = 256  # Calls allowed one by one for a sandbox, and again lasting approvals. More belong in its policy.
+CALLS_LEARNED = 50_000  # Distinct calls that `policy learn` and `policy replay` read.
+
+# Approvals
+
+ASK_SECONDS = 120.0  # To answer in, unless the rule has a `timeout`. Few clients wait longer.
+ASK_SECONDS_MOST = 3600.0
+QUESTIONS = 32  # Open at once, for one sandbox: what a person can still read.
+CALLS_WAITING = 256  # For answers, in one sandbox.
+
+# Git
+
+PUSH_HEAD_BYTES = 256 * KIB  # A push's list of refs, as sent and inflated: about 2,000 of them.
+PUSHES_READ = 16  # Pushes of one sandbox whose list of refs is arriving.
 
 # A sandbox's resources, unless it asks for others
 

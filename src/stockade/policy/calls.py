@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from stockade.model.errors import InvalidInput
 from stockade.model.text import quoted
@@ -48,3 +49,11 @@ class Question:
     by_ceiling: bool
     rule: str = field(compare=False)
     seconds: float = field(compare=False)  # To answer in.
+
+
+class Answer(StrEnum):
+    ONCE = "once"  # For the calls that are waiting.
+    SANDBOX = "sandbox"
+    DENY = "deny"
+    NONE = "none"  # In time.
+    TOO_MANY = "too-many"

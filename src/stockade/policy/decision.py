@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stockade.model.record import Reason, Transport
+from stockade.policy.calls import Question
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +17,7 @@ class Decision:
     has_http_rules: bool = False
     any_bytes: bool = False  # `protocol: tcp`: nothing is read, not even the opening.
     by_ceiling: bool = False  # The ceiling refused, so no change to the sandbox's own policy would help.
+    questions: tuple[Question, ...] = ()  # It is allowed, but nothing leaves until a person has said yes to each.
 
     @classmethod
     def refusal(cls, reason: Reason, detail: str) -> "Decision":

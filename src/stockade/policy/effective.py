@@ -2,99 +2,47 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from stockade.model.errors import InvalidInput
+from stockade.model.push import Push
 from stockade.model.record import Reason, Transport
+from stockade.policy.calls import Call, Question
 from stockade.policy.decision import Decision
 from stockade.policy.guard import forms_of
 from stockade.policy.hosts import Address, Host, Target
-from stockade.policy.index import Index
+from stockade.policy.layers import Layer, Match, RequestRules, at_port
 from stockade.policy.paths import RequestPath
-from stockade.policy.patterns import HostPattern, anchor_of
-from stockade.policy.rules import HttpRule, Policy, Rule
+from stockade.policy.rules import Policy, Rule
 
 CACHED_TARGETS = 256  # More than an honest job calls; an agent that invents names only empties it.
-
-
-class _Match(NamedTuple):
-    rule: Rule
-    pattern: HostPattern
-
-
-_ByPort = dict[int | None, _Match]
-"""The deciding rule for each port that a rule names, and under None for all other ports."""
-
-
-class _Layer:
-    """One policy, indexed by host."""
-
-    def __init__(self, policy: Policy, *, is_ceiling: bool) -> None:
-        self.is_ceiling = is_ceiling
-        self.title = "the ceiling policy" if is_ceiling else "the policy"
-        self._index = Index((p.anchor, _Match(rule, p)) for rule in policy.rules for p in rule.patterns)
-
-    def by_port(self, host: Host) -> _ByPort:
-        found: _ByPort = {}
-        for match in self._index.candidates(anchor_of(host)):
-            if match.pattern.matches_host(host):
-                found.setdefault(match.pattern.port, match)
-                if match.pattern.port is None:
-                    break
-        return found
-
-    def denial(self, reason: Reason, rule: str | None, detail: str) -> Decision:
-        return Decision(False, reason, rule, detail=f"{self.title} {detail}", by_ceiling=self.is_ceiling)
-
-    def host_denial(self, match: _Match | None, subject: object) -> Decision:
-        if match is None:
-            return self.denial(Reason.NO_RULE, None, f"has no rule that allows {subject}")
-        return self.denial(Reason.RULE, match.rule.name(match.pattern), f"denies {subject}")
-
-
-@dataclass(frozen=True, slots=True)
-class _HttpRules:
-    """One layer's HTTP rules for a target, each with its decision made ahead."""
-
-    outcomes: tuple[tuple[HttpRule, Decision], ...]
-    otherwise: Decision
-
-    @classmethod
-    def of(cls, layer: _Layer, match: _Match, allowed: Decision) -> "_HttpRules":
-        def outcome(rule: HttpRule) -> Decision:
-            name = f"{rule.where} {rule}"
-            if not rule.allows:
-                return denial(name, "denies this request")
-            return allowed if layer.is_ceiling else replace(allowed, rule=name)
-
-        def denial(name: str, detail: str) -> Decision:
-            refused = layer.denial(Reason.HTTP_RULE, name, detail)
-            return replace(refused, transport=allowed.transport, has_http_rules=True)
-
-        otherwise = denial(match.rule.name(match.pattern), "has no HTTP rule that allows this request")
-        return cls(tuple((rule, outcome(rule)) for rule in match.rule.http or ()), otherwise)
-
-    def decide(self, method: str, path: RequestPath) -> Decision:
-        for rule, decision in self.outcomes:
-            if rule.matches(method, path):
-                return decision
-        return self.otherwise
+ANY_BYTES = "protocol: tcp"  # The detail of such a connection's record.
 
 
 class _Route(NamedTuple):
     decision: Decision
-    http: tuple[_HttpRules, ...] = ()
+    rules: tuple[RequestRules, ...] = ()
 
 
 class EffectivePolicy:
     """Never changes: a new policy is a new object, so no cached decision outlives its rules."""
 
-    def __init__(self, policy: Policy, ceiling: Policy | None = None) -> None:
-        self.digest = _digest([_meaning(policy), None if ceiling is None else _meaning(ceiling)])
+    def __init__(
+        self,
+        policy: Policy,
+        ceiling: Policy | None = None,
+        excepted: Sequence[Call] = (),
+        approved: Sequence[Question] = (),
+    ) -> None:
+        """`excepted` calls pass whatever `policy` says. `approved` questions are not asked, and lift no denial."""
+        answers = [*map(str, excepted), *([str(each.call), each.by_ceiling] for each in approved)]
+        self.digest = _digest([_meaning(policy), None if ceiling is None else _meaning(ceiling), *answers])
         # The ceiling goes first: where both refuse, its denial is the one that the user cannot lift.
-        above = [] if ceiling is None else [_Layer(ceiling, is_ceiling=True)]
-        self._layers = (*above, _Layer(policy, is_ceiling=False))
+        above = [] if ceiling is None else [Layer(ceiling, is_ceiling=True)]
+        self._layers = (*above, Layer(policy, excepted, is_ceiling=False))
+        self._excepted, self._approved = frozenset(excepted), frozenset(approved)
         self._refusal: Decision | None = None
         self._routes: dict[tuple[str, int], _Route] = {}
 
@@ -107,9 +55,8 @@ class EffectivePolicy:
         return effective
 
     def decide_lookup(self, host: Host) -> Decision:
-        """Allowed if some port of the host is."""
-        decisions = self._on_each_port(host)
-        return next((decision for decision in decisions if decision.allowed), decisions[0])
+        """Allowed if some port of the host is. With questions, if each such port has some."""
+        return min(self._on_each_port(host), key=lambda decision: (not decision.allowed, bool(decision.questions)))
 
     def takes_any_bytes(self, host: Host) -> bool:
         """On some port."""
@@ -118,7 +65,7 @@ class EffectivePolicy:
     def _on_each_port(self, host: Host) -> list[Decision]:
         tables = [layer.by_port(host) for layer in self._layers]
         ports = dict.fromkeys([None, *(port for table in tables for port in table)])
-        return [self._combine([_at(table, port) for table in tables], host) for port in ports]
+        return [self._combine([at_port(table, port) for table in tables], host, port) for port in ports]
 
     def decide(self, target: Target) -> Decision:
         return self._route(target).decision
@@ -132,24 +79,34 @@ class EffectivePolicy:
                 table = layer.by_port(host)
                 if port is None and any(match.rule.allows for match in table.values()):
                     continue
-                if (match := _at(table, port)) is not None and not match.rule.allows:
+                if (match := at_port(table, port)) is not None and not match.rule.allows:
                     return layer.host_denial(match, f"the address {host}")
         return None
 
-    def decide_request(self, target: Target, method: str, path: str) -> Decision:
-        """`path` is as it was sent, without the query. It is read only where HTTP rules apply."""
+    def decide_request(self, target: Target, method: str, path: str, push: Push | None = None) -> Decision:
+        """`path` is as it was sent, without the query. It is read only where HTTP or git rules apply."""
         decision, layers = self._route(target)
-        if not layers:
+        questions = decision.questions
+        if layers:
+            try:
+                parsed = RequestPath.parse(path)
+                for rules in layers:
+                    decision = rules.decide(method, parsed, push)
+                    if not decision.allowed:
+                        return decision
+                    questions += decision.questions
+            except InvalidInput as error:
+                return Decision.refusal(Reason.MALFORMED, str(error))
+        if not questions:
             return decision
-        try:
-            parsed = RequestPath.parse(path)
-        except InvalidInput as error:
-            return Decision.refusal(Reason.MALFORMED, str(error))
-        for http in layers:
-            decision = http.decide(method, parsed)
-            if not decision.allowed:
-                break
-        return decision
+        if Call(target.host.text, target.port, method, path) in self._excepted:
+            questions = tuple(each for each in questions if each.by_ceiling)
+        return self._asking(decision, questions)
+
+    def _asking(self, decision: Decision, questions: Sequence[Question]) -> Decision:
+        """The owner's questions come first, so that no admin is asked about what the owner refuses."""
+        unanswered = sorted((each for each in questions if each not in self._approved), key=lambda q: q.by_ceiling)
+        return replace(decision, reason=Reason.APPROVAL, questions=tuple(unanswered))
 
     def _route(self, target: Target) -> _Route:
         key = (target.host.text, target.port)
@@ -161,57 +118,61 @@ class EffectivePolicy:
         return route
 
     def _find_route(self, target: Target) -> _Route:
-        matches = [_at(layer.by_port(target.host), target.port) for layer in self._layers]
-        decision = self._combine(matches, target)
+        matches = [at_port(layer.by_port(target.host), target.port) for layer in self._layers]
+        decision = self._combine(matches, target.host, target.port)
         if not decision.allowed:
             return _Route(decision)
         address = target.host.address
         if address is not None and (denial := self.decide_address(address, target.port)):
             return _Route(denial)
-        http = (
-            _HttpRules.of(layer, match, decision)
+        rules = (
+            RequestRules.of(layer, match, target, replace(decision, questions=()))
             for layer, match in zip(self._layers, matches, strict=True)
-            if match is not None and match.rule.http is not None
+            if match is not None and match.rule.judges_requests
         )
-        return _Route(decision, tuple(http))
+        return _Route(decision, tuple(rules))
 
-    def _combine(self, matches: list[_Match | None], subject: Host | Target) -> Decision:
+    def _combine(self, matches: list[Match | None], host: Host, port: int | None) -> Decision:
         """One decision from each layer's deciding rule."""
         if self._refusal is not None:
             return self._refusal
-        allowing = []
+        allowing, questions = [], []
         for layer, match in zip(self._layers, matches, strict=True):
             if match is None or not match.rule.allows:
-                return layer.host_denial(match, subject)
-            allowing.append(match)
-        own = allowing[-1]
-        direct = all(match.rule.transport is Transport.DIRECT for match in allowing)
-        return Decision(
+                return layer.host_denial(match, host if port is None else Target(host, port))
+            allowing.append(match.rule)
+            if match.rule.ask_seconds is not None:
+                questions.append(Question(Call(host.text, port), layer.is_ceiling, match.name, match.rule.ask_seconds))
+        assert match is not None
+        direct = all(rule.transport is Transport.DIRECT for rule in allowing)
+        any_bytes = all(rule.any_bytes for rule in allowing)
+        decision = Decision(
             allowed=True,
             reason=Reason.RULE,
-            rule=own.rule.name(own.pattern),
+            rule=match.name,
             transport=Transport.DIRECT if direct else Transport.UPSTREAM,
-            credentials=own.rule.credentials,
-            has_http_rules=any(match.rule.http is not None for match in allowing),
-            any_bytes=all(match.rule.any_bytes for match in allowing),
+            credentials=match.rule.credentials,
+            detail=ANY_BYTES if any_bytes else None,
+            has_http_rules=any(rule.judges_requests for rule in allowing),
+            any_bytes=any_bytes,
         )
-
-
-def _at(table: _ByPort, port: int | None) -> _Match | None:
-    return table.get(port) or table.get(None)
+        return self._asking(decision, questions) if questions else decision
 
 
 def _meaning(policy: Policy) -> list[object]:
     """The rules without their places, spellings and the order of lists in which order means nothing."""
+    return list(map(_meaning_of_rule, policy.rules))
+
+
+def _meaning_of_rule(rule: Rule) -> list[object]:
     return [
-        [
-            rule.allows,
-            sorted(set(map(str, rule.patterns))),
-            "tcp" if rule.any_bytes else rule.transport,
-            sorted(rule.credentials),
-            None if rule.http is None else list(map(str, rule.http)),
-        ]
-        for rule in policy.rules
+        rule.allows,
+        rule.ask_seconds,
+        sorted(set(map(str, rule.patterns))),
+        "tcp" if rule.any_bytes else rule.transport,
+        sorted(rule.credentials),
+        None if rule.http is None else [[str(each), each.ask_seconds] for each in rule.http],
+        [[str(each), sorted(each.push), sorted(each.delete), sorted(each.options)] for each in rule.git or ()],
     ]
 
 

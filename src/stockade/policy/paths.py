@@ -139,6 +139,11 @@ class PathPattern:
         segments = text.split("/")[1:]
         return cls(tuple(tuple(map(unquote_to_bytes, segment.split("*"))) for segment in segments))
 
+    @classmethod
+    def exactly(cls, raw: str) -> "PathPattern":
+        """For one request's path, in which a star is only a star."""
+        return cls(tuple((unquote_to_bytes(segment),) for segment in raw.split("/")[1:]))
+
     def matches_literally(self, path: RequestPath) -> bool:
         return self._strict.fullmatch(path.literal) is not None
 

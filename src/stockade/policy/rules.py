@@ -8,6 +8,7 @@ from typing import ClassVar
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Transport
 from stockade.model.text import quoted
+from stockade.policy.git import GitRule
 from stockade.policy.paths import PathPattern, RequestPath
 from stockade.policy.patterns import HostPattern
 
@@ -25,6 +26,7 @@ class HttpRule:
     methods: frozenset[str] | None  # None is every method.
     path: PathPattern
     where: str
+    ask_seconds: float | None = None  # Set in an `ask`, which allows once a person does.
 
     @classmethod
     def parse(cls, text: str, *, allows: bool, where: str) -> "HttpRule":
@@ -45,7 +47,13 @@ class HttpRule:
     def matches(self, method: str, path: RequestPath) -> bool:
         if self.methods is not None and method not in self.methods:
             return False
-        return self.path.matches_literally(path) if self.allows else self.path.matches_any_reading(path)
+        if self.allows and self.ask_seconds is None:
+            return self.path.matches_literally(path)
+        return self.path.matches_any_reading(path)
+
+    @property
+    def name(self) -> str:
+        return f"{self.where} {self}"
 
     def covers(self, other: "HttpRule") -> bool:
         methods = self.methods is None or (other.methods is not None and other.methods <= self.methods)
@@ -54,7 +62,7 @@ class HttpRule:
     def __str__(self) -> str:
         methods = self.methods or {"*"}
         shown = methods - {"HEAD"} if "GET" in methods else methods
-        return f"{_verb(self.allows)} {','.join(sorted(shown))} {self.path}"
+        return f"{_verb(self)} {','.join(sorted(shown))} {self.path}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +72,19 @@ class Rule:
     where: str  # `policy.yaml:4`, or the option that made the rule.
     transport: Transport = Transport.UPSTREAM
     credentials: frozenset[str] = frozenset()
-    http: tuple[HttpRule, ...] | None = None  # None lets every request pass.
+    http: tuple[HttpRule, ...] | None = None  # With neither this nor `git`, every request passes.
     from_option: bool = False
     any_bytes: bool = False
+    git: tuple[GitRule, ...] | None = None
+    ask_seconds: float | None = None
+
+    @property
+    def judges_requests(self) -> bool:
+        return self.http is not None or self.git is not None
 
     def name(self, pattern: HostPattern) -> str:
         """The rule as decisions and warnings cite it, by the one pattern that concerns them."""
-        place = self.where if self.from_option else f"{self.where} {_verb(self.allows)}"
+        place = self.where if self.from_option else f"{self.where} {_verb(self)}"
         return f"{place} {pattern}"
 
 
@@ -103,5 +117,5 @@ class Policy:
 Policy.EMPTY = Policy(())
 
 
-def _verb(allows: bool) -> str:
-    return "allow" if allows else "deny"
+def _verb(rule: Rule | HttpRule) -> str:
+    return "deny" if not rule.allows else "allow" if rule.ask_seconds is None else "ask"

@@ -60,3 +60,6 @@ class Services(Protocol):
 
     async def renew(self, sandbox_id: str, name: str) -> None:
         """Send the sandbox a grant in which this short-lived credential is fresh."""
+
+    async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        """Wait for a person. The Answer, and who gave it."""

@@ -89,7 +89,7 @@ class Grants:
 
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
-        policy, effective = self._effective(sandbox)
+        policy, effective = self.effective(sandbox, sandbox.stored.policy)
         usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
         handed = handing.hand(sandbox, [each for each in usable if each])
         sandbox.variables, sandbox.login_files = handed.variables, handed.files
@@ -137,14 +137,15 @@ class Grants:
             return current[choice.name].policy if choice.name in current else None
         return sandbox.own_policy if choice.hash else Policy.EMPTY
 
-    def _effective(self, sandbox: Sandbox) -> tuple[Policy, EffectivePolicy]:
-        choice, own, ceiling = sandbox.stored.policy, self._own_policy(sandbox), self._policies.current.get(CEILING)
+    def effective(self, sandbox: Sandbox, choice: PolicyChoice) -> tuple[Policy, EffectivePolicy]:
+        """`choice` is the sandbox's, perhaps with other exceptions."""
+        own, ceiling = self._own_policy(sandbox), self._policies.current.get(CEILING)
         if own is None or (ceiling is not None and ceiling.policy is None):
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
         policy = own.allowing(choice.allow).allowing(choice.secret_hosts, "--secret")
-        return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None)
+        return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 
     def _parts(self, choice: PolicyChoice) -> dict[str, object]:
         hashes = {name: each.version.hash for name, each in self._policies.current.items()}
@@ -152,8 +153,14 @@ class Grants:
         return {
             "text": text_hash,
             "allow": [*choice.allow, *choice.secret_hosts],
+            "exceptions": exceptions_of(choice),
             "ceiling": hashes.get(CEILING),
         }
+
+
+def exceptions_of(choice: PolicyChoice) -> list[str]:
+    approved = (f"{each.call} (approved{' under the ceiling' * each.by_ceiling})" for each in choice.approved)
+    return [*map(str, choice.excepted), *approved]
 
 
 async def _write_login_files(sandbox: Sandbox) -> None:

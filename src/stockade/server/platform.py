@@ -12,11 +12,13 @@ from typing import Any, TypeVar
 from stockade.drivers.driver import Driver
 from stockade.model.errors import Unavailable
 from stockade.server.admission import Admission
+from stockade.server.approvals import Approvals
 from stockade.server.callers import THE_SERVER
 from stockade.server.commands import Commands
 from stockade.server.credentials.sources import TokenEndpoints
 from stockade.server.credentials.vault import Vault
 from stockade.server.data_plane import DataPlane
+from stockade.server.exceptions import Exceptions
 from stockade.server.files import Files
 from stockade.server.grants import Grants
 from stockade.server.halt import Halt
@@ -63,6 +65,8 @@ class Platform:
         endpoints = TokenEndpoints(data_plane, self.policies, self.tunnels)
         self.credentials = Vault(store, trail, endpoints, lambda name: self.grants.refresh_users_of(name))
         self.grants: Grants = Grants(store, self.sandboxes, self.policies, self.credentials, self.tunnels, data_plane)
+        self.exceptions = Exceptions(self.sandboxes, self.grants, trail)
+        self.approvals = Approvals(self.sandboxes, self.exceptions, trail)
         self.halt = Halt(store, trail, data_plane)
         self.ports = Ports(data_plane, settings.ports_host, ports_url)
         self.lifecycle = Lifecycle(
@@ -115,6 +119,9 @@ class Platform:
             return await sandbox.instance.connect(port)
         except OSError:
             raise Unavailable(f"nothing answers on port {port} of the sandbox's localhost") from None
+
+    async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        return await self.approvals.ask(sandbox_id, question)
 
     async def renew(self, sandbox_id: str, name: str) -> None:
         sandbox = self.sandboxes.by_id(sandbox_id)

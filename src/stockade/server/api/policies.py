@@ -50,6 +50,7 @@ class EffectiveView:
     digest: str
     text: str | None
     allow: list[str]
+    exceptions: list[str]
     ceiling: str | None
 
 
@@ -112,7 +113,7 @@ async def get_effective_policy(platform: ThePlatform, caller: TheCaller, digest:
         if parts is None:
             raise NotFound(f"no policy has had the digest {quoted(digest)}; take one from `stockade audit --json`")
         text, ceiling = (parts[name] and stored.text(parts[name]) for name in ("text", "ceiling"))
-        return EffectiveView(digest, text, parts["allow"], ceiling)
+        return EffectiveView(digest, text, parts["allow"], parts["exceptions"], ceiling)
 
     return await asyncio.to_thread(read)
 

@@ -14,12 +14,13 @@ from stockade.model.errors import Conflict
 from stockade.model.record import Subject
 from stockade.model.spec import Resources, State, VolumeMount
 from stockade.model.text import check_name
+from stockade.policy.calls import Call
 from stockade.server import incidents
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
-from stockade.server.grants import PROXY_PASSWORD
+from stockade.server.grants import PROXY_PASSWORD, exceptions_of
 from stockade.server.platform import Platform
-from stockade.server.requests import CreateRequest, PolicyOptions
+from stockade.server.requests import Body, CreateRequest, PolicyOptions
 from stockade.server.sandboxes import Sandbox
 
 router = APIRouter(tags=["sandboxes"])
@@ -38,6 +39,7 @@ class PolicyView:
     name: str | None
     file: str | None
     allow: list[str]
+    exceptions: list[str]
     digest: str | None
 
 
@@ -74,6 +76,15 @@ class SandboxView:
     warnings: list[str]
 
 
+class CallRequest(Body):
+    """As an audit record names it."""
+
+    host: str
+    port: int | None = None
+    method: str | None = None
+    path: str | None = None
+
+
 def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[str] | None = None) -> SandboxView:
     usage = incidents.observe(sandbox)
     stored, spec, choice = sandbox.stored, sandbox.stored.spec, sandbox.stored.policy
@@ -95,6 +106,7 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
             choice.name,
             choice.hash and choice.source,
             [*choice.allow, *choice.secret_hosts],
+            exceptions_of(choice),
             stored.digest,
         ),
         list(stored.credentials),
@@ -140,6 +152,15 @@ async def update_sandbox(platform: ThePlatform, caller: TheCaller, name: str, re
     """A new `policy` replaces every rule; `allow` adds rules. In force when this answers."""
     sandbox = platform.sandboxes.control(caller, name)
     return _view(platform, caller, sandbox, await platform.whole(platform.admission.update(caller, sandbox, request)))
+
+
+@router.post("/sandboxes/{name}/allow")
+async def allow_call(platform: ThePlatform, caller: TheCaller, name: str, request: CallRequest) -> SandboxView:
+    """Makes an exception for this very call, whichever of the sandbox's own rules refused it."""
+    sandbox = platform.sandboxes.control(caller, name)
+    call = Call.parse(request.host, request.port, request.method, request.path)
+    await platform.whole(platform.exceptions.allow(caller, sandbox, call))
+    return _view(platform, caller, sandbox)
 
 
 @router.post("/sandboxes/{name}/stop")

@@ -1,0 +1,127 @@
+"""One policy as a layer of the effective policy: which of its rules decides, and what that rule says."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from stockade.model.push import Push
+from stockade.model.record import Reason
+from stockade.policy.calls import Call, Question
+from stockade.policy.decision import Decision
+from stockade.policy.exceptions import excepting
+from stockade.policy.git import GitRequest, GitRule, Service
+from stockade.policy.hosts import Host, Target
+from stockade.policy.index import Index
+from stockade.policy.paths import RequestPath
+from stockade.policy.patterns import HostPattern, anchor_of
+from stockade.policy.rules import HttpRule, Policy, Rule
+
+
+class Match(NamedTuple):
+    rule: Rule
+    pattern: HostPattern
+
+    @property
+    def name(self) -> str:
+        return self.rule.name(self.pattern)
+
+
+ByPort = dict[int | None, Match]
+"""The deciding rule for each port that a rule names, and under None for all other ports."""
+
+
+def at_port(table: ByPort, port: int | None) -> Match | None:
+    return table.get(port) or table.get(None)
+
+
+class Layer:
+    def __init__(self, policy: Policy, excepted: Iterable[Call] = (), *, is_ceiling: bool) -> None:
+        self.is_ceiling = is_ceiling
+        self.title = "the ceiling policy" if is_ceiling else "the policy"
+        self._index = Index((p.anchor, Match(rule, p)) for rule in policy.rules for p in rule.patterns)
+        self._excepted: dict[str, list[Call]] = {}
+        for call in excepted:
+            self._excepted.setdefault(call.host, []).append(call)
+
+    def by_port(self, host: Host) -> ByPort:
+        found: ByPort = {}
+        for match in self._index.candidates(anchor_of(host)):
+            if match.pattern.matches_host(host):
+                found.setdefault(match.pattern.port, match)
+                if match.pattern.port is None:
+                    break
+        for call in self._excepted.get(host.text, ()):
+            for port in (call.port,) if call.port else {None, *found}:
+                before = at_port(found, port)
+                rule = excepting(call, before.rule if before else None)
+                found[port] = Match(rule, before.pattern if before and before.rule.allows else rule.patterns[0])
+        return found
+
+    def denial(self, reason: Reason, rule: str | None, detail: str) -> Decision:
+        return Decision(False, reason, rule, detail=f"{self.title} {detail}", by_ceiling=self.is_ceiling)
+
+    def host_denial(self, match: Match | None, subject: object) -> Decision:
+        if match is None:
+            return self.denial(Reason.NO_RULE, None, f"has no rule that allows {subject}")
+        return self.denial(Reason.RULE, match.name, f"denies {subject}")
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRules:
+    """One layer's HTTP and git rules for a target. The HTTP rules have their decisions made ahead."""
+
+    layer: Layer
+    match: Match
+    target: Target
+    allowed: Decision
+    outcomes: tuple[tuple[HttpRule, Decision], ...]
+    otherwise: Decision
+    git: tuple[GitRule, ...] | None
+
+    @classmethod
+    def of(cls, layer: Layer, match: Match, target: Target, allowed: Decision) -> "RequestRules":
+        def outcome(rule: HttpRule) -> Decision:
+            if not rule.allows:
+                return _denial(layer, allowed, rule.name, "denies this request")
+            return allowed if layer.is_ceiling else replace(allowed, rule=rule.name)
+
+        outcomes = tuple((rule, outcome(rule)) for rule in match.rule.http or ())
+        otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request")
+        return cls(layer, match, target, allowed, outcomes, otherwise, match.rule.git)
+
+    def decide(self, method: str, path: RequestPath, push: Push | None) -> Decision:
+        """Its `questions` are those of these rules alone. Raises InvalidInput."""
+        decision = self.otherwise
+        for rule, outcome in self.outcomes:
+            if rule.matches(method, path):
+                decision = outcome if rule.ask_seconds is None else self._asking(rule, outcome, method, path)
+                break
+        if self.git is None or (not decision.allowed and decision is not self.otherwise):
+            return decision
+        request = GitRequest.of(method, path)
+        by_git = self._decide_git(request, push) if request else None
+        if by_git is None:
+            return decision
+        return replace(by_git, questions=decision.questions) if by_git.allowed else by_git
+
+    def _asking(self, rule: HttpRule, outcome: Decision, method: str, path: RequestPath) -> Decision:
+        call = Call(self.target.host.text, self.target.port, method, path.raw)
+        return replace(outcome, questions=(Question(call, self.layer.is_ceiling, rule.name, rule.ask_seconds or 0),))
+
+    def _decide_git(self, request: GitRequest, push: Push | None) -> Decision | None:
+        rule = next((each for each in self.git or () if each.concerns(request.repo)), None)
+        name = f"{rule.where} {rule}" if rule else self.match.name
+        objection = None
+        if rule is None or not rule.names(request.repo):
+            if request.service is Service.FILE:
+                return None
+            objection = "has no git rule for this repository"
+        elif request.service is Service.PUSH:
+            objection = "allows a push only if it can read its refs" if push is None else rule.objection(push)
+        if objection:
+            return _denial(self.layer, self.allowed, name, objection)
+        return self.allowed if self.layer.is_ceiling else replace(self.allowed, rule=name)
+
+
+def _denial(layer: Layer, allowed: Decision, rule: str, detail: str) -> Decision:
+    return replace(layer.denial(Reason.HTTP_RULE, rule, detail), transport=allowed.transport, has_http_rules=True)

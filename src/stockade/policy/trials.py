@@ -1,0 +1,103 @@
+"""A call that is tried against a policy without being made: by `policy explain`, `tests:` and `policy replay`."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from urllib.parse import quote
+
+from stockade.model.errors import InvalidInput
+from stockade.model.push import Push, is_ref
+from stockade.model.record import Reason
+from stockade.model.text import quoted
+from stockade.policy import guard
+from stockade.policy.calls import Call
+from stockade.policy.decision import Decision
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.git import FETCH_PATH, PUSH_PATH
+from stockade.policy.hosts import Host, Target, split_port
+from stockade.policy.rules import METHODS
+
+_URL = re.compile(r"(?:(?P<scheme>[A-Za-z0-9+]+)://)?(?:[^/?#]*@)?(?P<place>[^/?#]*)(?P<path>/[^?#]*)?(?:[?#].*)?")
+_PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80, "tcp": None}
+_FORMS = "write `[METHOD] URL`, `HOST:PORT`, `tcp://HOST:PORT`, `git fetch URL` or `git push URL BRANCH`"
+_NOT_ANY_BYTES = "only TLS and HTTP pass here: the rule has no `protocol: tcp`"
+
+
+class Outcome(StrEnum):
+    ALLOW = "allow"
+    DENY = "deny"
+    ASK = "ask"
+
+    @classmethod
+    def of(cls, decision: Decision) -> "Outcome":
+        return cls.DENY if not decision.allowed else cls.ASK if decision.questions else cls.ALLOW
+
+    @property
+    def participle(self) -> str:
+        return {"allow": "allowed", "deny": "denied", "ask": "held for an answer"}[self]
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    call: Call
+    push: Push | None = None
+    any_bytes: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Trial":
+        match text.split():
+            case ["git", "fetch" | "clone" | "pull", url]:
+                return cls(_git_call(url, FETCH_PATH))
+            case ["git", "push", url, *words] if words:
+                push = Push.of(words)
+                if faulty := [ref for ref in (*push.updated, *push.deleted) if not is_ref(ref)]:
+                    raise InvalidInput(f"{quoted(faulty[0])} is not a ref; write a branch, :BRANCH or refs/tags/TAG")
+                return cls(_git_call(url, PUSH_PATH), push)
+            case [method, url] if method.upper() in METHODS:
+                call = _call(url, method.upper())
+                return cls(call, Push() if (call.path or "").endswith(PUSH_PATH) else None)
+            case [url]:
+                return cls(_call(url, None), any_bytes=url.lower().startswith("tcp://"))
+        raise InvalidInput(f"this is not a call; {_FORMS}")
+
+    def decide(self, policy: EffectivePolicy) -> Decision:
+        """As the gateway would, short of what only a lookup can show."""
+        call, host = self.call, Host.parse(self.call.host)
+        if call.port is None:
+            decision = policy.decide_lookup(host)
+        elif call.method is None or call.path is None:
+            decision = policy.decide(Target(host, call.port))
+        else:
+            decision = policy.decide_request(Target(host, call.port), call.method, call.path, self.push)
+        if decision.allowed and self.any_bytes and not decision.any_bytes:
+            return Decision(False, Reason.UNKNOWN_PROTOCOL, decision.rule, detail=_NOT_ANY_BYTES)
+        if decision.allowed and host.address is not None and (kind := guard.refusal(host.address, ())):
+            return Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is {kind}")
+        return decision
+
+    def __str__(self) -> str:
+        if self.push is not None and self.push != Push():
+            repo = self.call.place + (self.call.path or "").removesuffix(PUSH_PATH)
+            return str(self.push).replace("git push", f"git push {repo}", 1)
+        return f"tcp://{self.call}" if self.any_bytes else str(self.call)
+
+
+def _call(url: str, method: str | None) -> Call:
+    """No message quotes the whole URL, which may hold a password."""
+    found = _URL.fullmatch(url)
+    scheme = (found["scheme"] or "https").lower() if found else ""
+    if found is None or scheme not in _PORTS:
+        raise InvalidInput(f"{quoted(scheme)} is not a scheme that rules know; {_FORMS}")
+    host, port = split_port(found["place"])
+    port = port or _PORTS[scheme]
+    if scheme == "tcp" and (port is None or method or found["path"]):
+        raise InvalidInput("write tcp://HOST:PORT, with no method and no path")
+    if scheme == "tcp" or not (method or found["scheme"] or found["path"]):
+        return Call(Host.parse(host).text, port)
+    path = quote(found["path"] or "/", safe="".join(map(chr, range(0x21, 0x7F))), errors="surrogateescape")
+    return Call(Host.parse(host).text, port, method or "GET", path)
+
+
+def _git_call(url: str, service: str) -> Call:
+    call = _call(url, "POST")
+    return Call(call.host, call.port, "POST", (call.path or "").rstrip("/") + service)

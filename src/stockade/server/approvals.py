@@ -1,0 +1,94 @@
+"""The questions that wait for a person. They live in the memory of the sandbox's server, as long as a call waits."""
+
+import asyncio
+import contextlib
+import secrets
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from stockade.model import clock, limits
+from stockade.model.errors import NotFound, Unavailable
+from stockade.model.text import quoted
+from stockade.policy.calls import Answer, Question
+from stockade.server.callers import Caller
+from stockade.server.exceptions import Exceptions, check_room
+from stockade.server.sandboxes import Sandbox, Sandboxes
+from stockade.server.trail import Trail
+
+_QUESTION = TypeAdapter(Question)
+
+
+@dataclass(eq=False, slots=True)
+class Approval:
+    sandbox: Sandbox
+    question: Question
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    created: int = field(default_factory=clock.now)
+    count: int = 0  # Of the calls that wait.
+    outcome: asyncio.Future[tuple[Answer, str | None]] = field(default_factory=asyncio.Future)
+
+    @property
+    def expires(self) -> int:
+        return self.created + int(min(self.question.seconds, limits.ASK_SECONDS_MOST) * clock.SECOND)
+
+
+class Approvals:
+    def __init__(self, sandboxes: Sandboxes, exceptions: Exceptions, trail: Trail) -> None:
+        self._sandboxes, self._exceptions, self._trail = sandboxes, exceptions, trail
+        self._open: dict[Sandbox, dict[Question, Approval]] = {}
+
+    def visible(self, caller: Caller) -> list[Approval]:
+        seen = (asked for sandbox, asked in self._open.items() if caller.sees(sandbox.stored.owner))
+        return sorted((each for asked in seen for each in asked.values()), key=lambda each: each.created)
+
+    async def ask(self, sandbox_id: str, fields: object) -> tuple[Answer, str | None]:
+        """For one call, from any worker or gateway. It is cancelled if that call goes away."""
+        if (sandbox := self._sandboxes.by_id(sandbox_id)) is None:
+            raise Unavailable("the sandbox has ended")
+        question, asked = _QUESTION.validate_python(fields), self._open.setdefault(sandbox, {})
+        is_new = question not in asked
+        if len(asked) + is_new > limits.QUESTIONS or sum(each.count for each in asked.values()) >= limits.CALLS_WAITING:
+            return Answer.TOO_MANY, None
+        approval = asked.setdefault(question, Approval(sandbox, question))
+        approval.count += 1
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    asyncio.shield(approval.outcome), (approval.expires - clock.now()) / clock.SECOND
+                )
+            self._close(approval, Answer.NONE, None)
+            return approval.outcome.result()
+        finally:
+            approval.count -= 1
+            if not approval.count:
+                self._close(approval, Answer.NONE, None)
+
+    async def answer(self, caller: Caller, approval_id: str, answer: Answer) -> None:
+        caller.require_writer("answer a question")
+        approval = next((each for each in self.visible(caller) if each.id == approval_id), None)
+        if approval is None:
+            cause = "it was answered, its time ran out, or its caller gave up"
+            raise NotFound(f"no question {quoted(approval_id)} is waiting: {cause}; see `stockade approval list`")
+        sandbox, question = approval.sandbox, approval.question
+        if question.by_ceiling:
+            caller.require_admin("answer a question of the ceiling policy")
+        if answer is Answer.SANDBOX:
+            check_room(sandbox.stored.policy.approved)
+        # The record comes first, and no wait lies between it and the answer.
+        detail = f"{answer}, for {approval.count} waiting [{question.rule}]: {question.call}"
+        if answer is Answer.DENY:
+            self._trail.note(caller, "approval.deny", detail, sandbox.subject)
+        else:
+            self._trail.record(caller, "approval.allow", detail, sandbox.subject)
+        self._close(approval, answer, caller.user)
+        if answer is Answer.SANDBOX:
+            await self._exceptions.approve(sandbox, question)
+
+    def _close(self, approval: Approval, answer: Answer, actor: str | None) -> None:
+        """The first answer stands."""
+        if not approval.outcome.done():
+            approval.outcome.set_result((answer, actor))
+            del self._open[approval.sandbox][approval.question]
+            if not self._open[approval.sandbox]:
+                del self._open[approval.sandbox]
