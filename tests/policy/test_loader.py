@@ -104,7 +104,6 @@ def test_a_policy_saved_differently_is_the_same_policy(form):
         ("- allow: a\n  credentials: t, u", 3, "list names"),
         ("- allow: a\n  transport: dirct", 3, "`upstream` or `direct`"),
         ("- deny: a\n  http: [deny: GET /]", 2, "to an allow rule"),
-        ("- ask: a", 2, "not supported by this version"),
         ("- allow: a\n---\nrules: []", 4, "second document"),
         ("- deny: a # note\u2028- allow: b", 2, "control character"),
         ("", 1, "write [] for none"),

@@ -51,6 +51,10 @@ def print_list(items: list[dict[str, Any]], as_json: bool, *columns: str) -> Non
     print_rows([heads, *([_short(name, item[name]) for name in columns] for item in items)])
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def size(amount: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if amount < 1024:

@@ -1,19 +1,22 @@
 """`stockade policy`."""
 
-import os
 from typing import Any
 
-from stockade.cli.output import print_json, print_list, say
+from stockade.cli import authoring
+from stockade.cli.output import counted, print_json, print_list, say
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of
 from stockade.client.api import Api, ServerNotRunning, path
 from stockade.client.options import policy_file
-from stockade.model.errors import NotFound
+from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.text import printable
 
 
 def register(parent: Commands) -> None:
-    commands = group(parent, "policy", "check and store policies")
-    command(commands, "check", check, "check a policy file", json=True).add_argument("file", metavar="FILE")
+    commands = group(parent, "policy", "learn, check and store policies")
+    command(commands, "check", check, "check a policy file, and run its tests", json=True).add_argument(
+        "file", metavar="FILE"
+    )
+    authoring.register(commands)
 
     parser = command(commands, "set", store, "store a policy under a name; sandboxes that use it follow at once")
     names_of(parser, "policies")
@@ -45,23 +48,29 @@ def register(parent: Commands) -> None:
     choice.add_argument("--version", dest="number", type=int, metavar="N", help="print a past version")
 
 
-def check(api: Api, arguments: Arguments) -> None:
+def check(api: Api, arguments: Arguments) -> int:
     """Works with no server, and without root. Only a policy that names credentials needs to ask."""
     from stockade.policy.loader import load
+    from stockade.policy.trials import failures
 
     body = policy_file(arguments.file)
     loaded = load(body["text"], arguments.file)
-    accepted = {"rules": len(loaded.policy.rules), "warnings": list(loaded.warnings)}
+    rules, tests, warnings = len(loaded.policy.rules), len(loaded.tests), list(loaded.warnings)
     if loaded.policy.credentials:
         try:
-            start = os.path.exists(f"{api.home}/stockade.db")
-            accepted = api.call("POST", path("policy-check"), body, start=start)
+            warnings = api.call("POST", path("policy-check"), body, start=authoring.has_install(api))["warnings"]
         except ServerNotRunning:
             api.warn("this machine has no install yet, so the credentials that the policy names were not checked")
+    failed = list(failures(loaded.tests, loaded.policy))
     if arguments.json:
-        return print_json({"rules": accepted["rules"], "warnings": accepted["warnings"]})
-    _warn(api, accepted)
-    print(printable(f"{arguments.file}: ok, {accepted['rules']} rule{'' if accepted['rules'] == 1 else 's'}"))
+        print_json({"rules": rules, "warnings": warnings, "tests": tests, "failures": failed})
+        return 1 if failed else 0
+    _warn(api, {"warnings": warnings})
+    if failed:
+        raise InvalidInput("\n".join([*failed, f"{len(failed)} of {counted(tests, 'test')} failed"]))
+    passed = f", {counted(tests, 'test')} passed" if tests else ""
+    print(printable(f"{arguments.file}: ok, {counted(rules, 'rule')}{passed}"))
+    return 0
 
 
 def store(api: Api, arguments: Arguments) -> None:

@@ -24,6 +24,8 @@ class Decision:
         return cls(False, reason, detail=detail)
 
     def describe(self) -> str:
+        if self.questions:
+            return "held for an answer " + " and ".join(f"[{each.rule}]" for each in self.questions)
         line = f"{'allowed' if self.allowed else 'denied'} ({self.reason})"
         if self.detail:
             line += f": {self.detail}"

@@ -42,6 +42,7 @@ class EffectivePolicy:
         # The ceiling goes first: where both refuse, its denial is the one that the user cannot lift.
         above = [] if ceiling is None else [Layer(ceiling, is_ceiling=True)]
         self._layers = (*above, Layer(policy, excepted, is_ceiling=False))
+        self._ceiling = ceiling
         self._excepted, self._approved = frozenset(excepted), frozenset(approved)
         self._refusal: Decision | None = None
         self._routes: dict[tuple[str, int], _Route] = {}
@@ -53,6 +54,10 @@ class EffectivePolicy:
         effective.digest = _digest(reason)
         effective._refusal = Decision.refusal(reason, detail)
         return effective
+
+    def ceiling_alone(self) -> "EffectivePolicy | None":
+        """To learn which of its rules lets a call through, which a decision does not say."""
+        return None if self._ceiling is None else EffectivePolicy(self._ceiling)
 
     def decide_lookup(self, host: Host) -> Decision:
         """Allowed if some port of the host is. With questions, if each such port has some."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from stockade.policy.git import GitRule
 from stockade.policy.index import Index
 from stockade.policy.rules import HttpRule, Policy
 
@@ -20,6 +21,7 @@ def hidden_rules(policy: Policy) -> Iterator[str]:
                     yield _warning(rule.where, str(pattern), earlier.name(wider))
                     break
         yield from _hidden_http_rules(rule.http or ())
+        yield from _hidden_git_rules(rule.git or ())
 
 
 def _hidden_http_rules(rules: tuple[HttpRule, ...]) -> Iterator[str]:
@@ -29,8 +31,14 @@ def _hidden_http_rules(rules: tuple[HttpRule, ...]) -> Iterator[str]:
             if earlier is rule:
                 break
             if earlier.covers(rule):
-                yield _warning(rule.where, f"`{rule}`", f"{earlier.where} {earlier}")
+                yield _warning(rule.where, f"`{rule}`", earlier.name)
                 break
+
+
+def _hidden_git_rules(rules: tuple[GitRule, ...]) -> Iterator[str]:
+    for at, rule in enumerate(rules):
+        if earlier := next((each for each in rules[: min(at, RULES_COMPARED)] if each.repo.covers(rule.repo)), None):
+            yield _warning(rule.where, f"`{rule}`", f"{earlier.where} {earlier}")
 
 
 def _warning(where: str, hidden: str, earlier: str) -> str:

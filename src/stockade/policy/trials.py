@@ -1,6 +1,7 @@
 """A call that is tried against a policy without being made: by `policy explain`, `tests:` and `policy replay`."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from urllib.parse import quote
@@ -15,7 +16,7 @@ from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.git import FETCH_PATH, PUSH_PATH
 from stockade.policy.hosts import Host, Target, split_port
-from stockade.policy.rules import METHODS
+from stockade.policy.rules import METHODS, Policy
 
 _URL = re.compile(r"(?:(?P<scheme>[A-Za-z0-9+]+)://)?(?:[^/?#]*@)?(?P<place>[^/?#]*)(?P<path>/[^?#]*)?(?:[?#].*)?")
 _PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80, "tcp": None}
@@ -80,6 +81,23 @@ class Trial:
             repo = self.call.place + (self.call.path or "").removesuffix(PUSH_PATH)
             return str(self.push).replace("git push", f"git push {repo}", 1)
         return f"tcp://{self.call}" if self.any_bytes else str(self.call)
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    """One of a policy's `tests:`."""
+
+    where: str
+    trial: Trial
+    outcome: Outcome
+
+
+def failures(tests: Iterable[Expectation], policy: Policy) -> Iterator[str]:
+    """Of the policy by itself, so that a file passes or fails on every install alike."""
+    effective = EffectivePolicy(policy)
+    for test in tests:
+        if Outcome.of(decision := test.trial.decide(effective)) is not test.outcome:
+            yield f"{test.where}: {test.trial} should be {test.outcome.participle}, but is {decision.describe()}"
 
 
 def _call(url: str, method: str | None) -> Call:

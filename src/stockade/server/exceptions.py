@@ -23,10 +23,8 @@ class Exceptions:
             after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
             now, then = (Trial(call).decide(self._grants.effective(sandbox, each)[1]) for each in (before, after))
             if then.by_ceiling or then.questions:
-                cause = (
-                    f"the ceiling policy asks an admin [{then.questions[0].rule}]" if then.allowed else then.describe()
-                )
-                raise Forbidden(f"{call} is beyond the ceiling: {cause}; `stockade policy ceiling` changes that")
+                fix = "only an admin can change that, with `stockade policy ceiling`"
+                raise Forbidden(f"under the ceiling policy, {call} is {then.describe()}; {fix}")
             if not then.allowed:
                 raise Conflict(f"no exception can allow {call}, only a change of the policy or call: {then.describe()}")
             if after == before:

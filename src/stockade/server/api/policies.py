@@ -2,16 +2,23 @@
 
 import asyncio
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 from fastapi import APIRouter
 
+from stockade.model import limits
 from stockade.model.clock import format_time
-from stockade.model.errors import NotFound
+from stockade.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 from stockade.model.text import check_name, printable, quoted
+from stockade.policy.explanation import Explanation
+from stockade.policy.loader import MISTAKES_SHOWN, Loaded
+from stockade.policy.trials import Trial, failures
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
 from stockade.server.requests import PolicyText
+from stockade.store.calls import distinct_calls
 from stockade.store.policies import CEILING, Version
 
 router = APIRouter(tags=["policies"])
@@ -98,9 +105,29 @@ async def delete_ceiling(platform: ThePlatform, caller: TheCaller) -> None:
 @router.post("/policy-check")
 async def check_policy(platform: ThePlatform, caller: TheCaller, body: PolicyText) -> Accepted:
     """Changes nothing. Also holds the policy against the caller's credentials."""
-    loaded = await platform.policies.parse(body.text, printable(body.source))
-    missing = platform.grants.missing_credentials(caller.user, loaded.policy)
-    return Accepted(len(loaded.policy.rules), [*loaded.warnings, *missing])
+    return (await _check(platform, caller, body))[1]
+
+
+@router.get("/sandboxes/{name}/explain")
+async def explain_call(platform: ThePlatform, caller: TheCaller, name: str, call: str) -> Explanation:
+    """What the sandbox's policy, exceptions and ceiling say about a `call` such as `GET https://example.com/`."""
+    sandbox = platform.sandboxes.find(caller, name)
+    return Explanation.of(Trial.parse(call), platform.grants.effective(sandbox, sandbox.stored.policy)[1])
+
+
+@router.get("/calls")
+async def list_calls(platform: ThePlatform, caller: TheCaller, sandbox: str) -> list[dict[str, Any]]:
+    """The distinct calls in the records of the latest sandbox with this name, which may have been deleted."""
+    if problem := await platform.trail.catch_up():
+        raise Unavailable(problem)
+    owner = caller.user if caller.role is Role.USER else None
+    calls = await asyncio.to_thread(distinct_calls, platform.store.database, sandbox, owner, limits.CALLS_LEARNED + 1)
+    if calls is None:
+        fix = "give a run a name with --name, or find one in `stockade audit`"
+        raise NotFound(f"there are no records of a sandbox {quoted(sandbox)}; {fix}")
+    if len(calls) > limits.CALLS_LEARNED:
+        raise Conflict(f"{sandbox} made over {limits.CALLS_LEARNED} distinct calls; take a shorter run of the job")
+    return calls
 
 
 @router.get("/digests/{digest}")
@@ -118,6 +145,12 @@ async def get_effective_policy(platform: ThePlatform, caller: TheCaller, digest:
     return await asyncio.to_thread(read)
 
 
+async def _check(platform: Platform, caller: Caller, body: PolicyText) -> tuple[Loaded, Accepted]:
+    loaded = await platform.policies.parse(body.text, printable(body.source))
+    missing = platform.grants.missing_credentials(caller.user, loaded.policy)
+    return loaded, Accepted(len(loaded.policy.rules), [*loaded.warnings, *missing])
+
+
 async def _get(platform: Platform, name: str, number: int | None) -> StoredPolicy:
     versions = await asyncio.to_thread(platform.store.policies.versions, name)
     if number is not None and not 1 <= number <= len(versions):
@@ -129,7 +162,9 @@ async def _get(platform: Platform, name: str, number: int | None) -> StoredPolic
 
 async def _set(platform: Platform, caller: Caller, name: str, body: PolicyText) -> Accepted:
     caller.require_admin("change a shared policy")
-    accepted = await check_policy(platform, caller, body)  # First under the file's name, for its messages.
+    checked, accepted = await _check(platform, caller, body)  # First under the file's name, for its messages.
+    if failed := await asyncio.to_thread(list, islice(failures(checked.tests, checked.policy), MISTAKES_SHOWN)):
+        raise InvalidInput("\n".join(failed))
     loaded = await platform.policies.parse(body.text, name)
     accepted.version = (await platform.whole(platform.policies.set(caller, name, body.text, loaded.policy))).version
     return accepted

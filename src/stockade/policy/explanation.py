@@ -1,0 +1,44 @@
+"""A decision as `policy explain` shows it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from stockade.model.record import Reason, Transport
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.trials import Outcome, Trial
+
+_LINE = re.compile(r":([0-9]+) (?:allow|deny|ask|repo) ")
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    call: str
+    verdict: Outcome
+    reason: Reason
+    rule: str | None
+    line: int | None
+    layer: Literal["policy", "ceiling"] | None  # None if the call is refused under any rules.
+    detail: str | None
+    transport: Transport | None
+    credentials: list[str]
+    ceiling_rule: str | None  # The one that lets it through.
+
+    @classmethod
+    def of(cls, trial: Trial, policy: EffectivePolicy) -> "Explanation":
+        decision, ceiling = trial.decide(policy), policy.ceiling_alone()
+        deciding = decision.questions[0] if decision.questions else decision
+        line = _LINE.search(deciding.rule or "")
+        is_by_rules = deciding.rule is not None or decision.reason is Reason.NO_RULE
+        return cls(
+            str(trial),
+            Outcome.of(decision),
+            decision.reason,
+            deciding.rule,
+            int(line[1]) if line else None,
+            None if not is_by_rules else "ceiling" if deciding.by_ceiling else "policy",
+            decision.detail,
+            decision.transport if decision.allowed else None,
+            sorted(decision.credentials),
+            trial.decide(ceiling).rule if ceiling and decision.allowed and not deciding.by_ceiling else None,
+        )
