@@ -2,6 +2,7 @@
 
 TYPE_CHECKING = False  # Not from `typing`, so that the command does not pay for that import here.
 if TYPE_CHECKING:
+    from stockade.client.approvals import Approval, AsyncApproval
     from stockade.client.async_sandbox import AsyncExecution, AsyncSandbox
     from stockade.client.execution import Denial, ExecResult, Execution, Output
     from stockade.client.sandbox import Sandbox
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Approval",
+    "AsyncApproval",
     "AsyncExecution",
     "AsyncSandbox",
     "CommandNotExecutable",
@@ -48,7 +51,13 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     if name in __all__:
-        for module in ("model.errors", "client.execution", "client.sandbox", "client.async_sandbox"):
+        for module in (
+            "model.errors",
+            "client.execution",
+            "client.sandbox",
+            "client.async_sandbox",
+            "client.approvals",
+        ):
             if found := getattr(import_module(f"stockade.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'stockade' has no attribute {name!r}")

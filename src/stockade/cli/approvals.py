@@ -1,7 +1,36 @@
 """`stockade approval`."""
 
-from stockade.cli.parsing import Commands
+from stockade.cli.output import print_json, print_list
+from stockade.cli.parsing import Arguments, Commands, command, for_each, group
+from stockade.client import approvals
+from stockade.client.api import Api
 
 
 def register(parent: Commands) -> None:
-    pass
+    commands = group(parent, "approval", "answer the calls that an `ask` rule holds")
+    parser = command(commands, "list", list_all, "list the questions that wait", json=True)
+    parser.add_argument("--sandbox", metavar="NAME")
+
+    parser = command(commands, "allow", answer, "let the waiting calls pass")
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    scope = parser.add_mutually_exclusive_group()
+    for name, summary in (("once", "ask again next time (the default)"), ("sandbox", "this sandbox's later ones too")):
+        scope.add_argument(f"--{name}", dest="answer", action="store_const", const=name, help=summary)
+
+    parser = command(commands, "deny", answer, "refuse the waiting calls")
+    parser.add_argument("ids", metavar="ID", nargs="+")
+    parser.set_defaults(answer="deny")
+
+
+def list_all(api: Api, arguments: Arguments) -> None:
+    from stockade.policy.calls import Call
+
+    found = approvals.waiting(api, arguments.sandbox)
+    if arguments.json:
+        return print_json(found)
+    rows = [{**each, "call": Call(each["host"], each["port"], each["method"], each["path"])} for each in found]
+    print_list(rows, False, "id", "sandbox", "call", "count", "expires", "layer", "rule")
+
+
+def answer(api: Api, arguments: Arguments) -> int:
+    return for_each(arguments.ids, lambda each: approvals.answer(api, each, arguments.answer or "once"))

@@ -6,6 +6,7 @@ from stockade.dial import sockets
 from stockade.dial.connections import Connections
 from stockade.dial.failures import OwnFault, ProxyFailed, Refused, Unreachable
 from stockade.dial.link import SocketLink
+from stockade.dial.questions import Questions
 from stockade.dial.resolver import Address, Resolver
 from stockade.model.audit_sink import AuditSink
 from stockade.model.record import Reason
@@ -26,15 +27,17 @@ class Egress:
         resolver: Resolver,
         own: Container[Address],
         connections: Connections,
+        questions: Questions,
         proxy: CorporateProxy | None = None,
     ) -> None:
-        self.policy, self.audit, self.connections = policy, audit, connections
+        self.policy, self.audit, self.connections, self.questions = policy, audit, connections, questions
         self.tunnels: Mapping[str, Tunnel] = {}
         self._resolver, self._own, self._proxy = resolver, own, proxy
 
     def replace_policy(self, policy: EffectivePolicy, tunnels: Mapping[str, Tunnel]) -> None:
         self.policy, self.tunnels = policy, tunnels
         self.connections.judge_again()
+        self.questions.judge_again()
 
     def close(self) -> None:
         self.policy = EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, "the sandbox has ended")

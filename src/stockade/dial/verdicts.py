@@ -42,7 +42,7 @@ def event_of(
         decision.transport,
         decision.rule,
         credentials,
-        None,
+        decision.actor,
         decision.detail and decision.detail[: limits.RECORD_TEXT],
     )
 

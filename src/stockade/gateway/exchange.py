@@ -1,16 +1,19 @@
 """One request of a sandbox: judged, recorded, injected and sent."""
 
-import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from stockade.dial.failures import NotRenewed, Refused, TooSlow, Unreachable
+from stockade.dial.openings import refusal_of
+from stockade.dial.questions import GAVE_UP, Approvals, approved
 from stockade.dial.resolver import Address
 from stockade.dial.verdicts import denial_reply, event_of, failure_reply, with_failure
 from stockade.gateway import signing
+from stockade.gateway.held_body import HeldBody
 from stockade.gateway.origins import Origin
 from stockade.gateway.passage import Passage
 from stockade.gateway.route import Permit, Route
@@ -18,9 +21,12 @@ from stockade.gateway.scrubbing import Scrubbed
 from stockade.gateway.streams import ClientStream
 from stockade.model import limits
 from stockade.model.audit_sink import AuditUnavailable
+from stockade.model.push import Push
 from stockade.model.record import Event, Kind, Reason
 from stockade.policy.decision import Decision
-from stockade.wire.events import Headers, Request, Response, field
+from stockade.policy.git import PUSH_PATH
+from stockade.wire.events import Broken, Headers, Request, Response, field
+from stockade.wire.git_push import PushReader
 
 _SAFE_TO_REPEAT = frozenset(("GET", "HEAD", "OPTIONS"))
 _ATTEMPTS = 3
@@ -30,6 +36,12 @@ _LONG_WAIT_SECONDS = 1.0
 class Exchange(Passage):
     _event: Event
     _sent_at: float
+    # Few requests need these.
+    _body: HeldBody | None = None
+    _push_reader: PushReader | None = None
+    _push: Push | None = None
+    _approvals: Approvals | None = None
+    _is_admitted = True  # False until its push has been read and its questions are answered.
 
     def __init__(self, route: Route, client: ClientStream, on_done: Callable[["Exchange"], None]) -> None:
         super().__init__(client, route.means.egress.audit)
@@ -37,16 +49,19 @@ class Exchange(Passage):
         self._addresses: tuple[Address, ...] = ()
         self._injected: tuple[str, ...] = ()
         self._attempts = 0
-        self._body: bytearray | None = None  # Held only for a signature that covers it.
-        self._body_ended: asyncio.Event | None = None
 
     def request_head(self, request: Request) -> None:
         self._request = request
         route = self._route
+        if request.path.endswith(PUSH_PATH) and request.has_body:
+            self._push = Push()  # Until it is read: what is refused with no refs is refused with any.
         try:
-            permit = route.judge(request)
+            permit = route.judge(request, self._push)
         except Refused as refused:
             return self._refuse(refused.decision)
+        if self._push is not None or permit.decision.questions:
+            self._is_admitted = False
+            return self._wait_for(self._prepare(permit))
         for each in permit.used:
             if each.aws_key_id or not each.is_ready:
                 break
@@ -56,23 +71,25 @@ class Exchange(Passage):
         self._wait_for(self._prepare(permit))
 
     async def _prepare(self, permit: Permit) -> None:
-        """All that a request may have to wait for: its body, fresh credentials, and a connection."""
+        """All that a request may have to wait for: its body, a person, fresh credentials, and a connection."""
         route, request = self._route, self._request
         origins, origin = route.means.origins, None
         try:
+            if not self._is_admitted:
+                permit = await self._admit()
             if request.has_body and any(each.aws_key_id for each in permit.used) and not signing.declared_hash(request):
-                await self._gather_body()
+                await self._hold_body().read_all()
             for credential in permit.used:
                 if not credential.is_ready:
                     await route.means.renew(credential.name)
             origin = origins.take(route.way, request.websocket) or await origins.dial(route.way, request.websocket)
-            permit = route.judge(self._request)  # The policy or a credential may have changed meanwhile.
+            permit = self._judge()  # The policy or a credential may have changed meanwhile.
             if missing := [each.name for each in permit.used if each.value is None]:
                 raise NotRenewed(f"the credential {missing[0]} was replaced just now; try again")
             ready, origin = origin, None
             self._send(permit, ready)
         except Refused as refused:
-            self._refuse(refused.decision)
+            await self._refuse_held(refused.decision)
         except Unreachable as failure:
             self._unreachable(permit, failure)
         except AuditUnavailable:
@@ -81,12 +98,33 @@ class Exchange(Passage):
             if origin is not None:
                 origin.stream.cut()
 
+    async def _admit(self) -> Permit:
+        if self._push is not None:
+            await self._read_push()
+        self._approvals = {}
+        await self._route.means.egress.questions.settle(
+            lambda: self._route.judge(self._request, self._push).decision, self._approvals
+        )
+        self._is_admitted = True
+        return self._judge()
+
+    def _judge(self) -> Permit:
+        """Raises Refused, also for want of an approval."""
+        permit = self._route.judge(self._request, self._push)
+        if permit.decision.questions and self._is_admitted:
+            permit = replace(permit, decision=approved(permit.decision, self._approvals or {}))
+            if not permit.decision.allowed:
+                raise Refused(permit.decision)
+        return permit
+
     def _send(self, permit: Permit, origin: Origin) -> None:
         """Invariant 6: the record is written first. This is the only place where a request leaves."""
         route, outgoing, used, forms = self._route, permit.outgoing, permit.used, permit.forms
         authority = self._request.authority or route.authority
         self._injected = tuple([each.name for each in used])
         self._event = event_of(permit.decision, route.target, self._request, self._injected)
+        if self._push is not None:
+            self._event = self._with_push(self._event)
         try:
             self._ticket = self._audit.allow(self._event)
         except AuditUnavailable:
@@ -96,18 +134,22 @@ class Exchange(Passage):
         self._addresses, self._sent_at = origin.addresses, time.monotonic()
         for each in used:
             if each.aws_key_id and each.value and (claim := signing.claim_of(outgoing)):
-                outgoing, signatures = signing.sign(outgoing, authority, claim, each.value, bytes(self._body or b""))
+                body = bytes(self._body.data) if self._body else b""
+                outgoing, signatures = signing.sign(outgoing, authority, claim, each.value, body)
                 self._origin = Scrubbed(origin.stream, forms.adding([signatures]))
         self._origin.send_request(outgoing, authority, self)
-        if self._body is not None:
-            super().request_data(bytes(self._body))
-            super().request_end([])
+        if (held := self._body) is not None:
+            self._release_body()
+            if held.data:
+                super().request_data(bytes(held.data))
+            if held.trailers is not None:
+                super().request_end([])
 
     def objection(self) -> Event | None:
         """The denial, if this request would not be sent now as it was."""
         route = self._route
         try:
-            names = {each.name for each in route.judge(self._request).used}
+            names = {each.name for each in self._judge().used}
             decision = route.means.egress.decide(route.target.host, route.target.port, self._addresses)
         except Refused as refused:
             decision = refused.decision
@@ -120,32 +162,68 @@ class Exchange(Passage):
         super().client_gone()
         self._client.abort()
 
-    # The body of a request that is signed with it.
+    # A git push. Its refs are read under any policy, since its record names them.
 
-    async def _gather_body(self) -> None:
-        self._body, self._body_ended = bytearray(), asyncio.Event()
+    async def _read_push(self) -> None:
+        means = self._route.means
+        if not means.room_for_pushes:
+            raise Refused(Decision.refusal(Reason.LIMIT, f"over {limits.PUSHES} pushes are under way"))
+        means.room_for_pushes -= 1
+        self._push_reader = PushReader(field(self._request.headers, b"content-encoding"))
+        push = await self._hold_body().read_push(self._push_reader)
+        self._push = None if isinstance(push, Broken) else push
+        if isinstance(push, Broken):
+            try:
+                self._judge()
+            except Refused as refused:  # By a git rule. Without one, it passes unread.
+                raise Refused(dataclasses.replace(refusal_of(push), rule=refused.decision.rule)) from None
+
+    def _with_push(self, event: Event) -> Event:
+        detail = f"{event.detail}; {self._push}" if event.detail else str(self._push)
+        return event._replace(detail=detail[: limits.RECORD_TEXT])
+
+    async def _refuse_held(self, decision: Decision) -> None:
+        reader, held = self._push_reader if self._push else None, self._body
+        report = reader and reader.refusal(f"Stockade: {decision.describe()}")
+        if not (report and held):
+            return self._refuse(decision)
+        self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request))._replace(status=None))
+        self._approvals, held.is_unwanted = None, True
+        await held.read_all()  # git reads no report until it has sent its whole pack.
+        report[0].headers.append((b"Stockade-Reason", decision.reason.encode()))
+        self._answer(report)
+
+    # A body that is held back.
+
+    def _hold_body(self) -> HeldBody:
+        self._body = self._body or HeldBody(self._client)
         if field(self._request.headers, b"expect") is not None:
             self._request = replace(
                 self._request, headers=[each for each in self._request.headers if each[0].lower() != b"expect"]
             )
             self._client.send_response(Response(100, b"Continue", []))
-        self._client.reading(True)
-        await self._body_ended.wait()
+        return self._body
+
+    def _release_body(self) -> None:
+        self._route.means.room_for_bodies += len(self._body.data) if self._body else 0
+        self._body = None
 
     def request_data(self, data: bytes) -> None:
         if self._body is None:
             return super().request_data(data)
+        if self._body.is_unwanted:
+            return
         if len(data) > self._route.means.room_for_bodies:
             self._give_up_waiting()
             detail = f"bodies that AWS signatures cover are held in memory, up to {limits.SIGNED_BODY_BYTES} bytes"
             return self._refuse(Decision.refusal(Reason.LIMIT, detail))
         self._route.means.room_for_bodies -= len(data)
-        self._body += data
+        self._body.add(data)
 
     def request_end(self, trailers: Headers) -> None:
-        if self._body_ended is None:
+        if self._body is None:
             return super().request_end(trailers)
-        self._body_ended.set()
+        self._body.end(trailers)
 
     # When it does not go well.
 
@@ -159,6 +237,8 @@ class Exchange(Passage):
         super().origin_failed(failure, stale)
 
     def client_gone(self) -> None:
+        if self._approvals is not None and not self._is_admitted and self._waiting is not None:
+            self._audit.deny(event_of(GAVE_UP, self._route.target, self._request)._replace(status=None))
         if (
             self._origin is not None
             and not self._responded
@@ -188,6 +268,8 @@ class Exchange(Passage):
     def _finish(self) -> None:
         super()._finish()
         if self._body is not None:
-            self._route.means.room_for_bodies += len(self._body)
-            self._body = None
+            self._release_body()
+        if self._push_reader is not None:
+            self._route.means.room_for_pushes += 1
+            self._push_reader = None
         self._on_done(self)

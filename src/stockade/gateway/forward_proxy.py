@@ -52,8 +52,9 @@ class ForwardProxy:
             decision = gateway.decide(target)
             if not decision.allowed:
                 raise Refused(decision)
-            with contextlib.suppress(Unreachable):  # The first request reports that, with a status.
-                await gateway.egress.resolve(target.host, target.port)
+            if not decision.may_ask:
+                with contextlib.suppress(Unreachable):  # The first request reports that, with a status.
+                    await gateway.egress.resolve(target.host, target.port)
         except Refused as refused:
             return refuse(client, audit, opening, target, refused.decision)
         client.skip(head.head_bytes)

@@ -14,6 +14,7 @@ from stockade.gateway.injection import inject, to_scrub
 from stockade.gateway.origins import Origins, Way
 from stockade.gateway.scrubbing import asking_for_the_readable
 from stockade.model import limits
+from stockade.model.push import Push
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
 from stockade.policy.grant import Credential
@@ -36,6 +37,7 @@ class Means:
     credentials: Sequence[Credential] = ()
     former: Sequence[Credential] = ()  # Rotated or withdrawn. An origin can still hold their values.
     room_for_bodies: int = limits.SIGNED_BODY_BYTES
+    room_for_pushes: int = limits.PUSHES
 
 
 class Permit(Struct, frozen=True, gc=False):
@@ -56,12 +58,12 @@ class Route:
         self._last: Permit | None = None
         self._last_fields: tuple[object, ...] = ()
 
-    def judge(self, request: Request) -> Permit:
-        """Raises Refused."""
+    def judge(self, request: Request, push: Push | None = None) -> Permit:
+        """Raises Refused. The permit holds only once the questions of its decision are answered."""
         if request.authority != self._agreed or request.for_proxy or request.method == "CONNECT":
             require_same(requested_host(request, self.target.port), self.target)
             self._agreed = request.authority
-        decision = self._decide(request.method, request.path)
+        decision = self._decide(request.method, request.path, push)
         if self._all_credentials is not self.means.credentials:
             self._find_credentials()
         # Most requests on a connection differ only in their path, which has been judged above.
@@ -88,8 +90,8 @@ class Route:
             self._last, self._last_fields = permit, fields
         return permit
 
-    def _decide(self, method: str, path: str) -> Decision:
-        decision = self.means.egress.policy.decide_request(self.target, method, path)
+    def _decide(self, method: str, path: str, push: Push | None = None) -> Decision:
+        decision = self.means.egress.policy.decide_request(self.target, method, path, push)
         if not decision.allowed:
             raise Refused(decision)
         return decision
@@ -105,7 +107,9 @@ class Route:
                 detail = f"{name.decode()} would name a path that the HTTP rules did not judge"
                 raise Refused(Decision.refusal(Reason.MALFORMED, detail))
         for method in set(methods[1:]):
-            self._decide(method, request.path)
+            if set(self._decide(method, request.path).questions) - set(decision.questions):
+                detail = "a field overrides the method with one that needs an approval; send that method itself"
+                raise Refused(Decision.refusal(Reason.APPROVAL, detail))
         if has_credentials and "TRACE" in methods:
             detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
             raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))

@@ -20,7 +20,8 @@ CALLS_WAITING = 256  # For answers, in one sandbox.
 # Git
 
 PUSH_HEAD_BYTES = 256 * KIB  # A push's list of refs, as sent and inflated: about 2,000 of them.
-PUSHES_READ = 16  # Pushes of one sandbox whose list of refs is arriving.
+PUSH_HEAD_SECONDS = 30.0  # For that list to arrive. git has it ready before it begins the request.
+PUSHES = 64  # Under way at once, for one sandbox. Each keeps its list in memory.
 
 # A sandbox's resources, unless it asks for others
 
@@ -166,7 +167,7 @@ GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and 
 GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
-SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures that cover the body, for one sandbox at once.
+SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures and of git pushes, for one sandbox at once.
 RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.
 RENEWAL_BYTES = 64 * KIB  # Its answer.
 RENEWAL_PAUSE_SECONDS = 2.0  # After a renewal, good or bad: an agent cannot cause them any faster.

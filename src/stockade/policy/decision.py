@@ -18,6 +18,8 @@ class Decision:
     any_bytes: bool = False  # `protocol: tcp`: nothing is read, not even the opening.
     by_ceiling: bool = False  # The ceiling refused, so no change to the sandbox's own policy would help.
     questions: tuple[Question, ...] = ()  # It is allowed, but nothing leaves until a person has said yes to each.
+    may_ask: bool = False  # About the host or some of its requests, so its name is not looked up ahead.
+    actor: str | None = None  # Who answered.
 
     @classmethod
     def refusal(cls, reason: Reason, detail: str) -> "Decision":

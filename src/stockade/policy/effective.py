@@ -60,8 +60,8 @@ class EffectivePolicy:
         return None if self._ceiling is None else EffectivePolicy(self._ceiling)
 
     def decide_lookup(self, host: Host) -> Decision:
-        """Allowed if some port of the host is. With questions, if each such port has some."""
-        return min(self._on_each_port(host), key=lambda decision: (not decision.allowed, bool(decision.questions)))
+        """Allowed if some port of the host is. `may_ask`, if each such port may."""
+        return min(self._on_each_port(host), key=lambda decision: (not decision.allowed, decision.may_ask))
 
     def takes_any_bytes(self, host: Host) -> bool:
         """On some port."""
@@ -160,6 +160,7 @@ class EffectivePolicy:
             detail=ANY_BYTES if any_bytes else None,
             has_http_rules=any(rule.judges_requests for rule in allowing),
             any_bytes=any_bytes,
+            may_ask=bool(questions) or any(rule.asks_about_requests for rule in allowing),
         )
         return self._asking(decision, questions) if questions else decision
 

@@ -18,6 +18,7 @@ from stockade.policy.rules import METHODS
 DENIALS_SHOWN = 30
 
 _PLAIN = re.compile(r"[A-Za-z][\w./@%*+=-]*(?:[ ,:][\w./@%*+=-]+)*", re.ASCII)
+_NAME = re.compile(r"[\w!-)+-~]+(?: [\w!-)+-~]+)*")  # With no star, and nothing that cannot be seen.
 _WORD = re.compile(r"true|false|yes|no|on|off|null|none|all|any", re.IGNORECASE)
 
 
@@ -71,8 +72,9 @@ def _request_rules(requests: list[Recorded]) -> Iterator[str]:
             ("delete", {_short(ref) for push in pushes for ref in push.deleted}),
             ("options", {option for push in pushes for option in push.options}),
         ):
-            if names:
-                yield f"    {key}: {_list(sorted(names))}"
+            if plain := sorted(filter(_NAME.fullmatch, names)):
+                yield f"    {key}: {_list(plain)}"
+            yield from ("    " + _comment(f"Left out of `{key}`: {each}") for each in sorted(names.difference(plain)))
     if others:
         yield "http:"
         yield from (f"  - allow: {_scalar(rule)}" for rule in _http_rules(others))
@@ -139,15 +141,13 @@ def _short(ref: str) -> str:
 
 
 def _comment(text: str) -> str:
-    return "# " + printable(text[:200]).encode("ascii", "backslashreplace").decode()
+    return f"# {printable(text[:200])}"
 
 
 def _scalar(text: str) -> str:
-    if _PLAIN.fullmatch(text) and not _WORD.fullmatch(text):
-        return text
-    # YAML has JSON's escapes, but takes no pair of surrogates for one character.
-    return '"' + "".join(f"\\U{ord(each):08x}" if each > "\uffff" else json.dumps(each)[1:-1] for each in text) + '"'
+    return text if _PLAIN.fullmatch(text) and not _WORD.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
 def _list(texts: Iterable[str]) -> str:
-    return f"[{', '.join(json.dumps(each) if ',' in each and each.isascii() else _scalar(each) for each in texts)}]"
+    items = (json.dumps(each, ensure_ascii=False) if "," in each else _scalar(each) for each in texts)
+    return f"[{', '.join(items)}]"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from stockade.model.errors import InvalidInput
@@ -77,6 +77,10 @@ class Rule:
     any_bytes: bool = False
     git: tuple[GitRule, ...] | None = None
     ask_seconds: float | None = None
+    asks_about_requests: bool = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "asks_about_requests", any(each.ask_seconds for each in self.http or ()))
 
     @property
     def judges_requests(self) -> bool:

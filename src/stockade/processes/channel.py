@@ -19,7 +19,8 @@ from stockade.model.errors import StockadeError, Unavailable
 log = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 64 * limits.MIB
-_RESULT, _ERROR = "=", "!"
+_RESULT, _ERROR, _WITHDRAWN = "=", "!", "-"
+_WITHDRAWABLE = frozenset({"ask"})  # These end with their caller's interest. Other calls are carried through.
 
 Handlers = Mapping[str, Callable[..., Any]]
 
@@ -47,6 +48,7 @@ class Channel(ABC):
         self._numbers = itertools.count()
         self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._answering: set[asyncio.Task[None]] = set()
+        self._withdrawable: dict[int, asyncio.Task[None]] = {}
         self.is_open = True
 
     @abstractmethod
@@ -62,6 +64,10 @@ class Channel(ABC):
         if self.is_open:
             self._calls[number := next(self._numbers)] = future
             self._send([number, name, arguments], descriptors)
+            if name in _WITHDRAWABLE:
+                future.add_done_callback(
+                    lambda _: self._send([number, _WITHDRAWN, None]) if future.cancelled() else None
+                )
         else:
             future.set_exception(Unavailable("the other process has ended"))
         return future
@@ -71,6 +77,8 @@ class Channel(ABC):
             return
         self.is_open = False
         self._hang_up()
+        for task in self._withdrawable.values():
+            task.cancel()
         for future in self._calls.values():
             if not future.done():
                 future.set_exception(Unavailable("the other process has ended"))
@@ -97,9 +105,16 @@ class Channel(ABC):
                 future.set_exception(Unavailable(str(body)))
             else:
                 future.set_result(Answer(body, descriptors))
+        elif name == _WITHDRAWN:
+            if (task := self._withdrawable.get(number)) and task.cancel():
+                self._send([number, _ERROR, "withdrawn"])
         elif inspect.iscoroutine(result := self._handlers[name](*body, *([descriptors] if descriptors else []))):
             self._answering.add(task := self._loop.create_task(self._answer_later(number, result)))
             task.add_done_callback(self._answering.discard)
+            if name in _WITHDRAWABLE:
+                self._withdrawable[number] = task
+                task.add_done_callback(lambda _: self._withdrawable.pop(number, None))
+                task.add_done_callback(lambda _: result.close())  # It may never have begun.
         else:
             self._send([number, _RESULT, result])
 

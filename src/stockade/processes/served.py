@@ -11,6 +11,7 @@ from stockade.dial.connections import Capacity, Connections
 from stockade.dial.egress import Egress
 from stockade.dial.failures import NotRenewed, Unreachable
 from stockade.dial.link import Link
+from stockade.dial.questions import Questions
 from stockade.dial.resolver import Address, Resolver
 from stockade.gateway.exposed import ExposedPort
 from stockade.gateway.gateway import Gateway
@@ -38,6 +39,8 @@ class Keeper(Protocol):
 
     async def renew(self, sandbox_id: str, name: str) -> None: ...
 
+    async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]: ...
+
 
 @dataclasses.dataclass(slots=True)
 class Shared:
@@ -59,7 +62,9 @@ class Served:
         self.audit = audit = SpoolSink(shared.spool, grant.subject)
         outbound = Connections(audit, shared.capacity)
         self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
-        self._egress = Egress(grant.policy, audit, Resolver(shared.lookup_threads), shared.own, outbound, shared.proxy)
+        questions = Questions(lambda question: shared.keeper.ask(self.grant.id, dataclasses.asdict(question)))
+        resolver = Resolver(shared.lookup_threads)
+        self._egress = Egress(grant.policy, audit, resolver, shared.own, outbound, questions, shared.proxy)
         leaves = Leaves(grant.identity.ca_certificate, grant.identity.ca_key)
         self.gateway = Gateway(self._egress, leaves, shared.trust, self._renew)
         self.supervisor = Supervisor(self._egress, self.gateway)

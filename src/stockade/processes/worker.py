@@ -62,6 +62,10 @@ class Worker:
     async def renew(self, sandbox_id: str, name: str) -> None:
         await self._server.call("renew", sandbox_id, name)
 
+    async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        answer, actor = (await self._server.call("ask", sandbox_id, question)).value
+        return answer, actor
+
     def _exit(self) -> NoReturn:
         if "flush" in self._calls:
             self._serving.flush()

@@ -174,6 +174,7 @@ class Workers:
         handlers: dict[str, Callable[..., Any]] = {
             "connect": functools.partial(self._connect, slot),
             "renew": functools.partial(self._renew, slot),
+            "ask": functools.partial(self._ask, slot),
         }
         channel = PacketChannel(peer, FOR_THE_SERVER, handlers, lambda: self._lost(slot, process))
         self._processes[slot] = _Process(
@@ -208,9 +209,16 @@ class Workers:
         return await self.services.connect(sandbox_id, port)
 
     async def _renew(self, slot: int, sandbox_id: str, name: str) -> None:
+        self._require_served(slot, sandbox_id)
+        await self.services.renew(sandbox_id, name)
+
+    async def _ask(self, slot: int, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        self._require_served(slot, sandbox_id)
+        return await self.services.ask(sandbox_id, question)
+
+    def _require_served(self, slot: int, sandbox_id: str) -> None:
         if (placed := self._placed.get(sandbox_id)) is None or slot not in (placed.home, _PROXY):
             raise Unavailable("the sandbox has ended")
-        await self.services.renew(sandbox_id, name)
 
 
 def _start_worker(new_spool: Callable[[], int]) -> tuple[subprocess.Popen[bytes], socket.socket]:

@@ -1,7 +1,6 @@
 """The questions that wait for a person. They live in the memory of the sandbox's server, as long as a call waits."""
 
 import asyncio
-import contextlib
 import secrets
 from dataclasses import dataclass, field
 
@@ -53,10 +52,7 @@ class Approvals:
         approval = asked.setdefault(question, Approval(sandbox, question))
         approval.count += 1
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    asyncio.shield(approval.outcome), (approval.expires - clock.now()) / clock.SECOND
-                )
+            await asyncio.wait([approval.outcome], timeout=(approval.expires - clock.now()) / clock.SECOND)
             self._close(approval, Answer.NONE, None)
             return approval.outcome.result()
         finally:

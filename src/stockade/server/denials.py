@@ -1,10 +1,15 @@
 """What was denied while a command ran, and what would allow it."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from stockade.model.record import Reason
+from stockade.policy.git import repo_name
 from stockade.policy.hosts import join_port
+
+_GIT_KEYS = {"push to": "push", "deletion of": "delete", "push option": "options"}
+_BY_A_GIT_RULE = re.compile(f"the policy allows no ({'|'.join(_GIT_KEYS)}) ([^;]*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,13 @@ def _fix(record: dict[str, Any]) -> str:
         return f"to allow it, add --allow {pattern}"
     if reason == Reason.HTTP_RULE and "has no HTTP rule" in detail:
         return f"to allow it, add `- allow: {record['method']} {record['path']}` under `http:` of [{rule}]"
+    if reason == Reason.HTTP_RULE and "has no git rule" in detail:
+        repo = repo_name(re.sub(r"/(info/refs|git-[a-z]+-pack)\Z", "", record["path"]))[1:]
+        return f"to allow it, add `- repo: {repo}` under `git:` of [{rule}]"
+    if reason == Reason.HTTP_RULE and (found := _BY_A_GIT_RULE.match(detail)):
+        return f"to allow it, list {found[2]} under `{_GIT_KEYS[found[1]]}:` of [{rule}]"
+    if reason == Reason.APPROVAL and rule:
+        return f"{detail}; [{rule}] holds such calls for `stockade approval`"
     if reason in (Reason.RULE, Reason.HTTP_RULE) and rule:
         return f"to allow it, remove or narrow [{rule}]"
     return str(detail)

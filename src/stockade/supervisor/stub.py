@@ -80,7 +80,7 @@ class Stub:
         if question.ip_version is None:
             return []  # TXT and the like would be a channel; HTTPS records would steer clients to QUIC or ECH.
         try:
-            found = await self._egress.resolve(host, None)
+            found = () if decision.may_ask else await self._egress.resolve(host, None)
         except Unreachable as failure:
             self._egress.audit.allow(with_failure(_lookup_event(decision, host), failure))
             raise

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from stockade.dial.connections import Serve
@@ -11,9 +11,11 @@ from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused, Unreachable
 from stockade.dial.link import WholeLink
 from stockade.dial.openings import named_host, read_opening
+from stockade.dial.questions import GAVE_UP, Approvals, approved
 from stockade.dial.relay import relay
 from stockade.dial.resolver import Address
 from stockade.dial.verdicts import event_of, failure_reply, refuse, turn_away, with_failure
+from stockade.model import limits
 from stockade.model.record import Event, Reason, Transport
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host, Target
@@ -76,13 +78,20 @@ class Supervisor:
             refuse(client, self._egress.audit, opening or Unknown(), target, refused.decision)
 
     async def _carry_direct(self, client: WholeLink, opening: Opening, target: Target, decision: Decision) -> None:
+        approvals: Approvals = {}
+        judge = functools.partial(self._judge_direct, target, isinstance(opening, Unknown))
+        if decision.questions:
+            await self._hold(client, judge, approvals)
+            decision = approved(judge(), approvals)
+        if not decision.allowed:
+            raise Refused(decision)
         self._egress.audit.allow(event_of(decision, target))
         try:
             origin, addresses = await self._egress.connect(target)
         except Unreachable as failure:
             self._egress.audit.allow(with_failure(event_of(decision, target), failure))
             return turn_away(client, opening, failure_reply(failure), INTERNAL_ERROR_ALERT)
-        objection = functools.partial(self._objection, target, addresses, isinstance(opening, Unknown))
+        objection = functools.partial(_objection, target, functools.partial(judge, addresses), approvals)
         if denial := objection():
             self._egress.audit.deny(denial)
             origin.abort()
@@ -90,8 +99,31 @@ class Supervisor:
         self._egress.connections.watch(client, objection)
         relay(client, origin)
 
-    def _objection(self, target: Target, addresses: Sequence[Address], is_unread: bool) -> Event | None:
+    async def _hold(self, client: WholeLink, judge: Callable[[], Decision], approvals: Approvals) -> None:
+        """Until the answer, or until the client leaves."""
+        answered = asyncio.create_task(self._egress.questions.settle(judge, approvals))
+        read = asyncio.create_task(client.peek(lambda data: len(data) > limits.HEAD_BYTES or None))
+        try:
+            await asyncio.wait([answered, read], return_when=asyncio.FIRST_COMPLETED)
+            # Under `protocol: tcp`, a client may say its part, close its side, and still wait for the reply.
+            if (
+                not answered.done()
+                and not read.result()
+                and (client.is_gone or not judge().any_bytes or not client.backlog)
+            ):
+                raise Refused(GAVE_UP)
+            await answered
+        finally:
+            answered.cancel()
+            read.cancel()
+
+    def _judge_direct(self, target: Target, is_unread: bool, addresses: Sequence[Address] = ()) -> Decision:
         decision = self._egress.decide(target.host, target.port, addresses)
         if decision.allowed and (decision.transport is not Transport.DIRECT or (is_unread and not decision.any_bytes)):
-            decision = Decision.refusal(Reason.RULE, f"{target} now has a stricter transport")
-        return None if decision.allowed else event_of(decision, target)
+            return Decision.refusal(Reason.RULE, f"{target} now has a stricter transport")
+        return decision
+
+
+def _objection(target: Target, judge: Callable[[], Decision], approvals: Approvals) -> Event | None:
+    decision = approved(judge(), approvals)
+    return None if decision.allowed else event_of(decision, target)

@@ -38,6 +38,7 @@ def backend(root, authorization):
             with subprocess.Popen(["git", "http-backend"], env=env, stdin=body, stdout=subprocess.PIPE) as cgi:
                 headers = dict(line.decode().strip().split(": ", 1) for line in iter(cgi.stdout.readline, b"\r\n"))
                 status = headers.pop("Status", "200").split()[0]
+                headers.pop("Content-Length", None)
                 yield from chunked(iter(cgi.stdout.read1, b""), status, headers.items())
 
     return answer

@@ -92,6 +92,10 @@ class Replica:
     async def renew(self, sandbox_id: str, name: str) -> None:
         await self._keepers.ask_keeper("renew", sandbox_id, name)
 
+    async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        answer, actor = await self._keepers.ask_keeper("ask", sandbox_id, question)
+        return answer, actor
+
 
 def _listener(port: int) -> socket.socket:
     listener = listen_on_all(port)

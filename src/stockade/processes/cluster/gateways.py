@@ -125,7 +125,13 @@ class Gateways:
                 self._bring_up_to_date(channel)
             return addresses
 
-        handlers: Handlers = {"beat": beat, "records": self._records, "renew": self._renew, "knock": self._knock}
+        handlers: Handlers = {
+            "beat": beat,
+            "records": self._records,
+            "renew": self._renew,
+            "knock": self._knock,
+            "ask": self._ask,
+        }
         channel = StreamChannel(link, FOR_THE_SERVER, handlers, closed.set)
         until = time.monotonic() + limits.GRANT_SECONDS
         try:
@@ -150,6 +156,9 @@ class Gateways:
 
     async def _renew(self, sandbox_id: str, name: str) -> None:
         await self.services.renew(sandbox_id, name)
+
+    async def _ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        return await self.services.ask(sandbox_id, question)
 
     async def _knock(self, sandbox_id: str, port: int, ticket: str, gateway: str) -> bool:
         """Have the gateway that the sandbox's sidecar listens to pass this on."""

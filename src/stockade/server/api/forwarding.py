@@ -12,12 +12,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from yarl import URL
 
 from stockade.model import limits
-from stockade.model.errors import Unavailable
+from stockade.model.errors import InvalidInput, Unavailable
 from stockade.policy.hosts import join_port
-from stockade.server.api import errors
+from stockade.server.api import errors, gathering
 from stockade.server.replication import Replication
 
 _FOR_A_SANDBOX = re.compile(r"/v1/sandboxes/([^/\0]+)")
+_FOR_ALL = re.compile(r"/v1/approvals(?:/[^/]+)?")
 _PASSED_ON = (b"authorization", b"content-type", b"content-length")
 
 
@@ -41,17 +42,25 @@ class Forwarding:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _PASSED_ON}
         forward = self._request if scope["type"] == "http" else self._websocket
         try:
+            if scope["type"] == "http" and _FOR_ALL.fullmatch(scope["path"]):
+                urls = [self._url(address, scope) for address in self._replication.addresses()]
+                response = await gathering.ask_each(self._session, urls, headers, Request(scope, receive))
+                return await response(scope, receive, send)
             while found and (address := await self._replication.address_of_keeper(found[1])):
-                target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1")
-                url = URL(f"https://{join_port(address, self._port)}{target}", encoded=True)
                 try:
-                    return await forward(url, headers, scope, receive, send)
+                    return await forward(self._url(address, scope), headers, scope, receive, send)
                 except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
                     await asyncio.sleep(limits.LOOK_SECONDS)  # Nothing was sent. It comes back, or another takes over.
-        except (Unavailable, aiohttp.ClientError) as error:
+        except ClientDisconnect:
+            return
+        except (InvalidInput, Unavailable, aiohttp.ClientError) as error:
             lost = Unavailable("the sandbox's server ended meanwhile; try again")
-            return await errors.reply(error if isinstance(error, Unavailable) else lost)(scope, receive, send)
+            return await errors.reply(lost if isinstance(error, aiohttp.ClientError) else error)(scope, receive, send)
         await self._app(scope, receive, send)
+
+    def _url(self, address: str, scope: Scope) -> URL:
+        target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1")
+        return URL(f"https://{join_port(address, self._port)}{target}", encoded=True)
 
     async def _request(self, url: URL, headers: dict[str, str], scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

@@ -1,0 +1,80 @@
+"""The SDK's view of calls that wait for an answer."""
+
+import asyncio
+import builtins
+import warnings
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from stockade.client.api import Api, path
+
+
+@dataclass(frozen=True, slots=True)
+class _Question:
+    id: str
+    sandbox: str
+    sandbox_id: str
+    owner: str
+    host: str
+    port: int
+    method: str | None  # None, like `path`, in a question about a host.
+    path: str | None
+    rule: str
+    layer: Literal["policy", "ceiling"]
+    count: int  # Of the calls that wait.
+    created: datetime
+    expires: datetime
+    _api: Api = field(repr=False, compare=False)
+
+    @classmethod
+    def _waiting(cls, sandbox: str | None, server: str | None, token: str | None) -> list[Self]:
+        api = Api(lambda text: warnings.warn(text, stacklevel=2), server, token)
+        found = []
+        for view in waiting(api, sandbox):
+            view |= {"_api": api, **{name: datetime.fromisoformat(view[name]) for name in ("created", "expires")}}
+            found.append(cls(*(view[each.name] for each in fields(cls))))
+        return found
+
+
+class Approval(_Question):
+    """A question that an `ask` rule has put. Answering one that no longer waits raises NotFound."""
+
+    @classmethod
+    def list(
+        cls, sandbox: str | None = None, *, server: str | None = None, token: str | None = None
+    ) -> builtins.list[Self]:
+        """The oldest first. `sandbox` is a name or an id."""
+        return cls._waiting(sandbox, server, token)
+
+    def allow(self, scope: Literal["once", "sandbox"] = "once") -> None:
+        """Let the waiting calls pass; with `sandbox`, this sandbox's later ones too."""
+        answer(self._api, self.id, scope)
+
+    def deny(self) -> None:
+        answer(self._api, self.id, "deny")
+
+
+class AsyncApproval(_Question):
+    """Approval, for asyncio."""
+
+    @classmethod
+    async def list(
+        cls, sandbox: str | None = None, *, server: str | None = None, token: str | None = None
+    ) -> builtins.list[Self]:
+        return await asyncio.to_thread(cls._waiting, sandbox, server, token)
+
+    async def allow(self, scope: Literal["once", "sandbox"] = "once") -> None:
+        await asyncio.to_thread(answer, self._api, self.id, scope)
+
+    async def deny(self) -> None:
+        await asyncio.to_thread(answer, self._api, self.id, "deny")
+
+
+def waiting(api: Api, sandbox: str | None) -> list[dict[str, Any]]:
+    views = api.call("GET", path("approvals"))
+    return [each for each in views if sandbox in (None, each["sandbox"], each["sandbox_id"])]
+
+
+def answer(api: Api, approval_id: str, given: str) -> None:
+    api.call("POST", path("approvals", approval_id), {"answer": given})

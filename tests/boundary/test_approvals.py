@@ -1,0 +1,186 @@
+"""An `ask` rule holds a call until a person answers, and nothing of it leaves before."""
+
+import subprocess
+
+import pytest
+
+from lab import sdk
+from lab.box import Box
+from lab.waiting import eventually
+from stockade import Approval, NotFound
+
+pytestmark = pytest.mark.slow
+
+POLICY = """\
+rules:
+  - ask: hasty.example.com
+    timeout: 1s
+  - ask: direct.example.com
+    transport: direct
+  - ask: db.example.com:5432
+    protocol: tcp
+  - allow: api.example.com
+    http:
+      - ask: POST /orders/*
+      - allow: GET /**
+  - ask: "*.example.com"
+"""
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("ask") / "policy.yaml").write_text(POLICY)
+    return file
+
+
+@pytest.fixture(scope="module")
+def asking_box(stockade, policy):
+    with Box(stockade, "--policy", policy) as box:
+        yield box
+
+
+@pytest.fixture
+def box(asking_box, internet):
+    asking_box.forget()
+    return asking_box
+
+
+def waiting(box):
+    with sdk.pointed_at(box.stockade):
+        return Approval.list(box.name)
+
+
+def question(box, count=1):
+    [found] = eventually(lambda: [each for each in waiting(box) if each.count == count])
+    return found
+
+
+def curl(box, arguments):
+    return box.popen("sh", "-c", f"curl -sS --max-time 60 {arguments}")
+
+
+def assert_nothing_left(internet):
+    assert (internet.resolver.names, internet.connections) == (set(), [])
+
+
+@pytest.mark.parametrize("host", ["once.example.com", "direct.example.com"])
+def test_once_lets_the_waiting_call_pass_and_the_next_is_asked_about(stockade, box, internet, host):
+    with curl(box, f"https://{host}/") as call:
+        question(box)
+        [listed] = stockade.json("approval", "list", "--sandbox", box.name)
+        assert [listed[name] for name in ("host", "port", "method", "path", "layer")] == [
+            host,
+            443,
+            None,
+            None,
+            "policy",
+        ]
+        assert_nothing_left(internet)
+        stockade.ok("approval", "allow", listed["id"])
+        assert call.stdout.read() == "ok\n"
+
+    with curl(box, f"-f https://{host}/") as call:
+        stockade.ok("approval", "deny", question(box).id)
+        assert call.wait() != 0
+
+    assert len(internet.requests) == 1
+    records = box.records()
+    answers = [(each["action"], each["actor"]) for each in records if each.get("action", "").startswith("approval.")]
+    actor = answers[0][1]
+    assert answers == [("approval.allow", actor), ("approval.deny", actor)]
+    calls = [(each["verdict"], each["reason"], each["actor"]) for each in records if "host" in each and "actor" in each]
+    assert calls == [("allow", "approval", actor), ("deny", "approval", actor)]
+
+
+def test_identical_calls_make_one_question_and_an_answer_can_last(stockade, box, internet):
+    urls = "'https://lasting.example.com/[1-5]'"
+    with curl(box, f"--parallel --parallel-immediate {urls}") as calls:
+        asked = question(box, count=5)
+        assert len(waiting(box)) == 1
+        stockade.ok("approval", "allow", "--sandbox", asked.id)
+        assert calls.stdout.read() == "ok\n" * 5
+
+    assert box.curl("https://lasting.example.com/").stdout == "ok\n"
+    assert stockade.json("sandbox", "get", box.name)["policy"]["exceptions"] == ["lasting.example.com:443 (approved)"]
+    with pytest.raises(NotFound):
+        asked.deny()
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_request_waits_with_its_body(box, internet, version):
+    with curl(box, f"{version} -d item=1 https://api.example.com/orders/7") as call:
+        asked = question(box)
+        assert (asked.method, asked.path, asked.rule.endswith(":10 ask POST /orders/*")) == ("POST", "/orders/7", True)
+        assert_nothing_left(internet)
+        assert box.curl("https://api.example.com/orders/7").stdout == "ok\n"
+        asked.allow()
+        assert call.stdout.read() == "ok\n"
+
+    overridden = box.curl("-H 'X-HTTP-Method-Override: POST' https://api.example.com/orders/7")
+    assert "denied (approval)" in overridden.stdout
+    assert [(each.method, each.body) for each in internet.requests] == [("GET", b""), ("POST", b"item=1")]
+
+
+def test_no_answer_in_time_is_a_denial(box, internet):
+    result = box.curl("-i https://hasty.example.com/")
+
+    assert "Stockade-Reason: approval" in result.stdout
+    assert "nobody answered in 1 seconds" in result.stderr
+    assert waiting(box) == []
+    assert_nothing_left(internet)
+
+
+def test_server_that_speaks_first_is_dialled_only_after_the_answer(box, internet):
+    internet.listen(5432, lambda sock: sock.sendall(b"banner"))
+    script = "import socket; print(socket.create_connection(('db.example.com', 5432)).recv(6).decode())"
+
+    with box.popen("python3", "-c", script) as call:
+        asked = question(box)
+        assert_nothing_left(internet)
+        asked.allow()
+        assert call.stdout.read() == "banner\n"
+
+
+@pytest.mark.parametrize("host", ["left.example.com", "direct.example.com"])
+def test_question_ends_with_its_client(box, internet, host):
+    with box.popen("sh", "-c", f"curl -s --http2 https://{host}/ & read _; kill $!", stdin=subprocess.PIPE):
+        question(box)
+
+    eventually(lambda: not waiting(box))
+    assert box.denials() == {("approval", host)}
+    assert_nothing_left(internet)
+
+
+def test_call_through_the_forward_proxy_waits_too(stockade, box, internet):
+    proxy = stockade.ok("sandbox", "proxy-url", box.name).strip()
+
+    with subprocess.Popen(["curl", "-skx", proxy, "https://proxied.example.com/"], stdout=subprocess.PIPE) as call:
+        asked = question(box)
+        assert_nothing_left(internet)
+        asked.allow()
+        assert call.stdout.read() == b"ok\n"
+
+
+def test_questions_are_bounded_and_end_with_their_sandbox(stockade, policy, internet):
+    with Box(stockade, "--policy", policy) as box:
+        with curl(box, "-N --parallel --parallel-immediate 'http://host[1-33].example.com/'") as calls:
+            assert "denied (limit)" in calls.stdout.readline()
+            assert len(waiting(box)) == 32
+            stockade.ok("sandbox", "stop", box.name)
+        eventually(lambda: not waiting(box))
+    assert_nothing_left(internet)
+
+
+def test_new_policy_decides_the_calls_that_wait(stockade, policy, internet, tmp_path):
+    (new := tmp_path / "new.yaml").write_text("rules:\n  - allow: a.example.com\n  - ask: c.example.com\n")
+    with Box(stockade, "--policy", policy) as box:
+        a, b, c = (curl(box, f"https://{name}.example.com/") for name in "abc")
+        with a, b, c:
+            eventually(lambda: len(waiting(box)) == 3)
+            [kept] = [each for each in waiting(box) if each.host == "c.example.com"]
+            stockade.ok("sandbox", "update", box.name, "--policy", new)
+
+            assert (a.stdout.read(), b.wait() != 0) == ("ok\n", True)
+            assert [each.id for each in waiting(box)] == [kept.id]
+            kept.deny()
+    assert internet.resolver.names == {"a.example.com"}
