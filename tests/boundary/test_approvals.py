@@ -1,5 +1,7 @@
 """An `ask` rule holds a call until a person answers, and nothing of it leaves before."""
 
+import os
+import signal
 import subprocess
 
 import pytest
@@ -184,3 +186,21 @@ def test_new_policy_decides_the_calls_that_wait(stockade, policy, internet, tmp_
             assert [each.id for each in waiting(box)] == [kept.id]
             kept.deny()
     assert internet.resolver.names == {"a.example.com"}
+
+
+def test_approval_outlasts_a_restart_and_a_question_does_not(fresh_stockade, policy, internet):
+    box = Box(stockade := fresh_stockade(), "--policy", policy)
+    with curl(box, "https://kept.example.com/") as call:
+        question(box).allow("sandbox")
+        assert call.stdout.read() == "ok\n"
+    with curl(box, "https://lost.example.com/") as call:
+        question(box)
+        for worker in stockade.json("server", "status")["workers"]:
+            os.kill(worker, signal.SIGKILL)
+        assert call.wait() != 0
+    eventually(lambda: not waiting(box))
+
+    stockade.ok("server", "stop")
+
+    assert box.curl("https://kept.example.com/").stdout == "ok\n"
+    assert internet.resolver.names == {"kept.example.com"}

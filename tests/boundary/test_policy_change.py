@@ -10,7 +10,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("transport", ["upstream", "direct"])
-def test_removing_a_rule_cuts_its_download_and_no_other(stockade, internet, tmp_path, transport):
+@pytest.mark.parametrize("reason", ["no-rule", "approval"])
+def test_removing_a_rule_cuts_its_download_and_no_other(stockade, internet, tmp_path, transport, reason):
     changed = threading.Event()
 
     def download(_, sock):
@@ -27,10 +28,11 @@ def test_removing_a_rule_cuts_its_download_and_no_other(stockade, internet, tmp_
         box.popen("curl", "-sN", "https://cut.example.com/download") as cut,
     ):
         assert kept.stdout.readline() == cut.stdout.readline() == "begun\n"
-        policy.write_text(policy.read_text().replace(", cut.example.com", ""))
+        asking = f"  - ask: cut.example.com\n    transport: {transport}\n" if reason == "approval" else ""
+        policy.write_text(policy.read_text().replace(", cut.example.com", "") + asking)
         stockade.ok("sandbox", "update", box.name, "--policy", policy)
         changed.set()
 
         assert (kept.stdout.read(), kept.wait()) == ("ended\n", 0)
         assert (cut.stdout.read(), cut.wait() != 0) == ("", True)
-        assert box.denials() == {("no-rule", "cut.example.com")}
+        assert box.denials() == {(reason, "cut.example.com")}

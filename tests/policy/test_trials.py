@@ -156,6 +156,8 @@ def test_failing_test_has_its_line_and_the_deciding_rule():
         ("  http: [{ask: GET /, timeout: 2h}]", "from 1s to 1h"),
         ("  tests: []", "top level"),
         ("tests: [allow: FETCH a]", "[METHOD] URL"),
+        ("tests: [deny: GET]", "[METHOD] URL"),
+        ("tests: [deny: git fetch git@a:b]", "git over HTTP"),
         ("tests: [allow: 'ssh://a']", "not a scheme"),
     ],
 )

@@ -57,7 +57,7 @@ class Trial:
             case [method, url] if method.upper() in METHODS:
                 call = _call(url, method.upper())
                 return cls(call, Push() if (call.path or "").endswith(PUSH_PATH) else None)
-            case [url]:
+            case [url] if url.upper() not in METHODS:
                 return cls(_call(url, None), any_bytes=url.lower().startswith("tcp://"))
         raise InvalidInput(f"this is not a call; {_FORMS}")
 
@@ -117,5 +117,7 @@ def _call(url: str, method: str | None) -> Call:
 
 
 def _git_call(url: str, service: str) -> Call:
+    if not url.lower().startswith(("https://", "http://")):
+        raise InvalidInput("git rules judge git over HTTP; write the repository's URL, like https://example.com/a/b")
     call = _call(url, "POST")
     return Call(call.host, call.port, "POST", (call.path or "").rstrip("/") + service)
