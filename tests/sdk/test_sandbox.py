@@ -104,8 +104,9 @@ def test_a_result_tells_of_a_timeout_a_terminal_and_denials(plain_box):
         (package.CommandNotFound, lambda box: box.exec(["absent"])),
         (package.CommandNotExecutable, lambda box: box.exec(["/etc/hosts"])),
         (package.InvalidInput, lambda box: box.exec([])),
-        (package.InvalidInput, lambda box: box.read_file("/tmp")),
-        (package.InvalidInput, lambda box: box.read_file("/etc/passwd", max_bytes=10)),
+        (package.IsAFolder, lambda box: box.read_file("/tmp")),
+        (package.IsAFolder, lambda box: box.write_file("/tmp", "text")),
+        (package.FileTooLarge, lambda box: box.read_file("/etc/passwd", max_bytes=10)),
         (package.NotFound, lambda box: box.read_file("absent")),
         (package.NotFound, lambda box: box.url(8000)),
         (package.Forbidden, lambda box: box.write_file("/etc/passwd", bytes(8_000_000))),
@@ -119,6 +120,30 @@ def test_a_result_tells_of_a_timeout_a_terminal_and_denials(plain_box):
 def test_each_failure_has_its_exception(plain_box, kind, attempt):
     with pytest.raises(kind):
         attempt(plain_box)
+
+
+@pytest.mark.parametrize("name", ["nonexistent", "a: No such file", "a: Is a directory\nb", "d" * 200 + "/e" * 600])
+def test_a_files_name_has_no_say_in_its_exception(plain_box, name):
+    plain_box.write_file(path := f"/tmp/names/{name}", "text")
+    assert plain_box.read_file(path) == b"text"
+    output(plain_box, ["chmod", "0", path])
+    for attempt in (lambda: plain_box.read_file(path), lambda: plain_box.write_file(path, "other")):
+        with pytest.raises(package.Forbidden):
+            attempt()
+    with pytest.raises(package.NotFound):
+        plain_box.read_file(f"{path}: Permission denied")
+
+
+def test_a_relative_workdir_starts_at_the_working_folder(plain_box):
+    plain_box.write_file("nested/file", "")
+    assert output(plain_box, ["pwd"], workdir="nested") == "/workspace/nested"
+
+
+def test_a_command_may_fill_its_bound_and_no_more(plain_box):
+    argument = "x" * 65536
+    assert len(plain_box.exec(["printf", "%s", *[argument] * 23]).stdout) == 23 * 65536
+    with pytest.raises(package.InvalidInput, match="put it in a file"):
+        plain_box.exec(["printf", "%s", *[argument] * 24])
 
 
 def test_options_take_pythons_own_types(tmp_path):

@@ -13,7 +13,7 @@ from stockade.client.execution import ExecResult, Execution
 from stockade.client.lease import Lease
 from stockade.client.options import Options, Path, PolicySource
 from stockade.model import limits
-from stockade.model.errors import InvalidInput, NotFound
+from stockade.model.errors import FileTooLarge, NotFound
 
 
 class Server(TypedDict, total=False):
@@ -29,7 +29,7 @@ class CreateOptions(Options, Server, total=False):
 
 class ExecOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
-    workdir: str | None
+    workdir: str | None  # A relative one starts at the working folder.
     timeout: float | None  # Seconds. Then the command is killed, with all that it started.
     terminal: tuple[int, int] | None  # Rows and columns.
 
@@ -118,7 +118,7 @@ class Sandbox:
             for piece in copying.download(reply):
                 content += piece
                 if len(content) > max_bytes:
-                    raise InvalidInput(f"{path} is over {max_bytes} bytes; raise max_bytes, or use copy_out")
+                    raise FileTooLarge(f"{path} is over {max_bytes} bytes; raise max_bytes, or use copy_out")
         return bytes(content)
 
     def copy_in(self, source: Path, destination: str) -> None:

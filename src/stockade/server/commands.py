@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import posixpath
 import shlex
 import time
 from collections.abc import AsyncIterator
@@ -67,8 +68,9 @@ class Commands:
         if not argv or not argv[0]:
             raise InvalidInput("there is no command to run; put one after --")
         argv, env, warnings = environment.without_secrets(sandbox, argv, options.check_env(request.env))
-        workdir = request.workdir and options.check_workdir(request.workdir)
-        command = environment.command_for(sandbox, argv, env, workdir, request.terminal, request.main)
+        command = environment.command_for(sandbox, argv, env, None, request.terminal, request.main)
+        if request.workdir:
+            command = dataclasses.replace(command, workdir=posixpath.join(command.workdir, request.workdir))
         execution = Execution(self._store, self._trail, sandbox, request, warnings)
         try:
             async with self.process(caller, sandbox, command, "sandbox.exec", shlex.join(argv)) as process:

@@ -13,6 +13,7 @@ from stockade.model.errors import (
     CommandNotFound,
     Forbidden,
     InvalidInput,
+    IsAFolder,
     NotFound,
     SandboxFailed,
     StockadeError,
@@ -27,7 +28,10 @@ from stockade.server.sandboxes import Sandbox
 Step = Literal["look", "read", "pack", "write", "unpack", "chmod"]
 
 # A pipe or a device would keep the caller waiting for ever.
-_REGULAR = 'if [ -e "$1" -a ! -f "$1" ]; then echo "it is not a regular file" >&2; exit 1; fi'
+_REGULAR = (
+    'if [ -d "$1" ]; then echo "Is a directory" >&2; exit 1; '
+    'elif [ -e "$1" -a ! -f "$1" ]; then echo "it is not a regular file" >&2; exit 1; fi'
+)
 # $1 is the path, and $2 and $3 its folder and its name. $0 is busybox, which holds each of these programs.
 _SCRIPTS: dict[Step, str] = {
     "look": 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; else echo missing; fi',
@@ -37,6 +41,7 @@ _SCRIPTS: dict[Step, str] = {
     "unpack": 'umask 022; $0 mkdir -p "$1" && umask 0 && exec $0 tar -x -o -f - -C "$1"',
     "chmod": 'cd "$1" && exec $0 xargs -0 -r -n 2 $0 chmod',
 }
+_SAID_BYTES = 8 * limits.KIB  # A complaint names a path, of up to 4 KiB, before its cause.
 _WRITABLE = "a sandbox can write in /workspace, /home/sandbox, /tmp, volumes and --writable folders"
 
 
@@ -69,7 +74,7 @@ class Files:
                         if stream == STDOUT:
                             yield piece
                         else:
-                            said = (said + piece)[: limits.RECORD_TEXT]
+                            said = (said + piece)[:_SAID_BYTES]
                     status = await process.wait()
                 finally:
                     feeding.cancel()
@@ -95,12 +100,16 @@ async def _feed(process: Process, data: AsyncIterator[bytes] | None) -> None:
 
 
 def _explained(path: str, said: str, status: int) -> StockadeError:
-    first = printable(said.strip().partition("\n")[0].removeprefix(f"{FILE_TOOLS}: "))
+    """The cause is what follows the last colon. The rest names a path, which may hold any words."""
+    first = printable(said.replace(path, printable(path)).strip().partition("\n")[0].removeprefix(f"{FILE_TOOLS}: "))
     problem = f"cannot copy {printable(path)} in the sandbox: {first or f'it ended with status {status}'}"
-    if "No such file" in first or "nonexistent" in first:
+    cause = first.rpartition(": ")[2]
+    if cause.startswith(("No such file", "nonexistent")):
         return NotFound(problem)
-    if "Read-only" in first:
+    if cause.startswith("Is a directory"):
+        return IsAFolder(problem)
+    if cause.startswith("Read-only"):
         return Forbidden(f"{problem}; {_WRITABLE}")
-    if "No space" in first:
+    if cause.startswith("No space"):
         return InvalidInput(f"{problem}; give the sandbox more with --disk")
-    return Forbidden(problem) if "Permission denied" in first else InvalidInput(problem)
+    return Forbidden(problem) if cause.startswith("Permission denied") else InvalidInput(problem)
