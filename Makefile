@@ -22,14 +22,15 @@ BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2l
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
-.PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients
+.PHONY: reference state-fixture
+.PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks
 
 # The cluster's tests mostly wait for pods, so the two suites run side by side.
 test: programs cluster-programs .venv/.done
 	$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync=target test-local test-cluster
 
 test-local: programs .venv/.done
-	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients
+	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients frameworks
 	$(BIN)/pytest $(ARGS)
 
 test-cluster: programs .venv/.done image build/cluster/installed
@@ -56,6 +57,14 @@ lint: .venv/.done
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# docs/reference/ and the list of public names, from the code.
+reference: .venv/.done
+	PYTHONPATH=tests $(BIN)/python -m reference
+
+# The state folder that every later version must open.
+state-fixture: demo-programs .venv/.done
+	@$(IN_LAB) tests/compatibility/make_state.py
 
 demo: demo-programs .venv/.done
 	@$(IN_LAB) examples/demo.py
@@ -119,4 +128,18 @@ clients: build/clients/.done
 build/clients/.done: tests/clients/requirements.txt | programs .venv/.done
 	rm -rf $(@D)
 	$(BIN)/pip --python /usr/bin/python3 install --quiet --target $(@D) -r $<
+	@touch $@
+
+# The agent frameworks with their own suites, and the coding agent of the example.
+frameworks: build/frameworks/.done build/agent/.done
+
+build/frameworks/.done: tests/integrations/requirements.txt | .venv/.done
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D) -r $<
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/older deepagents==0.6.12
+	@touch $@
+
+build/agent/.done: examples/coding-agent/install | programs
+	rm -rf $(@D)
+	AGENT_HOME=$(abspath $(@D)) $<
 	@touch $@

@@ -1,0 +1,68 @@
+"""A model's shell command, and what the model is told of it."""
+
+from typing import NamedTuple
+
+from stockade.client.async_sandbox import AsyncSandbox
+from stockade.client.execution import ExecResult
+from stockade.client.sandbox import Sandbox
+from stockade.model.text import printable
+
+# Models write for bash. One pipe keeps output and errors in their order.
+_SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" -c -- "$0" 2>&1')
+
+
+class Report(NamedTuple):
+    exit_code: int
+    output: str
+    truncated: bool
+    notes: list[str]  # Stockade's own words, a line each.
+
+
+def run(box: Sandbox, script: str, timeout: float | None, max_output: int) -> Report:
+    ends = _Ends(max_output)
+    with box.stream([*_SHELL, script], timeout=timeout) as execution:
+        execution.close_stdin()
+        for _, data in execution:
+            ends.add(data)
+        return ends.report(execution.wait(), timeout)
+
+
+async def run_async(box: AsyncSandbox, script: str, timeout: float | None, max_output: int) -> Report:
+    """Cancelling it kills the command."""
+    ends = _Ends(max_output)
+    async with await box.stream([*_SHELL, script], timeout=timeout) as execution:
+        await execution.close_stdin()
+        async for _, data in execution:
+            ends.add(data)
+        return ends.report(await execution.wait(), timeout)
+
+
+def _notes(result: ExecResult, timeout: float | None) -> list[str]:
+    notes = [f"The command was killed when its time-out of {timeout} seconds ran out."] if result.timed_out else []
+    notes += result.notices
+    notes += [f"Denied by the sandbox: {each.call} ({each.reason}); {each.fix}." for each in result.denials]
+    if result.denials:
+        notes.append("Only the person who runs the sandbox can allow a call. If you need one of these, tell them.")
+    return list(map(printable, notes))
+
+
+class _Ends:
+    """The start and the end of an output: a long build says what failed last."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._half = most, most // 2
+        self._head, self._tail = bytearray(), bytearray()
+        self._left_out = 0
+
+    def add(self, data: bytes) -> None:
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._head) + len(self._tail) - self._most)
+        del self._tail[:excess]
+        self._left_out += excess
+
+    def report(self, result: ExecResult, timeout: float | None) -> Report:
+        gap = b"\n[%d bytes left out]\n" % self._left_out if self._left_out else b""
+        output = (self._head + gap + self._tail).decode(errors="replace")
+        return Report(result.exit_code, output, bool(gap), _notes(result, timeout))

@@ -1,0 +1,56 @@
+"""A mock of Anthropic's Messages API. It makes the given tool calls, one a turn, and then says DONE."""
+
+import json
+
+import lab
+from clients.mocks.sites import Site, chunked
+
+DONE = "The script has ended."
+
+
+class ScriptedModel(Site):
+    def __init__(self, internet, host, *calls):
+        """A call is a tool's name and its input."""
+        self.calls = calls
+        self.results = {}  # What the agent reported, as JSON text, by the call's index.
+        super().__init__(internet, host, self._reply)
+
+    def _reply(self, request):
+        if request.path != "/v1/messages":
+            return lab.response(status=404)
+        asked = json.loads(request.body)
+        for message in asked["messages"]:
+            for block in message["content"] if isinstance(message["content"], list) else ():
+                if block["type"] == "tool_result":
+                    self.results[int(block["tool_use_id"].removeprefix("toolu_"))] = json.dumps(block["content"])
+        block, stop = {"type": "text", "text": DONE}, "end_turn"
+        if asked.get("tools") and (turn := len(self.results)) < len(self.calls):
+            name, given = self.calls[turn]
+            block, stop = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": given}, "tool_use"
+        message = {
+            "type": "message",
+            "id": f"msg_{len(self.requests)}",
+            "role": "assistant",
+            "model": asked["model"],
+            "usage": {"input_tokens": 1, "output_tokens": 1},
+        }
+        if asked.get("stream"):
+            return chunked(_events(message, block, stop), headers=[("Content-Type", "text/event-stream")])
+        whole = json.dumps({**message, "content": [block], "stop_reason": stop})
+        return lab.response(whole.encode(), headers=[("Content-Type", "application/json")])
+
+
+def _events(message, block, stop):
+    if block["type"] == "text":
+        empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    for kind, fields in {
+        "message_start": {"message": {**message, "content": []}},
+        "content_block_start": {"index": 0, "content_block": block | empty},
+        "content_block_delta": {"index": 0, "delta": delta},
+        "content_block_stop": {"index": 0},
+        "message_delta": {"delta": {"stop_reason": stop}, "usage": message["usage"]},
+        "message_stop": {},
+    }.items():
+        yield f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
