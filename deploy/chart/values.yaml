@@ -55,6 +55,17 @@ upstreamProxy:
   resolves: false
 # Such as 90d. If empty, records are kept for ever.
 auditRetention: ""
+# Where records are streamed to, by one server at a time. docs/export.md has the details.
+export:
+  # As JSON lines on that server's standard output, for the cluster's log shipper.
+  stdout: false
+  otlp:
+    # A collector's address for OTLP over HTTP, such as https://collector.example.com:4318.
+    url: ""
+    # Such as Authorization=Bearer%20abc. They need https, and are kept in a Secret that only the servers read...
+    headers: ""
+    # ...or in this one of your own, under the key `headers`. Restart the servers when it changes.
+    existingSecret: ""
 
 # The most that a sandbox may ask for, and how many a user may have.
 ceilings:

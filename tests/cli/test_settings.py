@@ -21,6 +21,12 @@ from stockade.server.settings import Settings
         ("STOCKADE_GATEWAY_LISTEN", "3128"),
         ("STOCKADE_GATEWAY_LISTEN", "http://127.0.0.1:3128"),
         ("STOCKADE_LISTEN", "127.0.0.1:8443"),
+        ("STOCKADE_EXPORT_FILE", "/missing/audit.jsonl"),
+        ("STOCKADE_EXPORT_FILE", "/dev/null"),
+        ("STOCKADE_EXPORT_OTLP", "collector.example.com:4318"),
+        ("STOCKADE_EXPORT_OTLP", "https://collector.example.com:port"),
+        ("STOCKADE_EXPORT_OTLP", "https://collector.example.com/a b"),
+        ("STOCKADE_EXPORT_OTLP_HEADERS", "Authorization=abc"),
     ],
 )
 def test_bad_value_is_refused_by_name(monkeypatch, name, value):
@@ -28,6 +34,30 @@ def test_bad_value_is_refused_by_name(monkeypatch, name, value):
 
     with pytest.raises(InvalidInput, match=name):
         Settings.from_environment()
+
+
+@pytest.mark.parametrize(
+    ("url", "headers"),
+    [
+        ("https://someone:hidden@collector.example.com", ""),
+        ("https://collector.example.com/?key=hidden", ""),
+        ("https://collector.example.com", "Authorization: Bearer hidden"),
+        ("https://collector.example.com", "hidden"),
+        ("https://collector.example.com", "Key=hidden%0D%0AOther: field"),
+        ("https://collector.example.com", "Key=hidden,Content-Length=1"),
+        ("http://collector.example.com", "Key=hidden"),
+    ],
+)
+def test_collectors_secret_is_refused_unseen_unless_it_can_be_sent_safely(monkeypatch, url, headers):
+    monkeypatch.setenv("STOCKADE_EXPORT_OTLP", url)
+    monkeypatch.setenv("STOCKADE_EXPORT_OTLP_HEADERS", headers)
+    with pytest.raises(InvalidInput, match="STOCKADE_EXPORT_OTLP_HEADERS") as refusal:
+        Settings.from_environment()
+    assert "hidden" not in str(refusal.value)
+
+    monkeypatch.setenv("STOCKADE_EXPORT_OTLP", "http://localhost:4318/")
+    monkeypatch.setenv("STOCKADE_EXPORT_OTLP_HEADERS", " Key = hidden==, Other=a%2Cb,")
+    assert "hidden" not in repr(Settings.from_environment())
 
 
 def test_private_key_beside_an_extra_root_is_left_out(monkeypatch, internet, tmp_path):

@@ -50,6 +50,14 @@ env:
   - {name: POD_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
   {{- if eq (last .) "gateway" }}
   - {name: LOCALDOMAIN, value: "."}  # No search suffix: a name that was judged must not be looked up as another.
+  {{- else }}
+  {{- $export := (first .).Values.export }}
+  - {name: STOCKADE_EXPORT_FILE, value: {{ ternary "/dev/stdout" "" $export.stdout | quote }}}
+  - {name: STOCKADE_EXPORT_OTLP, value: {{ quote $export.otlp.url }}}
+  {{- if or $export.otlp.headers $export.otlp.existingSecret }}
+  - name: STOCKADE_EXPORT_OTLP_HEADERS
+    valueFrom: {secretKeyRef: {name: {{ $export.otlp.existingSecret | default (printf "%s-export" (first .).Release.Name) | quote }}, key: headers}}
+  {{- end }}
   {{- end }}
 lifecycle: {preStop: {sleep: {seconds: 2}}}  # Until its Service sends it nothing new.
 volumeMounts:

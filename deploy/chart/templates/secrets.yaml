@@ -52,3 +52,18 @@ data:
   {{- range $what, $most := .Values.ceilings }}
   STOCKADE_MAX_{{ upper $what }}: {{ toJson $most | trimAll "\"" | b64enc | quote }}
   {{- end }}
+{{- with .Values.export.otlp }}
+{{- if and .headers .existingSecret }}
+{{- fail "export.otlp has both headers and existingSecret; keep one" }}
+{{- else if and (or .headers .existingSecret) (not (hasPrefix "https://" .url)) }}
+{{- fail "the headers of export.otlp are secrets; give export.otlp.url an https:// URL" }}
+{{- else if .headers }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}-export
+data:
+  headers: {{ b64enc .headers | quote }}
+{{- end }}
+{{- end }}

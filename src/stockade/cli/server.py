@@ -62,5 +62,8 @@ def status(api: Api, arguments: Arguments) -> int:
         print_json(found)
     else:
         found["halted"] = found.pop("halted_since") or "no"
+        for export in found.pop("exports", ()):
+            notes = f"{export['waiting']} records waiting", export["rejected"] and f"{export['rejected']} rejected"
+            found[f"export to {export['destination']}"] = "; ".join(filter(None, (*notes, export["problem"])))
         print_rows((name, value) for name, value in found.items() if value is not None)
     return 0

@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -13,6 +13,9 @@ from stockade.model.quantities import parse_count, parse_duration, parse_millicp
 from stockade.model.spec import GVISOR, RUNC
 from stockade.model.text import Mistake, decode, quoted
 from stockade.policy.corporate_proxy import CorporateProxy
+from stockade.server.export.collector import Collector
+from stockade.server.export.destination import Destination
+from stockade.server.export.lines import Lines
 
 T = TypeVar("T")
 
@@ -26,7 +29,7 @@ _SYSTEM_BUNDLES = (
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    variables: dict[str, str]
+    variables: dict[str, str] = field(repr=False)  # Some hold secrets.
     roots: str  # PEM: the system's, and STOCKADE_EXTRA_CA.
     ceilings: dict[str, int | None]  # By option.
     required_runtime: str | None
@@ -36,6 +39,7 @@ class Settings:
     listen: tuple[str, int] | None
     ports_host: str | None
     corporate_proxy: CorporateProxy | None
+    exports: tuple[Destination, ...]
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -50,9 +54,17 @@ class Settings:
             raise InvalidInput("STOCKADE_LISTEN needs TLS: set STOCKADE_TLS_CERT and STOCKADE_TLS_KEY to PEM files")
         bypass, resolves = variables.get("STOCKADE_UPSTREAM_BYPASS", ""), read("UPSTREAM_RESOLVES", _truth)
         per_user = read("MAX_SANDBOXES", parse_count)
+        roots = _system_roots() + (read("EXTRA_CA", _certificates) or "")
+        proxy = read("UPSTREAM_PROXY", lambda url, _: CorporateProxy.parse(url, bypass, bool(resolves)))
+        headers = variables.get("STOCKADE_EXPORT_OTLP_HEADERS", "")
+        if headers and "STOCKADE_EXPORT_OTLP" not in variables:
+            raise InvalidInput(
+                "STOCKADE_EXPORT_OTLP_HEADERS needs STOCKADE_EXPORT_OTLP; set that to the collector's URL"
+            )
+        exports = read("EXPORT_FILE", Lines), read("EXPORT_OTLP", lambda url, _: Collector(url, headers, roots, proxy))
         return cls(
             variables,
-            _system_roots() + (read("EXTRA_CA", _certificates) or ""),
+            roots,
             {
                 "cpu": read("MAX_CPU", parse_millicpu),
                 "memory": read("MAX_MEMORY", parse_size),
@@ -65,7 +77,8 @@ class Settings:
             read("GATEWAY_LISTEN", _address),
             listen,
             variables.get("STOCKADE_PORTS_HOST"),
-            read("UPSTREAM_PROXY", lambda url, _: CorporateProxy.parse(url, bypass, bool(resolves))),
+            proxy,
+            tuple(each for each in exports if each is not None),
         )
 
 

@@ -1,15 +1,22 @@
-"""The audit trail, as the server writes, gathers, reads and prunes it."""
+"""The audit trail, as the server writes, gathers, reads, exports and prunes it."""
 
 import asyncio
+import functools
 import logging
+import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import Future
 
 from stockade.model import clock, limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.errors import Unavailable
 from stockade.model.record import Event, Kind, Reason, Subject, Verdict
+from stockade.model.threads import start_thread
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
+from stockade.server.export.destination import Destination
+from stockade.server.export.following import Export, Progress
 from stockade.store.chain import Checked, Tampered
 from stockade.store.spool_writer import Spool, SpoolSink
 from stockade.store.store import Store
@@ -20,8 +27,11 @@ _PRUNE_SECONDS = 60.0
 
 
 class Trail:
-    def __init__(self, store: Store, data_plane: DataPlane, retention: float | None) -> None:
+    def __init__(
+        self, store: Store, data_plane: DataPlane, retention: float | None, exports: Sequence[Destination] = ()
+    ) -> None:
         self._store, self._data_plane, self._retention = store, data_plane, retention
+        self._exports = [Export(store, each) for each in exports]
         self._spool = Spool(store.spools.create())
         self._refusals = SpoolSink(self._spool, Subject())
         self._turn = asyncio.Lock()
@@ -69,11 +79,24 @@ class Trail:
         await self.catch_up()
         return await asyncio.to_thread(verify)
 
+    async def exports(self) -> list[Progress]:
+        return [await asyncio.to_thread(each.progress) for each in self._exports]
+
     async def keep(self) -> None:
-        """Store and prune, until cancelled."""
+        """Store, export and prune, until cancelled."""
+        stopping = threading.Event()
+        try:
+            # Threads of their own, since a destination may hold one for as long as it likes.
+            await self._keep([start_thread(functools.partial(each.run, stopping)) for each in self._exports])
+        finally:
+            stopping.set()
+
+    async def _keep(self, exporting: list[Future[None]]) -> None:
         prune_at = 0.0
         while True:
             await asyncio.sleep(limits.DRAIN_SECONDS)
+            for ended in filter(Future.done, exporting):
+                ended.result()
             self._spool.flush()
             await self._drain()
             if self._retention is not None and time.monotonic() >= prune_at:
@@ -97,8 +120,9 @@ class Trail:
 
     async def _prune(self, before: int) -> None:
         def prune() -> int:
+            exported = min((self._store.cursors.position(each.name) for each in self._exports), default=None)
             with self._store.database.writing() as connection:
-                return self._store.chain.prune(connection, before)
+                return self._store.chain.prune(connection, before, exported)
 
         total = 0
         try:

@@ -92,11 +92,13 @@ class Chain:
             return Checked(False, count, problem=str(tampered))
         return Checked(True, count, last.hash.hex())
 
-    def prune(self, connection: Connection, before: int) -> int:
-        """Remove some of the records older than `before`, and say how many. Only a sound stretch is removed."""
+    def prune(self, connection: Connection, before: int, up_to: int | None = None) -> int:
+        """Remove some records older than `before`, none past the seq `up_to`, and say how many. Only sound ones go."""
         ends, last = self._sealed_ends(connection), None
+        most = ends.pruned_seq + _PRUNED_AT_ONCE
+        most = most if up_to is None else min(most, up_to)
         for link in self._walk(connection, ends):
-            if link.time is not None and (link.time >= before or link.seq > ends.pruned_seq + _PRUNED_AT_ONCE):
+            if link.time is not None and (link.time >= before or link.seq > most):
                 break
             last = link
         if last is None:

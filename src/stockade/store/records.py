@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, literal_column, select
 
+from stockade.model import clock, limits
 from stockade.store.database import Database
 from stockade.store.schema import audit, audit_statuses, labels
 
@@ -16,6 +17,7 @@ _COLUMNS = [
     if column.name != "hash"
 ]
 _NAMES = [column.name for column in _COLUMNS]
+_ALWAYS = ("sandbox", "sandbox_id", "owner", "policy")
 _DENIED = audit.c.verdict == literal_column("'deny'")  # Spelt out, so that the partial index applies.
 
 
@@ -58,6 +60,24 @@ class Records:
         )
         with self._database.reading() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def is_settled(record: Record, patience: float = limits.STATUS_WAIT_SECONDS) -> bool:
+    """False for a request whose status may still come. A clock that was set back holds nothing up."""
+    waiting = record["kind"] == "http" and record["verdict"] == "allow" and record["status"] is None
+    return (
+        not (waiting and isinstance(record["time"], int)) or abs(clock.now() - record["time"]) > patience * clock.SECOND
+    )
+
+
+def public(record: Record) -> dict[str, Any]:
+    """As the API and the exports show it."""
+    shown = {name: value for name, value in record.items() if value is not None or name in _ALWAYS}
+    if isinstance(record["time"], int) and 0 <= record["time"] < 2**57:  # Else it was edited: show it as it is.
+        shown["time"] = clock.format_time(record["time"])
+    if record["credentials"]:
+        shown["credentials"] = str(record["credentials"]).split(",")
+    return shown
 
 
 def _conditions(wanted: Filter) -> list[ColumnElement[bool]]:

@@ -9,6 +9,7 @@ from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.store.chain import Chain
 from stockade.store.credentials import Credentials
+from stockade.store.cursors import Cursors
 from stockade.store.database import Database
 from stockade.store.dialects import Postgres, Sqlite
 from stockade.store.keys import Keys
@@ -52,6 +53,7 @@ class Store:
             raise Unavailable(f"{key_name} is not the key of {dialect.name}; restore the two together")
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
+        self.cursors = Cursors(database, self.replica or "")
         self.sandboxes = Sandboxes(database, keys, self.replica or "")
         self.replicas = Replicas(database)
         self.shelf = Shelf(database, keys)

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
@@ -13,11 +13,9 @@ from stockade.model.errors import InvalidInput
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
 from stockade.server.callers import BeyondRole, Role
 from stockade.store.chain import Checked
-from stockade.store.records import Filter, Record
+from stockade.store.records import Filter, is_settled, public
 
 router = APIRouter(tags=["audit"])
-
-_ALWAYS = ("sandbox", "sandbox_id", "owner", "policy")
 
 
 @router.get("/audit", response_class=Response)
@@ -50,8 +48,8 @@ async def read_audit(
 
     def page() -> str:
         records = platform.store.records.page(wanted, after, limit, latest)
-        shown = itertools.takewhile(_is_settled, records) if settled else records
-        return json.dumps({"records": list(map(_public, shown)), "problem": problem}, default=repr)
+        shown = itertools.takewhile(is_settled, records) if settled else records
+        return json.dumps({"records": list(map(public, shown)), "problem": problem}, default=repr)
 
     return Response(await asyncio.to_thread(page), media_type="application/json")
 
@@ -62,17 +60,3 @@ async def verify_audit(platform: ThePlatform, caller: TheCaller, head: str | Non
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", head := head.strip()):
         raise InvalidInput("--head takes the 64 hexadecimal digits that an earlier `stockade audit verify` printed")
     return await platform.trail.verify(None if head is None else bytes.fromhex(head))
-
-
-def _is_settled(record: Record) -> bool:
-    waiting = record["kind"] == "http" and record["verdict"] == "allow" and record["status"] is None
-    return not waiting or clock.now() - record["time"] > limits.STATUS_WAIT_SECONDS * clock.SECOND
-
-
-def _public(record: Record) -> dict[str, Any]:
-    shown = {name: value for name, value in record.items() if value is not None or name in _ALWAYS}
-    if isinstance(record["time"], int) and 0 <= record["time"] < 2**57:  # Else it was edited: show it as it is.
-        shown["time"] = clock.format_time(record["time"])
-    if record["credentials"]:
-        shown["credentials"] = str(record["credentials"]).split(",")
-    return shown

@@ -20,6 +20,8 @@ from stockade.model.errors import InvalidInput
 from stockade.model.spec import State
 from stockade.model.version import version
 from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.callers import Role
+from stockade.server.export.following import Progress
 from stockade.server.platform import Platform
 
 router = APIRouter(tags=["server"])
@@ -40,6 +42,7 @@ class Status:
     listen: str | None
     user: str
     role: str
+    exports: list[Progress]
 
 
 @router.get("/server")
@@ -58,6 +61,7 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
         platform.api_address,
         caller.user,
         caller.role,
+        [] if caller.role is Role.USER else await platform.trail.exports(),
     )
 
 
@@ -95,14 +99,14 @@ async def get_metrics(platform: ThePlatform, caller: TheCaller) -> Response:
     caller.require_overseer("read metrics")
     await platform.trail.catch_up()
     registry = CollectorRegistry()
-    registry.register(_Metrics(platform))
+    registry.register(_Metrics(platform, await platform.trail.exports()))
     ProcessCollector(registry=registry)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 
 class _Metrics(Collector):
-    def __init__(self, platform: Platform) -> None:
-        self._platform = platform
+    def __init__(self, platform: Platform, exports: list[Progress]) -> None:
+        self._platform, self._exports = platform, exports
 
     def collect(self) -> Iterator[Metric]:
         platform = self._platform
@@ -120,3 +124,9 @@ class _Metrics(Collector):
         )
         yield GaugeMetricFamily("stockade_workers", "Workers running", platform.data_plane.count)
         yield CounterMetricFamily("stockade_worker_restarts", "Workers replaced", platform.data_plane.restarts)
+        waiting = GaugeMetricFamily("stockade_export_waiting", "Records not exported yet", labels=["destination"])
+        rejected = CounterMetricFamily("stockade_export_rejected", "Records rejected for good", labels=["destination"])
+        for export in self._exports:
+            waiting.add_metric([export.destination], export.waiting)
+            rejected.add_metric([export.destination], export.rejected)
+        yield from (waiting, rejected)

@@ -1,0 +1,1 @@
+"""Streams the audit trail to a file and to an OpenTelemetry collector."""
