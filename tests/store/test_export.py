@@ -55,11 +55,21 @@ def test_records_arrive_as_opentelemetry_reads_them(file_trail, export, collecto
     assert message.ByteSize() == size
     assert attributes(message.resource_logs[0].resource)["service.name"] == "stockade"
     assert attributes(allowed) == {
-        "stockade.seq": 1, "stockade.count": 1, "stockade.sandbox": "box", "stockade.sandbox_id": "id",
-        "stockade.owner": "owner", "stockade.policy": "digest", "stockade.credentials": ["one", "two"],
-        "stockade.kind": "http", "stockade.verdict": "allow", "stockade.reason": "rule",
-        "server.address": "api.example.com", "server.port": 443, "url.path": path,
-        "http.request.method": "GET", "http.response.status_code": 200,
+        "stockade.seq": 1,
+        "stockade.count": 1,
+        "stockade.sandbox": "box",
+        "stockade.sandbox_id": "id",
+        "stockade.owner": "owner",
+        "stockade.policy": "digest",
+        "stockade.credentials": ["one", "two"],
+        "stockade.kind": "http",
+        "stockade.verdict": "allow",
+        "stockade.reason": "rule",
+        "server.address": "api.example.com",
+        "server.port": 443,
+        "url.path": path,
+        "http.request.method": "GET",
+        "http.response.status_code": 200,
     }
     assert (allowed.time_unix_nano, allowed.event_name) == (1_700_000_000_000_001_000, "stockade.http")
     assert (allowed.severity_number, denied.severity_number) == (SEVERITY_NUMBER_INFO, SEVERITY_NUMBER_WARN)
@@ -182,6 +192,12 @@ def test_file_may_be_torn_rotated_or_missing_and_is_never_a_link(file_trail, tmp
         clear()
     exporting.step()
     assert json.loads(file.read_text())["seq"] == 2
+
+
+def test_lines_can_go_to_standard_output(file_trail, capfd):
+    store(file_trail)
+    Export(file_trail.store, Lines("/dev/stdout", "FILE")).step()
+    assert json.loads(capfd.readouterr().out)["host"] == "api.example.com"
 
 
 def test_one_replica_exports_and_another_goes_on_where_it_ended(pair, tmp_path):

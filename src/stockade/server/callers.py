@@ -21,6 +21,8 @@ class Caller:
     user: str
     role: Role
     is_remote: bool = False
+    token_id: str | None = None
+    in_console: bool = False
 
     @property
     def is_admin(self) -> bool:

@@ -70,7 +70,12 @@ class Tokens:
                 timeout.reschedule(asyncio.get_running_loop().time() + 0.1)  # This very request may be among them.
 
     async def find(self, text: str) -> Token | None:
-        token = await asyncio.to_thread(self._store.tokens.find, text)
+        return self._if_valid(await asyncio.to_thread(self._store.tokens.find, text))
+
+    async def holds(self, token_id: str) -> bool:
+        return self._if_valid(await asyncio.to_thread(self._store.tokens.get, token_id)) is not None
+
+    def _if_valid(self, token: Token | None) -> Token | None:
         return token if token and token.expires > clock.now() and token.id not in self._revoked else None
 
     @contextlib.asynccontextmanager

@@ -1,9 +1,10 @@
 """Reading the audit trail. A status that came late is merged into its record here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, literal_column, select
+from sqlalchemy import ColumnElement, Select, func, literal_column, select
 
 from stockade.model import clock, limits
 from stockade.store.database import Database
@@ -39,15 +40,14 @@ class Records:
     def page(self, wanted: Filter, after: int, limit: int, latest: bool) -> list[Record]:
         """In the trail's order: the first `limit` that follow `after`, or the latest."""
         query = (
-            select(*_COLUMNS)
-            .outerjoin_from(audit, audit_statuses, audit_statuses.c.seq == audit.c.seq)
+            whole_records()
             .where(audit.c.seq > after, *_conditions(wanted))
             .order_by(audit.c.seq.desc() if latest else audit.c.seq)
             .limit(limit)
         )
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
-        return [dict(zip(_NAMES, row, strict=True)) for row in (reversed(rows) if latest else rows)]
+        return list(map(as_record, reversed(rows) if latest else rows))
 
     def distinct_denials(self, sandbox_id: str, since: int, limit: int) -> list[Record]:
         same = [audit.c[name] for name in ("kind", "reason", "host", "port", "method", "path", "rule", "detail")]
@@ -60,6 +60,14 @@ class Records:
         )
         with self._database.reading() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def whole_records() -> Select[Any]:
+    return select(*_COLUMNS).outerjoin_from(audit, audit_statuses, audit_statuses.c.seq == audit.c.seq)
+
+
+def as_record(row: Sequence[Any]) -> Record:
+    return dict(zip(_NAMES, row, strict=True))
 
 
 def is_settled(record: Record, patience: float = limits.STATUS_WAIT_SECONDS) -> bool:

@@ -1,6 +1,6 @@
-"""Sealed values by name, for a driver that has no disk of its own."""
+"""Sealed values by name: the console's logins, and what a driver with no disk of its own has to keep."""
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from stockade.store.database import Database
 from stockade.store.keys import Keys
@@ -16,9 +16,24 @@ class Shelf:
             rows = connection.execute(select(shelf).where(shelf.c.name.startswith(prefix, autoescape=True))).all()
         return {row.name: self._keys.open(row.sealed, row.name) for row in rows}
 
+    def get(self, name: str) -> bytes | None:
+        with self._database.reading() as connection:
+            return self._get(connection, name)
+
+    def take(self, name: str) -> bytes | None:
+        """Removes it. Of several that ask at once, one gets it."""
+        with self._database.writing() as connection:
+            value = self._get(connection, name)
+            connection.execute(delete(shelf).filter_by(name=name))
+        return value
+
     def put(self, name: str, value: bytes | None, shared: bool = False) -> None:
         """None removes it. Every replica hears of a change that is `shared`."""
         with self._database.writing(durable=shared) as connection:
             connection.execute(delete(shelf).filter_by(name=name))
             if value is not None:
                 connection.execute(insert(shelf).values(name=name, sealed=self._keys.seal(value, name)))
+
+    def _get(self, connection: Connection, name: str) -> bytes | None:
+        sealed = connection.scalar(select(shelf.c.sealed).filter_by(name=name))
+        return None if sealed is None else self._keys.open(sealed, name)

@@ -20,6 +20,7 @@ from stockade.store.sandboxes import Sandboxes
 from stockade.store.schema import settings
 from stockade.store.shelf import Shelf
 from stockade.store.spool_reader import Spools
+from stockade.store.timeline import Timeline
 from stockade.store.tokens import Tokens
 from stockade.store.tunnels import Tunnels
 
@@ -53,6 +54,7 @@ class Store:
             raise Unavailable(f"{key_name} is not the key of {dialect.name}; restore the two together")
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
+        self.timeline = Timeline(database)
         self.cursors = Cursors(database, self.replica or "")
         self.sandboxes = Sandboxes(database, keys, self.replica or "")
         self.replicas = Replicas(database)

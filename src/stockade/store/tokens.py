@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import ColumnElement, delete, insert, select
 
 from stockade.store.database import Database
 from stockade.store.schema import tokens
@@ -34,9 +34,10 @@ class Tokens:
         return text
 
     def find(self, text: str) -> Token | None:
-        with self._database.reading() as connection:
-            row = connection.execute(select(*_SHOWN).where(tokens.c.hash == _hash(text))).first()
-        return None if row is None else Token(*row)
+        return self._one(tokens.c.hash == _hash(text))
+
+    def get(self, token_id: str) -> Token | None:
+        return self._one(tokens.c.id == token_id)
 
     def all(self) -> list[Token]:
         with self._database.reading() as connection:
@@ -45,6 +46,11 @@ class Tokens:
     def delete(self, token_id: str) -> None:
         with self._database.writing(durable=True) as connection:
             connection.execute(delete(tokens).filter_by(id=token_id))
+
+    def _one(self, condition: ColumnElement[bool]) -> Token | None:
+        with self._database.reading() as connection:
+            row = connection.execute(select(*_SHOWN).where(condition)).first()
+        return None if row is None else Token(*row)
 
 
 def _hash(text: str) -> str:

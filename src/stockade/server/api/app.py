@@ -19,6 +19,7 @@ from stockade.server.api import (
     tokens,
     tunnels,
 )
+from stockade.server.console import routes as console
 from stockade.server.platform import Platform
 
 
@@ -39,6 +40,7 @@ def make_app(platform: Platform) -> FastAPI:
         tunnels,
         tokens,
         system,
+        console,
     ):
         app.include_router(routes.router, prefix="/v1", responses={"default": {"model": errors.Failure}})
     _declare_token(app)

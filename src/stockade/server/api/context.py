@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
 from stockade.model.errors import InvalidInput
 from stockade.model.text import quoted
@@ -11,6 +12,12 @@ from stockade.server.callers import Caller
 from stockade.server.platform import Platform
 
 CALLER = "stockade.caller"  # The key under which a door puts the caller in the request's scope.
+LOOPBACK = "stockade.loopback"  # And the console's listener, for a caller on the Unix socket.
+
+
+def bearer_of(scope: Scope) -> str:
+    scheme, _, text = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
+    return str(text.strip()) if scheme.lower() == "bearer" else ""
 
 
 async def _platform(connection: HTTPConnection) -> Platform:

@@ -1,4 +1,4 @@
-"""The two ways in to the API: a Unix socket for the machine's administrator, and TLS with a token."""
+"""The ways in to the API: a Unix socket for the machine's administrator, TLS with a token, and the console's."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ import re
 import socket
 import ssl
 import struct
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,13 @@ from stockade.model import limits
 from stockade.model.errors import Forbidden, InvalidInput, StockadeError, Unauthenticated, Unavailable
 from stockade.server import listening
 from stockade.server.api import errors
-from stockade.server.api.context import CALLER
+from stockade.server.api.context import CALLER, LOOPBACK, bearer_of
 from stockade.server.callers import Caller, Role
+from stockade.server.console.door import ConsoleDoor, names_in
+from stockade.server.console.logins import SESSION, Logins
+from stockade.server.console.loopback import Bounded, Loopback
 from stockade.server.platform import Platform
+from stockade.store.tokens import Token
 
 _STREAMED = re.compile(r"/v1/sandboxes/[^/]+/(file|archive|modes)")
 _OUTSIDER = json.dumps(
@@ -41,10 +45,14 @@ async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[
             platform.api_address = listening.address_of(listener)
             tls = settings.variables["STOCKADE_TLS_CERT"], settings.variables["STOCKADE_TLS_KEY"]
             await stack.enter_async_context(with_tokens(platform, app, listener, *tls))
+        console = _with_console(app, platform, None)
+        loopback = await stack.enter_async_context(Loopback(lambda at: _serving(console, at, http=Bounded, ws="none")))
         # A command compares these with its own.
         variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
         listener = stack.enter_context(_unix_listener(home))
-        await stack.enter_async_context(_serving(_as_owner(app), listener, http=_OwnerOnly, headers=variables))
+        await stack.enter_async_context(
+            _serving(_as_owner(app, loopback), listener, http=_OwnerOnly, headers=variables)
+        )
         yield
 
 
@@ -56,16 +64,25 @@ def with_tokens(
     platform: Platform, app: ASGIApp, listener: socket.socket, certificate: str, key: str
 ) -> contextlib.AbstractAsyncContextManager[None]:
     _check_tls(certificate, key)
-    return _serving(
-        _with_token(app, platform), listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key
-    )
+    door = _with_console(app, platform, names_in(certificate))
+    return _serving(door, listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key)
 
 
-def _as_owner(app: ASGIApp) -> ASGIApp:
+def _with_console(app: ASGIApp, platform: Platform, names: list[str] | None) -> ASGIApp:
+    """With no certificate's `names`, the connection is not encrypted, and no API token is taken."""
+    logins = Logins(platform, is_local=names is None)
+
+    async def find(text: str) -> Token | None:
+        return await (logins if names is None or text.startswith(SESSION) else platform.tokens).find(text)
+
+    return ConsoleDoor(_with_token(app, platform, find), logins, platform.trail, names)
+
+
+def _as_owner(app: ASGIApp, loopback: Loopback) -> ASGIApp:
     caller = Caller(_own_name(), Role.ADMIN)
 
     async def door(scope: Scope, receive: Receive, send: Send) -> None:
-        await app({**scope, CALLER: caller}, receive, send)
+        await app({**scope, CALLER: caller, LOOPBACK: loopback}, receive, send)
 
     return door
 
@@ -109,13 +126,12 @@ class _BrieflyLingering(HttpToolsProtocol):
         super().on_response_complete()
 
 
-def _with_token(app: ASGIApp, platform: Platform) -> ASGIApp:
+def _with_token(app: ASGIApp, platform: Platform, find: Callable[[str], Awaitable[Token | None]]) -> ASGIApp:
     async def door(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/health":
             return await app(scope, receive, send)
-        scheme, _, text = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
         try:
-            token = await platform.tokens.find(text.strip()) if scheme.lower() == "bearer" else None
+            token = await find(text) if (text := bearer_of(scope)) else None
         except Unavailable:  # Its details are not for a caller whom we cannot identify.
             return await errors.reply(Unavailable("the server's database is out of reach"))(scope, receive, send)
         if token is None:
@@ -126,7 +142,9 @@ def _with_token(app: ASGIApp, platform: Platform) -> ASGIApp:
             return await errors.reply(refusal)(scope, receive, send)
         answer = _Answer(scope, receive, send)
         async with platform.tokens.while_valid(token):
-            caller = Caller(token.user, Role(token.role), is_remote=True)
+            caller = Caller(
+                token.user, Role(token.role), is_remote=True, token_id=token.id, in_console=text.startswith(SESSION)
+            )
             return await app({**scope, CALLER: caller}, receive, answer.send)
         await answer.cut_short(Unauthenticated("the token expired or was revoked meanwhile; get a new one"))
 
@@ -207,7 +225,9 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def _serving(app: ASGIApp, listener: socket.socket, **options: Any) -> AsyncIterator[None]:
+async def _serving(
+    app: ASGIApp, listener: socket.socket, ws: Any = "websockets-sansio", **options: Any
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -216,7 +236,7 @@ async def _serving(app: ASGIApp, listener: socket.socket, **options: Any) -> Asy
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        ws="websockets-sansio",
+        ws=ws,
         ws_max_size=limits.REQUEST_BYTES,
         ws_ping_interval=None,  # A client that is suspended, or whose reader is slow, answers no ping.
         ws_per_message_deflate=False,

@@ -1,0 +1,1 @@
+"""The web console: its pages, its logins, and the routes that it reads."""

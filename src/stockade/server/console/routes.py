@@ -1,0 +1,139 @@
+"""Routes that the console's page reads, and the one that makes its login link."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import JSONResponse
+
+from stockade.drivers.driver import Usage
+from stockade.model import clock, limits
+from stockade.model.record import Verdict
+from stockade.model.spec import Resources, State
+from stockade.model.text import printable
+from stockade.server import incidents
+from stockade.server.api.context import LOOPBACK, TheCaller, ThePlatform
+from stockade.server.callers import Role
+from stockade.server.console.door import PAGE
+from stockade.server.console.logins import Logins
+from stockade.server.sandboxes import Sandbox
+from stockade.store.records import public
+from stockade.store.timeline import Selection, Show
+
+router = APIRouter(tags=["console"])
+
+_Text = Annotated[str | None, Query(max_length=limits.RECORD_TEXT, pattern=r"^[^\x00]*$")]
+_Seq = Annotated[int, Query(ge=0, lt=2**63)]
+
+
+@dataclass
+class Link:
+    url: str
+    seconds: float
+
+
+@dataclass
+class Card:
+    name: str
+    id: str
+    owner: str
+    state: State
+    image: str
+    notes: list[str]
+    limits: Resources
+    usage: Usage | None
+
+
+@dataclass
+class Overview:
+    user: str
+    role: Role
+    halted_since: str | None
+    problems: list[str]
+    sandboxes: list[Card]
+    matching: int
+    asks_usage: bool  # A card's `usage` is then missing, and each sandbox has to be asked.
+
+
+@router.post("/console/links", status_code=201)
+async def make_link(platform: ThePlatform, caller: TheCaller, request: Request) -> Link:
+    """It logs a browser in as the caller, once. Its code is in the fragment, which no server or proxy is sent."""
+    loopback = request.scope.get(LOOPBACK)
+    origin = await loopback.origin() if loopback else f"https://{request.url.netloc}"
+    code = await Logins(platform, loopback is not None).link(caller)
+    return Link(f"{origin}{PAGE}#{code}", limits.CONSOLE_LINK_SECONDS)
+
+
+@router.get("/console/overview")
+async def get_overview(platform: ThePlatform, caller: TheCaller, name: _Text = None) -> Overview:
+    """Running sandboxes first, and then the newest. `name` is a part of theirs, or of their owner's."""
+    part, asks_usage = (name or "").lower(), platform.store.replica is not None
+    visible = reversed(await platform.sandboxes.visible(caller, {}))
+    found = [each for each in visible if part in f"{each.stored.name} {each.stored.owner}".lower()]
+    found.sort(key=lambda each: each.stored.state is not State.RUNNING)
+    cards = [_card(each, None if asks_usage else incidents.observe(each)) for each in found[: limits.CONSOLE_SANDBOXES]]
+    problems = [] if platform.trail.is_sound else [await platform.trail.catch_up()]
+    if caller.role is not Role.USER:
+        failing = (each for each in await platform.trail.exports() if each.problem)
+        problems += [
+            f"{each.waiting} records wait for the export to {each.destination}: {each.problem}" for each in failing
+        ]
+    since = platform.halt.since
+    return Overview(caller.user, caller.role, since, list(filter(None, problems)), cards, len(found), asks_usage)
+
+
+@router.get("/sandboxes/{name}/usage")
+async def get_usage(platform: ThePlatform, caller: TheCaller, name: str) -> Usage | None:
+    sandbox = platform.sandboxes.find(caller, name)
+    if sandbox.instance is not None:
+        await sandbox.instance.refresh()
+    return incidents.observe(sandbox)
+
+
+async def _selection(
+    platform: ThePlatform,
+    caller: TheCaller,
+    show: Show = Show.ALL,
+    sandbox: _Text = None,
+    host: _Text = None,
+    verdict: Verdict | None = None,
+    text: _Text = None,
+    since: _Text = None,
+    after: _Seq = 0,
+    before: _Seq = 0,
+) -> Selection:
+    if not (after or before):  # A page that follows the trail can wait for the next drain.
+        await platform.trail.catch_up()
+    owner = caller.user if caller.role is Role.USER else None
+    moment = None if since is None else clock.parse_time(since, "since")
+    return Selection(show, owner, sandbox, host, verdict and verdict.value, text, moment, after, before or None)
+
+
+_TheSelection = Annotated[Selection, Depends(_selection)]
+
+
+@router.get("/console/records")
+async def get_records(platform: ThePlatform, wanted: _TheSelection) -> JSONResponse:
+    """The newest first, from one span of the trail. Go back with `before=next`, and on with `after=newest`."""
+    records, span = await asyncio.to_thread(platform.store.timeline.records, wanted)
+    return JSONResponse({"records": [_as_text(public(each)) for each in records], **span._asdict()})
+
+
+@router.get("/console/hosts")
+async def get_hosts(platform: ThePlatform, wanted: _TheSelection) -> JSONResponse:
+    """Calls by host in one span of the trail. A `host` of null stands for all that are not named."""
+    tallies, span = await asyncio.to_thread(platform.store.timeline.hosts, wanted)
+    return JSONResponse({"hosts": [_as_text(each._asdict()) for each in tallies], **span._asdict()})
+
+
+def _card(sandbox: Sandbox, usage: Usage | None) -> Card:
+    stored = sandbox.stored
+    notes = [printable(each) for each in (stored.cause, *stored.incidents.values()) if each]
+    image = printable(stored.spec.image.reference)
+    return Card(stored.name, stored.id, stored.owner, stored.state, image, notes, stored.spec.resources, usage)
+
+
+def _as_text(fields: dict[str, Any]) -> dict[str, Any]:
+    """With nothing that is invisible, or that turns the direction of the text around it."""
+    return {name: printable(str(each)) if isinstance(each, str | bytes) else each for name, each in fields.items()}

@@ -1,0 +1,64 @@
+// The calls that wait for a person's answer, the oldest first.
+
+import { get, post, repeat, serverNow } from "./api.js";
+import { button, byId, make, setText, sync, toast } from "./dom.js";
+import { call, number, place } from "./format.js";
+import { overview } from "./overview.js";
+
+const SHOWN = 20;
+// An agent can make its questions come and go. A click that was aimed at one must not answer the one that took its place.
+const SETTLE_MILLISECONDS = 700;
+const ANSWERS = [
+  ["once", "Allow once", "primary", "Allowed once"],
+  ["sandbox", "Allow for this sandbox", "", "Allowed for this sandbox"],
+  ["deny", "Deny", "danger", "Denied"],
+];
+
+const list = byId("approvals");
+let stepNow;
+
+function question(first) {
+  const item = make("li");
+  const answer = async (word, said) => {
+    if (item.ariaDisabled === "true") return;
+    await post(`approvals/${encodeURIComponent(first.id)}`, { answer: word }).then(
+      () => toast(`${said}: ${place(first)}`),
+      (error) => toast(error.message),
+    );
+    stepNow();
+  };
+  const actions = make("div", "actions", ...ANSWERS.map(([word, label, look, said]) => button(look, () => answer(word, said), label)));
+  const about = make("p", "quiet");
+  item.append(make("div", "asked", make("p", "call", ...call(first)), about), actions);
+  const update = ({ sandbox, rule, layer, count, expires }) => {
+    const left = Math.max(Math.round((Date.parse(expires) - serverNow()) / 1000), 0);
+    const needsAdmin = layer === "ceiling" && overview?.role !== "admin";
+    const notes = [sandbox, rule, count > 1 && `${number(count)} calls`, `denied in ${left} s`, needsAdmin && "only an admin can answer"];
+    setText(about, notes.filter(Boolean).join(" · "));
+    actions.hidden = needsAdmin || overview?.role === "auditor";
+  };
+  return [item, update];
+}
+
+function holdIfMoved(item) {
+  const top = item.lastChild.offsetTop;
+  if (item.top === top) return;
+  Object.assign(item, { top, ariaDisabled: "true" });
+  clearTimeout(item.settling);
+  item.settling = setTimeout(() => (item.ariaDisabled = "false"), SETTLE_MILLISECONDS);
+}
+
+async function step() {
+  const waiting = await get("approvals");
+  const hadFocus = list.contains(document.activeElement);
+  byId("approvals-panel").hidden = !waiting.length;
+  sync(list, waiting.slice(0, SHOWN), (approval) => approval.id, question);
+  [...list.children].forEach(holdIfMoved);
+  if (hadFocus && !list.contains(document.activeElement)) byId(waiting.length ? "approvals-title" : "pause").focus({ preventScroll: true });
+  setText(byId("approvals-count"), waiting.length > SHOWN ? `${SHOWN} of ${number(waiting.length)}` : number(waiting.length));
+  document.title = waiting.length ? `(${waiting.length}) Stockade` : "Stockade";
+}
+
+export function start() {
+  stepNow = repeat(1000, step, { whileHidden: true }); // The tab's title counts them.
+}

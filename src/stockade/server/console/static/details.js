@@ -1,0 +1,73 @@
+// One record in full: why it was denied, and the button that allows it.
+
+import { post } from "./api.js";
+import { button, byId, make, setText, showText } from "./dom.js";
+import { call, place, verdict } from "./format.js";
+import { overview } from "./overview.js";
+
+// For each reason: what happened, and what to do where no button can help.
+const REASONS = {
+  rule: ["A rule denies this host."],
+  "no-rule": ["No rule allows this host, and what no rule allows is denied."],
+  "http-rule": ["The host is allowed, but its HTTP rules do not allow this request."],
+  approval: ["A rule asks a person about this call, and it was not approved.", "The next such call asks again."],
+  "unknown-protocol": ["The connection was neither TLS nor HTTP.", "Other protocols need a rule with a port and `protocol: tcp`."],
+  "address-guard": ["The host has an address that no sandbox may reach.", "An admin can open one service with `stockade tunnel add`."],
+  "name-mismatch": ["The call named one host, and then another.", "No rule allows that: it could hide where a call goes."],
+  "not-upstream": ["The forward proxy was asked for a host that is not routed upstream.", "Give the host's rule `transport: upstream`."],
+  "policy-unresolved": ["The sandbox's policy could not be worked out.", "Give it one with `stockade sandbox update --policy`."],
+  unauthenticated: ["The caller had no valid credential, or asked for more than its role allows."],
+  "insecure-credential": ["A credential would have been exposed.", "Call the host over HTTPS, and not with TRACE."],
+  "origin-tls": ["The host's certificate did not verify.", "If its CA is your own, name it in STOCKADE_EXTRA_CA."],
+  malformed: ["The call was invalid or ambiguous, so it could not be judged."],
+  limit: ["The call went beyond one of the sandbox's bounds."],
+  halted: ["Stockade was halted.", "Calls pass again once an admin resumes."],
+};
+const FIELDS = {
+  detail: "Detail", rule: "Rule", sandbox: "Sandbox", owner: "Owner", actor: "Actor", time: "Time", status: "Status",
+  credentials: "Injected", transport: "Transport", count: "Count", policy: "Policy", seq: "Record",
+};
+
+const dialog = byId("details");
+let current;
+
+// What to say, and which calls to offer a button for.
+function remedy(record) {
+  if (!["rule", "no-rule", "http-rule"].includes(record.reason) || !record.host) return [REASONS[record.reason]?.[1] ?? "", []];
+  if (record.detail?.startsWith("the ceiling policy")) return ["An admin can change that with `stockade policy ceiling`.", []];
+  if (overview?.role === "auditor") return ["An auditor only reads.", []];
+  const { host, port, method, path } = record;
+  const offers = method ? [["Allow this request", { host, port, method, path }]] : [];
+  if (record.reason !== "http-rule") offers.push([port ? "Allow this host and port" : "Allow this host", { host, port }]);
+  return [`Allowing it makes an exception for ${record.sandbox} alone, until it is given a new policy.`, offers];
+}
+
+async function allow(record, wanted) {
+  const said = byId("allowed");
+  const what = wanted.method ? `${wanted.method} ${place(wanted)}${wanted.path}` : place(wanted);
+  // By id, since another sandbox may have the name by now.
+  const failure = await post(`sandboxes/${encodeURIComponent(record.sandbox_id)}/allow`, wanted).then(() => null, (error) => error);
+  if (record !== current) return;
+  said.className = failure ? "failure" : "success";
+  if (failure) return setText(said, failure.status === 404 ? `${record.sandbox} has been deleted.` : failure.message);
+  setText(said, `${record.sandbox} may now call ${what}.`);
+  byId("allowing").replaceChildren();
+  said.focus();
+}
+
+export function open(record) {
+  current = record;
+  byId("details-verdict").replaceChildren(verdict(record), " ", make("span", "quiet", record.verdict === "deny" && record.reason));
+  byId("details-title").replaceChildren(...call({ ...record, detail: null }));
+  byId("why").hidden = record.verdict !== "deny";
+  const [advice, offers] = remedy(record);
+  setText(byId("why-reason"), REASONS[record.reason]?.[0] ?? record.reason);
+  showText(byId("why-advice"), advice);
+  setText(byId("allowed"), "");
+  byId("allowing").replaceChildren(...offers.map(([label, wanted], at) => button(at ? "" : "primary", () => allow(record, wanted), label)));
+  const given = Object.keys(FIELDS).filter((name) => record[name] && !(name === "count" && record.count === 1));
+  byId("fields").replaceChildren(...given.flatMap((name) => [make("dt", "quiet", FIELDS[name]), make("dd", "", String(record[name]))]));
+  dialog.showModal();
+}
+
+byId("details-close").onclick = () => dialog.close();

@@ -1,0 +1,39 @@
+// Values as people read them.
+
+import { make } from "./dom.js";
+
+const CLOCK = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
+
+export const number = new Intl.NumberFormat().format;
+
+export function moment(text) {
+  const date = new Date(text);
+  if (Number.isNaN(date.getTime())) return String(text);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? CLOCK.format(date) : `${DAY.format(date)} ${CLOCK.format(date)}`;
+}
+
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 4);
+  const amount = bytes / 1024 ** power;
+  return `${Number(amount.toFixed(amount < 10 ? 1 : 0))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function place({ host, port, method }) {
+  if (!host) return port ? `port ${port}` : "";
+  if (!port || (port === 443 && method)) return host;
+  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+// The parts of a call are set apart, so that a path cannot pass for a host.
+export function call(what) {
+  const verb = what.action ?? what.method ?? (what.kind === "dns" ? "lookup" : "connect");
+  const rest = what.path ?? (what.action && what.detail);
+  return [make("span", "verb", verb), " ", make("span", "host", place(what)), rest && make("span", "path", rest)].filter(Boolean);
+}
+
+export function verdict(record) {
+  const kind = record.verdict === "deny" ? "deny" : ["lifecycle", "admin"].includes(record.kind) ? "act" : "allow";
+  return make("span", `verdict ${kind}`, { deny: "Denied", act: "Done", allow: "Allowed" }[kind]);
+}

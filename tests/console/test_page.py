@@ -1,0 +1,221 @@
+"""The console in Chromium. Whatever the page logs as an error fails the test, breaches of its policy included."""
+
+import pytest
+from playwright.sync_api import expect
+
+import lab
+from lab import sdk
+from lab.browser import REBOUND, chromium
+from lab.console_client import link_of
+from lab.visitor import PORT, SERVING
+from lab.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+expect.set_options(timeout=30_000)
+
+POLICY = {
+    "rules": [
+        {"allow": "api.example.com"},
+        {"allow": "rules.example.com", "http": [{"allow": "GET /**"}]},
+        {"ask": "*.example.org"},
+    ]
+}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def box(stockade):
+    made = sdk.create(stockade, policy=POLICY, **SERVING)
+    yield made
+    made.delete()
+
+
+@pytest.fixture
+def blank(browser):
+    with browser.new_context(ignore_https_errors=True) as context:
+        page, errors = context.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error.message))
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        yield page
+    assert [each for each in errors if not each.startswith("Failed to load resource")] == []
+
+
+@pytest.fixture
+def page(blank, stockade, box):
+    """Logged in, and showing the one sandbox's records."""
+    blank.goto(link_of(stockade).replace("#", f"?sandbox={box.name}#"))
+    expect(blank.locator("#who")).to_have_text("root · admin")
+    return blank
+
+
+def rows(page, text=""):
+    return page.locator("#timeline button", has_text=text)
+
+
+def status_of(box, arguments):
+    return box.exec(f"curl -so /dev/null -w '%{{http_code}}' {arguments}").stdout.decode()
+
+
+def test_login_leaves_nothing_for_another_tab_port_or_site(blank, stockade, box):
+    page, link, asked = blank, link_of(stockade), []
+    address, _, code = link.partition("#")
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(link)
+    expect(page.get_by_role("button", name=box.name)).to_contain_text("MiB")
+    assert (page.url, page.context.cookies()) == (address, [])
+    assert all(each.startswith(address.removesuffix("console/")) and code not in each for each in asked[1:])
+    page.reload()
+    expect(page.locator("#who")).to_have_text("root · admin")
+
+    other = page.context.new_page()
+    other.goto(link)
+    expect(other.get_by_role("alert")).to_contain_text("has been used")
+    assert other.goto(address.replace("127.0.0.1", REBOUND)).status == 403
+    other.goto(box.url(PORT))  # A page that the agent serves.
+    other.evaluate("url => fetch(url, {method: 'POST', mode: 'no-cors'}).catch(() => null)", f"{address}../v1/halt")
+    assert not stockade.json("server", "status")["halted"]
+    assert "only the console's own page" in stockade.ok("audit", "--denied", "--last", "5")
+
+    page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_text("To log in")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_timeline_and_chart_follow_calls_and_filters(page, box, internet):
+    status_of(box, "https://api.example.com/status/201")
+    status_of(box, "-d x https://rules.example.com/closed")
+    expect(rows(page, "api.example.com/status/201")).to_contain_text(["Allowed"])
+    expect(rows(page, "POST rules.example.com/closed")).to_contain_text(["Denied"])
+    expect(page.get_by_label("api.example.com: 1 allowed, 0 denied")).to_be_visible()
+
+    page.get_by_label("Verdict").select_option("deny")
+    expect(rows(page, "Allowed")).to_have_count(0)
+    page.get_by_label("Verdict").select_option("")
+    page.get_by_label("api.example.com: 1 allowed").click()
+    expect(rows(page, "Denied")).to_have_count(0)
+
+    box.exec("curl -s 'https://api.example.com/page/[1-150]'")
+    expect(page.get_by_label("api.example.com: 151 allowed")).to_be_visible()
+    expect(rows(page).first).to_contain_text("/page/150")
+    page.get_by_role("button", name="Show older").click()
+    expect(rows(page)).to_have_count(151)
+    page.get_by_role("searchbox", name="Search").fill("status/2")
+    expect(rows(page)).to_contain_text(["/status/201"])
+    expect(rows(page)).to_have_count(1)
+
+
+def test_status_that_comes_late_fills_its_row(page, box, internet):
+    held = []
+    internet.route("/late", lambda request, sock: held.append(sock) or True)
+    box.exec("curl -s https://api.example.com/late >/dev/null 2>&1 &")
+    expect(rows(page, "/late").locator(".outcome")).to_have_text("")
+    eventually(lambda: held)[0].sendall(lab.response(status=202))
+    expect(rows(page, "/late").locator(".outcome")).to_have_text("202")
+
+
+def test_each_card_asks_for_its_usage_where_the_list_has_none(blank, stockade, box):
+    def as_on_a_cluster(route):
+        overview = route.fetch().json()
+        cards = [each | {"usage": None} for each in overview["sandboxes"] if each["name"] == box.name]
+        route.fulfill(json=overview | {"sandboxes": cards, "asks_usage": True})
+
+    blank.route("**/overview?*", as_on_a_cluster)
+    blank.goto(link_of(stockade))
+    expect(blank.locator(".meter", has_text="Memory")).to_contain_text("iB")
+    blank.unroute_all(behavior="ignoreErrors")
+
+
+def test_agents_text_stays_text_and_fits_a_phone_in_light_and_dark(page, box):
+    markup = "<img src=x onerror=alert(1)></span><script>alert(2)</script>"
+    box.exec(["true", markup + "\u202e" + "W" * 500])
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.get_by_label("Kind of record").select_option("all")
+    rows(page, markup).click()
+
+    expect(page.get_by_role("dialog")).to_contain_text(markup + "\\u202e")
+    assert page.locator("#console main img, dialog img, body script").count() == 0
+    assert page.evaluate("[document.documentElement, details].every(each => each.scrollWidth <= 360)")
+    grounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        grounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(grounds) == 2
+
+
+def test_denial_is_explained_and_allowed_by_keyboard(page, box, internet):
+    assert status_of(box, "-X PUT https://rules.example.com/wanted") == "403"
+    page.keyboard.press("/")
+    page.keyboard.type("wanted")
+    expect(rows(page)).to_have_count(1)
+    for _ in range(12):
+        page.keyboard.press("Tab")
+        if rows(page).evaluate("row => row === document.activeElement"):
+            break
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("has no HTTP rule that allows this request")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("dialog")).to_contain_text("may now call PUT rules.example.com/wanted")
+    page.keyboard.press("Escape")
+    expect(rows(page)).to_be_focused()
+    assert [status_of(box, f"-X PUT https://rules.example.com/{each}") for each in ("wanted", "other")] == [
+        "200",
+        "403",
+    ]
+
+    assert status_of(box, "https://wanted.example.net/") == "000"
+    rows(page, "lookup wanted.example.net").first.click()
+    page.get_by_role("button", name="Allow this host").click()
+    expect(page.get_by_role("dialog")).to_contain_text("may now call wanted.example.net")
+    assert status_of(box, "https://wanted.example.net/") == "200"
+
+
+def test_waiting_calls_are_answered(page, stockade, box, internet):
+    curl = ["exec", box.name, "--", "curl", "-sf"]
+    answers = {"yes.example.org": "Allow once", "no.example.org": "Deny"}
+    calls = [stockade.popen(*curl, f"https://{host}/") for host in answers]
+    expect(page).to_have_title("(2) Stockade")
+    for host, answer in answers.items():
+        question = page.locator("#approvals li", has_text=host)
+        question.get_by_role("button", name=answer).click()
+        expect(question).to_have_count(0)
+        page.wait_for_function("() => !document.querySelector('#approvals [aria-disabled=true]')")
+
+    assert [each.communicate(timeout=60)[0] for each in calls] == ["ok\n", ""]
+    assert {each.host for each in internet.requests} == {"yes.example.org"}
+
+
+def test_halt_needs_a_confirmation(page, stockade, box, internet):
+    page.get_by_role("button", name="Halt", exact=True).click()
+    page.keyboard.press("Enter")  # The safe answer has the focus.
+    assert status_of(box, "https://api.example.com/") == "200"
+    try:
+        page.get_by_role("button", name="Halt", exact=True).click()
+        page.get_by_role("button", name="Halt all traffic").click()
+        expect(page.get_by_role("alert")).to_contain_text("Halted by root")
+        assert status_of(box, "https://api.example.com/") != "200"
+        page.get_by_role("button", name="Resume", exact=True).click()
+        page.get_by_role("button", name="Resume traffic").click()
+        expect(page.locator("#halted")).to_be_hidden()
+        assert status_of(box, "https://api.example.com/") == "200"
+    finally:
+        stockade.ok("resume")
+
+
+def test_token_logs_in_over_tls_until_it_is_revoked(blank, remote):
+    dave = remote.caller("dave")
+    blank.goto(dave.env["STOCKADE_SERVER"])
+    for token, shown in (("wrong", "The token is missing, wrong"), (dave.token, "dave · user")):
+        blank.get_by_label("API token").fill(token)
+        blank.keyboard.press("Enter")
+        expect(blank.get_by_text(shown)).to_be_visible()
+    expect(blank.get_by_role("button", name="Halt")).to_have_count(0)
+    assert dave.token not in blank.evaluate("JSON.stringify([sessionStorage, localStorage, token.value])")
+    remote.ok("token", "revoke", dave.token_id)
+    expect(blank.get_by_text("Your session has ended")).to_be_visible()
