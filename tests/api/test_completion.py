@@ -19,7 +19,7 @@ def completions(install, line):
 def test_bash_completes_commands_options_and_names(stockade, new_box):
     new_box(name="complete-me")
     assert completions(stockade, "stockade sandbox st") == ["stop", "start"]
-    assert completions(stockade, "stockade run --wri") == ["--writable"]
+    assert completions(stockade, "stockade run --mem") == ["--memory"]
     assert completions(stockade, "stockade exec complete-") == ["complete-me"]
 
 
