@@ -38,6 +38,8 @@ def _routes():
     for route in execution.router.routes:  # OpenAPI has no words for a WebSocket.
         found.append((f"WebSocket /v1{route.path}", [], _fields(ExecRequest.model_json_schema()), "Run a command"))
     for path, methods in document["paths"].items():
+        if path.startswith("/v1/console/"):  # They change with its pages.
+            continue
         for method, route in methods.items():
             query = [
                 each["name"] + "!" * each["required"] for each in route.get("parameters", ()) if each["in"] == "query"
