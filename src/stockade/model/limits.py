@@ -7,6 +7,21 @@ GIB = 1024 * MIB
 # Policies
 
 POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
+EXCEPTIONS = 256  # Calls allowed one by one for a sandbox, and again lasting approvals. More belong in its policy.
+CALLS_LEARNED = 50_000  # Distinct calls that `policy learn` and `policy replay` read.
+
+# Approvals
+
+ASK_SECONDS = 120.0  # To answer in, unless the rule has a `timeout`. Few clients wait longer.
+ASK_SECONDS_MOST = 3600.0
+QUESTIONS = 32  # Open at once, for one sandbox: what a person can still read.
+CALLS_WAITING = 256  # For answers, in one sandbox.
+
+# Git
+
+PUSH_HEAD_BYTES = 256 * KIB  # A push's list of refs, as sent and inflated: about 2,000 of them.
+PUSH_HEAD_SECONDS = 30.0  # For that list to arrive. git has it ready before it begins the request.
+PUSHES = 64  # Under way at once, for one sandbox. Each keeps its list in memory.
 
 # A sandbox's resources, unless it asks for others
 
@@ -152,7 +167,7 @@ GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and 
 GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
-SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures that cover the body, for one sandbox at once.
+SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures and of git pushes, for one sandbox at once.
 RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.
 RENEWAL_BYTES = 64 * KIB  # Its answer.
 RENEWAL_PAUSE_SECONDS = 2.0  # After a renewal, good or bad: an agent cannot cause them any faster.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stockade.model.record import Reason, Transport
+from stockade.policy.calls import Question
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,12 +17,17 @@ class Decision:
     has_http_rules: bool = False
     any_bytes: bool = False  # `protocol: tcp`: nothing is read, not even the opening.
     by_ceiling: bool = False  # The ceiling refused, so no change to the sandbox's own policy would help.
+    questions: tuple[Question, ...] = ()  # It is allowed, but nothing leaves until a person has said yes to each.
+    may_ask: bool = False  # About the host or some of its requests, so its name is not looked up ahead.
+    actor: str | None = None  # Who answered.
 
     @classmethod
     def refusal(cls, reason: Reason, detail: str) -> "Decision":
         return cls(False, reason, detail=detail)
 
     def describe(self) -> str:
+        if self.questions:
+            return "held for an answer " + " and ".join(f"[{each.rule}]" for each in self.questions)
         line = f"{'allowed' if self.allowed else 'denied'} ({self.reason})"
         if self.detail:
             line += f": {self.detail}"

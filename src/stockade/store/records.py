@@ -1,10 +1,12 @@
 """Reading the audit trail. A status that came late is merged into its record here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, literal_column, select
+from sqlalchemy import ColumnElement, Select, func, literal_column, select
 
+from stockade.model import clock, limits
 from stockade.store.database import Database
 from stockade.store.schema import audit, audit_statuses, labels
 
@@ -16,6 +18,7 @@ _COLUMNS = [
     if column.name != "hash"
 ]
 _NAMES = [column.name for column in _COLUMNS]
+_ALWAYS = ("sandbox", "sandbox_id", "owner", "policy")
 _DENIED = audit.c.verdict == literal_column("'deny'")  # Spelt out, so that the partial index applies.
 
 
@@ -37,15 +40,14 @@ class Records:
     def page(self, wanted: Filter, after: int, limit: int, latest: bool) -> list[Record]:
         """In the trail's order: the first `limit` that follow `after`, or the latest."""
         query = (
-            select(*_COLUMNS)
-            .outerjoin_from(audit, audit_statuses, audit_statuses.c.seq == audit.c.seq)
+            whole_records()
             .where(audit.c.seq > after, *_conditions(wanted))
             .order_by(audit.c.seq.desc() if latest else audit.c.seq)
             .limit(limit)
         )
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
-        return [dict(zip(_NAMES, row, strict=True)) for row in (reversed(rows) if latest else rows)]
+        return list(map(as_record, reversed(rows) if latest else rows))
 
     def distinct_denials(self, sandbox_id: str, since: int, limit: int) -> list[Record]:
         same = [audit.c[name] for name in ("kind", "reason", "host", "port", "method", "path", "rule", "detail")]
@@ -58,6 +60,32 @@ class Records:
         )
         with self._database.reading() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def whole_records() -> Select[Any]:
+    return select(*_COLUMNS).outerjoin_from(audit, audit_statuses, audit_statuses.c.seq == audit.c.seq)
+
+
+def as_record(row: Sequence[Any]) -> Record:
+    return dict(zip(_NAMES, row, strict=True))
+
+
+def is_settled(record: Record, patience: float = limits.STATUS_WAIT_SECONDS) -> bool:
+    """False for a request whose status may still come. A clock that was set back holds nothing up."""
+    waiting = record["kind"] == "http" and record["verdict"] == "allow" and record["status"] is None
+    return (
+        not (waiting and isinstance(record["time"], int)) or abs(clock.now() - record["time"]) > patience * clock.SECOND
+    )
+
+
+def public(record: Record) -> dict[str, Any]:
+    """As the API and the exports show it."""
+    shown = {name: value for name, value in record.items() if value is not None or name in _ALWAYS}
+    if isinstance(record["time"], int) and 0 <= record["time"] < 2**57:  # Else it was edited: show it as it is.
+        shown["time"] = clock.format_time(record["time"])
+    if record["credentials"]:
+        shown["credentials"] = str(record["credentials"]).split(",")
+    return shown
 
 
 def _conditions(wanted: Filter) -> list[ColumnElement[bool]]:

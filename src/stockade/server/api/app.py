@@ -20,6 +20,7 @@ from stockade.server.api import (
     tunnels,
     verification,
 )
+from stockade.server.console import routes as console
 from stockade.server.platform import Platform
 
 
@@ -41,6 +42,7 @@ def make_app(platform: Platform) -> FastAPI:
         tokens,
         verification,
         system,
+        console,
     ):
         app.include_router(routes.router, prefix="/v1", responses={"default": {"model": errors.Failure}})
     _declare_token(app)
