@@ -8,7 +8,7 @@ export PYTHON
 export PATH := $(PATH):/usr/sbin:/sbin
 
 # PROGRAM:PACKAGE
-PRODUCT_PROGRAMS := runc:runc nft:nftables catatonit:catatonit ip:iproute2 mkfs.ext4:e2fsprogs \
+PRODUCT_PROGRAMS := runc:runc crun:crun nft:nftables catatonit:catatonit ip:iproute2 mkfs.ext4:e2fsprogs \
 	nsenter:util-linux mount:mount find:findutils /usr/share/doc/busybox-static:busybox-static \
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
 DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl
@@ -16,20 +16,38 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git dig:bind9-dnsutils openssl:openssl /us
 	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry \
 	wget:wget /usr/bin/pip:python3-pip /usr/bin/node:nodejs /usr/bin/npm:npm /usr/bin/javac:default-jdk-headless \
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
-	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest chromium:chromium
+	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest chromium:chromium runsc:runsc
 BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
 	/usr/lib/squid/security_file_certgen:squid-openssl conntrack:conntrack
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
-.PHONY: test test-local test-cluster test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
+.PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
+.PHONY: bench-growth bytecode
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks
 
-# The cluster's tests mostly wait for pods, so the two suites run side by side.
-test: programs cluster-programs .venv/.done
-	$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync=target test-local test-cluster
+# The tests often wait, for pods and timers, so the suites run side by side.
+test: programs cluster-programs bytecode
+	$(MAKE) --no-print-directory --jobs 3 --keep-going --output-sync=target \
+		test-local test-cluster test-rootless test-gvisor
 
-test-local: programs .venv/.done
+test-gvisor: programs bytecode
+	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(ARGS)
+
+test-rootless: programs bytecode build/rootless/.done
+	$(BIN)/pytest --variant rootless -p no:cacheprovider $(ARGS)
+
+# Debian's Python, which an ordinary user can read. The tests put the current source before the installed one.
+build/rootless/.done: pyproject.toml | .venv/.done
+	rm -rf $(@D) && /usr/bin/python3 -m venv --without-pip $(@D)
+	umask 022 && $(BIN)/pip --python $(@D)/bin/python install --quiet .
+	@touch $@
+
+# As `pip install` leaves it. The tests start the command thousands of times.
+bytecode: .venv/.done
+	@$(BIN)/python -m compileall -q src
+
+test-local: programs bytecode
 	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients frameworks
 	$(BIN)/pytest $(ARGS)
 
@@ -45,7 +63,7 @@ build/image/stockade.tar: pyproject.toml $(shell find src deploy/image -type f !
 build/cluster/installed: | cluster-programs
 	TOOLS_DIR=$(@D) tests/lab/cluster.sh install
 
-test-quick: programs .venv/.done
+test-quick: programs bytecode
 	$(BIN)/pytest -m 'not slow' $(ARGS)
 
 # The property tests, with a hundred times the examples and a new seed each time.
@@ -75,8 +93,11 @@ bench: bench-programs .venv/.done .venv-bench/.done
 bench-scale: demo-programs .venv/.done
 	@$(IN_LAB) -m bench.scale $(ARGS)
 
-bench-start: demo-programs .venv/.done build/srt/.done
+bench-start: demo-programs bytecode build/rootless/.done build/srt/.done
 	@$(IN_LAB) -m bench.start $(ARGS)
+
+bench-growth: bench-programs bytecode
+	@$(IN_LAB) -m bench.growth $(ARGS)
 
 bench-cluster: programs .venv/.done image build/cluster/installed
 	@$(IN_LAB) -m bench.cluster $(ARGS)

@@ -33,6 +33,14 @@ def test_session_has_its_callers_role(alice, bob, auditor, alices_box):
     assert [each["actor"] for each in logins[:3]] == ["bob", "inspector", "alice"]
 
 
+def test_allowing_a_call_shows_no_way_into_the_sandbox(remote, local):
+    name = remote.ok("sandbox", "create", "--port", "8000").strip()
+    status, view = local.ask("POST", f"/v1/sandboxes/{name}/allow", {"host": "api.example.com"})
+    assert (status, view["ports"]) == (200, [{"port": 8000, "url": None}])
+    assert remote.json("sandbox", "get", name)["ports"][0]["url"]
+    remote.ok("sandbox", "delete", name)
+
+
 def test_session_is_good_for_the_console_alone(local, admin, alices_box):
     box = f"/v1/sandboxes/{alices_box.id}"
     for visitor in (local, Visitor(admin).log_in()):

@@ -58,7 +58,7 @@ class Platform:
         self.data_plane, self.proxy_address = data_plane, proxy_address
         self.api_address: str | None = None
         self.stopping = asyncio.Event()
-        self.trail = trail = Trail(store, data_plane, settings.retention)
+        self.trail = trail = Trail(store, data_plane, settings.retention, settings.exports)
         self.sandboxes = Sandboxes(store)
         self.policies = Policies(store, trail, lambda: self.grants.refresh_all())
         self.tunnels = Tunnels(store, trail, lambda: self.grants.refresh_all())

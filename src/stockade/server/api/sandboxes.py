@@ -88,7 +88,7 @@ class CallRequest(Body):
 def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[str] | None = None) -> SandboxView:
     usage = incidents.observe(sandbox)
     stored, spec, choice = sandbox.stored, sandbox.stored.spec, sandbox.stored.policy
-    may_visit = caller.role is not Role.AUDITOR
+    may_visit = caller.role is not Role.AUDITOR and not caller.in_console
     return SandboxView(
         stored.name,
         stored.id,
