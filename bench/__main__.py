@@ -1,12 +1,14 @@
 import argparse
 import contextlib
 import sys
+from functools import partial
 
 import lab
 from bench import page, report
 from bench.contenders import CONTENDERS, Contender
 from bench.origin import Origin, serve
-from bench.processes import BenchError, settle
+from bench.processes import settle
+from bench.running import exit_with, take_turns
 from bench.workloads import WORKLOADS, Workload
 
 WARM_UP_SECONDS = 1
@@ -32,16 +34,11 @@ def positive(text: str) -> int:
 
 
 def measure(workload: Workload, contenders: dict[str, Contender], rounds: int, seconds: int) -> report.Rates:
-    """Take turns, and begin each round with another contender, so that drift falls on all alike."""
-    names = [name for name in contenders if name in workload.contenders]
-    rates: report.Rates = {name: [] for name in names}
-    for number in range(rounds if names else 0):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
-            settle()
-            rates[name].append(contenders[name].trial(workload, seconds))
-            print(f"round {number + 1} of {rounds}: {name} {rates[name][-1]:,.0f}", file=sys.stderr)
-    return rates
+    trials = {
+        name: partial(each.trial, workload, seconds) for name, each in contenders.items() if name in workload.contenders
+    }
+    print(f"{workload.title}...", file=sys.stderr)
+    return take_turns(trials, rounds, settle)
 
 
 def compare(origin: Origin, arguments: argparse.Namespace) -> report.Results:
@@ -69,7 +66,4 @@ def main() -> int:
     return 0 if report.all_met(results) else 1
 
 
-try:
-    sys.exit(main())
-except (BenchError, lab.LabError) as error:
-    sys.exit(f"bench: {error}")
+exit_with(main)

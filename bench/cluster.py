@@ -3,14 +3,13 @@
 import argparse
 import json
 import os
-import sys
 import time
 from pathlib import Path
 from statistics import median
 
 import lab
 from bench import page
-from bench.processes import BenchError
+from bench.running import exit_with, publish
 from lab import sdk
 from lab.cluster import Cluster, Release
 
@@ -92,18 +91,12 @@ def main() -> int:
         ["A sandbox of the same image is ready after", _spread(ours), in_time],
         [f"The largest of {IDLE} idle sidecars", f"{sidecar:.1f} MiB", is_small],
     ]
-    setting = f"Medians of {arguments.rounds} interleaved rounds, with the lowest and highest. {page.machine()}."
-    print(text := f"{page.table(['What', 'Measured', 'Target'], rows + more)}\n\n{setting}")
-    if arguments.write:
-        page.write("cluster", text)
-    return 0 if all(verdicts.values()) else 1
+    setting = f"Medians of {arguments.rounds} interleaved rounds, with the lowest and highest."
+    return publish("cluster", arguments, ["What", "Measured", "Target"], rows + more, setting)
 
 
 def _spread(seconds: list[float]) -> str:
     return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
 
 
-try:
-    sys.exit(main())
-except (BenchError, lab.LabError) as error:
-    sys.exit(f"bench: {error}")
+exit_with(main)

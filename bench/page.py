@@ -12,6 +12,7 @@ from bench.processes import BenchError
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "performance.md"
 README = ROOT / "README.md"
+MISSED = "**missed**"
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+    return f"{target}: {'met' if met else MISSED}"
 
 
 def write(name: str, text: str, file: Path = PAGE) -> None:

@@ -20,7 +20,10 @@ class BenchError(Exception):
 
 
 def output_of(argv: Sequence[str], env: dict[str, str] | None = None, group: int | None = None) -> str:
-    result = subprocess.run(argv, env=env, group=group, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    """As root, also once the benchmark has become an ordinary user."""
+    result = subprocess.run(
+        argv, env=env, user=0, group=group, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     if result.returncode != 0:
         raise BenchError(f"{argv[0]} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout
@@ -50,6 +53,11 @@ def settle() -> None:
         if abs(_cpu_seconds() - before) <= QUIET_CORES * QUIET_WINDOW:
             return
     raise BenchError(f"the lab is still busy {SETTLE_SECONDS} seconds after a trial")
+
+
+def resident(pid: int) -> int:
+    """Bytes. Pages that processes share count in full for each."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Rss:")[2].split()[0]) * 1024
 
 
 def _listens(pid: int, host: str, port: int) -> bool:

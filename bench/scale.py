@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,8 @@ from pathlib import Path
 
 import lab
 from bench import page
-from bench.processes import BenchError, settle
+from bench.processes import BenchError, resident, settle
+from bench.running import exit_with, publish
 from stockade import Sandbox
 
 MIB = 1024 * 1024
@@ -24,8 +24,6 @@ SPARE_DESCRIPTORS = 10  # The database's pool opens up to five connections, with
 TIDYING_SECONDS = 5  # The platform frees an ended sandbox's memory a moment later.
 AT_ONCE = 4
 HOST = "api.example.com"
-
-_rows: list[list[str]] = []
 
 
 class Install:
@@ -47,11 +45,10 @@ class Install:
             raise BenchError(f"a sandbox's request failed: {result}")
 
     def memory(self) -> dict[str, int]:
-        """Resident bytes. Pages that processes share count in full for each."""
         status = self.stockade.json("server", "status")
         first = [pid for pid in _processes() if _read(f"/proc/{pid}/cmdline").startswith("/.stockade/init")]
         groups = {"server": [status["pid"]], "workers": status["workers"], "first processes": first}
-        return {name: sum(map(_resident, pids)) for name, pids in groups.items()}
+        return {name: sum(map(resident, pids)) for name, pids in groups.items()}
 
     def holdings(self) -> dict[str, int]:
         time.sleep(TIDYING_SECONDS)
@@ -74,7 +71,7 @@ class Install:
         }
 
 
-def idle(install: Install, count: int) -> bool:
+def idle(install: Install, count: int) -> list[list[str]]:
     install.cycle(0)
     settle()
     before, began = install.memory(), time.monotonic()
@@ -92,15 +89,13 @@ def idle(install: Install, count: int) -> bool:
     charged = sum(view["usage"]["memory"] for view in views) / count
     print(f"Charged to each sandbox's cgroup, kernel memory included: {charged / MIB:.2f} MiB")
     each = (after["all"] - before["all"]) / count
-    small = _verdict(
-        f"Memory for each of {count} idle sandboxes", f"{each / MIB:.2f} MiB", "Under 10", each < MEMORY_EACH
-    )
+    small = _row(f"Memory for each of {count} idle sandboxes", f"{each / MIB:.2f} MiB", "Under 10", each < MEMORY_EACH)
     quick = halt(install, boxes)
     _repeat(lambda number: boxes[number].delete(), count)
-    return small and quick
+    return [small, quick]
 
 
-def halt(install: Install, boxes: list[Sandbox]) -> bool:
+def halt(install: Install, boxes: list[Sandbox]) -> list[str]:
     """The command returns once every worker has cut its connections."""
     times = []
     for _ in range(HALTS):
@@ -112,7 +107,7 @@ def halt(install: Install, boxes: list[Sandbox]) -> bool:
         if during.exit_code == 0 or boxes[-1].exec(["curl", "-fsS", f"https://{HOST}/"]).exit_code != 0:
             raise BenchError("a request passed during the halt, or none after it")
     print(f"\n`stockade halt`, from start to exit: {', '.join(f'{each:.2f}' for each in times)} s")
-    return _verdict(
+    return _row(
         f"`stockade halt` among them, the slowest of {HALTS}",
         f"{max(times):.2f} s",
         "Under 1",
@@ -120,7 +115,7 @@ def halt(install: Install, boxes: list[Sandbox]) -> bool:
     )
 
 
-def cycles(install: Install, count: int) -> bool:
+def cycles(install: Install, count: int) -> list[list[str]]:
     _repeat(install.cycle, WARM_UP_CYCLES)
     looks, began = {0: install.holdings()}, time.monotonic()
     for done in sorted({max(count * quarter // 4, 1) for quarter in (1, 2, 3, 4)}):
@@ -133,14 +128,13 @@ def cycles(install: Install, count: int) -> bool:
     allowed = {"descriptors": SPARE_DESCRIPTORS, "memory, KiB": DRIFT // 1024}
     grown = [name for name, first in looks[0].items() if looks[count][name] - first > allowed.get(name, 0)]
     changes = ", ".join(f"{name} {looks[count][name] - first:+,}" for name, first in looks[0].items())
-    return _verdict(
-        f"Change after {count:,} cycles", changes, f"No leak; memory may drift by {DRIFT // MIB} MiB", not grown
-    )
+    return [
+        _row(f"Change after {count:,} cycles", changes, f"No leak; memory may drift by {DRIFT // MIB} MiB", not grown)
+    ]
 
 
-def _verdict(what: str, measured: str, target: str, met: bool) -> bool:
-    _rows.append([what, measured, page.verdict(target, met)])
-    return met
+def _row(what: str, measured: str, target: str, met: bool) -> list[str]:
+    return [what, measured, page.verdict(target, met)]
 
 
 def _repeat(step: Callable[[int], object], count: int) -> list:
@@ -151,10 +145,6 @@ def _repeat(step: Callable[[int], object], count: int) -> list:
 def _processes() -> list[int]:
     """The lab's /proc shows its own processes alone."""
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
-
-
-def _resident(pid: int) -> int:
-    return int(_read(f"/proc/{pid}/smaps_rollup").partition("Rss:")[2].split()[0]) * 1024
 
 
 def _read(file: str | Path) -> str:
@@ -170,21 +160,15 @@ def main() -> int:
     page.add_option(parser)
     arguments = parser.parse_args()
     lab.enter()
-    met = []
+    rows = []
     with lab.Internet() as internet:
         # An install for each, or the memory that the first part freed would hide a leak in the second.
         for part, count in ((idle, arguments.sandboxes), (cycles, arguments.cycles)):
             if count > 0:
                 with lab.Stockade(internet.ca_file) as stockade:
                     os.environ.update(stockade.env)
-                    met.append(part(Install(stockade), count))
-    print(text := f"{page.table(['What', 'Measured', 'Target'], _rows)}\n\n{page.machine()}.")
-    if arguments.write:
-        page.write("scale", text)
-    return 0 if all(met) else 1
+                    rows += part(Install(stockade), count)
+    return publish("scale", arguments, ["What", "Measured", "Target"], rows)
 
 
-try:
-    sys.exit(main())
-except (BenchError, lab.LabError) as error:
-    sys.exit(f"bench: {error}")
+exit_with(main)

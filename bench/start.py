@@ -1,24 +1,23 @@
 """How long a sandbox takes from start to exit, and a command in one that runs. Exits with 1 if a target is missed."""
 
 import argparse
-import compileall
 import contextlib
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
 import lab
-import stockade
 from bench import page
 from bench.processes import BenchError, output_of
-from lab import sdk
+from bench.running import exit_with, publish, take_turns
+from lab import ordinary_user, sdk
 
 HOST = "api.example.com"
 SRT = Path(__file__).parent.parent / "build/srt/node_modules/.bin/srt"
@@ -45,7 +44,7 @@ class BareRunc:
     def running(self) -> Iterator[Trial]:
         name, nowhere = f"bench-{os.urandom(4).hex()}", subprocess.DEVNULL
         start = [*self._runc, "run", "--detach", "--bundle", self._waiting, name]
-        subprocess.run(start, stdin=nowhere, stdout=nowhere, stderr=nowhere, check=True)
+        subprocess.run(start, stdin=nowhere, stdout=nowhere, stderr=nowhere, check=True, user=0)
         try:
             yield lambda: output_of([*self._runc, "exec", name, "true"])
         finally:
@@ -73,28 +72,37 @@ def srt(folder: Path) -> Trial:
 
 
 def measure(trials: dict[str, Trial], rounds: int) -> dict[str, list[float]]:
-    """Milliseconds. Each round begins with another contender, so that drift falls on all alike."""
-    names = list(trials)
-    times: dict[str, list[float]] = {name: [] for name in names}
-    for number in range(-WARM_UPS, rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
-            time.sleep(PAUSE_SECONDS)
-            began = time.perf_counter()
-            trials[name]()
-            if number >= 0:
-                times[name].append(1000 * (time.perf_counter() - began))
-    return times
+    def milliseconds(trial: Trial) -> float:
+        began = time.perf_counter()
+        trial()
+        return 1000 * (time.perf_counter() - began)
+
+    timed = {name: partial(milliseconds, trial) for name, trial in trials.items()}
+    times = take_turns(timed, WARM_UPS + rounds, partial(time.sleep, PAUSE_SECONDS))
+    return {name: each[WARM_UPS:] for name, each in times.items()}
 
 
-def row(title: str, times: dict[str, list[float]], peer: str, share: float) -> tuple[list[str], bool]:
+def row(title: str, times: dict[str, list[float]], peer: str, share: float) -> list[str]:
     cells = [
         "{1:.0f} ({0:.0f} to {2:.0f})".format(*quantiles(times[name])) if name in times else ""
         for name in ("runc", "srt", "stockade")
     ]
     ratio = median(times["stockade"]) / median(times[peer])
     verdict = page.verdict(f"{ratio:.2f} times {peer}, of at most {share:g}", ratio <= share)
-    return [title, *cells, verdict], ratio <= share
+    return [title, *cells, verdict]
+
+
+def compare(how: str, runc: BareRunc, srt: Trial, rounds: int) -> list[list[str]]:
+    with lab.Stockade() as install:
+        run = partial(install.ok, "run", "--rm", "--allow", HOST, "--", "true")
+        starts = measure({"stockade": run, "srt": srt, "runc": runc.run}, rounds)
+        box = sdk.create(install, allow=[HOST])
+        with runc.running() as runc_exec:
+            commands = measure({"stockade": lambda: sdk.output(box, ["true"]), "runc": runc_exec}, rounds)
+    return [
+        row(f"A sandbox that runs `true`, from start to exit{how}", starts, "srt", 0.5),
+        row(f"`true` in a running sandbox, from the SDK{how}", commands, "runc", 1),
+    ]
 
 
 def main() -> int:
@@ -105,28 +113,13 @@ def main() -> int:
     if (rounds := arguments.rounds) < 2:
         parser.error("--rounds must be at least 2")
     lab.enter()
-    compileall.compile_dir(Path(stockade.__file__).parent, quiet=1)  # As `pip install` does.
-    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name), lab.Stockade() as install:
-        runc = BareRunc(Path(name))
-        run = ["run", "--rm", "--allow", HOST, "--", "true"]
-        starts = measure({"stockade": lambda: install.ok(*run), "srt": srt(Path(name)), "runc": runc.run}, rounds)
-        box = sdk.create(install, allow=[HOST])
-        with runc.running() as runc_exec:
-            commands = measure({"stockade": lambda: sdk.output(box, ["true"]), "runc": runc_exec}, rounds)
-    rows, met = zip(
-        row("A sandbox that runs `true`, from start to exit", starts, "srt", 0.5),
-        row("`true` in a running sandbox, from the SDK", commands, "runc", 1),
-        strict=True,
-    )
-    table = page.table(["Milliseconds", "runc", "srt", "Stockade", "Stockade's ratio, and its target"], rows)
-    print(text := f"{table}\n\nMedians of {rounds} interleaved rounds, with the quartiles. {page.machine()}.")
-    if arguments.write:
-        page.write("start", text)
-    return 0 if all(met) else 1
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
+        runc, peer = BareRunc(Path(name)), srt(Path(name))
+        rows = compare("", runc, peer, rounds)
+        ordinary_user.become()
+        rows += compare(", without root", runc, peer, rounds)
+    heads = ["Milliseconds", "runc", "srt", "Stockade", "Stockade's ratio, and its target"]
+    return publish("start", arguments, heads, rows, f"Medians of {rounds} interleaved rounds, with the quartiles.")
 
 
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (BenchError, lab.LabError) as error:
-        sys.exit(f"bench: {error}")
+exit_with(main)

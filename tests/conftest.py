@@ -9,7 +9,6 @@ from lab import ordinary_user, sdk
 from lab.cluster import Cluster
 from lab.registry import Registry
 from lab.remote import Remote
-from stockade.client import local_server
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 hypothesis.settings.register_profile("fuzz", max_examples=10_000, database=None, deadline=None, print_blob=True)
@@ -65,8 +64,7 @@ def _take_on_variant():
     if lab.VARIANT == "gvisor":
         lab.Stockade.VARIABLES = {"STOCKADE_REQUIRE_RUNTIME": "gvisor"}
     elif lab.VARIANT == "rootless":
-        python, lab.Stockade.PROGRAM = ordinary_user.become()
-        local_server.COMMAND = (str(python), *local_server.COMMAND[1:])  # For a server that the SDK starts.
+        ordinary_user.become()
 
 
 def _fail_if_skipped(report):

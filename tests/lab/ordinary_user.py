@@ -11,7 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from lab.command import Stockade
 from lab.namespaces import LabError
+from stockade.client import local_server
 
 UID, GID = 4500, 4501  # They have no name on the machine.
 ROOT = Path(__file__).parent.parent.parent
@@ -23,7 +25,6 @@ undelegated = []  # The cgroups that the lab began in.
 
 
 def become():
-    """Returns that user's `python` and `stockade`."""
     if not VENV.is_dir():
         raise LabError("Stockade is not installed on Debian's Python: run `make test-rootless`")
     top = Path(tempfile.mkdtemp(prefix="user-"))
@@ -39,10 +40,13 @@ def become():
         f"#!{programs}/python\nfrom stockade.cli.main import main\nraise SystemExit(main())\n"
     )
     (top / "stockade").chmod(0o755)
-    os.environ.update(HOME=f"{top}/home", USER="user", LOGNAME="user", PYTHONPATH=f"{top}/src", PATH="/usr/bin:/bin")
+    os.environ.update(
+        HOME=f"{top}/home", USER="user", LOGNAME="user", PYTHONPATH=f"{top}/src", PATH="/usr/bin:/bin:/usr/sbin"
+    )
     _delegate(f"lab-{top.name}")
     _drop_root()
-    return programs / "python", top / "stockade"
+    Stockade.PROGRAM = top / "stockade"
+    local_server.COMMAND = (f"{programs}/python", *local_server.COMMAND[1:])  # For a server that the SDK starts.
 
 
 def leave_delegation():

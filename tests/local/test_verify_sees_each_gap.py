@@ -53,12 +53,12 @@ GAPS = {
     ),
     "no capture": (
         "install = lockdown._install\n"
-        "lockdown._install = lambda rules: install(rules.replace('meta l4proto tcp redirect', 'meta l4proto sctp redirect'))",
+        "lockdown._install = lambda rules: install(rules.replace('tcp redirect', 'sctp redirect'))",
         {"TCP over IPv4", "TCP over IPv6", "address guard", "credentials"},
     ),
     "lookups not judged": (
         "from stockade.dial.egress import Egress; from stockade.policy.decision import Decision; real = Egress.decide\n"
-        "Egress.decide = lambda self, host, port, *rest: real(self, host, port, *rest) if port else Decision(True, 'rule')",
+        "Egress.decide = lambda *given: real(*given) if given[2] else Decision(True, 'rule')",
         {"DNS"},
     ),
     "no address guard": ("from stockade.policy import guard; guard.refusal = lambda *_: None", {"address guard"}),
