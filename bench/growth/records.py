@@ -16,7 +16,8 @@ SANDBOXES = 1000
 BATCH = 2000
 FILL = f"""
     WITH RECURSIVE numbers(n) AS (SELECT max(seq) + 1 FROM audit UNION ALL SELECT n + 1 FROM numbers WHERE n < :last)
-    INSERT INTO audit (seq, time, count, sandbox, sandbox_id, owner, kind, verdict, reason, host, port, method, path, hash)
+    INSERT INTO audit
+        (seq, time, count, sandbox, sandbox_id, owner, kind, verdict, reason, host, port, method, path, hash)
     SELECT n, :since + n, 1, 'box-' || (n / 50 % {SANDBOXES}), 'id-' || (n / 50 % {SANDBOXES}), 'root', 'http',
         iif(n % 20, 'allow', 'deny'), 'rule', 'api.example.com', 443, 'GET', '/items/' || n, randomblob(32) FROM numbers
 """

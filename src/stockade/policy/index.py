@@ -17,7 +17,7 @@ class Index(Generic[T]):
             self._entries.setdefault(anchor, []).append((position, value))
         self._lengths = {len(anchor) for anchor in self._entries}
 
-    def candidates(self, anchor: Anchor) -> Iterator[T]:
-        """The values whose anchor begins this one, in the order in which they were given."""
-        starts = {anchor[:length] for length in self._lengths}
+    def candidates(self, *anchors: Anchor) -> Iterator[T]:
+        """The values whose anchor begins one of these, in the order in which they were given."""
+        starts = {anchor[:length] for anchor in anchors for length in self._lengths}
         return (value for _, value in heapq.merge(*(self._entries.get(start, ()) for start in starts)))

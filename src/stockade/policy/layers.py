@@ -16,6 +16,8 @@ from stockade.policy.paths import RequestPath
 from stockade.policy.patterns import HostPattern, anchor_of
 from stockade.policy.rules import HttpRule, Policy, Rule
 
+_FEW_RULES = 12  # Trying this many in turn is quicker than looking them up.
+
 
 class Match(NamedTuple):
     rule: Rule
@@ -75,6 +77,7 @@ class RequestRules:
     target: Target
     allowed: Decision
     outcomes: tuple[tuple[HttpRule, Decision], ...]
+    index: Index[tuple[HttpRule, Decision]] | None  # Of those, if they are many.
     otherwise: Decision
     git: tuple[GitRule, ...] | None
 
@@ -87,12 +90,13 @@ class RequestRules:
 
         outcomes = tuple((rule, outcome(rule)) for rule in match.rule.http or ())
         otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request")
-        return cls(layer, match, target, allowed, outcomes, otherwise, match.rule.git)
+        index = Index((each[0].path.loose_anchor, each) for each in outcomes) if len(outcomes) > _FEW_RULES else None
+        return cls(layer, match, target, allowed, outcomes, index, otherwise, match.rule.git)
 
     def decide(self, method: str, path: RequestPath, push: Push | None) -> Decision:
         """Its `questions` are those of these rules alone. Raises InvalidInput."""
         decision = self.otherwise
-        for rule, outcome in self.outcomes:
+        for rule, outcome in self.outcomes if self.index is None else self.index.candidates(*path.anchors):
             if rule.matches(method, path):
                 decision = outcome if rule.ask_seconds is None else self._asking(rule, outcome, method, path)
                 break

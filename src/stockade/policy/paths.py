@@ -25,6 +25,7 @@ READINGS = 64  # An honest path has a handful; each one costs a match against ev
 
 # Nothing in such a path is touched by _REWRITES, so it has one reading.
 _PLAIN = re.compile(r"(?:/[\w.~@:+,=-]++(?<!\.))*+/?(?<=.)", re.ASCII)
+_PLAIN_SEGMENT = re.compile(rb"[\w.~@:+,=-]+")
 _UNSENDABLE = re.compile(r"[^!-~]|[\\#?]|%(?![0-9a-fA-F]{2})")
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _OVERLONG_UTF8 = re.compile(rb"[\xc0\xc1][\x80-\xbf]|\xe0[\x80-\x9f]|\xf0[\x80-\x8f]")
@@ -67,6 +68,10 @@ class RequestPath:
             sent = raw.encode().replace(b"/", b"\0")
             return cls(raw, sent, frozenset((sent.lower().rstrip(b"\0"),)))
         return cls.parse_thoroughly(raw)
+
+    @property
+    def anchors(self) -> set[Anchor]:
+        return {tuple(each.split(b"\0")[1:]) for each in (self.literal.lower(), *self.readings)}
 
     @classmethod
     def parse_thoroughly(cls, raw: str) -> "RequestPath":
@@ -162,6 +167,12 @@ class PathPattern:
     @property
     def anchor(self) -> Anchor:
         return tuple(segment[0] for segment in takewhile(lambda segment: len(segment) == 1, self.segments))
+
+    @property
+    def loose_anchor(self) -> Anchor:
+        """Begins one of the `anchors` of each path that this matches, in any reading."""
+        plain = takewhile(lambda segment: len(segment) == 1 and _PLAIN_SEGMENT.fullmatch(segment[0]), self.segments)
+        return tuple(segment[0].lower() for segment in plain)
 
     @cached_property
     def _strict(self) -> re.Pattern[bytes]:
