@@ -9,6 +9,8 @@ from subprocess import PIPE
 
 import pytest
 
+import lab
+
 pytestmark = pytest.mark.slow
 
 
@@ -51,7 +53,10 @@ def test_run_without_a_command_gives_a_shell_and_restores_the_terminal(stockade,
     before = termios.tcgetattr(terminal.device)
     with terminal.running(stockade, "run", "--rm") as command:
         terminal.expect(b"$ ")
-        terminal.type(b"echo $((6 * 7)) >/dev/tty; echo $((6 * 8)) >$(tty); exit 3\n")
+        by_name = (
+            (b"/dev/stdout",) * 2 if lab.VARIANT == "gvisor" else (b"/dev/tty", b"$(tty)")
+        )  # It has no name there.
+        terminal.type(b"echo $((6 * 7)) >%b; echo $((6 * 8)) >%b; exit 3\n" % by_name)
         terminal.expect(b"42\r\n48\r\n")
 
         assert command.wait(30) == 3

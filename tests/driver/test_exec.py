@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import lab
 from lab.sdk import output
 from lab.waiting import eventually
 
@@ -35,6 +36,7 @@ def test_a_timeout_ends_the_whole_tree_and_no_other(stockade, new_box):
 
 def test_exec_and_the_main_command_have_the_same_privileges(new_box):
     show = "grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp)' /proc/self/status; readlink /proc/self/ns/*; echo end"
+    show = show.replace("ns/*", "root") if lab.VARIANT == "gvisor" else show  # It numbers namespaces by process.
     box = new_box(command=show)
     eventually(lambda: box.logs().endswith(b"end\n"))
     assert box.exec(show).stdout == box.logs()

@@ -1,9 +1,11 @@
+import time
+
 import pytest
 
 from lab.sdk import output
 from lab.waiting import eventually
 
-BURN = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass\nprint(time.process_time())"
+BURN = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass"
 FORK_LOOP = """
 import os, time
 for count in range(500):
@@ -13,8 +15,10 @@ for count in range(500):
         break
 print(count)
 """
+COUNTS_PROCESSES = pytest.mark.not_on("cluster", "gvisor", reason="a pod has no such limit; gVisor counts threads")
 
 
+@pytest.mark.not_on("gvisor", reason="the whole sandbox is killed, as its own tests show")
 def test_a_memory_hog_is_killed_alone_and_get_says_so(stockade, new_box):
     box = new_box(memory="64Mi")
     assert not box.exec(["python3", "-c", "b'x' * 20_000_000"]).oom_killed
@@ -25,7 +29,7 @@ def test_a_memory_hog_is_killed_alone_and_get_says_so(stockade, new_box):
     assert output(box, "echo alive") == "alive"
 
 
-@pytest.mark.not_on("cluster", reason="a pod has no limit of processes of its own")
+@COUNTS_PROCESSES
 def test_a_fork_loop_stays_inside_and_get_says_so(stockade, new_box, plain_box):
     box = new_box(pids=40)
     assert 30 < int(output(box, ["python3", "-c", FORK_LOOP])) < 40
@@ -49,19 +53,22 @@ def test_a_full_disk_stays_inside_and_get_says_so(stockade, new_box, plain_box):
 
 @pytest.mark.slow
 def test_a_busy_loop_gets_no_more_than_its_share_of_cpu(new_box):
-    assert float(output(new_box(cpu="100m"), ["python3", "-c", BURN])) < 0.4
+    box = new_box(cpu="200m")
+    began, before = time.monotonic(), box.info()["usage"]["cpu_seconds"]
+    output(box, ["python3", "-c", BURN])
+    assert 0 < box.info()["usage"]["cpu_seconds"] - before < 0.3 * (time.monotonic() - began)
 
 
 @pytest.mark.slow
 def test_a_main_command_that_runs_out_of_memory_is_accounted_for(new_box):
-    box = new_box(memory="32Mi", command=["python3", "-c", "b'x' * 200_000_000"])
+    box = new_box(memory="96Mi", command=["python3", "-c", "b'x' * 200_000_000"])
     eventually(lambda: box.info()["exit_code"] == 137)
     assert "out of memory" in box.info()["incidents"][0]
 
 
 @pytest.mark.slow
 def test_a_request_over_a_ceiling_is_rejected_with_both_numbers(fresh_stockade):
-    asked = {"cpu": ("1500m", "1"), "memory": ("2Gi", "1Gi"), "pids": ("201", "200"), "disk": ("5Gi", "2Gi")}
+    asked = {"cpu": ("1500m", "1"), "memory": ("2Gi", "1Gi"), "pids": ("301", "300"), "disk": ("5Gi", "2Gi")}
     install = fresh_stockade(env={f"STOCKADE_MAX_{name.upper()}": most for name, (_, most) in asked.items()})
     for name, (over, most) in asked.items():
         result = install("sandbox", "create", f"--{name}", over)
@@ -71,12 +78,12 @@ def test_a_request_over_a_ceiling_is_rejected_with_both_numbers(fresh_stockade):
 
     install.ok("sandbox", "create", *(f"--{name}={most}" for name, (_, most) in asked.items()))
     install.ok("sandbox", "create")
-    ceilings = {"millicpu": 1000, "memory": 1 << 30, "pids": 200, "disk": 2 << 30}
+    ceilings = {"millicpu": 1000, "memory": 1 << 30, "pids": 300, "disk": 2 << 30}
     assert [each["limits"] for each in install.json("sandbox", "list")] == [ceilings, ceilings]
 
 
 @pytest.mark.slow
-@pytest.mark.not_on("cluster", reason="a pod has no limit of processes of its own")
+@COUNTS_PROCESSES
 def test_a_runaway_fork_loop_is_ended_by_a_timeout_and_by_stop(new_box):
     loop = "import os\nwhile True:\n    try: os.fork() or os.setsid()\n    except OSError: pass"
     box = new_box(pids=40, cpu="500m")

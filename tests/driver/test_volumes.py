@@ -33,6 +33,7 @@ def test_two_sandboxes_share_a_volume(new_box):
 
 
 @pytest.mark.not_on("cluster", reason="its storage class decides")
+@pytest.mark.not_on("rootless", reason="a volume is a folder there, and --disk with one is refused")
 def test_a_volume_is_as_large_as_the_disk_of_its_first_sandbox(new_box):
     box = new_box(volumes=["small:/data"], disk="32Mi")
     output(box, "head -c 10000000 /dev/zero > /data/fits")

@@ -31,6 +31,7 @@ def test_no_process_or_network_device_of_the_host_is_seen(project_box):
     assert project_box.ok("ls /sys/class/net").split() == ["lo"]
 
 
+@pytest.mark.not_on("gvisor", "rootless", reason="the cgroups are not shown inside")
 def test_default_limits_are_in_force(project_box):
     script = "cd /sys/fs/cgroup; cat pids.max memory.max cpu.max pids/pids.max memory/memory.limit_in_bytes"
 

@@ -33,6 +33,7 @@ DEFAULT_DISK = 10 * GIB  # Sparse: it costs only what is written.
 MIN_MILLICPU = 10  # The kernel's smallest quota.
 MIN_MEMORY = 16 * MIB  # The runtime itself needs about half of this to start a process.
 MIN_PIDS = 16  # The runtime starts a handful of threads for each command.
+MIN_GVISOR_PIDS = 256  # Enough for its kernel and a shell.
 MIN_DISK = 16 * MIB  # A file system with room for its own tables and /etc.
 SHARED_MEMORY = 1 * GIB  # /dev/shm. It counts as memory too.
 OPEN_FILES = 16384  # For each process.

@@ -7,6 +7,8 @@ import io
 import os
 import signal
 
+_PF_EXITING = 0x4
+
 
 async def until_ready(
     readable: tuple[int, ...] = (),
@@ -36,10 +38,22 @@ async def until_ready(
             until.remove_done_callback(wake)
 
 
+def stat_of(pid: int | str) -> list[str]:
+    """The fields of /proc/PID/stat that follow the command's name."""
+    with open(f"/proc/{pid}/stat", errors="replace") as stat:
+        return stat.read().rpartition(")")[2].split()
+
+
 def start_time_of(pid: int) -> int:
     """With its id, this names a process for good."""
-    with open(f"/proc/{pid}/stat", "rb") as stat:
-        return int(stat.read().rpartition(b")")[2].split()[19])
+    return int(stat_of(pid)[19])
+
+
+def is_ending(pid: int) -> bool:
+    try:
+        return bool(int(stat_of(pid)[6]) & _PF_EXITING)
+    except OSError:
+        return True
 
 
 class Watched:

@@ -37,6 +37,7 @@ class LocalInstance:
         self._fence = SocketFence(first_pid) if fenced else None
         self._log, self._main_file = Log(folder), folder / "main.pid"
         self._main: Watched | None = None
+        self._main_status: int | None = None
         self._collector: asyncio.Task[None] | None = None
         self._starting: set[asyncio.Task[LocalProcess]] = set()
 
@@ -46,7 +47,7 @@ class LocalInstance:
 
     @property
     def main_status(self) -> int | None:
-        return self._main.ended.result() if self._main is not None and self._main.ended.done() else None
+        return self._main_status
 
     async def exec(self, command: Command) -> LocalProcess:
         # The start goes on if the caller is cancelled: a child that nobody reaps would keep the sandbox alive.
@@ -97,7 +98,11 @@ class LocalInstance:
             stdio = subprocess.DEVNULL, output.fileno(), errors.fileno()
             pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, "main"))
         self._main = Watched(pid)
+        self._main.ended.add_done_callback(self._note_status)
         self._main_file.write_text(f"{pid} {start_time_of(pid)}")
+
+    def _note_status(self, ended: asyncio.Future[int | None]) -> None:
+        self._main_status = self._runtime.status_of(ended.result() or 0)
 
     def find_main(self) -> None:
         """Pick up the main command that an earlier server launched."""
@@ -137,7 +142,7 @@ class LocalInstance:
         accounts = self._accounts
         try:
             try:
-                disk = os.statvfs(f"/proc/{self._first.pid}/root") if not self._first.ended.done() else None
+                disk = os.statvfs(self._runtime.root) if not self._first.ended.done() else None
             except FileNotFoundError:
                 disk = None
             return Usage(
@@ -165,6 +170,8 @@ class LocalInstance:
         self.kill()
         await self._first.wait()
         await asyncio.gather(*self._starting, return_exceptions=True)
+        if self._main is not None:
+            await self._main.wait()
         if self._collector is not None:
             self._collector.cancel()
             await asyncio.wait([self._collector])
@@ -173,10 +180,10 @@ class LocalInstance:
         await self._release()
 
     async def _ask_to_stop(self, grace: float) -> None:
-        await asyncio.to_thread(self._runtime.ask_to_stop, self._first.pid)
+        await asyncio.to_thread(self._runtime.ask_to_stop)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while await asyncio.to_thread(self._runtime.has_commands, self._first.pid):
+                while await asyncio.to_thread(self._runtime.has_commands):
                     await asyncio.sleep(0.02)
 
 

@@ -86,7 +86,7 @@ class LocalProcess:
         assert status is not None, "we started it, so it is our child"
         if status == 1 and (failure := _EXECVE_FAILED.fullmatch(self._first_output)):
             return 127 if failure[1].lower().startswith(b"no such") else 126
-        return status
+        return self._runtime.status_of(status)
 
     async def kill_tree(self) -> None:
         self._watched.signal(signal.SIGKILL)

@@ -5,7 +5,8 @@ import os
 import resource
 import signal
 import zlib
-from pathlib import Path
+
+from stockade.drivers.local.descriptors import stat_of
 
 _RLIMIT_LOCKS = 10  # The kernel ignores it, and children inherit it, so it can mark a tree.
 _USER_TIME, _THREADS, _RESIDENT_PAGES = 11, 17, 21  # In /proc/PID/stat, after the command's name.
@@ -23,7 +24,7 @@ class ProcessTable:
         found = set()
         for pid in filter(str.isdecimal, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if os.readlink(f"/proc/{pid}/ns/pid") == self._namespace and _stat(pid)[0] != "Z":
+                if os.readlink(f"/proc/{pid}/ns/pid") == self._namespace and stat_of(pid)[0] != "Z":
                     found.add(int(pid))
         return found
 
@@ -59,13 +60,9 @@ class ProcessTable:
         total = 0
         for pid in self.members():
             with contextlib.suppress(OSError):
-                fields = _stat(pid)
+                fields = stat_of(pid)
                 total += sum(int(fields[at]) for at in places)
         return total
-
-
-def _stat(pid: int | str) -> list[str]:
-    return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
 
 
 def _number(tree: str) -> int:

@@ -59,7 +59,7 @@ def run(argv: Sequence[str], stdin: str = "") -> str:
     ):
         given.write(stdin)
         given.seek(0)
-        status = run_on(argv, (given.fileno(), said.fileno(), said.fileno())).returncode
+        status = run_on(argv, (given.fileno(), said.fileno(), said.fileno()))
         said.seek(0)
         output = said.read()
     if status != 0:
@@ -67,8 +67,8 @@ def run(argv: Sequence[str], stdin: str = "") -> str:
     return output
 
 
-def run_on(argv: Sequence[str], stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
-    """Returns once it has ended. The program starts in the calling thread's namespaces."""
+def run_on(argv: Sequence[str], stdio: tuple[int, int, int]) -> int:
+    """The exit status. The program starts in the calling thread's namespaces."""
     process = subprocess.Popen(
         [path_of(argv[0]), *argv[1:]],
         stdin=stdio[0],
@@ -84,8 +84,7 @@ def run_on(argv: Sequence[str], stdio: tuple[int, int, int]) -> subprocess.Popen
             raise ProgramFailed(argv[0], f"it did not finish in {limits.PROGRAM_SECONDS:g} seconds")
     finally:
         os.close(exited)
-    process.wait()
-    return process
+    return process.wait()
 
 
 def is_readable(descriptor: int, seconds: float) -> bool:

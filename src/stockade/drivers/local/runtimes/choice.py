@@ -8,6 +8,7 @@ from stockade.drivers.local.runtimes.crun import Crun
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.runtimes.runc import Runc
 from stockade.drivers.local.runtimes.runsc import Runsc
+from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.home import is_rootless
 from stockade.model.spec import GVISOR, RUNC, SandboxSpec
@@ -25,6 +26,8 @@ def checked(spec: SandboxSpec, required: str | None) -> str:
         raise InvalidInput(f"this install requires {required} (STOCKADE_REQUIRE_RUNTIME); use --runtime {required}")
     if name == GVISOR and is_rootless():
         raise InvalidInput("gVisor needs root; run the command with sudo")
+    if name == GVISOR and spec.resources.pids < limits.MIN_GVISOR_PIDS:
+        raise InvalidInput(f"under gVisor, --pids counts the host's threads; allow at least {limits.MIN_GVISOR_PIDS}")
     if asked := [limit for limit in _unenforced() if limit in spec.asked_limits]:
         raise InvalidInput(f"--{asked[0]} cannot be enforced, since no cgroups are delegated to you; {_DELEGATE}")
     if is_rootless() and spec.volumes and "disk" in spec.asked_limits:

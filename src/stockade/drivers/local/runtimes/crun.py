@@ -1,8 +1,7 @@
 """crun, for an ordinary user. Unlike runc it needs no root inside, so the user's one id is enough."""
 
-import contextlib
+import functools
 import os
-import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,10 @@ from stockade.drivers.driver import Plan
 from stockade.drivers.local import cgroups, delegation, kernel, oci_config, process_table
 from stockade.drivers.local.cgroups import Cgroups
 from stockade.drivers.local.process_table import ProcessTable
+from stockade.drivers.local.runtimes import strays
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.model.spec import GID, UID
+from stockade.model.threads import start_thread
 
 _HYBRID = "/sys/fs/cgroup/unified"
 _JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
@@ -38,8 +39,9 @@ class Crun(Runtime):
         return self._start(config, ["--no-new-keyring"], _through(folders))
 
     def watch(self, first_pid: int) -> None:
-        found = Cgroups.of(first_pid)
-        self.accounts = found if found.pids.name == cgroups.name_of(self._id) else ProcessTable(first_pid)
+        super().watch(first_pid)
+        if Cgroups.of(first_pid).pids.name != cgroups.name_of(self._id):
+            self.accounts = ProcessTable(first_pid)
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
         folders = []
@@ -55,11 +57,14 @@ class Crun(Runtime):
         if delegated := delegation.find():
             delegated.remove(self._id)
 
-    def _reap_helpers(self, group: int) -> None:
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.killpg(group, signal.SIGKILL)
-            while True:
-                os.waitid(os.P_PGID, group, os.WEXITED)
+    def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
+        pid = None
+        try:
+            pid = strays.starting(functools.partial(super()._detach, arguments, stdio, through))
+            return pid
+        finally:
+            if pid is None or arguments[0] == "run":
+                start_thread(strays.reap)
 
     def _base(self) -> list[str]:
         return [*super()._base(), "--cgroup-manager", "disabled"]  # We make them, where we may.

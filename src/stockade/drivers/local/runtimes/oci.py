@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import termios
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,8 +16,11 @@ from typing import Any, ClassVar
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import no_links, oci_config, programs
 from stockade.drivers.local.accounts import Accounts
+from stockade.drivers.local.cgroups import Cgroups
 from stockade.drivers.local.descriptors import Watched
+from stockade.model import limits
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, SandboxFailed, StockadeError
+from stockade.model.threads import start_thread
 
 Stdio = tuple[int, int, int]
 
@@ -27,7 +31,9 @@ class Runtime(abc.ABC):
     """For one sandbox. A command and all that it starts are a *tree*, which has a name and can be killed."""
 
     PROGRAM: ClassVar[str]
-    accounts: Accounts  # Once `watch` has been called.
+    # Once `watch` has been called:
+    accounts: Accounts
+    root: str  # A path to the sandbox's root folder.
 
     def __init__(self, state: Path, sandbox_id: str, folder: Path) -> None:
         self._state, self._id, self._folder = state, sandbox_id, folder
@@ -36,9 +42,9 @@ class Runtime(abc.ABC):
     def run(self, plan: Plan, root: Path, network: str) -> int:
         """Start the first process, and return its id."""
 
-    @abc.abstractmethod
     def watch(self, first_pid: int) -> None:
         """In the event loop, after `run` or after a restart of the server."""
+        self.accounts, self.root, self._first_pid = Cgroups.of(first_pid), f"/proc/{first_pid}/root", first_pid
 
     @abc.abstractmethod
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int: ...
@@ -59,10 +65,16 @@ class Runtime(abc.ABC):
             path = f"{programs.path_for_children(folder)}/{file.name}"  # A socket's path must be short.
             door.bind(path)
             door.listen()
-            door.settimeout(5)
-            pid = self.exec(command, NOWHERE, tree, ["--console-socket", path])
-            with door.accept()[0] as sender:
-                return pid, socket.recv_fds(sender, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
+            door.settimeout(limits.PROGRAM_SECONDS)
+            coming = start_thread(lambda: _receive_terminal(door, command.terminal or (0, 0)))
+            try:
+                pid = self.exec(command, NOWHERE, tree, ["--console-socket", path])
+            except BaseException:
+                door.shutdown(socket.SHUT_RDWR)
+                if not coming.exception():
+                    os.close(coming.result())
+                raise
+            return pid, coming.result()
 
     def signal(self, process: Watched, tree: str, number: int, to_group: bool) -> None:
         """Does not block."""
@@ -76,13 +88,17 @@ class Runtime(abc.ABC):
         """True once nothing is left of the tree."""
         return self.accounts.kill_tree(tree)
 
-    def ask_to_stop(self, first_pid: int) -> None:
-        for pid in self.accounts.members() - {first_pid}:
+    def ask_to_stop(self) -> None:
+        for pid in self.accounts.members() - {self._first_pid}:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
-    def has_commands(self, first_pid: int) -> bool:
-        return bool(self.accounts.members() - {first_pid})
+    def has_commands(self) -> bool:
+        return bool(self.accounts.members() - {self._first_pid})
+
+    def status_of(self, status: int) -> int:
+        """A command's exit status, given that of the process that stood for it."""
+        return status
 
     def last_words(self) -> str | None:
         """Why the sandbox has ended, if the runtime knows."""
@@ -120,16 +136,10 @@ class Runtime(abc.ABC):
         with self._scratch_file() as pid_file, open(os.memfd_create("log"), errors="replace") as log:
             logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
             argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file), self._id]
-            ended = programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio)
-            if ended.returncode != 0 or arguments[0] == "run":
-                self._reap_helpers(ended.pid)
-            if ended.returncode == 0:
+            if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:
                 return int(pid_file.read_text())
             said = _errors_in(log.read())
         raise programs.ProgramFailed(self.PROGRAM, self._cause_among(said) if said else "it gave no cause")
-
-    def _reap_helpers(self, group: int) -> None:  # noqa: B027
-        """What the runtime has left behind in its own process group becomes our child."""
 
     def _cause_among(self, errors: list[str]) -> str:
         return errors[-1]
@@ -141,6 +151,14 @@ class Runtime(abc.ABC):
             yield file
         finally:
             file.unlink(missing_ok=True)
+
+
+def _receive_terminal(door: socket.socket, size: tuple[int, int]) -> int:
+    """While the runtime is still starting the command: gVisor does not set the size by itself."""
+    with door.accept()[0] as sender:
+        [terminal] = socket.recv_fds(sender, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1]
+    termios.tcsetwinsize(terminal, size)
+    return terminal
 
 
 def _errors_in(log: str) -> list[str]:
@@ -161,5 +179,5 @@ def _explained(said: str, command: Command) -> StockadeError:
     if any(sign in lowered for sign in (" exec: ", "executable", "failed to load ")):
         if any(sign in lowered for sign in ("not found", "no such file")):
             return CommandNotFound(f"{program}: command not found in the sandbox")
-        return CommandNotExecutable(f"{program}: cannot be run: {said.rpartition(': ')[2]}")
+        return CommandNotExecutable(f"{program}: cannot be run: {lowered.rpartition(': ')[2]}")
     return SandboxFailed(f"the command could not start (a sandbox at its process or memory limit starts none): {said}")

@@ -24,9 +24,6 @@ class Runc(Runtime):
         cgroups.expect_a_move()
         return self._start(config, ["--no-new-keyring"])
 
-    def watch(self, first_pid: int) -> None:
-        self.accounts = Cgroups.of(first_pid)
-
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
         cgroups.expect_a_move()
         self.accounts.make_tree(tree)

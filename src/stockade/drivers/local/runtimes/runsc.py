@@ -11,8 +11,7 @@ from typing import Any
 from stockade.drivers import seccomp
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import libseccomp, oci_config, programs
-from stockade.drivers.local.cgroups import Cgroups
-from stockade.drivers.local.descriptors import Watched
+from stockade.drivers.local.descriptors import Watched, is_ending
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.model import limits
 from stockade.model.spec import FILE_TOOLS
@@ -55,10 +54,11 @@ class Runsc(Runtime):
         return self._start(config)
 
     def watch(self, first_pid: int) -> None:
-        self.accounts = Cgroups.of(first_pid)
+        super().watch(first_pid)
         for file in (self._state / self._id).glob("*.state"):
             with contextlib.suppress(ProcessLookupError):
-                Watched(json.loads(file.read_text())["goferPid"])  # To be reaped when it ends.
+                files = Watched(json.loads(file.read_text())["goferPid"])  # So it is also reaped when it ends.
+                self.root = f"/proc/{files.pid}/root"
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
         process["env"].append(f"{_MARK}={tree}")
@@ -72,14 +72,18 @@ class Runsc(Runtime):
     def kill_round(self, tree: str) -> bool:
         return not self._inside("sh", "-c", _KILL_TREE, "sh", f"{_MARK}={tree}", self._inner_pid(tree) or "none")
 
-    def ask_to_stop(self, first_pid: int) -> None:
+    def ask_to_stop(self) -> None:
         self._inside("kill", f"-{signal.SIGTERM}", "-1")
 
-    def has_commands(self, first_pid: int) -> bool:
+    def has_commands(self) -> bool:
         try:
             return len(json.loads(programs.run([*self._base(), "ps", "--format", "json", self._id]))) > 1
         except (programs.ProgramFailed, ValueError):
             return False
+
+    def status_of(self, status: int) -> int:
+        """runsc exits with 128 when its kernel is gone."""
+        return 128 + signal.SIGKILL if status == 128 and is_ending(self._first_pid) else status
 
     def last_words(self) -> str | None:
         with contextlib.suppress(OSError), (self._folder / _PANIC_LOG).open(errors="replace") as log:
