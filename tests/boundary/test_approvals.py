@@ -204,3 +204,12 @@ def test_approval_outlasts_a_restart_and_a_question_does_not(fresh_stockade, pol
 
     assert box.curl("https://kept.example.com/").stdout == "ok\n"
     assert internet.resolver.names == {"kept.example.com"}
+
+
+def test_whoever_runs_the_command_is_told_how_to_answer(stockade, box):
+    with box.popen("curl", "-s", "https://told.example.com/") as command:
+        said = command.stderr.readline()
+        assert "told.example.com:443 waits for an answer" in said
+        stockade.ok(*said.split("`")[1].split()[1:])
+
+        assert command.communicate(timeout=60)[0] == "ok\n"

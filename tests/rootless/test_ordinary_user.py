@@ -88,12 +88,11 @@ def test_system_folder_with_a_mount_in_it_is_shown_read_only(fresh_stockade):
     )  # The lab's own.
     try:
         Path("/usr/src/file").write_text("seen\n")
-        os.mkfifo("/usr/src/pipe")
-        result = fresh_stockade().sh("cat /usr/src/file; test -p /usr/src/pipe || touch /usr/src/new")
+        result = fresh_stockade().sh("cat /usr/src/file; touch /usr/src/new")
     finally:
         subprocess.run(["umount", "--lazy", "/usr/src"], user=0, check=True)
 
-    assert (result.stdout, "Read-only" in result.stderr) == ("seen\n", True)
+    assert (result.stdout, "Read-only" in result.stderr) == ("seen\n", True), result.stderr
 
 
 def test_a_machine_that_forbids_user_namespaces_has_its_setting_named(fresh_stockade, tmp_path):

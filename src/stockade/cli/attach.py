@@ -22,7 +22,13 @@ def attach(api: Api, sandbox: str, request: dict[str, Any]) -> int:
     """The command's exit status."""
     has_input = not os.isatty(0) or _is_in_front()  # In the background, reading the terminal would stop us.
     terminal = has_input and os.isatty(0) and os.isatty(1)
-    with Execution(api, sandbox, {**request, "terminal": _size() if terminal else None}) as execution:
+
+    def announce(approval: str, call: str) -> None:
+        say(printable(f"{call} waits for an answer: run `stockade approval allow {approval}`, or `deny`"))
+        if terminal and os.isatty(2):
+            _write(2, b"\r")
+
+    with Execution(api, sandbox, {**request, "terminal": _size() if terminal else None}, announce) as execution:
         with _signals_passed_to(execution, terminal), _raw() if terminal else contextlib.nullcontext():
             threading.Thread(target=_pass_input, args=(execution, has_input), daemon=True).start()
             for stream, data in execution:

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from stockade.client.api import Api, as_body, path
@@ -39,7 +39,10 @@ class ExecResult(NamedTuple):
 class Execution:
     """Iterate for the output as it comes. The other methods can be called from any thread."""
 
-    def __init__(self, api: Api, sandbox: str, request: dict[str, Any]) -> None:
+    def __init__(
+        self, api: Api, sandbox: str, request: dict[str, Any], on_waiting: Callable[[str, str], None] | None = None
+    ) -> None:
+        self._on_waiting = on_waiting  # Gets the id of a question, and its call.
         body = as_body(request)
         self._socket = WebSocket(api.upgrade(path("sandboxes", sandbox, "exec")))
         self._end: dict[str, Any] | None = None
@@ -68,6 +71,8 @@ class Execution:
                 yield Output("stdout" if data[0] == 1 else "stderr", data[1:])
             elif (message := _checked(data))["type"] == "read":
                 self._send_input(message["bytes"])
+            elif message["type"] == "waiting" and self._on_waiting is not None:
+                self._on_waiting(message["id"], message["call"])
             elif message["type"] == "exit":
                 self._end = message
                 self.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
@@ -36,10 +37,21 @@ class Approvals:
     def __init__(self, sandboxes: Sandboxes, exceptions: Exceptions, trail: Trail) -> None:
         self._sandboxes, self._exceptions, self._trail = sandboxes, exceptions, trail
         self._open: dict[Sandbox, dict[Question, Approval]] = {}
+        self._asked = asyncio.Event()  # Set, and replaced, at each new question.
 
     def visible(self, caller: Caller) -> list[Approval]:
         seen = (asked for sandbox, asked in self._open.items() if caller.sees(sandbox.stored.owner))
         return sorted((each for asked in seen for each in asked.values()), key=lambda each: each.created)
+
+    async def arriving(self, sandbox: Sandbox) -> AsyncIterator[Approval]:
+        """Each question that the sandbox raises from now on."""
+        known = set(self._open.get(sandbox, {}).values())
+        while True:
+            asked, waiting = self._asked, set(self._open.get(sandbox, {}).values())
+            for each in waiting - known:
+                yield each
+            known = waiting
+            await asked.wait()
 
     async def ask(self, sandbox_id: str, fields: object) -> tuple[Answer, str | None]:
         """For one call, from any worker or gateway. It is cancelled if that call goes away."""
@@ -51,6 +63,9 @@ class Approvals:
             return Answer.TOO_MANY, None
         approval = asked.setdefault(question, Approval(sandbox, question))
         approval.count += 1
+        if is_new:
+            self._asked.set()
+            self._asked = asyncio.Event()
         try:
             await asyncio.wait([approval.outcome], timeout=(approval.expires - clock.now()) / clock.SECOND)
             self._close(approval, Answer.NONE, None)

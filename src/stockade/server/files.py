@@ -85,7 +85,7 @@ class Files:
                 "on Debian or Ubuntu, run: apt-get install busybox-static"
             ) from None
         if status != 0:
-            raise _explained(path, said.decode(errors="replace"), status)
+            raise _explained(path, said.decode(errors="replace"), status, is_writing=data is not None)
 
 
 async def _feed(process: Process, data: AsyncIterator[bytes] | None) -> None:
@@ -99,7 +99,7 @@ async def _feed(process: Process, data: AsyncIterator[bytes] | None) -> None:
     process.end_input()
 
 
-def _explained(path: str, said: str, status: int) -> StockadeError:
+def _explained(path: str, said: str, status: int, is_writing: bool) -> StockadeError:
     """The cause is what follows the last colon. The rest names a path, which may hold any words."""
     first = printable(said.replace(path, printable(path)).strip().partition("\n")[0].removeprefix(f"{FILE_TOOLS}: "))
     problem = f"cannot copy {printable(path)} in the sandbox: {first or f'it ended with status {status}'}"
@@ -108,7 +108,7 @@ def _explained(path: str, said: str, status: int) -> StockadeError:
         return NotFound(problem)
     if cause.startswith("Is a directory"):
         return IsAFolder(problem)
-    if cause.startswith("Read-only"):
+    if cause.startswith("Read-only") or (is_writing and cause.startswith("Permission denied")):
         return Forbidden(f"{problem}; {_WRITABLE}")
     if cause.startswith("No space"):
         return InvalidInput(f"{problem}; give the sandbox more with --disk")

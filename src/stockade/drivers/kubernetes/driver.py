@@ -20,6 +20,7 @@ from stockade.drivers.kubernetes.volumes import Claims
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError, Unavailable
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
+from stockade.model.tasks import race
 
 _LOOK_SECONDS = 1.0
 
@@ -72,20 +73,10 @@ class KubernetesDriver:
         except Refused as refused:
             raise SandboxFailed(self._explained(refused)) from None
         instance = self._instance(plan.id, name)
-        failing, answering = (
-            asyncio.create_task(self._await_failure(name)),
-            asyncio.create_task(instance.await_answer()),
-        )
-        try:
-            await asyncio.wait([failing, answering], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            failing.cancel()
-            answering.cancel()
-        if not answering.done():
+        if (failure := (await race(instance.await_answer(), self._await_failure(name))).result()) is not None:
             if source.policy == "Never":  # So that the next attempt asks its registry again.
                 await self.images.forget(plan.owner, spec.image.reference)
-            raise SandboxFailed(failing.result())
-        answering.result()
+            raise SandboxFailed(failure)
         if spec.image.digest is None:
             instance.learn_image(spec.image)
         return instance

@@ -81,7 +81,7 @@ class Cgroups:
         return self.pids / name
 
     def kill_tree(self, name: str) -> bool:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # The cgroup may be removed at any moment.
             # Either stops the tree from outgrowing the killing.
             file, value = ("cgroup.kill", "1") if self.unified else ("pids.max", "0")
             with open(self.pids / name / file, "r+") as control:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
@@ -10,8 +11,10 @@ from pydantic import ValidationError
 from stockade.drivers.driver import Process
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, StockadeError
+from stockade.model.tasks import race
 from stockade.server.api import errors
 from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.approvals import Approval
 from stockade.server.callers import BeyondRole
 from stockade.server.commands import Execution
 from stockade.server.requests import ExecControl, ExecRequest
@@ -25,9 +28,10 @@ async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, sock
     with contextlib.suppress(WebSocketDisconnect):
         try:
             request = ExecRequest.model_validate_json(await _receive(socket))
-            async with platform.commands.exec(caller, platform.sandboxes.control(caller, name), request) as execution:
+            sandbox = platform.sandboxes.control(caller, name)
+            async with platform.commands.exec(caller, sandbox, request) as execution:
                 await _send(socket, {"type": "started", "warnings": execution.warnings})
-                await _converse(socket, execution)
+                await _converse(socket, execution, platform.approvals.arriving(sandbox))
         except ValidationError as error:
             await _send(socket, {"type": "error", **errors.as_json(errors.invalid(error.errors()))})
         except StockadeError as error:
@@ -38,27 +42,25 @@ async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, sock
             await socket.close()
 
 
-async def _converse(socket: WebSocket, execution: Execution) -> None:
+async def _converse(socket: WebSocket, execution: Execution, questions: AsyncIterator[Approval]) -> None:
     """Until the command has ended or the client has left."""
     pending = _Input(socket, execution.process)
-    tasks = [
-        asyncio.create_task(each)
-        for each in (_speak(socket, execution), _listen(socket, execution.process, pending), pending.feed())
-    ]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    first = await race(
+        _speak(socket, execution), _listen(socket, execution.process, pending), pending.feed(), _tell(socket, questions)
+    )
     await execution.client_left()
-    done.pop().result()
+    first.result()
 
 
 async def _speak(socket: WebSocket, execution: Execution) -> None:
     async for stream, data in execution.process.output():
         await _send(socket, bytes([stream]) + data)
     await _send(socket, {"type": "exit", **dataclasses.asdict(await execution.outcome())})
+
+
+async def _tell(socket: WebSocket, questions: AsyncIterator[Approval]) -> None:
+    async for each in questions:
+        await _send(socket, {"type": "waiting", "id": each.id, "call": str(each.question.call)})
 
 
 async def _listen(socket: WebSocket, process: Process, pending: "_Input") -> None:

@@ -13,6 +13,7 @@ from yarl import URL
 
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, Unavailable
+from stockade.model.tasks import race
 from stockade.policy.hosts import join_port
 from stockade.server.api import errors, gathering
 from stockade.server.replication import Replication
@@ -95,13 +96,7 @@ class Forwarding:
 
             await receive()
             await send({"type": "websocket.accept"})
-            tasks = [asyncio.create_task(inward()), asyncio.create_task(outward())]
-            try:
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            await race(inward(), outward())
 
 
 async def _next_piece(reply: aiohttp.ClientResponse) -> bytes | None:

@@ -1,0 +1,19 @@
+"""Work that runs side by side until one part ends."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def race(*parts: Coroutine[None, None, T]) -> asyncio.Task[T]:
+    """The part that ended first, or the earliest listed of several. The others have been cancelled, and have ended."""
+    tasks = list(map(asyncio.create_task, parts))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in done)
