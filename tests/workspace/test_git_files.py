@@ -1,5 +1,6 @@
 """An agent works with git, and cannot change what git would later run on the host."""
 
+import os
 import subprocess
 
 import pytest
@@ -135,3 +136,15 @@ def test_hooks_kept_elsewhere_are_named(stockade, repository):
 
     assert "--read-only .husky" in stockade.sh("true", "--workspace", repository).stderr
     assert ".husky" not in stockade.sh("true", "--workspace", repository, "--read-only", ".husky").stderr
+
+
+@pytest.mark.not_on("gvisor", reason="it opens no pipe of the host's, and keeps a replaced file open")
+def test_what_is_new_or_replaced_from_outside_is_not_protected(stockade, repository):
+    """The manual says so."""
+    with Box(stockade, "--workspace", repository) as box:
+        git(repository, "config", "user.name", "User")
+        os.mkfifo(repository / "pipe")
+
+        box.ok("git config user.name Agent; git init -q new; touch new/.git/hooks/pre-commit; exec 3<>pipe")
+
+    assert "Agent" in (repository / ".git/config").read_text()

@@ -18,6 +18,8 @@ _TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal 
 # The runtime has detached by the time execve fails, as for a missing interpreter. It then says this and exits with 1.
 _EXECVE_FAILED = re.compile(rb"(?i)exec [^\n]+: (no such file or directory|exec format error|permission denied)\r?\n")
 
+_killing: set[asyncio.Task[None]] = set()
+
 
 class LocalProcess:
     def __init__(
@@ -89,6 +91,12 @@ class LocalProcess:
         return self._runtime.status_of(status)
 
     async def kill_tree(self) -> None:
+        """It goes on if the caller is cancelled, as the end of the command itself may bring about."""
+        _killing.add(killing := asyncio.create_task(self._kill_tree()))
+        killing.add_done_callback(_killing.discard)
+        await asyncio.shield(killing)
+
+    async def _kill_tree(self) -> None:
         self._watched.signal(signal.SIGKILL)
         while not await asyncio.to_thread(self._runtime.kill_round, self._tree):
             await asyncio.sleep(0.01)
