@@ -1,11 +1,15 @@
 """Git rules, `ask` and exceptions, in the words of a policy's own `tests:`."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from stockade.dial.egress import Egress
 from stockade.model.errors import InvalidInput
 from stockade.policy.calls import Call
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.explanation import Explanation
+from stockade.policy.hosts import Host
 from stockade.policy.loader import load
 from stockade.policy.trials import Outcome, Trial, failures
 
@@ -105,6 +109,16 @@ def test_exception_allows_one_call_and_never_beyond_the_ceiling(call, still):
     assert outcome(still, policy) == outcome(still) != "allow"
     assert outcome(call, EffectivePolicy(POLICY, POLICY, excepted)) == outcome(call)
     assert policy.digest != EffectivePolicy(POLICY).digest
+
+
+def test_exception_for_an_address_does_not_open_it_to_the_names_that_lead_there():
+    rules = load("rules: [deny: 10.0.0.0/8, allow: '*']", "p").policy
+    policy = EffectivePolicy(rules, None, [Trial.parse("http://10.0.0.5/a").call])
+    egress, address = Egress(policy, *[Mock()] * 5), Host.parse("10.0.0.5")
+
+    assert outcome("http://10.0.0.5/a", policy) == "allow"
+    assert egress.decide(address, 80, [address.address]).allowed
+    assert not egress.decide(Host.parse("inner.example.com"), 80, [address.address]).allowed
 
 
 def test_approval_answers_one_layer_and_lifts_no_denial():

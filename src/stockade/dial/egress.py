@@ -57,7 +57,7 @@ class Egress:
             if port not in (None, tunnel.service.port):
                 return Decision.refusal(Reason.ADDRESS_GUARD, f"{host} leads to port {tunnel.service.port} alone")
         for address in addresses if decision.allowed else ():
-            if denial := self.policy.decide_address(address, port):
+            if denial := self.policy.decide_address(address, port, host):
                 return denial
         return decision
 

@@ -75,13 +75,16 @@ class EffectivePolicy:
     def decide(self, target: Target) -> Decision:
         return self._route(target).decision
 
-    def decide_address(self, address: Address, port: int | None) -> Decision | None:
-        """The denial of an address that an allowed name resolved to. Without a port: of all its ports."""
+    def decide_address(self, address: Address, port: int | None, called: Host | None = None) -> Decision | None:
+        """The denial of an address that an allowed name resolved to. Without a port: of all its ports.
+
+        An exception for the address counts only if that is what was `called`.
+        """
         if self._refusal is not None:
             return self._refusal
         for host in dict.fromkeys(map(Host.of, forms_of(address))):
             for layer in self._layers:
-                table = layer.by_port(host)
+                table = layer.by_port(host) if host == called else layer.as_written(host)
                 if port is None and any(match.rule.allows for match in table.values()):
                     continue
                 if (match := at_port(table, port)) is not None and not match.rule.allows:
@@ -106,6 +109,7 @@ class EffectivePolicy:
             return decision
         if Call(target.host.text, target.port, method, path) in self._excepted:
             questions = tuple(each for each in questions if each.by_ceiling)
+            decision = replace(decision, has_http_rules=True)  # So no field may name another method or path.
         return self._asking(decision, questions)
 
     def _asking(self, decision: Decision, questions: Sequence[Question]) -> Decision:
@@ -128,7 +132,7 @@ class EffectivePolicy:
         if not decision.allowed:
             return _Route(decision)
         address = target.host.address
-        if address is not None and (denial := self.decide_address(address, target.port)):
+        if address is not None and (denial := self.decide_address(address, target.port, target.host)):
             return _Route(denial)
         rules = (
             RequestRules.of(layer, match, target, replace(decision, questions=()))

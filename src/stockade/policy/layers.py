@@ -42,16 +42,21 @@ class Layer:
         self.title = "the ceiling policy" if is_ceiling else "the policy"
         self._index = Index((p.anchor, Match(rule, p)) for rule in policy.rules for p in rule.patterns)
         self._excepted: dict[str, list[Call]] = {}
-        for call in excepted:
+        for call in sorted(excepted, key=lambda each: each.method is not None):  # A request's narrows no host's.
             self._excepted.setdefault(call.host, []).append(call)
 
-    def by_port(self, host: Host) -> ByPort:
+    def as_written(self, host: Host) -> ByPort:
         found: ByPort = {}
         for match in self._index.candidates(anchor_of(host)):
             if match.pattern.matches_host(host):
                 found.setdefault(match.pattern.port, match)
                 if match.pattern.port is None:
                     break
+        return found
+
+    def by_port(self, host: Host) -> ByPort:
+        """With the exceptions."""
+        found = self.as_written(host)
         for call in self._excepted.get(host.text, ()):
             for port in (call.port,) if call.port else {None, *found}:
                 before = at_port(found, port)

@@ -29,7 +29,7 @@ class Exceptions:
                 raise Conflict(f"no exception can allow {call}, only a change of the policy or call: {then.describe()}")
             if after == before:
                 return
-            if now.allowed and not now.questions:
+            if now.allowed and not now.questions and now.has_http_rules == then.has_http_rules:
                 raise Conflict(f"the policy allows {call} already; if it is still denied, its record names the cause")
             check_room(before.excepted)
             self._trail.record(caller, "sandbox.allow", str(call), sandbox.subject)
