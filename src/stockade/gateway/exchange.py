@@ -61,7 +61,10 @@ class Exchange(Passage):
             return self._refuse(refused.decision)
         if self._push is not None or permit.decision.questions:
             self._is_admitted = False
-            return self._wait_for(self._prepare(permit))
+            self._wait_for(self._prepare(permit))
+            if permit.decision.questions and request.has_body:
+                self._hold_body().read_ahead()
+            return
         for each in permit.used:
             if each.aws_key_id or not each.is_ready:
                 break
@@ -143,7 +146,7 @@ class Exchange(Passage):
             if held.data:
                 super().request_data(bytes(held.data))
             if held.trailers is not None:
-                super().request_end([])
+                super().request_end(held.trailers)
 
     def objection(self) -> Event | None:
         """The denial, if this request would not be sent now as it was."""
@@ -179,6 +182,8 @@ class Exchange(Passage):
                 raise Refused(dataclasses.replace(refusal_of(push), rule=refused.decision.rule)) from None
 
     def _with_push(self, event: Event) -> Event:
+        if self._push is None or self._push_reader is None:
+            return event
         detail = f"{event.detail}; {self._push}" if event.detail else str(self._push)
         return event._replace(detail=detail[: limits.RECORD_TEXT])
 
@@ -215,7 +220,7 @@ class Exchange(Passage):
             return
         if len(data) > self._route.means.room_for_bodies:
             self._give_up_waiting()
-            detail = f"bodies that AWS signatures cover are held in memory, up to {limits.SIGNED_BODY_BYTES} bytes"
+            detail = f"over {limits.SIGNED_BODY_BYTES} bytes of bodies are held for AWS signatures, pushes or answers"
             return self._refuse(Decision.refusal(Reason.LIMIT, detail))
         self._route.means.room_for_bodies -= len(data)
         self._body.add(data)
@@ -253,14 +258,13 @@ class Exchange(Passage):
             self._audit.allow(with_failure(self._event._replace(kind=Kind.CONNECT, credentials=()), failure))
 
     def _refuse(self, decision: Decision) -> None:
-        self._audit.deny(event_of(decision, self._route.target, self._request))
+        self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request)))
         self._answer(denial_reply(decision))
 
     def _unreachable(self, permit: Permit, failure: Unreachable) -> None:
+        event = with_failure(event_of(permit.decision, self._route.target, self._request), failure)
         try:
-            self._ticket = self._audit.allow(
-                with_failure(event_of(permit.decision, self._route.target, self._request), failure)
-            )
+            self._ticket = self._audit.allow(self._with_push(event))
         except AuditUnavailable:
             return self._audit_failed()
         self._answer(failure_reply(failure))

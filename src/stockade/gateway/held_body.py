@@ -1,4 +1,4 @@
-"""A request's body, or its start, kept back because a signature covers it or because it is a git push."""
+"""A request's body, or its start, kept back for a signature, for a git push's refs, or for a person's answer."""
 
 import asyncio
 
@@ -10,23 +10,29 @@ from stockade.wire.git_push import PushReader
 
 
 class HeldBody:
-    """Reads only while someone waits for more."""
+    """Reads only as far as it is asked to."""
 
     def __init__(self, client: ClientStream) -> None:
         self.data = bytearray()
         self.trailers: Headers | None = None  # Set once it has ended.
         self.is_unwanted = False
         self._client = client
+        self._ahead = 0
         self._changed = asyncio.Event()
 
     def add(self, data: bytes) -> None:
         self.data += data
-        self._client.reading(False)
+        self._client.reading(len(self.data) <= self._ahead)
         self._changed.set()
 
     def end(self, trailers: Headers) -> None:
         self.trailers = trailers
         self._changed.set()
+
+    def read_ahead(self) -> None:
+        """An HTTP/1.1 client is seen to leave only once all that it sent has been read."""
+        self._ahead = limits.ASKED_BODY_BYTES
+        self._client.reading(True)
 
     async def read_all(self) -> None:
         while self.trailers is None:

@@ -17,6 +17,7 @@ class Passage:
     """Judges nothing. A subclass reads the request's head, and sets `_origin` if it may pass."""
 
     _request: Request
+    _origin_has_room = True
 
     def __init__(self, client: ClientStream, audit: AuditSink) -> None:
         self._client, self._audit = client, audit
@@ -42,7 +43,7 @@ class Passage:
                 self._origin.cut()
             self._answer(failure_reply(OwnFault("an internal error; see the server's log")))
         elif self._origin is not None and self._request.has_body:
-            self._client.reading(True)
+            self._client.reading(self._origin_has_room)  # The step may have filled it, and it says so only once.
 
     def _give_up_waiting(self) -> None:
         if self._waiting is not None:
@@ -85,6 +86,7 @@ class Passage:
         self._client.send_end(trailers)
 
     def origin_writable(self, room: bool) -> None:
+        self._origin_has_room = room
         self._client.reading(room)
 
     def origin_failed(self, failure: Unreachable, stale: bool) -> None:

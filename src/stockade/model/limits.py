@@ -16,6 +16,7 @@ ASK_SECONDS = 120.0  # To answer in, unless the rule has a `timeout`. Few client
 ASK_SECONDS_MOST = 3600.0
 QUESTIONS = 32  # Open at once, for one sandbox: what a person can still read.
 CALLS_WAITING = 256  # For answers, in one sandbox.
+ASKED_BODY_BYTES = 64 * KIB  # Read ahead while a request waits. Behind a longer body, its client leaves unseen.
 
 # Git
 
@@ -168,7 +169,7 @@ GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and 
 GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
-SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures and of git pushes, for one sandbox at once.
+SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures, git pushes and answers, for one sandbox at once.
 RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.
 RENEWAL_BYTES = 64 * KIB  # Its answer.
 RENEWAL_PAUSE_SECONDS = 2.0  # After a renewal, good or bad: an agent cannot cause them any faster.
