@@ -85,6 +85,24 @@ def test_text_of_a_sandbox_stays_text(branch, option, denied):
     )
 
 
+@pytest.mark.parametrize(
+    ("call", "warning"),
+    [
+        (row("M-SEARCH", "/a"), "every method"),
+        (row("POST", "/a/git-receive-pack", detail="git push refs/heads/".ljust(RECORD_TEXT, "a")), "any ref"),
+        (row("GET", "/a/../b"), "Every request passes"),
+    ],
+)
+def test_rule_that_has_to_be_wider_than_the_job_says_so(call, warning):
+    assert warning in learned(call)
+
+
+def test_push_that_found_no_origin_keeps_the_git_rules():
+    text = learned(row("POST", "/a/git-receive-pack", detail="origin-unreachable: no; git push refs/heads/b"))
+
+    assert text.splitlines()[3:] == ["    git:", "      - repo: a", "        push: [b]"]
+
+
 def test_each_host_gets_only_what_it_needed():
     text = learned(
         row(kind="dns", port=None),

@@ -61,7 +61,7 @@ def _request_rules(requests: list[Recorded]) -> Iterator[str]:
         repos, others = _split_off_git(requests)
     except InvalidInput as error:
         repos, others = {}, requests
-        yield _comment(f"No git rules, since {error}.")
+        yield _comment(f"No git rules, so a push that passes can change any ref: {error}.")
     if repos:
         yield "git:"
     for repo, calls in sorted(repos.items()):
@@ -75,6 +75,8 @@ def _request_rules(requests: list[Recorded]) -> Iterator[str]:
             if plain := sorted(filter(_NAME.fullmatch, names)):
                 yield f"    {key}: {_list(plain)}"
             yield from ("    " + _comment(f"Left out of `{key}`: {each}") for each in sorted(names.difference(plain)))
+    if unknown := sorted({each.trial.call.method or "" for each in others} - METHODS):
+        yield _comment(f"`*` stands for every method, since no rule can name {', '.join(unknown)}.")
     if others:
         yield "http:"
         yield from (f"  - allow: {_scalar(rule)}" for rule in _http_rules(others))
