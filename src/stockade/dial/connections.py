@@ -6,6 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable
 
 from stockade.dial.link import SocketLink, WholeLink
+from stockade.dial.turns import Company, Turns
 from stockade.model import limits
 from stockade.model.audit_sink import AuditSink, AuditUnavailable
 from stockade.model.record import Event, Kind, Reason, Verdict
@@ -19,7 +20,7 @@ class Capacity:
     """The connections that one process has descriptors for, shared by its sandboxes."""
 
     def __init__(self, total: int) -> None:
-        self.free = total
+        self.free, self.company = total, Company()
 
 
 class Connections:
@@ -28,6 +29,7 @@ class Connections:
         self._open: dict[WholeLink, Callable[[], Event | None] | None] = {}
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._arriving = 0
+        self._turns = Turns(capacity.company)
 
     async def accept(self, listener: socket.socket, server_for: Callable[[socket.socket], Serve]) -> None:
         """Serve each connection to `listener`, until cancelled."""
@@ -69,6 +71,7 @@ class Connections:
             link.on_lost()
         self._open[link] = None
         self._capacity.free -= 1
+        link.take_turns(self._turns)
         link.on_lost = lambda: self._remove(link)
 
     def release(self, link: WholeLink) -> None:

@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
+from stockade.dial.turns import Turns
 from stockade.model import limits
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -111,6 +115,9 @@ class WholeLink(Link):
     def end(self) -> None:
         """Send no more, and go on reading."""
 
+    @abstractmethod
+    def take_turns(self, turns: Turns) -> None: ...
+
 
 class SocketLink(WholeLink, asyncio.Protocol):
     """A link on a TCP socket."""
@@ -121,6 +128,8 @@ class SocketLink(WholeLink, asyncio.Protocol):
         self._reading = True
         self._peer_ended = self._closing = False
         self._linger: asyncio.TimerHandle | None = None
+        self._turns: Turns | None = None
+        self._held = b""  # Read, and waiting for its turn.
 
     @classmethod
     async def of(cls, connected: socket.socket) -> "SocketLink":
@@ -146,6 +155,9 @@ class SocketLink(WholeLink, asyncio.Protocol):
         else:
             self._transport.pause_reading()
 
+    def take_turns(self, turns: Turns) -> None:
+        self._turns = turns
+
     def end(self) -> None:
         if not self._transport.is_closing():
             with contextlib.suppress(OSError):
@@ -154,7 +166,8 @@ class SocketLink(WholeLink, asyncio.Protocol):
     def close(self) -> None:
         if self._closing:
             return
-        self.reading(True)
+        if not self._peer_ended and not self._transport.is_closing():
+            self._transport.resume_reading()
         self._closing = True
         if self._peer_ended:
             self._transport.close()
@@ -178,11 +191,32 @@ class SocketLink(WholeLink, asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if not self._closing:
-            self.was_used = True
+        if self._closing:
+            return
+        self.was_used = True
+        if self._held:
+            self._held += data
+            self._transport.pause_reading()
+        elif self._turns is None or self._turns.take():
             self.receiver.received(data)
+        else:
+            self._held = data
+            self._turns.wait(self._pass_held)
+
+    def _pass_held(self) -> None:
+        data, self._held = self._held, b""
+        if not data or self._closing:
+            return
+        if self._reading and not self._transport.is_closing():
+            self._transport.resume_reading()
+        try:
+            self.receiver.received(data)
+        except Exception:  # The connection's outer edge, as the event loop is for a read that did not wait.
+            log.exception("a connection failed")
+            self.abort()
 
     def eof_received(self) -> bool:
+        self._pass_held()
         self._peer_ended = True
         if self._closing:
             return False

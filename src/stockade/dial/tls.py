@@ -10,6 +10,7 @@ import ssl
 from typing import Self
 
 from stockade.dial.link import Link, WholeLink
+from stockade.dial.turns import Turns
 
 _RECORD_BYTES = 1 << 14
 
@@ -144,6 +145,9 @@ class WholeTlsLink(TlsLink, WholeLink):
     def end(self) -> None:
         self._send()
         self._lower.end()
+
+    def take_turns(self, turns: Turns) -> None:
+        self._lower.take_turns(turns)
 
     def write(self, data: bytes) -> None:
         self.was_used = True

@@ -55,6 +55,9 @@ CLIENT_HELLO_BYTES = 32 * KIB  # Post-quantum key shares need about 2 KiB.
 HEAD_BYTES = 64 * KIB  # A request's line and headers. Kerberos tickets are the largest in use.
 RESPONSE_HEAD_BYTES = 256 * KIB  # Origins send long cookies and security policies.
 HEADER_COUNT = 256  # In one message, trailers included.
+READS_ALONE = 32  # Of one sandbox's connections in one round of the event loop: enough to batch the writes...
+READS_IN_COMPANY = 2  # ...and when another sandbox of the same worker has been active too...
+COMPANY_SECONDS = 2.0  # ...for this long.
 RECORD_TEXT = 1024  # Characters that a record keeps of a path or a detail.
 
 # Origins
