@@ -2,11 +2,13 @@
 
 import os
 import socket
+import subprocess
 
 import pytest
 
 from lab.box import Box
 from lab.patching import patched
+from lab.waiting import eventually
 from stockade.drivers.local import socket_fence
 
 pytestmark = pytest.mark.slow
@@ -47,3 +49,20 @@ def test_on_an_older_kernel_the_api_still_refuses_a_sandbox_that_reaches_its_soc
         os.link(stockade.home / "server.sock", workspace / "door")
 
         assert box.sh(ASK_THE_API).stdout == "403"
+
+
+@pytest.mark.not_on("gvisor", reason="it has no fence")
+def test_sandbox_that_gets_no_worker_leaves_no_namespace_held(fresh_stockade, tmp_path):
+    failing = """
+        from stockade.model.errors import SandboxFailed
+        from stockade.processes.workers import Workers
+        async def supervise(*_):
+            raise SandboxFailed("no worker")
+        Workers.supervise = supervise
+    """
+    stockade = fresh_stockade(patched(tmp_path / "patch", failing))
+    (workspace := tmp_path / "workspace").mkdir()
+
+    assert "no worker" in stockade.sh("true", "--workspace", workspace).stderr
+    listing = ["ls", "-l", f"/proc/{stockade.json('server', 'status')['pid']}/fd"]
+    eventually(lambda: "mnt:[" not in subprocess.run(listing, capture_output=True, text=True, check=False).stdout)

@@ -142,7 +142,11 @@ class LocalDriver:
         folder = self._sandboxes / sandbox_id
         runtime, fenced = choice.runtime_of(self._home, sandbox_id), (folder / _FENCE_NOTE).exists()
         instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id))
-        await self._supervisors.supervise(sandbox_id, listeners)
+        try:
+            await self._supervisors.supervise(sandbox_id, listeners)
+        except BaseException:
+            instance.let_go()
+            raise
         return instance
 
     async def discard(self, sandbox_id: str) -> None:

@@ -175,9 +175,13 @@ class LocalInstance:
         if self._collector is not None:
             self._collector.cancel()
             await asyncio.wait([self._collector])
+        self.let_go()
+        await self._release()
+
+    def let_go(self) -> None:
+        """The fence holds the sandbox's namespaces, and with them its disk."""
         if self._fence is not None:
             self._fence.close()
-        await self._release()
 
     async def _ask_to_stop(self, grace: float) -> None:
         await asyncio.to_thread(self._runtime.ask_to_stop)
