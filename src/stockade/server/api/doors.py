@@ -107,10 +107,12 @@ def _is_owner(peer: socket.socket) -> bool:
 class _OwnerOnly(HttpToolsProtocol):
     """The socket's mode is not enough: through a workspace mount, a sandbox's user passes for a file's owner."""
 
-    _is_admitted = False
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # At once: a peer could otherwise end, and wait for a process on the host to get its id.
+        self._is_admitted = _is_owner(transport.get_extra_info("socket"))
 
     def data_received(self, data: bytes) -> None:
-        self._is_admitted = self._is_admitted or _is_owner(self.transport.get_extra_info("socket"))
         if self._is_admitted:
             return super().data_received(data)
         self.transport.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: %d\r\n\r\n%b" % (len(_OUTSIDER), _OUTSIDER))
