@@ -30,9 +30,11 @@ def rows(box: Trial, seen: dict[str, Any], runtime_class: str | None) -> Iterato
             "it can gain privileges": seen["no_new_privileges"] not in (("1", None) if own_kernel else ("1",)),
         },
     )
+    # From inside, another node's kernel looks like a guest's.
+    answered = "left to the runtime class, which is trusted" if runtime_class else "its own kernel answers them"
     yield judged(
         "system calls",
-        "its own kernel answers them" if own_kernel else "filtered: no namespace, and no set-id file",
+        answered if own_kernel else "filtered: no namespace, and no set-id file",
         {
             "no seccomp filter is in force": not own_kernel and seen["seccomp"] != "2",
             "it can make a user namespace": not own_kernel and seen["user_namespace"] == "done",
