@@ -9,12 +9,11 @@ import pytest
 
 from lab.box import Box
 
-OWNER = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4322)
-
 
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     """A project that belongs to someone other than root, and a toolchain beside it."""
+    owner = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4322)
     base = tmp_path_factory.mktemp("folders")
     project, tools = base / "my project, v2", base / "tools"
     (tools / "bin").mkdir(parents=True)
@@ -27,7 +26,7 @@ def folders(tmp_path_factory):
         (tools / "bin" / "greet", "#!/bin/sh\necho hello\n", 0o700),
     ):
         file.write_text(text)
-        os.chown(file, *OWNER)
+        os.chown(file, *owner)
         file.chmod(mode)
     with contextlib.ExitStack() as stack:
         for folder in (project, tools):
@@ -36,8 +35,8 @@ def folders(tmp_path_factory):
             server.listen()
             os.mkfifo(folder / "pipe")
             for path in (folder, folder / "socket", folder / "pipe"):
-                os.chown(path, *OWNER)
-        yield SimpleNamespace(base=base, project=project, tools=tools, owner=OWNER)
+                os.chown(path, *owner)
+        yield SimpleNamespace(base=base, project=project, tools=tools, owner=owner)
 
 
 @pytest.fixture(scope="session")

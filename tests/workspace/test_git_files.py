@@ -148,3 +148,65 @@ def test_what_is_new_or_replaced_from_outside_is_not_protected(stockade, reposit
         box.ok("git config user.name Agent; git init -q new; touch new/.git/hooks/pre-commit; exec 3<>pipe")
 
     assert "Agent" in (repository / ".git/config").read_text()
+
+
+@pytest.mark.parametrize("change", ["mv objects moved; ln -s moved objects", "mv objects moved", "chmod 0 ."])
+def test_one_agent_cannot_disguise_a_repository_for_the_next(stockade, repository, tmp_path, change):
+    git(repository, "submodule", "add", new_repository(tmp_path / "library"), "library")
+    git(repository, "submodule", "deinit", "-f", "library")
+    new_repository(repository / "nested/inner")
+    before = what_git_runs(repository)
+    folders = "nested/inner/.git nested .git/modules/library .git"
+
+    stockade.sh(f"for f in {folders}; do (cd $f; {change}); done", "--workspace", repository)
+    script = f"for f in $(printf '%s\\n' {folders} | tac); do chmod 755 $f; {PLANT} >>$f/config; done; rm nested/config"
+    result = stockade.sh(f"{script}; echo end", "--workspace", repository)
+
+    for folder in reversed(folders.split()):
+        (repository / folder).chmod(0o755)
+    assert (result.stdout, what_git_runs(repository)) == ("end\n", before), result.stderr
+
+
+def test_commits_work_where_dot_git_is_a_link(stockade, repository):
+    (repository / ".git").rename(repository / "store")
+    (repository / ".git").symlink_to("store")
+    script = "git commit -q --allow-empty -m Second; touch store/hooks/new; rm .git; mv store other"
+
+    stockade.sh(script, "--workspace", repository)
+
+    assert git(repository, "log", "-1", "--format=%s") == "Second\n"
+    assert not (repository / "store/hooks/new").exists()
+
+
+def test_hook_that_is_a_link_is_protected_at_each_step_or_named(stockade, repository):
+    (repository / "real").mkdir()
+    (repository / "real/check").write_text("check\n")
+    (repository / "scripts").symlink_to("real")
+    (repository / ".git/hooks/pre-commit").symlink_to("../../scripts/check")
+    (repository / ".git/hooks/pre-push").symlink_to("../../absent")
+    script = "echo x >real/check; rm scripts; mkdir scripts; echo x >scripts/check"
+
+    result = stockade.sh(script, "--workspace", repository)
+
+    assert (repository / ".git/hooks/pre-commit").read_text() == "check\n"
+    assert ".git/hooks/pre-push leads to absent" in result.stderr
+
+
+def test_worktree_that_was_made_inside_works_in_the_next_sandbox(stockade, repository):
+    stockade.sh("cd /workspace; git worktree add -q tree", "--workspace", repository)
+
+    result = stockade.sh("git -C tree commit -q --allow-empty -m Second", "--workspace", repository)
+
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_hooks_path_is_named_only_if_it_lies_in_the_workspace(stockade, repository):
+    git(repository, "config", "core.hooksPath", repository / "my hooks")
+    assert "git runs hooks from my hooks," in stockade.sh("true", "--workspace", repository).stderr
+    git(repository, "config", "core.hooksPath", "../hooks")
+    assert stockade.sh("true", "--workspace", repository).stderr == ""
+
+
+def test_commondir_is_written_as_libgit2_needs_it(stockade, repository):
+    """It reads a path that begins with neither ./ nor ../ from the current folder, and finds no repository."""
+    assert stockade.sh("cat .git/commondir", "--workspace", repository).stdout == "./\n"

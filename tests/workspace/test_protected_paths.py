@@ -72,3 +72,21 @@ def test_own_policy_and_profile_are_read_only(stockade, project):
     stockade.sh(script, "--profile", "agent.yaml", cwd=project)
 
     assert contents(project) == {**before, "a/b/notes": "x\n"}
+
+
+def test_folder_that_an_agent_closed_does_not_lose_its_protection(stockade, project):
+    stockade.sh("chmod 0 a", "--workspace", project)
+
+    result = stockade.sh("chmod 755 a; cat a/b/site.pem; echo end", "--workspace", project, "--hide", "*.pem")
+
+    (project / "a").chmod(0o755)
+    assert result.stdout == "end\n", result.stderr
+
+
+def test_protected_path_of_absurd_depth_is_refused(stockade, tmp_path):
+    dig = "import os\nfor _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)\nopen('.git', 'w')"
+    stockade.ok("run", "--rm", "--workspace", tmp_path, "--", "python3", "-c", dig)
+
+    result = stockade.sh("echo ran", "--workspace", tmp_path)
+
+    assert (result.stdout, "too deep" in result.stderr) == ("", True)

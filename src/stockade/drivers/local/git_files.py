@@ -2,16 +2,18 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import posixpath
 import re
 import stat
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from stockade.drivers.local import no_links
+from stockade.model.spec import WORKSPACE
 from stockade.model.text import printable
 
 REFUSED_WRITE = re.compile(rb"could not write config file [^\n]*\.git/")
@@ -23,15 +25,17 @@ ADVICE = (
 _ENTRIES, _SUBMODULES, _WORKTREES = "git repositories", "git submodules", "git worktrees"
 TESTS = {  # For a survey.
     _ENTRIES: ["-name", ".git"],
-    _SUBMODULES: ["-name", "objects", "-type", "d", "-regex", r".*/\.git/(.*/)?modules/.*"],
+    _SUBMODULES: ["-name", "config", "!", "-type", "d", "-regex", r".*/\.git/(.*/)?modules/.*"],
     _WORKTREES: ["-name", "commondir", "-regex", r".*/worktrees/[^/]+/commondir"],
 }
 
 # git reads hooks and settings from the folder that this file names, and a file that is absent cannot be sealed.
 # So one that names its own folder stands there for as long as a sandbox has left its id in _USERS.
-_REDIRECT, _TO_ITSELF, _USERS = "commondir", b".\n", "stockade"
-_HOOKS_PATH = re.compile(rb"(?im)^\s*hookspath\s*=\s*\"?([^\s\"/~][^\s\"]*)")
+# The slash is for libgit2, which would take a lone dot for the current folder.
+_REDIRECT, _TO_ITSELF, _USERS = "commondir", b"./\n", "stockade"
+_HOOKS_PATH = re.compile(rb"(?im)^\s*hookspath\s*=\s*\"?([^\s\"~][^\r\n\"#;]*)")
 _CONFIG_BYTES = 1 << 20
+_HOOKS = 100  # Looked at for links. git knows about 30.
 _turn = threading.Lock()
 
 
@@ -39,7 +43,8 @@ class GitFiles:
     def __init__(self, workspace: str, sandbox_id: str, note: Path) -> None:
         """`note` is a file of our own, for `tidy`."""
         self.warnings: list[str] = []
-        self.hooks_elsewhere: str | None = None  # As core.hooksPath names them.
+        self.repositories: set[str] = set()
+        self.hooks_elsewhere: str | None = None  # Where core.hooksPath names a folder of the workspace.
         self._workspace, self._id, self._note = workspace, sandbox_id, note
 
     def to_seal(self, surveyed: Mapping[str, list[str]]) -> list[str]:
@@ -49,59 +54,78 @@ class GitFiles:
             if self._is_folder(entry):
                 folders.append(entry)
             else:
-                sealed.append(entry)
-                folders += self._followed(entry)
-        folders = [each for each in dict.fromkeys(folders) if self._is_folder(f"{each}/objects")]
-        self._note.write_text(json.dumps([self._id, *(f"{self._workspace}/{each}" for each in folders)]))
-        for folder in folders:
+                links, named = self._followed(entry)
+                sealed += [entry, *links]
+                folders += named
+        self.repositories = set(filter(self._is_repository, folders))
+        self._note.write_text(json.dumps([self._id, *(f"{self._workspace}/{each}" for each in self.repositories)]))
+        for folder in self.repositories:
             sealed += self._in_repository(folder)
         for folder in map(posixpath.dirname, surveyed[_WORKTREES]):
-            if (repository := posixpath.dirname(posixpath.dirname(folder))) in folders:
+            if (repository := posixpath.dirname(posixpath.dirname(folder))) in self.repositories:
                 sealed += self._in_worktree(folder, repository)
         return sealed
 
-    def _followed(self, entry: str) -> list[str]:
-        """A `.git` that is a link, or a file that names the real one."""
+    def _followed(self, entry: str) -> tuple[list[str], list[str]]:
+        """A `.git` that is a link, or a file that names the real one. The links on the way, and that one if inside."""
         place = f"{self._workspace}/{entry}"
         named = os.fsdecode(self._read(entry).removeprefix(b"gitdir: ").strip().partition(b"\0")[0])
-        real = os.path.realpath(os.path.join(os.path.dirname(place), named) if named else place)
-        if no_links.lies_in(real, self._workspace):
-            return [os.path.relpath(real, self._workspace)]
-        if entry == ".git":
+        links, real = no_links.way_to(self._on_host(posixpath.dirname(entry), named) if named else place)
+        if entry == ".git" and not no_links.lies_in(real, self._workspace):
             main = printable(real.partition("/.git/")[0])
             self.warnings.append(
                 f"the workspace's repository lies outside it, in {main}, so git will not work inside; "
                 "use a folder that holds both as --workspace and choose with -w, or work in a clone"
             )
-        return []
+        return no_links.within(self._workspace, links), no_links.within(self._workspace, [real])
+
+    def _on_host(self, folder: str, named: str) -> str:
+        """A path that git wrote in `folder`, perhaps in an earlier sandbox."""
+        if no_links.lies_in(named, WORKSPACE) and not no_links.lies_in(named, self._workspace):
+            return self._workspace + named.removeprefix(WORKSPACE)
+        return posixpath.join(self._workspace, folder, named)
+
+    def _is_repository(self, folder: str) -> bool:
+        """An earlier agent may have moved its objects, but not its hooks."""
+        with contextlib.suppress(OSError), no_links.opened("/", f"{self._workspace}/{folder}") as at:
+            return any(os.path.lexists(f"{no_links.path_to(at)}/{name}") for name in ("objects", "hooks"))
+        return False
 
     def _in_repository(self, folder: str) -> list[str]:
         config = self._read(f"{folder}/config")
         if folder == ".git" and (hooks := _HOOKS_PATH.search(config)):
-            self.hooks_elsewhere = posixpath.normpath(os.fsdecode(hooks[1]))
-        files = {"config": b"", _REDIRECT: _TO_ITSELF, **_worktree_config(config), f"{_USERS}/{self._id}": b""}
+            place = posixpath.normpath(posixpath.join(self._workspace, os.fsdecode(hooks[1].strip())))
+            self.hooks_elsewhere = next(iter(no_links.within(self._workspace, [place])), None)
+        files = {f"{_USERS}/{self._id}": b"", "config": b"", _REDIRECT: _TO_ITSELF, **_worktree_config(config)}
         self._make(folder, {"hooks": None, _USERS: None, **files})
-        return [f"{folder}/{name}" for name in ("hooks", "config", "config.worktree", _REDIRECT, _USERS)]
+        names = ("hooks", "config", "config.worktree", _REDIRECT, _USERS)
+        return [*(f"{folder}/{name}" for name in names), *self._linked_hooks(folder)]
+
+    def _linked_hooks(self, folder: str) -> list[str]:
+        for hooks in no_links.within(self._workspace, [no_links.way_to(f"{self._workspace}/{folder}/hooks")[1]]):
+            with (
+                contextlib.suppress(OSError),
+                no_links.opened("/", f"{self._workspace}/{hooks}") as at,
+                os.scandir(no_links.path_to(at)) as entries,
+            ):
+                return [f"{hooks}/{each.name}" for each in itertools.islice(entries, _HOOKS) if each.is_symlink()]
+        return []
 
     def _in_worktree(self, folder: str, repository: str) -> list[str]:
-        if not no_links.lies_in(os.fsdecode(self._read(f"{folder}/gitdir").strip()), self._workspace):
+        named = os.fsdecode(self._read(f"{folder}/gitdir").strip())
+        if not no_links.lies_in(posixpath.normpath(self._on_host(folder, named)), self._workspace):
             return [folder]  # The agent cannot see its files, so git would prune it as abandoned.
         self._make(folder, _worktree_config(self._read(f"{repository}/config")))
         return [f"{folder}/{name}" for name in (_REDIRECT, "gitdir", "config.worktree")]
 
     def _make(self, folder: str, wanted: Mapping[str, bytes | None]) -> None:
         """Each file, or folder for None, that is not there yet."""
-        for path, content in wanted.items():
-            parent, name = posixpath.split(f"{folder}/{path}")
-            with _turn, _unless_unwritable(), no_links.opened("/", f"{self._workspace}/{parent}") as at:
-                if content is None:
-                    os.mkdir(name, 0o755, dir_fd=at)
-                else:
-                    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=at), "wb") as file:
-                        file.write(content)
-                if os.geteuid() == 0:
-                    owner = os.fstat(at)
-                    os.chown(name, owner.st_uid, owner.st_gid, dir_fd=at, follow_symlinks=False)
+        with _turn:
+            for path, content in wanted.items():
+                parent, name = posixpath.split(f"{folder}/{path}")
+                # The parent is missing only where it could not be made.
+                with contextlib.suppress(FileNotFoundError), no_links.opened("/", f"{self._workspace}/{parent}") as at:
+                    _make(at, name, content)
 
     def _is_folder(self, path: str) -> bool:
         with contextlib.suppress(OSError), no_links.opened("/", f"{self._workspace}/{path}") as found:
@@ -141,11 +165,23 @@ def _read(path: str) -> bytes:
     return b""
 
 
-@contextlib.contextmanager
-def _unless_unwritable() -> Iterator[None]:
-    """What we cannot make, the agent cannot either."""
+def _make(at: int, name: str, content: bytes | None) -> None:
+    """Another agent may swap the name meanwhile, so root gives away only what it holds open, and what is empty."""
+    owner = os.fstat(at)
     try:
-        yield
+        if content is None:
+            os.mkdir(name, 0o755, dir_fd=at)
+        flags = os.O_DIRECTORY | os.O_NOFOLLOW if content is None else os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        made = os.open(name, flags, 0o644, dir_fd=at)
     except OSError as error:
-        if error.errno not in (errno.EEXIST, errno.EROFS, errno.EACCES):
-            raise
+        # What we cannot make, the agent cannot either, unless it can change the folder's mode.
+        if error.errno in (errno.EEXIST, errno.EROFS) or (error.errno == errno.EACCES and owner.st_uid != os.geteuid()):
+            return
+        raise
+    try:
+        if content is not None:
+            os.write(made, content)
+        if os.geteuid() == 0 and (content is not None or not os.listdir(made)):
+            os.fchown(made, owner.st_uid, owner.st_gid)
+    finally:
+        os.close(made)

@@ -4,9 +4,10 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _FLAGS = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
+_STEPS = 256  # Links can form a loop, or a chain of 80,000 names.
 
 
 @contextlib.contextmanager
@@ -30,6 +31,29 @@ def opened(base: str, path: str = "", create_on: int | None = None, may_end_in_l
         yield current
     finally:
         os.close(current)
+
+
+def way_to(path: str) -> tuple[list[str], str]:
+    """The links that an absolute path passes, and where it leads. Only for choosing what to give to `opened`."""
+    links, reached, pending = [], "/", path.split("/")
+    for _ in range(_STEPS):
+        if not pending:
+            break
+        step = os.path.normpath(os.path.join(reached, pending.pop(0)))
+        try:
+            destination = os.readlink(step)
+        except OSError:
+            reached = step
+        else:
+            links.append(step)
+            pending[:0] = destination.split("/")
+            reached = "/" if destination.startswith("/") else reached
+    return links, (links or [path])[0] if pending else reached
+
+
+def within(folder: str, paths: Iterable[str]) -> list[str]:
+    """Those that lie strictly inside `folder`, relative to it."""
+    return [path.removeprefix(f"{folder}/") for path in paths if path.startswith(f"{folder}/")]
 
 
 def path_to(descriptor: int) -> str:

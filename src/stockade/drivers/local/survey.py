@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from stockade.drivers.local import programs
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
+from stockade.model.text import printable
 
-UNLISTED = "folders that can be entered but not listed"
+UNLISTED = "folders that cannot be searched"
 
 _PATH_BYTES = 4096
-# Only an ordinary user meets these. What that user cannot enter, the sandbox cannot either.
-_CLOSED = r"-type d ( ! -executable -o ! -readable -printf 0/%P\0 ) -prune".split()
+# Only an ordinary user meets these. Another's that cannot be entered is safe; the user's own, an agent could open.
+_CLOSED = r"-type d ( ! -executable ! -uid {} -o ( ! -executable -o ! -readable ) -printf 0/%P\0 ) -prune"
 
 
 def survey(folder: int, shown_as: str, tests: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
@@ -25,7 +26,7 @@ def survey(folder: int, shown_as: str, tests: Mapping[str, Sequence[str]]) -> di
     with (
         open(os.memfd_create("errors"), "w+", errors="replace") as errors,
         subprocess.Popen(
-            [*argv, *(_CLOSED if os.geteuid() else ["-true"])],
+            [*argv, *(_CLOSED.format(os.geteuid()).split() if os.geteuid() else ["-true"])],
             cwd=programs.path_for_children(folder),
             env={"LC_ALL": "C"},
             stdout=subprocess.PIPE,
@@ -34,10 +35,15 @@ def survey(folder: int, shown_as: str, tests: Mapping[str, Sequence[str]]) -> di
     ):
         assert find.stdout is not None
         listing = find.stdout.read(most := (limits.MASKS + 1) * _PATH_BYTES)
-        for entry in listing.split(b"\0")[:-1]:
+        *entries, unfinished = listing.split(b"\0")
+        if len(longest := max([*entries, unfinished], key=len)) > _PATH_BYTES:
+            find.kill()
+            beginning = printable(os.fsdecode(longest[:80]).partition("/")[2])
+            raise SandboxFailed(f"{shown_as} holds a path to cover that lies too deep; remove {beginning}...")
+        for entry in entries:
             number_text, _, path = os.fsdecode(entry).partition("/")
             found[titles[int(number_text)]].append(path)
-        if listing.count(b"\0") > limits.MASKS or len(listing) == most:
+        if len(entries) > limits.MASKS or len(listing) == most:
             find.kill()
             commonest = max(found, key=lambda title: len(found[title]))
             raise SandboxFailed(
@@ -46,7 +52,7 @@ def survey(folder: int, shown_as: str, tests: Mapping[str, Sequence[str]]) -> di
             )
         status = find.wait()
         errors.seek(0)
-        faults = [line.strip() for line in errors if "No such file" not in line]
+        faults = [line.strip() for line in errors if not line.endswith(": No such file or directory\n")]
     if faults or status not in (0, 1):
         raise SandboxFailed(f"cannot search {shown_as}: {faults[0] if faults else 'find was killed'}")
     return found
