@@ -33,12 +33,12 @@ http {{
     ssl_certificate {cert};
     ssl_certificate_key {key};
     server {{
-        listen {address}:443 ssl http2 backlog=4096;
+        listen {address}:{port} ssl http2 backlog=4096;
         if ($http_authorization != "Bearer {token}") {{ return 401; }}
         location = /1k {{ return 200 "{kilobyte}"; }}
     }}
     server {{
-        listen {address}:443;
+        listen {address}:{port};
         server_name {direct_host};
     }}
 }}
@@ -52,8 +52,8 @@ class Origin:
 
 
 @contextlib.contextmanager
-def serve(internet: lab.Internet) -> Iterator[Origin]:
-    origin = Origin(secrets.token_hex(20), internet.ca_file)
+def serve(internet: lab.Internet, port: int = 443, token: str | None = None) -> Iterator[Origin]:
+    origin = Origin(token or secrets.token_hex(20), internet.ca_file)
     cert, key = internet.issue(HOST)
     for name in (HOST, DIRECT_HOST):
         internet.resolver.set(name, ADDRESS)
@@ -62,15 +62,15 @@ def serve(internet: lab.Internet) -> Iterator[Origin]:
         Path(folder).chmod(0o711)
         Path(folder, "large").write_bytes(secrets.token_bytes(LARGE_BYTES))
         names = {"folder": folder, "address": ADDRESS, "direct_host": DIRECT_HOST, "cert": cert, "key": key}
-        config.write_text(CONFIG.format(**names, token=origin.token, kilobyte=secrets.token_hex(512)))
-        with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, 443)):
-            if (_status(origin, origin.token), _status(origin, "placeholder")) != (200, 401):
+        config.write_text(CONFIG.format(**names, port=port, token=origin.token, kilobyte=secrets.token_hex(512)))
+        with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, port)):
+            if (_status(origin, port, origin.token), _status(origin, port, "placeholder")) != (200, 401):
                 raise BenchError("nginx does not tell the real token from another")
             yield origin
 
 
-def _status(origin: Origin, token: str) -> int:
+def _status(origin: Origin, port: int, token: str) -> int:
     context = ssl.create_default_context(cafile=origin.ca_file)
-    with contextlib.closing(http.client.HTTPSConnection(HOST, context=context, timeout=10)) as connection:
+    with contextlib.closing(http.client.HTTPSConnection(HOST, port, context=context, timeout=10)) as connection:
         connection.request("GET", "/1k", headers={"Authorization": f"Bearer {token}"})
         return connection.getresponse().status

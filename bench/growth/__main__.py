@@ -25,7 +25,7 @@ def main() -> int:
         parser.error("--write takes whole tables: `floods`, or all the other parts, or both")
     lab.enter()
     rows = {}
-    with lab.Internet() as internet, serve(internet) as origin:
+    with lab.Internet() as internet, serve(internet) as origin, serve(internet, floods.PORT, origin.token):
         for name in arguments.parts:
             with lab.Stockade(internet.ca_file) as stockade:
                 rows[name] = PARTS[name](Install(stockade, origin))

@@ -12,6 +12,7 @@ from bench.running import take_turns
 from stockade import Sandbox
 
 MOST = 5
+PORT = 9443  # The flood has an nginx of its own, so that the two sandboxes do not wait for each other there.
 LOOKUPS = """
 import itertools, os, socket
 stub = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -20,7 +21,7 @@ for number in itertools.count():
     stub.sendto(b"\\0\\0\\1\\0\\0\\1" + bytes(6) + name + b"\\7example\\3com\\0\\0\\1\\0\\1", ("127.0.0.53", 53))
 """
 FLOODS = {
-    "requests": "DURATION=60; " + workloads.wrk("/1k", 256),
+    "requests": "DURATION=60; " + workloads.wrk(f":{PORT}/1k", 256),
     "denials": "DURATION=60; " + workloads.wrk("/1k", 256, f"-H 'Host: {DIRECT_HOST}'"),
     "lookups": ["python3", "-c", LOOKUPS],
 }

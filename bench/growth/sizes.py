@@ -15,7 +15,7 @@ from bench.running import take_turns
 from bench.workloads import parse_wrk
 
 STEADY = 1.5  # What a cost that should not grow may grow by, with the machine's noise.
-BUSY_SECONDS = 6
+BUSY_SECONDS = 25  # Two hundred clients take several seconds just to start.
 HOLDERS = 10
 HOLD = f"""
 import os, socket, ssl, sys
@@ -60,7 +60,7 @@ def busy_sandboxes(install: Install) -> list[Row]:
             workers, at = install.workers, int(time.time() + 2 + count / 20)  # When all have started.
             wait = f"sleep $(({at} - $(date +%s))); "
             before = list(map(cpu_seconds, workers))
-            outputs = list(threads.map(lambda box: load(box, 1, BUSY_SECONDS, first=wait), boxes))
+            outputs = list(threads.map(lambda box: load(box, 1, BUSY_SECONDS, "--timeout 30", wait), boxes))
             used = [cpu_seconds(pid) - then for pid, then in zip(workers, before, strict=True)]
         return 1e6 * sum(used) / sum(parse_wrk(each).injections for each in outputs), used
 

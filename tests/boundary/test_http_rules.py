@@ -90,3 +90,7 @@ def test_equal_fields_on_one_connection_are_judged_with_each_path(stockade, inte
 
     assert result.stdout == "200 403 200 "
     assert [each.path for each in internet.requests] == ["/other"] * 2
+
+
+def test_advice_allows_no_more_than_the_denied_path(box):
+    assert "- allow: DELETE /%2A%2A`" in box.curl("-X DELETE 'https://rules.example.com/**'").stderr

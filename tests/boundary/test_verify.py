@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 NOT_OFFERED = {
     "gvisor": {"pids limit"},
-    "cluster": {"pids limit", "disk limit", "TCP over IPv6", "UDP and ICMP over IPv6"},
+    "cluster": {"pids limit", "disk limit"},
 }
 
 

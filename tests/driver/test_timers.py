@@ -21,10 +21,8 @@ def test_an_idle_sandbox_is_stopped_and_later_deleted(stockade, new_box):
     eventually(lambda: state(box) == "stopped")
     assert "idle" in box.info()["cause"]
     eventually(lambda: stockade("sandbox", "get", box.name).returncode == 1)
-    assert [(each["action"], each["actor"]) for each in box.audit()[1:]] == [
-        ("sandbox.stop", "(server)"),
-        ("sandbox.delete", "(server)"),
-    ]
+    expected = [("sandbox.stop", "(server)"), ("sandbox.delete", "(server)")]
+    eventually(lambda: [(each["action"], each["actor"]) for each in box.audit()[1:]] == expected)
     assert state(untimed) == "running"
 
 

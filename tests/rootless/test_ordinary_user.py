@@ -55,6 +55,7 @@ def test_without_cgroups_a_timeout_ends_its_tree_alone_and_use_is_shown(undelega
     assert box.exec("(env -i setsid sleep 602 &); sleep 603", timeout=1).timed_out
     eventually(lambda: output(box, "ps -o args= -C sleep") == "sleep 601")
     assert (box.info()["usage"]["pids"], box.info()["usage"]["memory"] > 0) == (3, True)
+    assert box.info()["unenforced"] == ["cpu", "memory", "pids"]
     box.stop()
     assert box.info()["exit_code"] == 9
 

@@ -210,3 +210,18 @@ def test_hooks_path_is_named_only_if_it_lies_in_the_workspace(stockade, reposito
 def test_commondir_is_written_as_libgit2_needs_it(stockade, repository):
     """It reads a path that begins with neither ./ nor ../ from the current folder, and finds no repository."""
     assert stockade.sh("cat .git/commondir", "--workspace", repository).stdout == "./\n"
+
+
+def test_hiding_a_tracked_file_is_a_warning_whose_fix_works(stockade, repository):
+    for name in ("a.pem", "b.pem", "notes"):
+        (repository / name).write_text("text")
+    git(repository, "add", "a.pem", "notes")
+    git(repository, "commit", "-qm", "Second")
+    options = ["--workspace", repository, "--hide", "*.pem"]
+    assert "git tracks a.pem, so" in stockade.sh("true", *options).stderr
+
+    git(repository, "update-index", "--skip-worktree", "a.pem")
+    result = stockade.sh("set -e; echo x >notes; git stash -q; git stash pop -q; git commit -qam Third", *options)
+
+    assert (result.returncode, "git tracks" in result.stderr) == (0, False), result.stderr
+    assert git(repository, "show", "--format=", "--name-only") == "notes\n"

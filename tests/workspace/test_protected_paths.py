@@ -90,3 +90,10 @@ def test_protected_path_of_absurd_depth_is_refused(stockade, tmp_path):
     result = stockade.sh("echo ran", "--workspace", tmp_path)
 
     assert (result.stdout, "too deep" in result.stderr) == ("", True)
+
+
+def test_the_servers_export_is_hidden(fresh_stockade, project):
+    install = fresh_stockade(STOCKADE_EXPORT_FILE=project / "trail")
+
+    assert install.sh("cat trail; echo forged >trail; cat Makefile", "--workspace", project).stdout == "text\n"
+    assert "forged\n" not in (project / "trail").read_text()

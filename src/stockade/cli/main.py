@@ -33,6 +33,7 @@ _MODULES = {
     "completion": "completion",
 }
 _AS_IN_A_SHELL = {CommandNotExecutable: 126, CommandNotFound: 127}
+_OF_A_SANDBOX = {each: each for each in ("cp", "logs", "create", "start", "stop")} | {"ps": "list", "rm": "delete"}
 _DOCKER_HABITS = {
     **dict.fromkeys(("-i", "-t", "--interactive", "--tty"), "input and a terminal are passed on without it"),
     **dict.fromkeys(("-d", "--detach"), "`stockade sandbox create` runs a command in the background"),
@@ -85,6 +86,8 @@ def _main() -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] and words[0] in _OF_A_SANDBOX:
+        build_parser("run").error(f"did you mean `stockade sandbox {_OF_A_SANDBOX[words[0]]}`?")
     at = words.index("--") if "--" in words else len(words)
     parser = build_parser(words[0] if words else None)
     arguments, unknown = parser.parse_known_args(words[:at])

@@ -80,7 +80,9 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         *(("incident", each) for each in sandbox["incidents"]),
         ("policy", policy["name"] or policy["file"] or (None if policy["allow"] else "deny everything")),
         ("allow", policy["allow"]),
-        *((name, sandbox[name]) for name in ("credentials", "workspace", "mounts", "writable", "labels")),
+        *((name, sandbox[name]) for name in ("credentials", "workspace", "hide", "mounts", "writable", "labels")),
+        ("read-only", sandbox["read_only"]),
+        ("runtime", (sandbox["runtime"] == "gvisor" and "gvisor") or None),
         *(("volume", f"{each['name']}:{each['path']}") for each in sandbox["volumes"]),
         *((f"port {each['port']}", each["url"] or "-") for each in sandbox["ports"]),
         (
@@ -90,6 +92,7 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         ("memory", of(usage and size(usage["memory"]), format_size(limits["memory"]))),
         ("pids", of(usage and usage["pids"], limits["pids"] or "the node's limit")),
         ("disk", of(size(usage["disk"]) if usage and usage["disk"] is not None else None, format_size(limits["disk"]))),
+        ("not enforced", sandbox["unenforced"]),
         *((name.replace("_", "-"), sandbox[name] and f"{sandbox[name]:g} s") for name in ("auto_stop", "auto_delete")),
     ]
 

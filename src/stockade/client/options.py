@@ -65,7 +65,7 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
         options["image"] = image_reference(options["image"])
     if "workspace" in options:
         options["workspace"] = _folder(os.fspath(options["workspace"]), "--workspace")
-        options["read_only"] += _as_globs(own_files, options["workspace"])
+        options["read_only"] += globs.of_files(own_files, options["workspace"])  # The rules of its next run.
     options["mounts"] = [_folder(each, "--mount") for each in options["mounts"]]
     options["command"] = argv_of(options.get("command", ()))
     return {name: plain(value) for name, value in options.items()}
@@ -148,16 +148,6 @@ def _folder(given: str, option: str) -> str:
             f"{option} {os.path.normpath(folder)} is a whole home, with its keys and logins; name a folder inside it"
         )
     return folder
-
-
-def _as_globs(files: Sequence[Path], workspace: str) -> list[str]:
-    """Those that lie in the workspace: an agent must not rewrite the rules of its next run. Links there count too."""
-    top, found = os.path.realpath(workspace), []
-    for file in map(os.path.abspath, files):
-        steps = [file[:at] for at, each in enumerate(f"{file}/") if each == "/" and os.path.islink(file[:at])]
-        found += [os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) for each in steps]
-        found.append(os.path.realpath(file))
-    return [f"./{globs.escape(each.removeprefix(f'{top}/'))}" for each in found if each.startswith(f"{top}/")]
 
 
 def _merged(profile: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def _value(name: str, node: Node) -> Any:
     if name not in ("rm", "writable_git"):
         return text
     if text.lower() not in _TRUTHS:
-        raise Mistake(node.line, f"`{name}` is true or false; write one of them")
+        raise Mistake(node.line, f"`{name.replace('_', '-')}` is true or false; write one of them")
     return _TRUTHS[text.lower()]
 
 

@@ -16,17 +16,16 @@ from stockade.gateway import signing
 from stockade.gateway.held_body import HeldBody
 from stockade.gateway.origins import Origin
 from stockade.gateway.passage import Passage
+from stockade.gateway.pushes import Pushing
 from stockade.gateway.route import Permit, Route
 from stockade.gateway.scrubbing import Scrubbed
 from stockade.gateway.streams import ClientStream
 from stockade.model import limits
 from stockade.model.audit_sink import AuditUnavailable
-from stockade.model.push import Push
 from stockade.model.record import Event, Kind, Reason
 from stockade.policy.decision import Decision
 from stockade.policy.git import PUSH_PATH
-from stockade.wire.events import Broken, Headers, Request, Response, field
-from stockade.wire.git_push import PushReader
+from stockade.wire.events import Headers, Request, Response, field
 
 _SAFE_TO_REPEAT = frozenset(("GET", "HEAD", "OPTIONS"))
 _ATTEMPTS = 3
@@ -38,8 +37,7 @@ class Exchange(Passage):
     _sent_at: float
     # Few requests need these.
     _body: HeldBody | None = None
-    _push_reader: PushReader | None = None
-    _push: Push | None = None
+    _pushing: Pushing | None = None
     _approvals: Approvals | None = None
     _is_admitted = True  # False until its push has been read and its questions are answered.
 
@@ -54,12 +52,12 @@ class Exchange(Passage):
         self._request = request
         route = self._route
         if request.path.endswith(PUSH_PATH) and request.has_body:
-            self._push = Push()  # Until it is read: what is refused with no refs is refused with any.
+            self._pushing = Pushing(route.means, request)
         try:
-            permit = route.judge(request, self._push)
+            permit = route.judge(request, self._pushing.push if self._pushing else None)
         except Refused as refused:
             return self._refuse(refused.decision)
-        if self._push is not None or permit.decision.questions:
+        if self._pushing is not None or permit.decision.questions:
             self._is_admitted = False
             self._wait_for(self._prepare(permit))
             if permit.decision.questions and request.has_body:
@@ -102,18 +100,22 @@ class Exchange(Passage):
                 origin.stream.cut()
 
     async def _admit(self) -> Permit:
-        if self._push is not None:
-            await self._read_push()
+        if self._pushing is not None and (broken := await self._pushing.read(self._hold_body())):
+            try:
+                self._permit()
+            except Refused as refused:  # By a git rule. Without one, it passes unread.
+                raise Refused(dataclasses.replace(refusal_of(broken), rule=refused.decision.rule)) from None
         self._approvals = {}
-        await self._route.means.egress.questions.settle(
-            lambda: self._route.judge(self._request, self._push).decision, self._approvals
-        )
+        await self._route.means.egress.questions.settle(lambda: self._permit().decision, self._approvals)
         self._is_admitted = True
         return self._judge()
 
+    def _permit(self) -> Permit:
+        return self._route.judge(self._request, self._pushing.push if self._pushing else None)
+
     def _judge(self) -> Permit:
         """Raises Refused, also for want of an approval."""
-        permit = self._route.judge(self._request, self._push)
+        permit = self._permit()
         if permit.decision.questions and self._is_admitted:
             permit = replace(permit, decision=approved(permit.decision, self._approvals or {}))
             if not permit.decision.allowed:
@@ -126,8 +128,8 @@ class Exchange(Passage):
         authority = self._request.authority or route.authority
         self._injected = tuple([each.name for each in used])
         self._event = event_of(permit.decision, route.target, self._request, self._injected)
-        if self._push is not None:
-            self._event = self._with_push(self._event)
+        if self._pushing is not None:
+            self._event = self._pushing.noted_in(self._event)
         try:
             self._ticket = self._audit.allow(self._event)
         except AuditUnavailable:
@@ -164,39 +166,6 @@ class Exchange(Passage):
     def abort(self) -> None:
         super().client_gone()
         self._client.abort()
-
-    # A git push. Its refs are read under any policy, since its record names them.
-
-    async def _read_push(self) -> None:
-        means = self._route.means
-        if not means.room_for_pushes:
-            raise Refused(Decision.refusal(Reason.LIMIT, f"over {limits.PUSHES} pushes are under way"))
-        means.room_for_pushes -= 1
-        self._push_reader = PushReader(field(self._request.headers, b"content-encoding"))
-        push = await self._hold_body().read_push(self._push_reader)
-        self._push = None if isinstance(push, Broken) else push
-        if isinstance(push, Broken):
-            try:
-                self._judge()
-            except Refused as refused:  # By a git rule. Without one, it passes unread.
-                raise Refused(dataclasses.replace(refusal_of(push), rule=refused.decision.rule)) from None
-
-    def _with_push(self, event: Event) -> Event:
-        if self._push is None or self._push_reader is None:
-            return event
-        detail = f"{event.detail}; {self._push}" if event.detail else str(self._push)
-        return event._replace(detail=detail[: limits.RECORD_TEXT])
-
-    async def _refuse_held(self, decision: Decision) -> None:
-        reader, held = self._push_reader if self._push else None, self._body
-        report = reader and reader.refusal(f"Stockade: {decision.describe()}")
-        if not (report and held):
-            return self._refuse(decision)
-        self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request))._replace(status=None))
-        self._approvals, held.is_unwanted = None, True
-        await held.read_all()  # git reads no report until it has sent its whole pack.
-        report[0].headers.append((b"Stockade-Reason", decision.reason.encode()))
-        self._answer(report)
 
     # A body that is held back.
 
@@ -261,6 +230,18 @@ class Exchange(Passage):
         self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request)))
         self._answer(denial_reply(decision))
 
+    async def _refuse_held(self, decision: Decision) -> None:
+        report, held = self._pushing and self._pushing.report(decision), self._body
+        if not (report and held):
+            return self._refuse(decision)
+        self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request))._replace(status=None))
+        self._approvals, held.is_unwanted = None, True
+        await held.read_all()  # git reads no report until it has sent its whole pack.
+        self._answer(report)
+
+    def _with_push(self, event: Event) -> Event:
+        return event if self._pushing is None else self._pushing.noted_in(event)
+
     def _unreachable(self, permit: Permit, failure: Unreachable) -> None:
         event = with_failure(event_of(permit.decision, self._route.target, self._request), failure)
         try:
@@ -273,7 +254,6 @@ class Exchange(Passage):
         super()._finish()
         if self._body is not None:
             self._release_body()
-        if self._push_reader is not None:
-            self._route.means.room_for_pushes += 1
-            self._push_reader = None
+        if self._pushing is not None:
+            self._pushing.close()
         self._on_done(self)

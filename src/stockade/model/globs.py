@@ -1,6 +1,8 @@
 """Globs for paths in a workspace."""
 
+import os
 import re
+from collections.abc import Iterable
 
 from stockade.model.errors import InvalidInput
 from stockade.model.text import quoted
@@ -11,6 +13,16 @@ _RANGE = re.compile(r"(.)-(.)")
 
 def escape(path: str) -> str:
     return re.sub(r"[*?\[\\]", r"\\\g<0>", path)
+
+
+def of_files(files: Iterable[str | os.PathLike[str]], workspace: str) -> list[str]:
+    """For those that lie in the workspace, and for each link there through which one is reached."""
+    top, found = os.path.realpath(workspace), []
+    for file in map(os.path.abspath, files):
+        steps = [file[:at] for at, each in enumerate(f"{file}/") if each == "/" and os.path.islink(file[:at])]
+        found += [os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) for each in steps]
+        found.append(os.path.realpath(file))
+    return [f"./{escape(each.removeprefix(f'{top}/'))}" for each in found if each.startswith(f"{top}/")]
 
 
 def within(workspaces: list[str], glob: str, option: str) -> str:

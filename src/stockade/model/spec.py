@@ -72,6 +72,7 @@ class SandboxSpec:
     auto_stop: float | None = None
     auto_delete: float | None = None
     asked_limits: tuple[str, ...] = ()  # The resources that an option set. A driver must enforce these, or refuse.
+    unenforced: tuple[str, ...] = ()  # The resources whose default limit does not hold.
     runtime: str | None = None
     read_only: tuple[str, ...] = ()  # Globs in the workspace, as is the next.
     hidden: tuple[str, ...] = ()

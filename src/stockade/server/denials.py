@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stockade.model.record import Reason
+from stockade.policy.folding import literal
 from stockade.policy.git import repo_name
 from stockade.policy.hosts import join_port
 
@@ -31,6 +32,11 @@ def _call(record: dict[str, Any]) -> str:
     return f"{record['method']} {place}{record['path']}" if record["method"] else str(place)
 
 
+def _as_pattern(path: str) -> str:
+    """One that matches this path alone: an agent that asks for /** must not get that suggested."""
+    return "/".join(map(literal, path.split("/")))
+
+
 def _fix(record: dict[str, Any]) -> str:
     reason, rule, detail = record["reason"], record["rule"], record["detail"] or ""
     if detail.startswith("the ceiling policy"):
@@ -42,9 +48,9 @@ def _fix(record: dict[str, Any]) -> str:
         pattern = record["host"] if usual or record["port"] is None else join_port(record["host"], record["port"])
         return f"to allow it, add --allow {pattern}"
     if reason == Reason.HTTP_RULE and "has no HTTP rule" in detail:
-        return f"to allow it, add `- allow: {record['method']} {record['path']}` under `http:` of [{rule}]"
+        return f"to allow it, add `- allow: {record['method']} {_as_pattern(record['path'])}` under `http:` of [{rule}]"
     if reason == Reason.HTTP_RULE and "has no git rule" in detail:
-        repo = repo_name(re.sub(r"/(info/refs|git-[a-z]+-pack)\Z", "", record["path"]))[1:]
+        repo = _as_pattern(repo_name(re.sub(r"/(info/refs|git-[a-z]+-pack)\Z", "", record["path"])))[1:]
         return f"to allow it, add `- repo: {repo}` under `git:` of [{rule}]"
     if reason == Reason.HTTP_RULE and (found := _BY_A_GIT_RULE.match(detail)):
         return f"to allow it, list {found[2]} under `{_GIT_KEYS[found[1]]}:` of [{rule}]"

@@ -31,6 +31,8 @@ _RESOURCES: dict[str, tuple[Callable[[str, str], int], Callable[[int], str], int
 }
 _RESERVED = ("/proc", "/sys", "/dev", "/.stockade", "/etc/ssl")
 _LABEL_LENGTH = 256
+_READ_BY_THE_SERVER = ("STOCKADE_EXTRA_CA", "STOCKADE_TLS_CERT")
+_PRIVATE_TO_THE_SERVER = ("STOCKADE_TLS_KEY", "STOCKADE_EXPORT_FILE")
 
 
 def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> SandboxSpec:
@@ -63,8 +65,8 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         auto_delete=timer(request.auto_delete, "--auto-delete"),
         asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
         runtime=request.runtime,
-        read_only=tuple(dict.fromkeys(globs.within(tops, each, "--read-only") for each in request.read_only)),
-        hidden=tuple(dict.fromkeys(globs.within(tops, each, "--hide") for each in request.hide)),
+        read_only=_globs(tops, [*request.read_only, *_own_files(settings, tops, *_READ_BY_THE_SERVER)], "--read-only"),
+        hidden=_globs(tops, [*request.hide, *_own_files(settings, tops, *_PRIVATE_TO_THE_SERVER)], "--hide"),
         writable_git=request.writable_git,
     )
 
@@ -104,6 +106,16 @@ def check_workdir(path: str) -> str:
     if not path.startswith("/"):
         raise InvalidInput(f"-w {quoted(path)} is not absolute; write a path such as /workspace/src")
     return path
+
+
+def _globs(tops: list[str], given: list[str], option: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(globs.within(tops, each, option) for each in given))
+
+
+def _own_files(settings: Settings, tops: list[str], *variables: str) -> list[str]:
+    """Those that lie in the workspace."""
+    files = [settings.variables[name] for name in variables if name in settings.variables]
+    return globs.of_files(files, tops[0]) if tops else []
 
 
 def _resource(name: str, text: str | None, ceiling: int | None, runtime: str | None) -> int:

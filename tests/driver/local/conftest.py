@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from lab.waiting import eventually
+from stockade.drivers.local import cgroups
 
 
 @pytest.fixture
@@ -35,12 +36,11 @@ def leftovers():
         files = Path("/sys/block").glob("loop*/loop/backing_file")
         server_cgroups = [line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()]
         own = [Path(f"/sys/fs/cgroup/{names}{path}") for names, path in server_cgroups]
-        ids = {record["sandbox_id"] for record in install.audit()}
         return [
             *(install.home / "sandboxes").iterdir(),
             *(install.home / "runtime").glob("*"),
             *(file for file in files if install.home.name in _read(file)),
-            *(folder for top in own for each in ids if (folder := top / f"stockade-{each}").exists()),
+            *(folder for top in own if (folder := top / cgroups.group_of(install.home)).exists()),
         ]
 
     return find

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import signal
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -105,6 +106,23 @@ class Cgroups:
 
 def name_of(sandbox_id: str) -> str:
     return f"stockade-{sandbox_id}"
+
+
+def group_of(home: Path) -> str:
+    """The cgroup above all of an install's sandboxes. Together they weigh as much with the scheduler as one worker,
+    so that hundreds of busy ones starve neither the workers nor a halt."""
+    return f"stockade-all-{zlib.crc32(os.fsencode(home)):08x}"
+
+
+def remove_group(home: Path) -> None:
+    """Unless a sandbox is in it. It lies beneath our own cgroups, or on v2 beside ours."""
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, names, path = line.split(":", 2)
+        tops = [_ROOT / names.removeprefix("name=")] if names else [_ROOT, _ROOT / "unified"]
+        for own in (top / path.lstrip("/") for top in tops):
+            for parent in (own,) if names else (own, own.parent):
+                with contextlib.suppress(OSError):
+                    (parent / group_of(home)).rmdir()
 
 
 def remove(folder: Path) -> None:

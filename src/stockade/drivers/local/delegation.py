@@ -35,10 +35,12 @@ class Delegation:
         given = tuple(name for name in LIMITS if name in control.read_text().split())
         return cls(Cgroups(parent, parent, parent, parent, True), given) if {"memory", "pids"} <= set(given) else None
 
-    def make(self, sandbox_id: str, resources: Resources) -> list[Path]:
-        own, quota = self.parents.beneath(cgroups.name_of(sandbox_id)), resources.millicpu * CPU_PERIOD // 1000
+    def make(self, cgroup: str, resources: Resources) -> list[Path]:
+        own, quota = self.parents.beneath(cgroup), resources.millicpu * CPU_PERIOD // 1000
         for folder in own.folders:
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+        if own.unified:
+            (own.pids.parent / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in self.limits))
         (own.pids / "pids.max").write_text(str(resources.pids))
         (own.memory / ("memory.max" if own.unified else "memory.limit_in_bytes")).write_text(str(resources.memory))
         swap = own.memory / ("memory.swap.max" if own.unified else "memory.memsw.limit_in_bytes")
@@ -51,8 +53,8 @@ class Delegation:
             (own.cpu / "cpu.max").write_text(f"{quota} {CPU_PERIOD}")
         return own.folders
 
-    def remove(self, sandbox_id: str) -> None:
-        own, deadline = self.parents.beneath(cgroups.name_of(sandbox_id)), time.monotonic() + limits.STOP_SECONDS
+    def remove(self, cgroup: str) -> None:
+        own, deadline = self.parents.beneath(cgroup), time.monotonic() + limits.STOP_SECONDS
         while own.members() and time.monotonic() < deadline:  # They have been killed, but may not have ended.
             time.sleep(0.01)
         for folder in own.folders:

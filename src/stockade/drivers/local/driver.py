@@ -11,6 +11,7 @@ from typing import Protocol
 
 from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import (
+    cgroups,
     git_files,
     harness,
     host_image,
@@ -53,7 +54,7 @@ class LocalDriver:
         self._home, self._sandboxes = home, home / "sandboxes"
         self._folders, self._volumes = HostFolders(home), Volumes(home / "volumes")
         self.images = LocalImages(home / "images", roots, supervisors.supervise)
-        self._turn = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._turn, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._sandboxes.mkdir(exist_ok=True)
         kernel.become_subreaper()
 
@@ -73,14 +74,18 @@ class LocalDriver:
         tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)
         stand_ins = [harness.STAND_INS] if runtime == GVISOR and runsc.breaks_ls() else []
         tool_folders = (*filter(os.path.isdir, tools), *stand_ins)
-        return dataclasses.replace(spec, workspace=workspace, mounts=mounts, tool_folders=tool_folders, runtime=runtime)
+        spec = dataclasses.replace(spec, runtime=runtime, unenforced=tuple(choice.unenforced()))
+        return dataclasses.replace(spec, workspace=workspace, mounts=mounts, tool_folders=tool_folders)
 
     async def start(self, plan: Plan) -> LocalInstance:
+        self._starting += 1
         try:
             async with self._turn:
                 pid, listeners, warnings = await in_own_thread(lambda: self._build(plan))
         except OSError as error:
             raise SandboxFailed(f"cannot build the sandbox: {error}") from None
+        finally:
+            self._starting -= 1
         instance = await self._hand_over(plan.id, pid, listeners)
         instance.warnings = warnings + choice.warnings_about(plan.spec)
         return instance
@@ -157,6 +162,8 @@ class LocalDriver:
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
 
         await in_own_thread(discard)
+        if not self._starting:
+            cgroups.remove_group(self._home)
 
     async def remove(self, sandbox_id: str) -> None:
         await self.discard(sandbox_id)

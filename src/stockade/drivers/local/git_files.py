@@ -136,6 +136,13 @@ class GitFiles:
         return _read(f"{self._workspace}/{path}")
 
 
+def tracked(workspace: str, paths: list[str]) -> list[str]:
+    """For a warning: those that the start of the top repository's index names, unless git is told to skip them."""
+    index = _read(f"{workspace}/.git/index") if paths else b""
+    entries = (rb"[\0-\x0f](?:[^\0]|(?<=[\x01-\x0f])\0)%b[\0/]" % re.escape(os.fsencode(path)) for path in paths)
+    return [path for path, entry in zip(paths, entries, strict=True) if re.search(entry, index)]
+
+
 def tidy(note: Path) -> None:
     """After a sandbox's end: leave its repositories as they were, unless another sandbox works there."""
     try:

@@ -71,10 +71,10 @@ def container(plan: Plan, root: Path, network: str, terminal_group: int = 5) -> 
     }
 
 
-def limits_of(sandbox_id: str, resources: Resources) -> dict[str, object]:
+def limits_of(cgroup: str, resources: Resources) -> dict[str, object]:
     swap = {"swap": resources.memory} if cgroups.swap_is_counted() else {}
     return {
-        "cgroupsPath": cgroups.name_of(sandbox_id),  # Relative, so it nests under the server's own.
+        "cgroupsPath": cgroup,  # Relative, so it nests under the server's own.
         "resources": {
             "devices": [{"allow": False, "access": "rwm"}],
             "cpu": {"period": cgroups.CPU_PERIOD, "quota": resources.millicpu * cgroups.CPU_PERIOD // 1000},

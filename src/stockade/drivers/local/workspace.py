@@ -31,6 +31,11 @@ class Workspace:
             )
             self._hidden = sorted(self._with_destinations(self._matches(hidden)))
             self._warn_of(credential_files.find(opened))
+        if tracked := git_files.tracked(folder, self._hidden):
+            self.warnings.append(
+                f"git tracks {_named(tracked)}, so its history still shows what you hide, and `git commit -a` inside "
+                "would commit it as emptied; prevent that with `git update-index --skip-worktree`"
+            )
         if closed := self._surveyed[UNLISTED]:
             self.warnings.append(f"these cannot be searched, so they are hidden: {_named(closed)}; check their modes")
         sealed = self._with_destinations(self._matches(read_only))

@@ -69,6 +69,7 @@ class SandboxView:
     writable: list[str]
     volumes: list[VolumeMount]
     limits: Resources
+    unenforced: list[str]
     usage: Usage | None
     auto_stop: float | None
     auto_delete: float | None
@@ -120,6 +121,7 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         list(spec.writable),
         list(spec.volumes),
         spec.resources,
+        list(spec.unenforced),
         usage,
         spec.auto_stop,
         spec.auto_delete,

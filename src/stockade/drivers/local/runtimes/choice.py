@@ -28,7 +28,7 @@ def checked(spec: SandboxSpec, required: str | None) -> str:
         raise InvalidInput("gVisor needs root; run the command with sudo")
     if name == GVISOR and spec.resources.pids < limits.MIN_GVISOR_PIDS:
         raise InvalidInput(f"under gVisor, --pids counts the host's threads; allow at least {limits.MIN_GVISOR_PIDS}")
-    if asked := [limit for limit in _unenforced() if limit in spec.asked_limits]:
+    if asked := [limit for limit in unenforced() if limit in spec.asked_limits]:
         raise InvalidInput(f"--{asked[0]} cannot be enforced, since no cgroups are delegated to you; {_DELEGATE}")
     if is_rootless() and spec.volumes and "disk" in spec.asked_limits:
         raise InvalidInput("--disk cannot be enforced on a volume without root; drop one of them, or use sudo")
@@ -37,10 +37,8 @@ def checked(spec: SandboxSpec, required: str | None) -> str:
 
 def warnings_about(spec: SandboxSpec) -> list[str]:
     warnings = []
-    if unenforced := _unenforced():
-        warnings.append(
-            f"no limit on {', '.join(unenforced)} holds, since no cgroups are delegated to you; {_DELEGATE}"
-        )
+    if missing := unenforced():
+        warnings.append(f"no limit on {', '.join(missing)} holds, since no cgroups are delegated to you; {_DELEGATE}")
     if is_rootless() and spec.volumes:
         warnings.append("without root, nothing limits the size of a volume")
     return warnings
@@ -55,11 +53,11 @@ def runtime_of(home: Path, sandbox_id: str) -> Runtime:
     folder, kind = home / "sandboxes" / sandbox_id, Crun if is_rootless() else Runc
     with contextlib.suppress(FileNotFoundError):
         if (folder / _NOTE).read_text() == GVISOR:
-            return Runsc(home / "runtime", sandbox_id, folder)
-    return kind(home / "runtime", sandbox_id, folder)
+            return Runsc(home, sandbox_id)
+    return kind(home, sandbox_id)
 
 
-def _unenforced() -> list[str]:
+def unenforced() -> list[str]:
     if not is_rootless():
         return []
     delegated = delegation.find()

@@ -35,7 +35,7 @@ class Crun(Runtime):
         config["linux"]["uidMappings"] = [{"containerID": UID, "hostID": os.geteuid(), "size": 1}]
         config["linux"]["gidMappings"] = [{"containerID": GID, "hostID": os.getegid(), "size": 1}]
         delegated = delegation.find()
-        folders = delegated.make(self._id, plan.spec.resources) if delegated else []
+        folders = delegated.make(self._cgroup, plan.spec.resources) if delegated else []
         return self._start(config, ["--no-new-keyring"], _through(folders))
 
     def watch(self, first_pid: int) -> None:
@@ -55,7 +55,7 @@ class Crun(Runtime):
     def delete(self) -> None:
         super().delete()
         if delegated := delegation.find():
-            delegated.remove(self._id)
+            delegated.remove(self._cgroup)
 
     def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
         pid = None

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from stockade.drivers.driver import Command, Plan
-from stockade.drivers.local import no_links, oci_config, programs
+from stockade.drivers.local import cgroups, no_links, oci_config, programs
 from stockade.drivers.local.accounts import Accounts
 from stockade.drivers.local.cgroups import Cgroups
 from stockade.drivers.local.descriptors import Watched
@@ -35,8 +35,9 @@ class Runtime(abc.ABC):
     accounts: Accounts
     root: str  # A path to the sandbox's root folder.
 
-    def __init__(self, state: Path, sandbox_id: str, folder: Path) -> None:
-        self._state, self._id, self._folder = state, sandbox_id, folder
+    def __init__(self, home: Path, sandbox_id: str) -> None:
+        self._state, self._id, self._folder = home / "runtime", sandbox_id, home / "sandboxes" / sandbox_id
+        self._cgroup = f"{cgroups.group_of(home)}/{cgroups.name_of(sandbox_id)}"
 
     @abc.abstractmethod
     def run(self, plan: Plan, root: Path, network: str) -> int:

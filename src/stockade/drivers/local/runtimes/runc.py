@@ -20,7 +20,7 @@ class Runc(Runtime):
     def run(self, plan: Plan, root: Path, network: str) -> int:
         config = oci_config.container(plan, root, network)
         config["mounts"] += oci_config.SYSTEM_MOUNTS
-        config["linux"] |= oci_config.limits_of(plan.id, plan.spec.resources)
+        config["linux"] |= oci_config.limits_of(self._cgroup, plan.spec.resources)
         cgroups.expect_a_move()
         return self._start(config, ["--no-new-keyring"])
 

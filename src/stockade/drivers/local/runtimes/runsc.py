@@ -42,7 +42,7 @@ class Runsc(Runtime):
     def run(self, plan: Plan, root: Path, network: str) -> int:
         config = oci_config.container(plan, root, network)
         del config["linux"]["seccomp"]
-        config["linux"] |= oci_config.limits_of(plan.id, plan.spec.resources)
+        config["linux"] |= oci_config.limits_of(self._cgroup, plan.spec.resources)
         # Its root is one file system to it, which is cached and read-only. These are not.
         config["mounts"][:0] = [
             {"destination": path, "type": "bind", "source": f"{root}{path}", "options": ["rbind", "nosuid", "nodev"]}
