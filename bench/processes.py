@@ -20,10 +20,7 @@ class BenchError(Exception):
 
 
 def output_of(argv: Sequence[str], env: dict[str, str] | None = None, group: int | None = None) -> str:
-    """As root, also once the benchmark has become an ordinary user."""
-    result = subprocess.run(
-        argv, env=env, user=0, group=group, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+    result = subprocess.run(argv, env=env, group=group, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode != 0:
         raise BenchError(f"{argv[0]} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout

@@ -44,11 +44,13 @@ class BareRunc:
     def running(self) -> Iterator[Trial]:
         name, nowhere = f"bench-{os.urandom(4).hex()}", subprocess.DEVNULL
         start = [*self._runc, "run", "--detach", "--bundle", self._waiting, name]
-        subprocess.run(start, stdin=nowhere, stdout=nowhere, stderr=nowhere, check=True, user=0)
+        with ordinary_user.as_root():
+            subprocess.run(start, stdin=nowhere, stdout=nowhere, stderr=nowhere, check=True)
         try:
             yield lambda: output_of([*self._runc, "exec", name, "true"])
         finally:
-            output_of([*self._runc, "delete", "--force", name])
+            with ordinary_user.as_root():
+                output_of([*self._runc, "delete", "--force", name])
 
     def _bundle(self, *argv: str) -> str:
         (bundle := self._folder / argv[0]).mkdir()
@@ -72,12 +74,13 @@ def srt(folder: Path) -> Trial:
 
 
 def measure(trials: dict[str, Trial], rounds: int) -> dict[str, list[float]]:
-    def milliseconds(trial: Trial) -> float:
-        began = time.perf_counter()
-        trial()
-        return 1000 * (time.perf_counter() - began)
+    def milliseconds(name: str) -> float:
+        with contextlib.nullcontext() if name == "stockade" else ordinary_user.as_root():
+            began = time.perf_counter()
+            trials[name]()
+            return 1000 * (time.perf_counter() - began)
 
-    timed = {name: partial(milliseconds, trial) for name, trial in trials.items()}
+    timed = {name: partial(milliseconds, name) for name in trials}
     times = take_turns(timed, WARM_UPS + rounds, partial(time.sleep, PAUSE_SECONDS))
     return {name: each[WARM_UPS:] for name, each in times.items()}
 

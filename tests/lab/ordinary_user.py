@@ -49,6 +49,19 @@ def become():
     local_server.COMMAND = (f"{programs}/python", *local_server.COMMAND[1:])  # For a server that the SDK starts.
 
 
+@contextlib.contextmanager
+def as_root():
+    """For the length of the block. It does nothing for a process that never left root."""
+    was_root = os.geteuid() == 0
+    os.setresuid(0, 0, 0)
+    os.setresgid(0, 0, 0)
+    try:
+        yield
+    finally:
+        if not was_root:
+            _drop_root()
+
+
 def leave_delegation():
     """For `preexec_fn`."""
     for folder in undelegated:
