@@ -3,12 +3,9 @@
 import asyncio
 import contextlib
 import json
-import os
-import pwd
 import re
 import socket
 import ssl
-import struct
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +16,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stockade.model import home as home_files
 from stockade.model import limits
-from stockade.model.errors import Forbidden, InvalidInput, StockadeError, Unauthenticated, Unavailable
+from stockade.model.errors import InvalidInput, StockadeError, Unauthenticated, Unavailable
 from stockade.server import listening
-from stockade.server.api import errors
+from stockade.server.api import errors, owner_socket
 from stockade.server.api.context import CALLER, LOOPBACK, bearer_of
 from stockade.server.callers import Caller, Role
 from stockade.server.console.door import ConsoleDoor, names_in
@@ -31,9 +28,6 @@ from stockade.server.platform import Platform
 from stockade.store.tokens import Token
 
 _STREAMED = re.compile(r"/v1/sandboxes/[^/]+/(file|archive|modes)")
-_OUTSIDER = json.dumps(
-    errors.as_json(Forbidden("only the server's own user may use its socket, and no sandbox"))
-).encode()
 
 
 @contextlib.asynccontextmanager
@@ -49,9 +43,9 @@ async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[
         loopback = await stack.enter_async_context(Loopback(lambda at: _serving(console, at, http=Bounded, ws="none")))
         # A command compares these with its own.
         variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
-        listener = stack.enter_context(_unix_listener(home))
+        listener = stack.enter_context(owner_socket.unix_listener(home))
         await stack.enter_async_context(
-            _serving(_as_owner(app, loopback), listener, http=_OwnerOnly, headers=variables)
+            _serving(_as_owner(app, loopback), listener, http=owner_socket.OwnerOnly, headers=variables)
         )
         yield
 
@@ -79,44 +73,12 @@ def _with_console(app: ASGIApp, platform: Platform, names: list[str] | None) -> 
 
 
 def _as_owner(app: ASGIApp, loopback: Loopback) -> ASGIApp:
-    caller = Caller(_own_name(), Role.ADMIN)
+    caller = Caller(owner_socket.own_name(), Role.ADMIN)
 
     async def door(scope: Scope, receive: Receive, send: Send) -> None:
         await app({**scope, CALLER: caller, LOOPBACK: loopback}, receive, send)
 
     return door
-
-
-def _own_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return f"uid-{os.geteuid()}"
-
-
-def _is_owner(peer: socket.socket) -> bool:
-    pid, uid, _ = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    if uid != os.geteuid() or not home_files.is_rootless() or pid == 0:  # 0: outside our PID namespace.
-        return bool(uid == os.geteuid())
-    try:  # An ordinary user's sandboxes run as that user.
-        return b" /.stockade/init " not in Path(f"/proc/{pid}/mountinfo").read_bytes()
-    except OSError:
-        return False
-
-
-class _OwnerOnly(HttpToolsProtocol):
-    """The socket's mode is not enough: through a workspace mount, a sandbox's user passes for a file's owner."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        # At once: a peer could otherwise end, and wait for a process on the host to get its id.
-        self._is_admitted = _is_owner(transport.get_extra_info("socket"))
-
-    def data_received(self, data: bytes) -> None:
-        if self._is_admitted:
-            return super().data_received(data)
-        self.transport.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: %d\r\n\r\n%b" % (len(_OUTSIDER), _OUTSIDER))
-        self.transport.close()
 
 
 class _BrieflyLingering(HttpToolsProtocol):
@@ -206,18 +168,6 @@ def _check_tls(certificate: str, key: str) -> None:
             f"cannot use STOCKADE_TLS_CERT and STOCKADE_TLS_KEY ({error.strerror}); "
             "name a PEM certificate and its unencrypted key"
         ) from None
-
-
-@contextlib.contextmanager
-def _unix_listener(home: Path) -> Iterator[socket.socket]:
-    (home / home_files.SOCKET).unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener:
-        with home_files.socket_path(str(home)) as path:
-            listener.bind(path)
-        try:
-            yield listener
-        finally:
-            (home / home_files.SOCKET).unlink(missing_ok=True)
 
 
 class _Server(uvicorn.Server):
