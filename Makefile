@@ -22,14 +22,24 @@ BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2l
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
-.PHONY: bench-growth bytecode
+.PHONY: test-most test-protocols bench-growth bytecode
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks
 
-# The tests often wait, for pods and timers, so the suites run side by side.
+# The tests often wait, for pods and timers, so three suites run at a time, the longest first.
+SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
+PROTOCOL_TESTS := tests/clients tests/protocols
+
 test: programs cluster-programs bytecode
-	$(MAKE) --no-print-directory --jobs 3 --keep-going --output-sync=target \
-		test-local test-cluster test-rootless test-gvisor
+	$(MAKE) $(SIDE_BY_SIDE) image build/cluster/installed lint wheelhouse clients frameworks build/rootless/.done
+	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-gvisor test-rootless test-protocols
+
+# With `lint`, these two are `test-local`.
+test-most:
+	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS))
+
+test-protocols:
+	$(BIN)/pytest -p no:cacheprovider $(PROTOCOL_TESTS)
 
 test-gvisor: programs bytecode
 	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(ARGS)

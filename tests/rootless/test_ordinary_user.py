@@ -108,3 +108,21 @@ def test_a_machine_that_forbids_user_namespaces_has_its_setting_named(fresh_stoc
 
     assert "sysctl user.max_user_namespaces=" in install.sh("true").stderr
     assert install("verify").stdout.startswith("FAIL  prerequisites  the server did not start: this machine forbids")
+
+
+def test_the_fence_rises_while_the_first_process_is_still_the_runtimes(fresh_stockade, tmp_path):
+    """Until it executes its program, that process is not dumpable. Here it stays so."""
+    program = "import ctypes, signal; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); signal.pause()"
+    slow = f"""
+        import time
+        from stockade.drivers.local import oci_config, socket_fence
+        container, rise = oci_config.container, socket_fence.SocketFence._raise
+        def changed(*given, **options):
+            (config := container(*given, **options))["process"]["args"] = ["/usr/bin/python3", "-c", {program!r}]
+            return config
+        oci_config.container, socket_fence.SocketFence._raise = changed, lambda self: time.sleep(0.5) or rise(self)
+    """
+    (workspace := tmp_path / "workspace").mkdir()
+    result = fresh_stockade(patched(tmp_path / "patch", slow)).sh("echo ran", "--workspace", workspace)
+
+    assert result.stdout == "ran\n", result.stderr

@@ -50,7 +50,8 @@ class SocketFence:
         # The first process is outside the domain, since a domain forbids the mounts that it began with. From inside,
         # the runtime could not open its namespaces. So it finds, at their usual paths, links to this thread's copies.
         folder = Path(f"/proc/{self._first_pid}/ns")
-        namespaces = {each.name: self._open(each, os.O_RDONLY) for each in folder.iterdir()}
+        kinds = os.listdir("/proc/self/ns")  # Its own cannot be listed until the runtime has handed it over.
+        namespaces = {kind: self._open(folder / kind, os.O_RDONLY) for kind in kinds}
         root = self._open(folder.with_name("root"), os.O_PATH)
         kernel.mount("tmpfs", str(folder), 0, "size=64k")
         for name, descriptor in namespaces.items():
