@@ -104,6 +104,11 @@ class Cgroups:
                 self._forks_refused += refused
 
 
+def cpu_quota(millicpu: int) -> int:
+    """Microseconds in each period."""
+    return millicpu * CPU_PERIOD // 1000
+
+
 def name_of(sandbox_id: str) -> str:
     return f"stockade-{sandbox_id}"
 

@@ -36,7 +36,7 @@ class Delegation:
         return cls(Cgroups(parent, parent, parent, parent, True), given) if {"memory", "pids"} <= set(given) else None
 
     def make(self, cgroup: str, resources: Resources) -> list[Path]:
-        own, quota = self.parents.beneath(cgroup), resources.millicpu * CPU_PERIOD // 1000
+        own, quota = self.parents.beneath(cgroup), cgroups.cpu_quota(resources.millicpu)
         for folder in own.folders:
             folder.mkdir(parents=True, exist_ok=True)
         if own.unified:

@@ -77,7 +77,7 @@ def limits_of(cgroup: str, resources: Resources) -> dict[str, object]:
         "cgroupsPath": cgroup,  # Relative, so it nests under the server's own.
         "resources": {
             "devices": [{"allow": False, "access": "rwm"}],
-            "cpu": {"period": cgroups.CPU_PERIOD, "quota": resources.millicpu * cgroups.CPU_PERIOD // 1000},
+            "cpu": {"period": cgroups.CPU_PERIOD, "quota": cgroups.cpu_quota(resources.millicpu)},
             "memory": {"limit": resources.memory, **swap},
             "pids": {"limit": resources.pids},
         },

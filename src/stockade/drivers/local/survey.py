@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from stockade.drivers.local import programs
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
+from stockade.model.home import is_rootless
 from stockade.model.text import printable
 
 UNLISTED = "folders that cannot be searched"
@@ -26,7 +27,7 @@ def survey(folder: int, shown_as: str, tests: Mapping[str, Sequence[str]]) -> di
     with (
         open(os.memfd_create("errors"), "w+", errors="replace") as errors,
         subprocess.Popen(
-            [*argv, *(_CLOSED.format(os.geteuid()).split() if os.geteuid() else ["-true"])],
+            [*argv, *(_CLOSED.format(os.geteuid()).split() if is_rootless() else ["-true"])],
             cwd=programs.path_for_children(folder),
             env={"LC_ALL": "C"},
             stdout=subprocess.PIPE,

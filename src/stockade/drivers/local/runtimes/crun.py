@@ -40,7 +40,7 @@ class Crun(Runtime):
 
     def watch(self, first_pid: int) -> None:
         super().watch(first_pid)
-        if Cgroups.of(first_pid).pids.name != cgroups.name_of(self._id):
+        if isinstance(self.accounts, Cgroups) and self.accounts.pids.name != cgroups.name_of(self._id):
             self.accounts = ProcessTable(first_pid)
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
