@@ -73,7 +73,7 @@ def test_a_user_sees_only_their_own(alice, bob, auditor, alices_box):
         assert "secret" not in "".join(seen)
     for target in (f"sandboxes/{alices_box.name}/logs", f"digests/{alices_box.info()['policy']['digest']}"):
         assert [each.request("GET", f"/v1/{target}")[0] for each in (alice, auditor, bob)] == [200, 200, 404]
-    for target in ("audit?owner=alice", "audit/verify"):
+    for target in ("audit?owner=alice", "audit/verify", "audit/export"):
         assert [each.request("GET", f"/v1/{target}")[0] for each in (auditor, bob)] == [200, 403]
     for target in ("volumes/alices", "credentials/alices"):
         assert [bob.request("DELETE", f"/v1/{target}{query}")[0] for query in ("", "?owner=alice")] == [404, 403]

@@ -14,6 +14,8 @@ from lab.remote import Remote
 from stockade.model.version import version
 
 STATES = Path(__file__).with_name("states")
+# Where `head` in expected.json is a keyed link, which only the server can check.
+PUBLIC_HEADS = {"0.1.0": "dc65cadd7213b9c565df49f2fa0f66258f788bc80fc366c8ae970a7d7084b596"}
 
 
 @pytest.fixture(scope="module", params=sorted(each.name for each in STATES.iterdir()))
@@ -53,6 +55,18 @@ def test_the_audit_trail_reads_whole_and_verifies(install, expected):
     assert {each["kind"] for each in records} >= {"admin", "lifecycle", "http", "dns"}
     assert as_before(install.audit()[: len(records)], records) == records
     assert install.json("audit", "verify", "--head", expected["head"])["ok"]
+
+
+def test_the_audit_trail_is_exported_with_the_hashes_that_it_always_had(install, expected, state, tmp_path):
+    (file := tmp_path / "trail").write_text(install.ok("audit", "export"))
+    head = PUBLIC_HEADS.get(state.name, expected["head"])
+
+    install.ok("audit", "verify", "--file", file, "--key", install.ok("audit", "key"), "--head", head)
+
+    lines = [each for each in map(json.loads, file.read_text().splitlines()) if "kind" in each]
+    assert [each["time"] for each in lines[: len(expected["records"])]] == [
+        each["time"] for each in expected["records"]
+    ]
 
 
 def test_all_that_was_stored_is_listed(install, expected):

@@ -26,6 +26,8 @@ def test_verify_finds_an_edited_removed_or_reordered_record(fresh_stockade):
 
             assert (result.returncode, result.stdout) == (1, "")
             assert "record 2 " in result.stderr
+            result = stockade("audit", "export")
+            assert (result.returncode, "record 2 " in result.stderr, "signature" in result.stdout) == (1, True, False)
             database.executescript("DELETE FROM audit; INSERT INTO audit SELECT * FROM sound")
     assert stockade.ok("audit", "verify", "--head", head).strip() == head
 

@@ -1,7 +1,8 @@
 import pytest
 
+from stockade.audit.signed_file import Tampered
 from stockade.model.secret import Secret
-from stockade.store.chain import FIELDS, Chain, Tampered
+from stockade.store.chain import FIELDS, Chain, hashed_form
 
 
 @pytest.fixture
@@ -51,6 +52,8 @@ def test_edit_of_any_column_is_found(trail):
         "DELETE FROM audit_statuses",
         "INSERT INTO audit_statuses VALUES (1, 99, 200, '0')",
         "DELETE FROM audit_ends",
+        "DELETE FROM audit; DELETE FROM audit_statuses; DELETE FROM audit_ends",
+        "UPDATE audit SET seq = 9223372036854775807 WHERE seq = 5",
         "DELETE FROM audit WHERE seq = 5; UPDATE audit_ends SET head_hash = (SELECT hash FROM audit WHERE seq = 4)",
     ],
 )
@@ -94,3 +97,22 @@ def test_pruning_does_not_erase_the_evidence_of_an_edit(trail):
     with pytest.raises(Tampered):
         prune(trail, 9)
     assert len(trail.records()) == 5
+
+
+def test_pruning_keeps_the_heads_that_follow_as_they_would_have_been(trail):
+    trail.request(6, time=6)
+    trail.records()
+    head = trail.verify().head
+
+    for before in (2, 4, 6):
+        prune(trail, before)
+        assert trail.verify().head == head
+
+
+def test_a_column_that_is_added_later_changes_only_the_links_of_rows_that_fill_it():
+    row = [1, *FIELDS]
+    more = [*FIELDS, "refs", "cause"]
+
+    assert list(hashed_form([*row, None, None], more)) == list(hashed_form(row))
+    assert hashed_form([*row, "a", None], more) == [*hashed_form(row), {"refs": "a"}]
+    assert hashed_form([*row, None, "a"], more) == [*hashed_form(row), {"cause": "a"}]

@@ -1,13 +1,14 @@
-"""`stockade audit`."""
+"""`stockade audit`: the table of records, and the parsers of its subcommands."""
 
 import argparse
 import json
 import sys
 
-from stockade.cli.output import print_json, print_rows, say
-from stockade.cli.parsing import Arguments, Commands, command, repeated
+from stockade.cli import audit_proof
+from stockade.cli.output import print_rows, say
+from stockade.cli.parsing import Arguments, Commands, Handler, command, repeated
 from stockade.client import trail
-from stockade.client.api import Api, path
+from stockade.client.api import Api
 from stockade.model import limits
 
 _TABLE_ROWS = 200
@@ -16,7 +17,7 @@ _HEADS = ("TIME", "SANDBOX", "KIND", "VERDICT", "REASON", "WHAT", "STATUS", "DET
 
 
 def register(commands: Commands) -> None:
-    parser = command(commands, "audit", show, "show the audit trail, or verify it", json=True)
+    parser = command(commands, "audit", show, "show the audit trail, export it, or verify it", json=True)
     parser.add_argument("--sandbox", metavar="NAME")
     parser.add_argument("--owner", metavar="USER")
     repeated(parser, "--label", "label", "K=V", "only sandboxes with this label")
@@ -31,10 +32,16 @@ def register(commands: Commands) -> None:
         help=f"only the latest N; 0 for all (default: {_TABLE_ROWS} in a table, all in JSON)",
     )
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing new records")
-    parser = command(parser.add_subparsers(metavar="[verify]"), "verify", verify, "check the chain, and print its head")
-    # With no default of its own, which would undo a --json that stands before `verify`.
-    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
-    parser.add_argument("--head", metavar="HASH", help="a head printed earlier, which must still be in the chain")
+    group = parser.add_subparsers(metavar="[verify | export | key]")
+    verify = command(group, "verify", _unfiltered(audit_proof.verify), "check the chain, and print its head")
+    command(group, "export", _unfiltered(audit_proof.export), "print the whole trail, with signed checkpoints")
+    key = command(group, "key", _unfiltered(audit_proof.key), "print the public key that checks an exported trail")
+    for each in (verify, key):
+        # With no default of its own, which would undo a --json that stands before the subcommand.
+        each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+    verify.add_argument("--head", metavar="HASH", help="a head printed earlier, which must still be in the chain")
+    verify.add_argument("--file", metavar="FILE", help="check this export, with no server; - for standard input")
+    verify.add_argument("--key", metavar="KEY", help="for --file: what `audit key` printed, or a file that holds it")
 
 
 def show(api: Api, arguments: Arguments) -> None:
@@ -56,18 +63,13 @@ def show(api: Api, arguments: Arguments) -> None:
         say(f"these are the latest {_TABLE_ROWS} records; --last 0 shows all")
 
 
-def verify(api: Api, arguments: Arguments) -> int:
-    if given := [name for name in (*_FILTERS, "last", "follow") if getattr(arguments, name)]:
-        arguments.parser.error(f"verify checks the whole trail, so leave --{given[0]} out")
-    checked = api.call("GET", path("audit", "verify"), head=arguments.head)
-    if arguments.json:
-        print_json(checked)
-    elif checked["ok"]:
-        say(f"the chain of {checked['records']} records is intact; keep this head elsewhere, for --head")
-        print(checked["head"])
-    else:
-        say(f"the audit trail is not intact: {checked['problem']}")
-    return 0 if checked["ok"] else 1
+def _unfiltered(handler: Handler) -> Handler:
+    def checked(api: Api, arguments: Arguments) -> int | None:
+        if given := [name for name in (*_FILTERS, "last", "follow") if getattr(arguments, name)]:
+            arguments.parser.error(f"this is about the whole trail, so leave --{given[0]} out")
+        return handler(api, arguments)
+
+    return checked
 
 
 def _row(record: trail.Record) -> list[object]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from stockade.audit.signed_file import Checked, Tampered
 from stockade.model import clock, limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.errors import Unavailable
@@ -17,7 +18,6 @@ from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
 from stockade.server.export.destination import Destination
 from stockade.server.export.following import Export, Progress
-from stockade.store.chain import Checked, Tampered
 from stockade.store.spool_writer import Spool, SpoolSink
 from stockade.store.store import Store
 

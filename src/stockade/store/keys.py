@@ -1,4 +1,4 @@
-"""The install's key, and the two that derive from it: one seals secrets, the other keys the audit chain."""
+"""The install's key, and those that derive from it: to seal secrets, to key the audit chain, and to sign it."""
 
 import os
 from pathlib import Path
@@ -19,6 +19,7 @@ class Keys:
     def __init__(self, master: bytes) -> None:
         self._cipher = AESGCM(_derive(master, b"stockade secrets"))
         self.chain = Secret(_derive(master, b"stockade audit chain"))
+        self.signing = Secret(_derive(master, b"stockade audit checkpoints"))  # An Ed25519 private key.
         self.fingerprint = _derive(master, b"stockade key check").hex()
 
     @classmethod

@@ -52,7 +52,7 @@ class Policies:
     def keep_effective(self, digest: str, owner: str, parts: dict[str, Any]) -> None:
         with self._database.writing() as connection:
             if not connection.scalar(select(effective_policies.c.digest).filter_by(digest=digest, owner=owner)):
-                connection.execute(insert(effective_policies).values((digest, owner, json.dumps(parts))))
+                connection.execute(insert(effective_policies).values((digest, owner, json.dumps(parts), now())))
 
     def effective(self, digest: str, owner: str | None) -> dict[str, Any] | None:
         query = select(effective_policies.c.document).filter_by(digest=digest)

@@ -79,7 +79,7 @@ def is_settled(record: Record, patience: float = limits.STATUS_WAIT_SECONDS) -> 
 
 
 def public(record: Record) -> dict[str, Any]:
-    """As the API and the exports show it."""
+    """As the API and the exports show it. Heads are hashes of this form, so it never changes for a stored record."""
     shown = {name: value for name, value in record.items() if value is not None or name in _ALWAYS}
     if isinstance(record["time"], int) and 0 <= record["time"] < 2**57:  # Else it was edited: show it as it is.
         shown["time"] = clock.format_time(record["time"])

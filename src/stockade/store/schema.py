@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -45,6 +45,15 @@ credentials = Table(
     Column("sealed", LargeBinary, nullable=False),
 )
 
+# The values that a credential has had, which responses are still scrubbed of.
+former_values = Table(
+    "former_values",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
 policy_texts = Table(
     "policy_texts",
     metadata,
@@ -69,6 +78,7 @@ effective_policies = Table(
     Column("digest", Text, primary_key=True),
     Column("owner", Text, primary_key=True),
     Column("document", Text, nullable=False),
+    Column("used", BigInteger, nullable=False, server_default=text("0")),  # When it was last put in force.
 )
 
 tokens = Table(
@@ -103,6 +113,7 @@ audit = Table(
     Column("path", Text),
     Column("status", Integer),
     *(Column(name, Text) for name in ("transport", "rule", "credentials", "actor", "detail", "action")),
+    # A new column goes here, and is null in older rows, which then keep their hashes: see `chain.hashed_form`.
     Column("hash", LargeBinary, nullable=False),
     Index("audit_by_sandbox", "sandbox", "seq"),
     Index("audit_by_time", "time"),
@@ -135,6 +146,7 @@ audit_ends = Table(
     Column("head_seq", BigInteger, nullable=False),
     Column("head_hash", LargeBinary, nullable=False),
     Column("seal", LargeBinary, nullable=False),
+    Column("pruned_public_hash", LargeBinary),
 )
 
 spools = Table(
@@ -142,6 +154,7 @@ spools = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("stored_bytes", BigInteger, nullable=False),
+    Column("used", BigInteger, nullable=False, server_default=text("0")),  # When it was last known to exist.
 )
 
 # How often something that all replicas share has changed. One row.

@@ -19,6 +19,7 @@ from stockade.store.replicas import Replicas
 from stockade.store.sandboxes import Sandboxes
 from stockade.store.schema import settings
 from stockade.store.shelf import Shelf
+from stockade.store.signed_export import SignedExport
 from stockade.store.spool_reader import Spools
 from stockade.store.timeline import Timeline
 from stockade.store.tokens import Tokens
@@ -54,6 +55,7 @@ class Store:
             raise Unavailable(f"{key_name} is not the key of {dialect.name}; restore the two together")
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
+        self.signed_export = SignedExport(database, self.chain, keys.signing)
         self.timeline = Timeline(database)
         self.cursors = Cursors(database, self.replica or "")
         self.sandboxes = Sandboxes(database, keys, self.replica or "")

@@ -3,19 +3,24 @@
 import asyncio
 import itertools
 import json
-import re
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 
+from stockade.audit.signed_file import Checked, parse_head
 from stockade.model import clock, limits
-from stockade.model.errors import InvalidInput
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
 from stockade.server.callers import BeyondRole, Role
-from stockade.store.chain import Checked
 from stockade.store.records import Filter, is_settled, public
 
 router = APIRouter(tags=["audit"])
+
+
+@dataclass(frozen=True, slots=True)
+class AuditKey:
+    key: str
 
 
 @router.get("/audit", response_class=Response)
@@ -57,6 +62,19 @@ async def read_audit(
 @router.get("/audit/verify")
 async def verify_audit(platform: ThePlatform, caller: TheCaller, head: str | None = None) -> Checked:
     caller.require_overseer("verify the whole trail")
-    if head is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", head := head.strip()):
-        raise InvalidInput("--head takes the 64 hexadecimal digits that an earlier `stockade audit verify` printed")
-    return await platform.trail.verify(None if head is None else bytes.fromhex(head))
+    return await platform.trail.verify(None if head is None else parse_head(head))
+
+
+@router.get("/audit/key")
+async def get_audit_key(platform: ThePlatform, _: TheCaller) -> AuditKey:
+    """The Ed25519 public key that checks an exported trail."""
+    return AuditKey(platform.store.signed_export.public_key)
+
+
+@router.get("/audit/export", response_class=StreamingResponse)
+async def export_audit(platform: ThePlatform, caller: TheCaller) -> StreamingResponse:
+    """The trail with signed checkpoints, one JSON object a line. After a failure the last is `{"problem": ...}`."""
+    caller.require_overseer("export the whole trail")
+    missing = await platform.trail.catch_up()
+    headers = {"Stockade-Warning": json.dumps(missing)} if missing else {}
+    return StreamingResponse(platform.store.signed_export.pieces(), headers=headers, media_type="application/x-ndjson")
