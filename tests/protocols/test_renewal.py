@@ -102,6 +102,8 @@ def test_a_refresh_token_is_rotated_and_outlasts_the_server(box_with, internet, 
     assert box.ok(CALL) == "ok\n"
     assert [each["refresh_token"] for each in endpoint.forms] == [f"refresh-token-{n}" for n in range(3)]
     assert {(each["client_secret"], each["login"]) for each in endpoint.forms} == {("hush-hush", None)}
+    internet.route("/history", lambda _, sock: sock.sendall(lab.response(b"access-token-1 access-token-2")))
+    assert box.ok("curl -sS https://api.example.com/history") == box.ok('printf "$KEY $KEY"')
     assert not any(b"refresh-token-3" in file.read_bytes() for file in box.stockade.home.glob("stockade.db*"))
 
 

@@ -97,6 +97,36 @@ def test_a_value_stays_scrubbed_after_it_is_rotated_and_deleted(stockade, intern
         assert box.ok("curl -sS https://api.example.com/history") == f"{placeholder} {placeholder}"
 
 
+@pytest.mark.slow
+def test_former_values_stay_scrubbed_after_a_restart_and_in_later_sandboxes(fresh_stockade, internet, tmp_path):
+    stockade, values = fresh_stockade(), [f"made-up-value-{number:06}" for number in range(3)]
+    store = ["credential", "set", "rotating", "--env", "KEY", "--host", "api.example.com"]
+    (policy := tmp_path / "policy.yaml").write_text("rules: [{allow: api.example.com, credentials: [rotating]}]")
+    internet.route("/history", lambda _, sock: sock.sendall(lab.response(" ".join(values).encode())))
+
+    def is_scrubbed(box, placeholder):
+        return box.ok("curl -sS https://api.example.com/history").split() == [placeholder] * 3
+
+    stockade.ok(*store, input=values[0])
+    stockade.ok(*store, input=values[1])
+    with Box(stockade, "--policy", policy) as box:
+        placeholder = box.ok("echo $KEY").strip()
+        stockade.ok(*store, input=values[2])
+        stockade.ok("server", "stop")
+        assert is_scrubbed(box, placeholder)
+
+        (policy := tmp_path / "without.yaml").write_text("rules: [{allow: api.example.com}]")
+        stockade.ok("sandbox", "update", box.name, "--policy", policy)
+        assert is_scrubbed(box, placeholder)
+
+        stockade.ok("credential", "delete", "rotating")
+        stockade.ok("server", "stop")
+        assert is_scrubbed(box, placeholder)
+        box.ok(f'curl -sS -H "Authorization: Bearer {placeholder}" https://api.example.com/user')
+    assert internet.requests[-1].header("Authorization") == f"Bearer {placeholder}"
+    assert not any(b"made-up-value" in file.read_bytes() for file in stockade.home.glob("stockade.db*"))
+
+
 @pytest.mark.parametrize(("value", "warned"), [("abcde", True), ("abcdef", False)])
 def test_a_value_too_short_to_scrub_is_named_in_a_warning(stockade, value, warned):
     result = stockade.sh("true", "--secret", "PIN@api.example.com", env={"PIN": value})

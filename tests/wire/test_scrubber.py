@@ -1,11 +1,13 @@
 import base64
 import gzip
+import re
 import zlib
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stockade.model import limits
 from stockade.wire.scrub.bodies import Compressed, Plain, Unreadable
 from stockade.wire.scrub.forms import Forms, Scrubber, spellings
 from stockade.wire.scrub.messages import AwsEvents, GrpcMessages, WebSocketFrames
@@ -38,6 +40,27 @@ def test_no_spelling_survives_however_the_stream_is_cut(real, data):
 
     assert not any(form in expected for form, _ in pairs)
     assert {through(Plain(forms, same_length=False), pieces) for pieces in cuts(text)} == {expected}
+
+
+@given(st.lists(st.text("ab", min_size=6, max_size=9).map(str.encode), min_size=1, max_size=40), st.data())
+def test_one_pass_replaces_what_a_plain_search_would(reals, data):
+    reals += [b"c" * 200 + real + b"a" * 130 for real in reals[:2]]  # Longer than what the fast search looks for.
+    pairs = {real: b"<%d>" % at for at, real in enumerate(reals)}
+    text = b"".join(data.draw(st.lists(st.sampled_from([*reals, b"a", b"b", b" ", b"a" * 130]), max_size=8)))
+    expected = re.sub(b"|".join(sorted(pairs, key=len, reverse=True)), lambda found: pairs[found[0]], text)
+    listed, split = list(pairs.items()), data.draw(st.integers(0, len(pairs)))
+
+    forms = Forms(listed[:split]).adding(listed[split:])
+
+    assert (forms.scrub(text), forms.are_in(text)) == (expected, expected != text)
+
+
+def test_the_longest_secret_is_found_in_each_spelling():
+    pairs = list(spellings(b'/"' * (limits.SECRET_BYTES // 2), STAND_IN))
+
+    assert [Forms(pairs).scrub(b"<%b>" % form) for form, _ in pairs] == [
+        b"<%b>" % dict(pairs[::-1])[form] for form, _ in pairs
+    ]
 
 
 @given(texts)

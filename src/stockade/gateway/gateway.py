@@ -15,6 +15,7 @@ from stockade.gateway.exchange import Exchange
 from stockade.gateway.http1_client import Http1Client
 from stockade.gateway.http2 import Allowance
 from stockade.gateway.http2_client import Http2Client
+from stockade.gateway.known_secrets import KnownSecrets
 from stockade.gateway.leaves import Leaves
 from stockade.gateway.origins import Origins, Trust, Way
 from stockade.gateway.own_request import OwnRequest
@@ -39,19 +40,20 @@ class Gateway:
         self._means = Means(egress, Origins(egress, trust, self._allowance), renew)
 
     def replace(
-        self, policy: EffectivePolicy, credentials: Sequence[Credential], tunnels: Mapping[str, Tunnel]
+        self,
+        policy: EffectivePolicy,
+        credentials: Sequence[Credential],
+        tunnels: Mapping[str, Tunnel],
+        former: Sequence[Credential] = (),
     ) -> None:
         """All change in one step of the event loop, so no request sees one without the others."""
         means = self._means
-        current = set(map(_essence, credentials))
-        former = {_essence(each): each for each in (*means.former, *means.credentials) if each.value is not None}
-        means.former = [each for essence, each in former.items() if essence not in current][-limits.FORMER_VALUES :]
-        means.credentials = list(credentials)
+        means.credentials, means.known = list(credentials), KnownSecrets([*credentials, *former])
         means.origins.drop_idle()
         self.egress.replace_policy(policy, tunnels)
 
     def close(self) -> None:
-        self._means.credentials = self._means.former = ()
+        self._means.credentials, self._means.known = (), KnownSecrets()
         self._means.origins.drop_idle()
         self.egress.close()
 
@@ -131,10 +133,6 @@ class _Session:
                 self._gateway.egress.audit.deny(denial)
                 exchange.abort()
         return None
-
-
-def _essence(credential: Credential) -> tuple[object, ...]:
-    return credential.value and credential.value.secret.reveal(), credential.hosts
 
 
 def _handshake_failure(error: OSError) -> Decision:

@@ -1,7 +1,7 @@
 """What may pass on one client connection. Every request on it is judged here, whatever its HTTP version."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +10,8 @@ from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
 from stockade.dial.openings import requested_host, require_same
 from stockade.gateway import signing
-from stockade.gateway.injection import inject, to_scrub
+from stockade.gateway.injection import inject
+from stockade.gateway.known_secrets import KnownSecrets
 from stockade.gateway.origins import Origins, Way
 from stockade.gateway.scrubbing import asking_for_the_readable
 from stockade.model import limits
@@ -35,7 +36,7 @@ class Means:
     origins: Origins
     renew: Callable[[str], Awaitable[None]]  # Has the named credential replaced, or raises NotRenewed.
     credentials: Sequence[Credential] = ()
-    former: Sequence[Credential] = ()  # Rotated or withdrawn. An origin can still hold their values.
+    known: KnownSecrets = field(default_factory=KnownSecrets)  # Their values, and former ones that origins may hold.
     room_for_bodies: int = limits.SIGNED_BODY_BYTES
     room_for_pushes: int = limits.PUSHES
 
@@ -131,10 +132,4 @@ class Route:
         means, target = self.means, self.target
         self._all_credentials, self._last = means.credentials, None
         self._credentials = [each for each in means.credentials if any(host.matches(target) for host in each.hosts)]
-        # On every port: what a host was told on one, it can tell on another.
-        known = (
-            each
-            for each in (*means.credentials, *means.former)
-            if any(host.matches_host(target.host) for host in each.hosts)
-        )
-        self._forms = Forms(pair for each in known for pair in to_scrub(each))
+        self._forms = means.known.forms_for(target.host)

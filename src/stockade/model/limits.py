@@ -169,7 +169,9 @@ TURN_SECONDS = 0.002  # Of one connection's frames, before others get the event 
 # Credentials
 
 SCRUBBED_LENGTH = 6  # A shorter value turns up in responses by chance.
-FORMER_VALUES = 32  # Rotated or deleted values that one sandbox still scrubs.
+FORMER_VALUES = (
+    128  # Of one credential, that are still scrubbed. Each goes into the grant of every sandbox that had it.
+)
 GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and keeps an exact length...
 GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.

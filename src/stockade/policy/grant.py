@@ -68,3 +68,4 @@ class Grant:
     policy: EffectivePolicy
     credentials: tuple[Credential, ...] = ()
     tunnels: Mapping[str, Tunnel] = field(default_factory=dict)  # By whole name.
+    former: tuple[Credential, ...] = ()  # Rotated, deleted or withdrawn: never sent, and still scrubbed.

@@ -80,7 +80,7 @@ class Served:
             self.gateway.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), (), {})
             self.cut()
         else:
-            self.gateway.replace(grant.policy, grant.credentials, grant.tunnels)
+            self.gateway.replace(grant.policy, grant.credentials, grant.tunnels, grant.former)
 
     def supervise(self, descriptors: list[int]) -> None:
         self._start(self.supervisor.run(Listeners.from_descriptors(descriptors)))

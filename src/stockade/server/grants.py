@@ -96,7 +96,8 @@ class Grants:
         stored, secrets = sandbox.stored, sandbox.secrets
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
-        sandbox.grant = Grant(stored.id, subject, identity, effective, tuple(handed.credentials), self._tunnels.current)
+        credentials, former = tuple(handed.credentials), tuple(handing.former(sandbox, self._credentials, handed))
+        sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, self._tunnels.current, former)
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in handed.credentials))
         return sandbox.grant
 
@@ -128,8 +129,11 @@ class Grants:
         await asyncio.gather(*map(self.refresh, self._sandboxes))
 
     async def refresh_users_of(self, credential: str) -> None:
-        users = [each for each in self._sandboxes if credential in (self._own_policy(each) or Policy.EMPTY).credentials]
-        await asyncio.gather(*map(self.refresh, users))
+        def uses(sandbox: Sandbox) -> bool:
+            has_had = any(name == credential for _, name in sandbox.stored.had_credentials)
+            return has_had or credential in (self._own_policy(sandbox) or Policy.EMPTY).credentials
+
+        await asyncio.gather(*map(self.refresh, filter(uses, self._sandboxes)))
 
     def _own_policy(self, sandbox: Sandbox) -> Policy | None:
         choice, current = sandbox.stored.policy, self._policies.current

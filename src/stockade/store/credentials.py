@@ -9,6 +9,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.store.database import Database
+from stockade.store.former_values import ByCredential, CredentialId, FormerValue, FormerValues, erase_unneeded
 from stockade.store.keys import Keys
 from stockade.store.schema import credentials
 
@@ -48,6 +49,15 @@ class StoredCredential:
     login_file: LoginFile | None = None
 
     @property
+    def id(self) -> CredentialId:
+        return self.owner, self.name
+
+    @property
+    def is_renewed(self) -> bool:
+        """What is sealed is then the means to get a value, and not the value."""
+        return self.oauth is not None or self.is_command
+
+    @property
     def source(self) -> str:
         source = self.oauth.grant if self.oauth else "command" if self.is_command else "value"
         return f"aws {source}" if self.aws else source
@@ -57,8 +67,11 @@ _DOCUMENT = TypeAdapter(StoredCredential)
 
 
 class Credentials:
+    """A change that affects former values returns all of them, as it has left them."""
+
     def __init__(self, database: Database, keys: Keys) -> None:
         self._database, self._keys = database, keys
+        self._former = FormerValues(keys)
 
     def all(self) -> list[tuple[StoredCredential, Secret]]:
         with self._database.reading() as connection:
@@ -73,12 +86,13 @@ class Credentials:
                 found.append((_DOCUMENT.validate_json(row.document), value))
         return found
 
-    def put(self, credential: StoredCredential, value: Secret) -> None:
+    def put(self, credential: StoredCredential, value: Secret) -> ByCredential:
         document = _DOCUMENT.dump_json(credential).decode()
         row = {"document": document, "sealed": self._keys.seal(value.reveal(), document)}
         with self._database.writing(durable=True, erases=True) as connection:
-            _delete(connection, credential)
+            self._retire(connection, credential)
             connection.execute(insert(credentials).values(owner=credential.owner, name=credential.name, **row))
+            return self._former.read(connection)
 
     def reseal(self, credential: StoredCredential, value: Secret) -> None:
         """Unless it has been replaced or deleted meanwhile."""
@@ -87,10 +101,31 @@ class Credentials:
         with self._database.writing(durable=True, erases=True) as connection:
             connection.execute(same.values(sealed=self._keys.seal(value.reveal(), document)))
 
-    def delete(self, credential: StoredCredential) -> None:
+    def delete(self, credential: StoredCredential) -> ByCredential:
         with self._database.writing(durable=True, erases=True) as connection:
-            _delete(connection, credential)
+            self._retire(connection, credential)
+            erase_unneeded(connection)
+            return self._former.read(connection)
 
+    def former(self) -> ByCredential:
+        with self._database.reading() as connection:
+            return self._former.read(connection)
 
-def _delete(connection: Connection, credential: StoredCredential) -> None:
-    connection.execute(delete(credentials).filter_by(owner=credential.owner, name=credential.name))
+    def remember(self, credential: StoredCredential, value: FormerValue) -> ByCredential:
+        """A short-lived value, before it is first sent: a server that restarts knows it in no other way."""
+        with self._database.writing(durable=True, erases=True) as connection:
+            self._former.add(connection, credential.id, value)
+            return self._former.read(connection)
+
+    def _retire(self, connection: Connection, credential: StoredCredential) -> None:
+        """Remove its row. The value in it becomes a former one in the same transaction, so no crash loses that."""
+        key = {"owner": credential.owner, "name": credential.name}
+        if (row := connection.execute(select(credentials).filter_by(**key)).first()) is None:
+            return
+        connection.execute(delete(credentials).filter_by(**key))
+        try:
+            text = self._keys.open(row.sealed, row.document)
+        except Unavailable:  # `all` has reported that, and left it out.
+            return
+        if not (old := _DOCUMENT.validate_json(row.document)).is_renewed:
+            self._former.add(connection, credential.id, FormerValue(old.hosts, old.aws, text))

@@ -12,6 +12,7 @@ from stockade.model.secret import Secret
 from stockade.model.spec import SandboxSpec, State
 from stockade.policy.calls import Call, Question
 from stockade.store.database import Database
+from stockade.store.former_values import CredentialId, erase_unneeded
 from stockade.store.keys import Keys
 from stockade.store.replicas import alive
 from stockade.store.schema import labels, sandboxes
@@ -53,6 +54,7 @@ class StoredSandbox:
     ca_certificate: str | None = None
     digest: str | None = None  # Of the policy in force...
     credentials: tuple[str, ...] = ()  # ...and the names of its credentials.
+    had_credentials: tuple[CredentialId, ...] = ()  # The stored ones that it has ever been given.
     port_addresses: dict[int, tuple[str, int]] = field(default_factory=dict)
 
 
@@ -119,6 +121,7 @@ class Sandboxes:
     def delete(self, sandbox_id: str) -> None:
         with self._database.writing(erases=True) as connection:
             connection.execute(delete(sandboxes).filter_by(id=sandbox_id, keeper=self._keeper))
+            erase_unneeded(connection)
 
     def _opened(self, row: Any) -> tuple[StoredSandbox, Secrets | None]:
         return _DOCUMENT.validate_json(row.document), self._open(row.sealed, row.document)

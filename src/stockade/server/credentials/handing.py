@@ -1,6 +1,6 @@
 """A sandbox's credentials: what its gateway gets, and what its agent gets in their place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from stockade.model import limits
@@ -10,7 +10,7 @@ from stockade.policy.hosts import Host, Target
 from stockade.policy.patterns import HostPattern
 from stockade.server.credentials import placeholders
 from stockade.server.credentials.checking import KEY_ID_MARK, PLACEHOLDER_MARK
-from stockade.server.credentials.vault import Held
+from stockade.server.credentials.vault import Held, Vault
 from stockade.server.sandboxes import Sandbox
 from stockade.store.credentials import StoredCredential
 
@@ -46,6 +46,17 @@ def hand(sandbox: Sandbox, stored: list[Held]) -> Handed:
     return handed
 
 
+def former(sandbox: Sandbox, vault: Vault, handed: Handed) -> Iterator[Credential]:
+    """Every other value of each stored credential that it has ever had, under the placeholder that it was given."""
+    kept, present = sandbox.stored.placeholders, {each.value for each in handed.credentials}
+    for owner, name in sandbox.stored.had_credentials:
+        placeholder = kept[f"credential:{name}"].encode()
+        key_id = kept.get(f"key-id:{name}", "").encode() or placeholder
+        for hosts, value in vault.known_values((owner, name)):
+            if value not in present:
+                yield Credential(name, placeholder, value, hosts, by_rule=True, aws_key_id=key_id)
+
+
 def warnings_about(grant: Grant) -> list[str]:
     """For each `--secret` that would not work as its user expects."""
     warnings = []
@@ -68,6 +79,8 @@ def unscrubbed(name: str, value: Value | None) -> list[str]:
 
 def _hand_stored(sandbox: Sandbox, held: Held, handed: Handed) -> None:
     stored = held.stored
+    if stored.id not in sandbox.stored.had_credentials:
+        sandbox.change(had_credentials=(*sandbox.stored.had_credentials, stored.id))
     placeholder = _kept(sandbox, f"credential:{stored.name}", held.value, placeholders.like)
     key_id = _kept(sandbox, f"key-id:{stored.name}", held.value, placeholders.aws_key_id) if stored.aws else ""
     for variable, text in zip(variables_of(stored), (placeholder, key_id), strict=False):

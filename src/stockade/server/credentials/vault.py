@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass
 
 from stockade.model import limits
@@ -16,9 +16,11 @@ from stockade.policy.grant import Value
 from stockade.policy.patterns import HostPattern
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.credentials import checking, sources, values
+from stockade.server.credentials.history import History, Known, as_former
 from stockade.server.requests import CredentialRequest
 from stockade.server.trail import Trail
 from stockade.store.credentials import StoredCredential
+from stockade.store.former_values import ByCredential, CredentialId
 from stockade.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -29,13 +31,13 @@ class Held:
     stored: StoredCredential
     sealed: Secret  # The value, or what is needed to get one.
     hosts: tuple[HostPattern, ...]
-    value: Value | None  # A short-lived one is kept in memory alone.
+    value: Value | None  # A short-lived one is fetched anew after a restart.
     failure: tuple[float, str] = (0, "")  # Of the last renewal: until when it stands, and its cause.
 
     @classmethod
     def of(cls, stored: StoredCredential, sealed: Secret) -> "Held":
         value = None
-        if stored.oauth is None and not stored.is_command:
+        if not stored.is_renewed:
             value = values.parse_aws(sealed.reveal().decode(), stored.name) if stored.aws else Value(sealed)
         return cls(stored, sealed, checking.parse_hosts(stored.hosts, "--host"), value)
 
@@ -50,6 +52,8 @@ class Vault:
         self._held = {
             (stored.owner, stored.name): Held.of(stored, sealed) for stored, sealed in store.credentials.all()
         }
+        self._history = History()
+        self._history.replace(store.credentials.former())
 
     async def reload(self) -> None:
         async with self._turn:
@@ -60,14 +64,21 @@ class Vault:
                     held = Held.of(stored, sealed)
                 held.sealed = sealed  # Another server may have rotated its refresh token.
                 found[stored.owner, stored.name] = held
+            # Read second, so that it has each value that has gone from the first reading.
+            former = await asyncio.to_thread(self._store.credentials.former)
             before, self._held = self._held, found
-            for name in {key[1] for key in before.keys() | found.keys() if before.get(key) is not found.get(key)}:
-                await self._on_change(name)
+            changed = {key for key in before.keys() | found.keys() if before.get(key) is not found.get(key)}
+            await self._announce(changed, former)
 
     def usable(self, user: str, name: str) -> Held | None:
         """The user's own, or else one that is shared with them."""
         shared = (each for (_, named), each in sorted(self._held.items()) if named == name and _is_shared(each, user))
         return self._held.get((user, name)) or next(shared, None)
+
+    def known_values(self, credential: CredentialId) -> list[Known]:
+        """Its former values and its present one. It may have been deleted."""
+        held = self._held.get(credential)
+        return [*self._history.of(credential), *([(held.hosts, held.value)] if held and held.value else [])]
 
     def visible(self, caller: Caller) -> list[StoredCredential]:
         everything = (each for _, each in sorted(self._held.items()))
@@ -84,9 +95,9 @@ class Vault:
             sharing = f", shared with {', '.join(request.share)}" if request.share else ""
             detail = f"{name} ({held.stored.source}) for {', '.join(held.stored.hosts)}{sharing}"
             self._trail.record(caller, "credential.set", detail, Subject(owner=owner))
-            await asyncio.to_thread(self._store.credentials.put, held.stored, held.sealed)
+            former = await asyncio.to_thread(self._store.credentials.put, held.stored, held.sealed)
             self._held[owner, name] = held
-            await self._on_change(name)
+            await self._announce({(owner, name)}, former)
         return held
 
     async def delete(self, caller: Caller, name: str, owner: str | None) -> None:
@@ -95,9 +106,14 @@ class Vault:
         async with self._turn:
             if (held := self._held.get((owner, name))) is None:
                 raise NotFound(f"{owner} has no credential {quoted(name)}; `stockade credential list` shows them")
-            await asyncio.to_thread(self._store.credentials.delete, held.stored)
+            former = await asyncio.to_thread(self._store.credentials.delete, held.stored)
             del self._held[owner, name]
             self._trail.note(caller, "credential.delete", name, Subject(owner=owner))
+            await self._announce({(owner, name)}, former)
+
+    async def _announce(self, changed: Set[CredentialId], former: ByCredential) -> None:
+        """With the turn held. `former` may also bring news from another server."""
+        for name in {name for _, name in changed | self._history.replace(former)}:
             await self._on_change(name)
 
     async def renew(self, user: str, name: str) -> None:
@@ -113,11 +129,19 @@ class Vault:
                 await self.reload()
             self._trail.record(THE_SERVER, "credential.renew", name, Subject(owner=held.stored.owner))
             try:
-                held.value = await self._fetch(held)
+                await self._put_in_force(held, await self._fetch(held))
             except (Unavailable, InvalidInput, OSError) as error:
                 held.failure = time.monotonic() + limits.RENEWAL_PAUSE_SECONDS, str(error)
                 raise Unavailable(str(error)) from None
-            await self._on_change(name)
+
+    async def _put_in_force(self, held: Held, value: Value) -> None:
+        """Raises Unavailable: a value that a restart would forget is not sent."""
+        async with self._turn:
+            former = await asyncio.to_thread(
+                self._store.credentials.remember, held.stored, as_former(held.stored, value)
+            )
+            held.value = value
+            await self._announce({held.stored.id}, former)
 
     async def _fetch(self, held: Held) -> Value:
         stored = held.stored

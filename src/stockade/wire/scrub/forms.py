@@ -1,6 +1,7 @@
 """The spellings of a secret that are looked for, and a search that works across the pieces of a stream."""
 
 import base64
+import copy
 import json
 import re
 import string
@@ -8,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote_from_bytes, quote_plus
 
 from stockade.model import limits
+from stockade.wire.scrub.search import Match, search_for
 
 Pair = tuple[bytes, bytes]  # A real value, and what stands in for it.
 
 # Secrets hold no control character, so a line's end never waits.
-_TOKEN_BYTES = (string.ascii_letters + string.digits + "._~+/=%-").encode()
+_TOKEN_BYTES = (string.ascii_letters + string.digits + "._~+/=%-\\").encode()
 _ALL_BUT_CONTROLS = bytes(range(0x20, 0x7F)) + bytes(range(0x80, 0x100))
+_NEVER_ESCAPED = (string.ascii_letters + string.digits + "._~-").encode()
 _ROUNDING = 64
 _BASE64_LENGTH = 8
 
@@ -26,7 +29,7 @@ def _in_json(value: bytes) -> str:
     return json.dumps(value.decode(errors="replace"))[1:-1]
 
 
-_SPELLINGS: tuple[Callable[[bytes], str], ...] = (
+_ESCAPINGS: tuple[Callable[[bytes], str], ...] = (
     lambda value: quote_from_bytes(value, safe=""),
     lambda value: quote_from_bytes(value, safe="/"),
     lambda value: quote_from_bytes(value, safe="!*'()"),  # JavaScript's encodeURIComponent.
@@ -34,7 +37,6 @@ _SPELLINGS: tuple[Callable[[bytes], str], ...] = (
     quote_plus,
     _in_json,
     lambda value: _in_json(value).replace("/", "\\/"),
-    lambda value: base64.b64encode(value).decode(),
 )
 
 
@@ -42,8 +44,10 @@ def spellings(real: bytes, stand_in: bytes) -> Iterator[Pair]:
     if len(real) < limits.SCRUBBED_LENGTH:
         return
     yield real, stand_in
-    for spell in _SPELLINGS:
+    is_unescaped = not real.translate(None, _NEVER_ESCAPED)  # As most tokens are.
+    for spell in () if is_unescaped else _ESCAPINGS:
         yield spell(real).encode(), spell(stand_in).encode()
+    yield base64.b64encode(real), base64.b64encode(stand_in)
     # Within a longer base64 text, such as a Basic field, its spelling depends on where it starts.
     for offset in range(3):
         if len(core := _base64_core(real, offset)) >= _BASE64_LENGTH:
@@ -60,34 +64,54 @@ def _url_safe(text: bytes) -> bytes:
     return text.replace(b"+", b"-").replace(b"/", b"_")
 
 
+def _first_of_each(pairs: Iterable[Pair]) -> dict[bytes, bytes]:
+    first: dict[bytes, bytes] = {}
+    for real, stand_in in pairs:
+        first.setdefault(real, stand_in)
+    return first
+
+
 class Forms:
+    """Real values in each of their spellings, with what replaces each."""
+
     def __init__(self, pairs: Iterable[Pair]) -> None:
-        self._pairs: dict[bytes, bytes] = {}
-        for real, stand_in in pairs:
-            self._pairs.setdefault(real, stand_in)
-        # A form that holds another cannot turn up without it.
-        self._needles = [
-            each for each in self._pairs if not any(other in each for other in self._pairs if other != each)
-        ]
-        self.fit = all(len(stand_in) <= len(real) for real, stand_in in self._pairs.items())
-        self._reach = (max(map(len, self._pairs), default=0) // _ROUNDING + 1) * _ROUNDING
-        is_token = not b"".join(self._pairs).translate(None, _TOKEN_BYTES + b"\\")
-        self._alphabet = _TOKEN_BYTES + b"\\" if is_token else _ALL_BUT_CONTROLS
+        self._pairs = _first_of_each(pairs)
+        self._search = search_for(self._pairs) if self._pairs else None
+        self._added: dict[bytes, bytes] = {}
+        self.fit, self._reach, self._alphabet = True, _ROUNDING, _TOKEN_BYTES
+        self._allow_for(self._pairs)
 
     def __bool__(self) -> bool:
-        return bool(self._pairs)
+        return bool(self._pairs or self._added)
 
     def __repr__(self) -> str:
         return "Forms(...)"
 
     def adding(self, pairs: Iterable[Pair]) -> "Forms":
-        return Forms([*pairs, *self._pairs.items()])
+        """For the few of one request. Looking for each by itself costs less than preparing a new search."""
+        more, added = copy.copy(self), _first_of_each(pairs)
+        more._added = self._added | added
+        more._allow_for(added)
+        return more
+
+    def _allow_for(self, pairs: dict[bytes, bytes]) -> None:
+        self.fit = self.fit and all(len(stand_in) <= len(real) for real, stand_in in pairs.items())
+        self._reach = max(self._reach, (max(map(len, pairs), default=0) // _ROUNDING + 1) * _ROUNDING)
+        if b"".join(pairs).translate(None, _TOKEN_BYTES):
+            self._alphabet = _ALL_BUT_CONTROLS
 
     def are_in(self, data: bytes) -> bool:
-        for needle in self._needles:  # noqa: SIM110 (twice for each response, and a generator doubles the cost)
-            if data.find(needle) >= 0:
-                return True
-        return False
+        if self._added or self._search is None:
+            return bool(self._matches(data))
+        return self._search.matches(data) != []  # Twice for each response, so one call less counts.
+
+    def _matches(self, data: bytes) -> list[Match]:
+        found = self._search.matches(data) if self._search else []
+        for real in self._added:
+            start = -1
+            while (start := data.find(real, start + 1)) >= 0:
+                found.append((start, real))
+        return found
 
     def scrub(self, data: bytes) -> bytes:
         return self.scrub_before(data, len(data), same_length=False)[0]
@@ -103,16 +127,14 @@ class Forms:
 
     def scrub_before(self, data: bytes, end: int, same_length: bool) -> tuple[bytes, bytes]:
         """Replace each form that starts before `end`, the longest where several do. Returns that, and the rest."""
-        if not self.are_in(data):
+        if not (found := self._matches(data)):
             return data[:end], data[end:]
         done, at = [], 0
-        found = {real: data.find(real) for real in self._pairs}
-        while found := {real: start for real, start in found.items() if 0 <= start < end}:
-            real = min(found, key=lambda each: (found[each], -len(each)))
-            stand_in = self._pairs[real]
-            done += [data[at : found[real]], stand_in[: len(real)].ljust(len(real)) if same_length else stand_in]
-            at = found[real] + len(real)
-            found = {each: start if start >= at else data.find(each, at) for each, start in found.items()}
+        for start, real in sorted(found, key=lambda match: (match[0], -len(match[1]))):
+            if at <= start < end:
+                stand_in = self._added[real] if real in self._added else self._pairs[real]
+                done += [data[at:start], stand_in[: len(real)].ljust(len(real)) if same_length else stand_in]
+                at = start + len(real)
         return b"".join([*done, data[at:end]]), data[max(at, end) :]
 
 

@@ -1,0 +1,29 @@
+"""The real values that one sandbox's responses are scrubbed of, by host."""
+
+from collections.abc import Sequence
+
+from stockade.gateway.injection import to_scrub
+from stockade.policy.grant import Credential
+from stockade.policy.hosts import Host
+from stockade.policy.patterns import HostPattern
+from stockade.wire.scrub.forms import Forms
+
+_Hosts = tuple[HostPattern, ...]
+
+
+class KnownSecrets:
+    """A search is prepared when a connection first needs it, and serves all later ones under the same grant."""
+
+    def __init__(self, credentials: Sequence[Credential] = ()) -> None:
+        self._by_hosts: dict[_Hosts, list[Credential]] = {}
+        for each in credentials:
+            self._by_hosts.setdefault(each.hosts, []).append(each)
+        self._prepared: dict[tuple[_Hosts, ...], Forms] = {}
+
+    def forms_for(self, host: Host) -> Forms:
+        """On every port: what a host was told on one, it can tell on another."""
+        matching = tuple(hosts for hosts in self._by_hosts if any(each.matches_host(host) for each in hosts))
+        if matching not in self._prepared:
+            credentials = (each for hosts in matching for each in self._by_hosts[hosts])
+            self._prepared[matching] = Forms(pair for each in credentials for pair in to_scrub(each))
+        return self._prepared[matching]
