@@ -1,6 +1,7 @@
 """What all commands' parsers share."""
 
 import argparse
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -23,10 +24,36 @@ class _Formatter(argparse.HelpFormatter):
         super().__init__(prog, width=((os.isatty(1) and os.get_terminal_size(1).columns) or 80) - 2)
 
 
+class _StoreOnce(argparse.Action):
+    """In place of argparse's default action, under which a second value silently replaces the first."""
+
+    def __call__(self, parser: Any, namespace: Arguments, values: object, option_string: str | None = None) -> None:
+        if option_string is not None:
+            if self.dest in parser.given:
+                parser.error(f"{self.option_strings[-1]} is given twice, and takes one value; keep one of them")
+            parser.given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
+    """The parser of every command and subcommand. A mistake is one line, and no option's value is ever dropped."""
+
+    def __init__(self, outer: "Parser | None" = None, **options: Any) -> None:
         # An abbreviation would break when an option is added.
         super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
+        self._is_outermost = outer is None
+        self.given: set[str] = set() if outer is None else outer.given  # The options met so far, on the whole line.
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
+
+    def add_subparsers(self, **options: Any) -> "Commands":  # type: ignore[override]
+        inner: Any = functools.partial(Parser, self)
+        return super().add_subparsers(parser_class=inner, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_outermost:
+            self.given.clear()
+        return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
         say(f"{message}; see `{self.prog} --help`")
