@@ -19,7 +19,7 @@ def check(fresh_stockade, tmp_path):
     assert list(stockade.home.iterdir()) == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_policy_is_the_same_as_windows_saves_it(check, encoding):
     assert check(POLICY.replace("\n", "\r\n"), encoding).stdout == "policy.yaml: ok, 2 rules\n"
 

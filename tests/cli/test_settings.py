@@ -62,7 +62,7 @@ def test_collectors_secret_is_refused_unseen_unless_it_can_be_sent_safely(monkey
 
 def test_private_key_beside_an_extra_root_is_left_out(monkeypatch, internet, tmp_path):
     root, key = internet.ca_file.read_text(), internet.issue("www.example.com")[1].read_text()
-    (tmp_path / "both.pem").write_text(key + root, encoding="utf-16", newline="\r\n")
+    (tmp_path / "both.pem").write_text(key + root, encoding="utf-8-sig", newline="\r\n")
     monkeypatch.setenv("STOCKADE_EXTRA_CA", str(tmp_path / "both.pem"))
 
     roots = Settings.from_environment().roots

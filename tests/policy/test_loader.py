@@ -51,11 +51,10 @@ def test_a_policy_loads_with_its_places():
 
 
 SAVED_DIFFERENTLY = {
-    **{name: SAMPLE.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{name: SAMPLE.encode(name) for name in ("utf-8", "utf-8-sig")},
     "crlf": SAMPLE.replace("\n", "\r\n"),
     "cr": SAMPLE.replace("\n", "\r"),
-    "non-breaking spaces": SAMPLE.replace(" ", "\xa0"),
-    "tabs after colons": SAMPLE.replace(": ", ":\t").replace("\n", "\t\n\t\n"),
+    "tabs after colons": SAMPLE.replace(": ", ":\t").replace("\n", "\t\n"),
     "typed methods": SAMPLE.replace("GET,POST", "post, get"),
     "typed names": SAMPLE.replace("admin.example.com", "Admin.Example.com.").replace("direct", "Direct"),
     "one credential": SAMPLE.replace("[example-token]", "example-token"),
@@ -77,6 +76,11 @@ def test_a_policy_saved_differently_is_the_same_policy(form):
         ("- allow: [2001:db8::1]:443", 2, "put it in quotes"),
         ("- allow: \u201c*.example.com\u201d", 2, "curly quotes"),
         ("\t- allow: a", 2, "indent with spaces"),
+        ("- allow: a\n\thttp: []", 3, "indent with spaces"),
+        ("- allow:\xa0a", 2, "special space '\\xa0'"),
+        ("- allow: a\n\xa0\xa0http: []", 3, "special space"),
+        ("- allow: a\r- deny: b\r- deny: \x01", 4, "control character"),
+        ('- allow: "\\UFFFFFFFF"', 2, "not valid YAML"),
         ("- allow: https://example.com", 2, "is a URL"),
         ("- allow: a.com, b.com", 2, "each host by itself"),
         ("- allow:example.com", 2, "space after the colon"),
@@ -122,6 +126,7 @@ def test_a_file_that_is_no_policy_says_why():
     assert "rules: []" in refusal("# nothing yet\n")
     assert "Markdown fence" in refusal(f"```yaml\n{SAMPLE}```\n")
     assert "no `rules:`" in refusal("- allow: a")
+    assert refusal(SAMPLE.encode("utf-16")) == "p.yaml:1: this is not UTF-8 text; save the file as UTF-8"
     assert refusal(SAMPLE.encode("cp1252")) == "p.yaml:8: this is not UTF-8 text; save the file as UTF-8"
 
 
@@ -182,7 +187,7 @@ def test_a_tcp_rule_that_cannot_work_is_refused(rule, fix):
         load(f"rules: [{rule}]", "p")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_that_is_cut_at_any_byte_is_read_or_refused_with_a_line(encoding):
     data = SAMPLE.encode(encoding)
     for end in range(len(data)):

@@ -26,7 +26,7 @@ def policy(tmp_path):
     return policy
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_tool_logs_in_from_the_file_and_the_origin_gets_the_real_value(stockade, internet, store, policy, encoding):
     store("machine api.example.com login me password {{ placeholder }}\n".encode(encoding))
 

@@ -103,6 +103,6 @@ def _read_value() -> str:
     try:
         if sys.stdin.isatty():
             return getpass.getpass("Value (not shown): ")
-        return decode(sys.stdin.buffer.read(4 * limits.SECRET_BYTES + 8)).removeprefix("\ufeff")
+        return decode(sys.stdin.buffer.read(4 * limits.SECRET_BYTES + 8))
     except (Mistake, EOFError):
-        raise InvalidInput("standard input holds no text; pipe the secret's value in") from None
+        raise InvalidInput("standard input holds no UTF-8 text; pipe the secret's value in, as UTF-8") from None

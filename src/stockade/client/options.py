@@ -85,7 +85,7 @@ def argv_of(command: Sequence[str] | str) -> list[str]:
 
 def policy_request(policy: PolicySource) -> dict[str, str] | str:
     if isinstance(policy, Mapping):
-        return {"text": json.dumps(policy, indent=1), "source": "policy"}
+        return {"text": json.dumps(policy, indent=1, ensure_ascii=False), "source": "policy"}
     text = os.fspath(policy)
     is_file = (os.path.lexists(text) and not os.path.isdir(text)) or not isinstance(policy, str) or not is_name(text)
     return policy_file(text) if is_file else text
@@ -104,7 +104,10 @@ def read_text(file: str, what: str) -> str:
             raise Mistake(1, f"the file is larger than {limits.POLICY_BYTES} bytes; is it the {what}?")
         text = decode(data)
         if "\0" in text:
-            raise Mistake(text.count("\n", 0, text.index("\0")) + 1, f"this is not a text file; is it the {what}?")
+            raise Mistake(
+                text.count("\n", 0, text.index("\0")) + 1,
+                f"this is not UTF-8 text; if it is the {what}, save it as UTF-8",
+            )
     except OSError as error:
         kind = NotFound if isinstance(error, FileNotFoundError) else InvalidInput
         raise kind(f"cannot read the {what} {file}: {error.strerror}; check the path") from None

@@ -1,7 +1,7 @@
 """A policy's or profile's bytes as a tree of text with line numbers.
 
 Only YAML's syntax is used. Its types, tags and aliases are not, so `no` never turns into false and
-a small file never turns into a large one.
+a small file never turns into a large one. The text is parsed as it was written.
 """
 
 import re
@@ -15,11 +15,14 @@ from stockade.model.text import Mistake, decode, quoted
 
 DEPTH = 10  # A policy nests six deep.
 
-_ODD_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u205f\u3000]")
-_TAB_INDENT = re.compile(r"^ *+\t[ \t]*+[^#\n]", re.MULTILINE)
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 # With the separators that YAML takes for a line break and editors do not, and the marks that reorder text.
-_UNREADABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNREADABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# These look like YAML's syntax and are text to it. A `hide` that was pasted with one would hide nothing.
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _CURLY_QUOTE = re.compile("[\u2018-\u201f\xab\xbb]")
+_TOO_DEEP = "this is nested too deep; check the brackets and the indentation"
+_NO_TAGS = "YAML anchors (&) and tags (!) are not read; write the value out plainly"
 _QUOTE_STARS = 'a value that starts with * is an alias in YAML; put it in quotes: "*.example.com"'
 
 
@@ -53,14 +56,18 @@ def read(data: bytes | str, if_empty: str) -> Node:
     """`if_empty` is the fix for a file with nothing in it."""
     if len(data) > POLICY_BYTES:
         raise Mistake(1, f"the file is larger than {POLICY_BYTES} bytes; fold rules together with wildcards")
-    text = _tidy(data if isinstance(data, str) else decode(data))
-    events: Iterator[yaml.Event] = yaml.parse(text, Loader=yaml.BaseLoader)
+    text = data if isinstance(data, str) else decode(data)
+    if found := _UNREADABLE.search(text):
+        line = len(_LINE_BREAK.findall(text, 0, found.start())) + 1
+        raise Mistake(line, f"the line holds the control character {quoted(found[0])}; remove it")
+    # libyaml, because PyYAML's own scanner refuses the tabs that YAML and JSON allow between values.
+    events: Iterator[yaml.Event] = yaml.parse(text, Loader=yaml.CBaseLoader)
     try:
         roots = [_node(next(events), events, 0) for e in events if isinstance(e, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, text.split("\n")) from None
-    except (ValueError, OverflowError):  # How PyYAML reports a number that it cannot convert.
-        raise Mistake(1, "an escape or a %YAML version in the file is out of range; remove it") from None
+        raise _explain(error, _LINE_BREAK.split(text)) from None
+    except UnicodeDecodeError:  # From a %-escape in a tag.
+        raise Mistake(1, _NO_TAGS) from None
     roots = [root for root in roots if not isinstance(root, Text) or root.value]
     if not roots:
         raise Mistake(1, f"the file is empty; {if_empty}")
@@ -69,18 +76,14 @@ def read(data: bytes | str, if_empty: str) -> Node:
     return roots[0]
 
 
-def _tidy(text: str) -> str:
-    """Undo what editors and web pages do to text, where that leaves no doubt about its meaning."""
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if found := _UNREADABLE.search(text):
-        raise Mistake(_line_of(found), f"the line holds the control character {quoted(found[0])}; remove it")
-    if not text.lstrip().startswith("{") and (found := _TAB_INDENT.search(text)):
-        raise Mistake(_line_of(found), "the line is indented with a tab; indent with spaces")
-    return _ODD_SPACE.sub(" ", text)
-
-
-def _line_of(found: re.Match[str]) -> int:
-    return found.string.count("\n", 0, found.start()) + 1
+def _lookalike(unquoted: str) -> str | None:
+    """The mistake, if the text holds a character that its writer probably took for a space or a quotation mark."""
+    otherwise = "or put the whole value in straight quotes if that is meant"
+    if found := _ODD_SPACE.search(unquoted):
+        return f"the line holds the special space {quoted(found[0])}; type an ordinary one, {otherwise}"
+    if _CURLY_QUOTE.match(unquoted):
+        return f'the value begins with curly quotes; type straight ones ("), {otherwise}'
+    return None
 
 
 def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> Node:
@@ -88,13 +91,13 @@ def _node(event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> Node:
     if isinstance(event, yaml.AliasEvent):
         raise Mistake(line, _QUOTE_STARS)
     if getattr(event, "anchor", None) or getattr(event, "tag", None):
-        raise Mistake(line, "YAML anchors (&) and tags (!) are not read; write the value out plainly")
+        raise Mistake(line, _NO_TAGS)
     if isinstance(event, yaml.ScalarEvent):
-        if _CURLY_QUOTE.search(event.value):
-            raise Mistake(line, f'{quoted(event.value)} holds curly quotes; type straight ones (")')
-        return Text(line, event.value, bare=event.style is None)
+        if not event.style and (problem := _lookalike(event.value)):
+            raise Mistake(line, problem)
+        return Text(line, event.value, bare=not event.style)
     if depth >= DEPTH:
-        raise Mistake(line, "this is nested too deep; check the brackets and the indentation")
+        raise Mistake(line, _TOO_DEEP)
     children = []
     while not isinstance(child := next(events), yaml.CollectionEndEvent):
         children.append(_node(child, events, depth + 1))
@@ -111,6 +114,13 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Mistake:
     line = min(mark.line + 1, len(lines)) if mark else 1
     if "alias" in context:
         return Mistake(line, _QUOTE_STARS)
+    if "nesting" in str(error.problem):
+        return Mistake(line, _TOO_DEEP)
+    noticed = min(error.problem_mark.line + 1, len(lines)) if error.problem_mark else line
+    if "quoted" not in context and re.match(r"[ -]*\t", lines[noticed - 1]):
+        return Mistake(noticed, "the line is indented with a tab; indent with spaces")
+    if problem := _lookalike(lines[line - 1]):
+        return Mistake(line, problem)
     if lines[line - 1].lstrip().startswith("```"):
         return Mistake(line, "this is a Markdown fence; remove the lines with ```")
     if re.search(r"\](:|/)[0-9]", lines[line - 1]):

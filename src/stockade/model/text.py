@@ -1,6 +1,5 @@
 """Text from people's files and from sandboxes, made safe to read and to show."""
 
-import json
 import re
 
 from stockade.model.errors import InvalidInput
@@ -20,13 +19,12 @@ class Mistake(Exception):
 
 
 def decode(data: bytes) -> str:
-    """A file in any of the encodings that editors save Unicode in."""
-    encoding = json.detect_encoding(data).removesuffix("-sig")
+    """The text of a file that a person wrote: UTF-8, with or without a byte order mark."""
     try:
-        return data.decode(encoding)
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Mistake(line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Mistake(line, "this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def quoted(text: str) -> str:

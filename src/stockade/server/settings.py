@@ -121,8 +121,8 @@ def _certificates(file: str, what: str) -> str:
         found = _blocks(decode(Path(file).read_bytes()))
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
     except (ssl.SSLError, ValueError, TypeError, Mistake):
-        fix = f"convert it with: openssl x509 -inform der -in {file}"
-        raise InvalidInput(f"{what}: {file} holds no valid PEM certificate; if it is DER, {fix}") from None
+        fix = f"save it as UTF-8, or if it is DER, convert it with: openssl x509 -inform der -in {file}"
+        raise InvalidInput(f"{what}: {file} holds no valid PEM certificate; {fix}") from None
     except OSError as error:
         raise InvalidInput(f"{what}: cannot read {file}: {error.strerror}; name a PEM file") from None
     return found

@@ -108,7 +108,7 @@ def _login_file(request: CredentialRequest) -> LoginFile | None:
     text = request.value.get_secret_value().strip() if request.value else ""
     if len(text) >= limits.SCRUBBED_LENGTH and text in template:
         raise InvalidInput(f"the template holds the real value; write {PLACEHOLDER_MARK} in its place")
-    return LoginFile(path, template.removeprefix("\ufeff"))
+    return LoginFile(path, template)
 
 
 def _to_seal(request: CredentialRequest) -> Secret:
