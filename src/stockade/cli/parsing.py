@@ -50,7 +50,7 @@ class Parser(argparse.ArgumentParser):
         inner: Any = functools.partial(Parser, self)
         return super().add_subparsers(parser_class=inner, **options)
 
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Arguments, list[str]]:  # type: ignore[override]
         if self._is_outermost:
             self.given.clear()
         return super().parse_known_args(args, namespace)
