@@ -3,8 +3,8 @@
 TYPE_CHECKING = False  # Not from `typing`, so that the command does not pay for that import here.
 if TYPE_CHECKING:
     from stockade.client.approvals import Approval, AsyncApproval
-    from stockade.client.async_sandbox import AsyncExecution, AsyncSandbox
-    from stockade.client.execution import Denial, ExecResult, Execution, Output
+    from stockade.client.async_sandbox import AsyncSandbox
+    from stockade.client.execution import AsyncExecution, Denial, ExecResult, Execution, Output
     from stockade.client.sandbox import Sandbox
     from stockade.model.errors import (
         CommandNotExecutable,

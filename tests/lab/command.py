@@ -83,7 +83,7 @@ class Stockade:
             if listing.returncode == 0 and (sandboxes := json.loads(listing.stdout)):
                 self.ok("sandbox", "delete", *(sandbox["name"] for sandbox in sandboxes))
         finally:
-            self("server", "stop")
+            self("server", "stop", "--force")
 
     def _environment(self, changes):
         """`self.env` with some changes; None removes a variable."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import stockade
 from reference.markdown import code, table
-from stockade.client.sandbox import CreateOptions, ExecOptions, Server
+from stockade.client.keywords import CreateOptions, ExecOptions, Server
 from stockade.model import limits
 
 _ADAPTERS = ("stockade.integrations.deepagents", "stockade.integrations.inspect_ai")
@@ -84,8 +84,6 @@ def _members(node):
 
 
 def _parameters(function):
-    if isinstance(function, ast.Assign):  # An awaitable twin, which takes what the plain method takes.
-        return ["async"]
     given = function.args
     required = len(given.args) - len(given.defaults)
     return [

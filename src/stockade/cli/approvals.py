@@ -4,6 +4,7 @@ from stockade.cli.output import print_json, print_list
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group
 from stockade.client import approvals
 from stockade.client.api import Api
+from stockade.client.waiting import finish
 
 
 def register(parent: Commands) -> None:
@@ -25,7 +26,7 @@ def register(parent: Commands) -> None:
 def list_all(api: Api, arguments: Arguments) -> None:
     from stockade.policy.calls import Call
 
-    found = approvals.waiting(api, arguments.sandbox)
+    found = finish(approvals.waiting(api, arguments.sandbox))
     if arguments.json:
         return print_json(found)
     rows = [{**each, "call": Call(each["host"], each["port"], each["method"], each["path"])} for each in found]
@@ -33,4 +34,4 @@ def list_all(api: Api, arguments: Arguments) -> None:
 
 
 def answer(api: Api, arguments: Arguments) -> int:
-    return for_each(arguments.ids, lambda each: approvals.answer(api, each, arguments.answer or "once"))
+    return for_each(arguments.ids, lambda each: finish(approvals.answer(api, each, arguments.answer or "once")))

@@ -10,7 +10,9 @@ from importlib import import_module
 from stockade.cli.output import discard, say
 from stockade.cli.parsing import Parser
 from stockade.client.api import Api
+from stockade.client.websocket import QuickFraming
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, StockadeError
+from stockade.model.version import version
 
 _MODULES = {
     "run": "running",
@@ -69,7 +71,9 @@ def _main() -> int:
     arguments = _parse(sys.argv[1:])
     failure = getattr(arguments, "failure", 1)
     try:
-        status: int | None = arguments.handler(Api(lambda text: say(f"warning: {text}")), arguments)
+        status: int | None = arguments.handler(
+            Api(lambda text: say(f"warning: {text}"), framing=QuickFraming), arguments
+        )
         sys.stdout.flush()
     except StockadeError as error:
         say(str(error))
@@ -92,7 +96,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     parser = build_parser(words[0] if words else None)
     arguments, unknown = parser.parse_known_args(words[:at])
     if arguments.version:
-        print(f"stockade {import_module('stockade.model.version').version()}")
+        print(f"stockade {version()}")
         sys.exit(0)
     if not hasattr(arguments, "handler") and not unknown:
         parser.print_help(sys.stderr)

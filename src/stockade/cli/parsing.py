@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from stockade.cli.output import say
 from stockade.client.api import Api, path
+from stockade.client.connection import ServerFrozen
 from stockade.model.errors import StockadeError
 
 OWN_FAILURE = 125  # For the commands that pass on a program's exit status.
@@ -97,11 +98,13 @@ def names_of(parser: Parser, collection: str, dest: str = "name", nargs: str | N
 
 
 def for_each(names: list[str], act: Callable[[str], object]) -> int:
-    """One failure does not stop the rest."""
+    """One failure does not stop the rest, unless each of them would wait for a frozen server."""
     failures = 0
     for name in names:
         try:
             act(name)
+        except ServerFrozen:
+            raise
         except StockadeError as error:
             say(str(error))
             failures += 1

@@ -9,7 +9,9 @@ from stockade.cli.output import Progress, say
 from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, Parser, command, names_of, repeated
 from stockade.client import creation, options
 from stockade.client.api import Api, ServerNotRunning, path
+from stockade.client.connection import ServerFrozen
 from stockade.client.lease import Lease
+from stockade.client.waiting import finish
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.quantities import parse_duration
 
@@ -94,11 +96,12 @@ def run(api: Api, arguments: Arguments) -> int:
     with contextlib.ExitStack() as stack:
         if remove := arguments.rm or from_profile:
             lease = Lease(api, patient=False)  # For when we are killed.
+            finish(lease.take())
             stack.callback(lease.release)
             request["lease"] = lease.request
-        sandbox = creation.create(api, {**request, "background": False})
+        sandbox = finish(creation.create(api, {**request, "background": False}))
         if remove:
-            stack.callback(_remove, api, sandbox["id"])
+            stack.push(lambda _, error, __: _remove(api, sandbox["id"], error))
         for port in sandbox["ports"]:
             say(f"port {port['port']} is at {port['url']}")
         return attach(api, sandbox["id"], main)
@@ -107,7 +110,7 @@ def run(api: Api, arguments: Arguments) -> int:
 def create(api: Api, arguments: Arguments) -> None:
     request = _request(api, arguments)
     request.pop("rm", None)
-    print(creation.create(api, request)["name"])
+    print(finish(creation.create(api, request))["name"])
 
 
 def execute(api: Api, arguments: Arguments) -> int:
@@ -128,11 +131,13 @@ def given_options(arguments: Arguments) -> dict[str, Any]:
 def _request(api: Api, arguments: Arguments) -> dict[str, Any]:
     request = options.creation_request(given_options(arguments))
     with Progress() as progress:
-        creation.fetch_image(api, request, progress)
+        finish(creation.fetch_image(api, request, progress))
     return request
 
 
-def _remove(api: Api, sandbox_id: str) -> None:
+def _remove(api: Api, sandbox_id: str, error: BaseException | None) -> None:
+    if isinstance(error, ServerFrozen):  # It deletes the sandbox when it is back, since the lease has ended.
+        return
     with contextlib.suppress(NotFound, ServerNotRunning):  # The next server would delete it at once.
         api.call("DELETE", path("sandboxes", sandbox_id), start=False)
 

@@ -9,6 +9,7 @@ from stockade.cli.output import print_json, print_list, print_rows, size
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of, repeated
 from stockade.client import creation
 from stockade.client.api import Api, path
+from stockade.client.waiting import finish
 from stockade.model.quantities import format_millicpu, format_size
 from stockade.model.text import is_name, printable
 
@@ -136,7 +137,8 @@ def change_state(api: Api, arguments: Arguments) -> int:
 
 
 def update(api: Api, arguments: Arguments) -> None:
-    creation.update(api, arguments.name, arguments.policy, arguments.allow, arguments.auto_stop, arguments.auto_delete)
+    timers = arguments.auto_stop, arguments.auto_delete
+    finish(creation.update(api, arguments.name, arguments.policy, arguments.allow, *timers))
 
 
 def copy(api: Api, arguments: Arguments) -> None:

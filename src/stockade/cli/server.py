@@ -3,12 +3,14 @@
 import os
 import time
 
-from stockade.cli.output import print_json, print_rows, say
+from stockade.cli.output import counted, print_json, print_rows, say
 from stockade.cli.parsing import Arguments, Commands, command, group
-from stockade.client import local_server
+from stockade.client import frozen_server, local_server
 from stockade.client.api import Api, ServerNotRunning, path
+from stockade.client.connection import ServerFrozen
 from stockade.model import limits
 from stockade.model.errors import Conflict, Unavailable
+from stockade.model.threads import start_thread
 
 
 def register(parent: Commands) -> None:
@@ -16,13 +18,43 @@ def register(parent: Commands) -> None:
     command(parent, "resume", resume, "end a halt")
     commands = group(parent, "server", "the server, which any command starts when it is needed")
     command(commands, "run", run, "run the server in the foreground")
-    command(commands, "stop", stop, "stop it; sandboxes keep running, with no egress until it is back")
+    parser = command(commands, "stop", stop, "stop it; sandboxes keep running, with no egress until it is back")
+    parser.add_argument(
+        "--force", action="store_true", help="cut off running commands and copies, and kill a server that is frozen"
+    )
     command(commands, "status", status, "show whether it runs; exits with 1 if not", json=True)
 
 
 def halt(api: Api, _: Arguments) -> None:
-    api.call("POST", path("halt"))
+    seconds = limits.HALT_REMOTE_SECONDS if api.is_remote else limits.HALT_LOCAL_SECONDS
+    try:
+        start_thread(lambda: api.call("POST", path("halt"))).result(seconds)  # Whatever holds the call up.
+    except (TimeoutError, ServerFrozen):
+        if api.is_remote:
+            raise Unavailable(
+                "the server did not confirm the halt, so traffic may still flow; run `stockade halt` on its machine, "
+                "or on Kubernetes scale the gateways to zero"
+            ) from None
+        _halt_without_server(api.home)
     say("halted: no sandbox has any traffic until `stockade resume`")
+
+
+def _halt_without_server(folder: str) -> None:
+    """The request comes first, so that a server that wakes up cannot replace a worker with one that is not halted."""
+    try:
+        frozen_server.request_halt(folder)
+        unsaved = None
+    except OSError as error:
+        unsaved = f"the halt could not be written to {folder} ({error.strerror})"
+    if not frozen_server.kill_workers(folder):
+        later = unsaved or "it halts as soon as it wakes up or is restarted"
+        raise Unavailable(
+            f"the server does not answer, and its workers could not be found or ended, so traffic may still flow; "
+            f"{later}; to cut the traffic now, run `stockade server stop --force`"
+        )
+    say("the server does not answer, so its workers, which carry all traffic, were killed; no sandbox's process was")
+    if unsaved:
+        raise Unavailable(f"{unsaved}, so traffic may come back with the server; run `stockade server stop --force`")
 
 
 def resume(api: Api, _: Arguments) -> None:
@@ -37,12 +69,21 @@ def run(api: Api, _: Arguments) -> None:
     os.execve(local_server.COMMAND[0], local_server.COMMAND, environment)
 
 
-def stop(api: Api, _: Arguments) -> None:
-    api.warn = lambda _: None  # About variables that differ: stopping is the cure.
+def stop(api: Api, arguments: Arguments) -> None:
+    api.warn = lambda _: None  # About a version or variables that differ: stopping is the cure.
     try:
-        pid = api.call("POST", path("server", "stop"), start=False)["pid"]
+        stopping = api.call("POST", path("server", "stop"), start=False, force=arguments.force)
     except ServerNotRunning:
         return say("no server runs")
+    except ServerFrozen:
+        if api.is_remote or not arguments.force:
+            raise
+        if not frozen_server.kill_server(api.home):
+            raise Unavailable("the server does not answer, and could not be killed; a disk may be hanging") from None
+        return say("the server did not answer, and was killed; sandboxes run on, with no egress until the next one")
+    if cut := stopping.get("commands"):
+        say(f"cut off {counted(cut, 'running command')}")
+    pid = stopping["pid"]
     deadline = time.monotonic() + limits.SERVER_START_SECONDS
     while not api.is_remote and local_server.lock_holder(api.home) in (pid, 0):
         if time.monotonic() > deadline:

@@ -5,6 +5,7 @@ from stockade.cli.parsing import Arguments, Commands, command, for_each, group, 
 from stockade.client import creation
 from stockade.client.api import Api, path
 from stockade.client.options import image_reference
+from stockade.client.waiting import finish
 from stockade.model.errors import Unavailable
 
 _IMAGE_COLUMNS = ("reference", "digest", "size", "owner", "pulled")
@@ -42,7 +43,7 @@ def list_images(api: Api, arguments: Arguments) -> None:
 
 def pull(api: Api, arguments: Arguments) -> None:
     with Progress() as progress:
-        pulled = creation.pull(api, image_reference(arguments.reference), progress)
+        pulled = finish(creation.pull(api, image_reference(arguments.reference), progress))
     if not pulled["digest"]:  # On a cluster, an image that only nodes can get.
         raise Unavailable("its digest is not known, and nothing was fetched; a node that has a copy can still run it")
     print(pulled["digest"])

@@ -6,6 +6,7 @@ from stockade.cli.output import Progress, cell, print_json
 from stockade.cli.parsing import Arguments, Commands, command
 from stockade.client import creation, options
 from stockade.client.api import Api, path
+from stockade.client.waiting import finish
 from stockade.model.errors import Unavailable
 
 _COLOURS = {"pass": 32, "warn": 33, "fail": 31}
@@ -21,7 +22,7 @@ def verify(api: Api, arguments: Arguments) -> int:
     image = arguments.image and options.image_reference(arguments.image)
     try:
         with Progress() as progress:
-            creation.fetch_image(api, {"image": image or "host"}, progress)
+            finish(creation.fetch_image(api, {"image": image or "host"}, progress))
         rows = api.call("POST", path("verification"), image=image, runtime=arguments.runtime)
     except Unavailable as error:
         rows = [{"guarantee": "prerequisites", "status": "fail", "detail": str(error)}]

@@ -1,18 +1,25 @@
-"""Calls to the server, local or remote."""
+"""Calls to the server, local or remote. The command, `Sandbox` and `AsyncSandbox` all make theirs here."""
 
 import json
 import os
-import socket
+import time
 from collections.abc import Callable
 from typing import Any
 
-from stockade.client import local_server
-from stockade.client.http import Body, Reply, escape
+from stockade.client import http, local_server
+from stockade.client.connection import Connection, ServerFrozen
+from stockade.client.http import Body, Reply, Write, escape
+from stockade.client.waiting import BLOCKING, Waiter, finish
+from stockade.client.websocket import Framing, LibraryFraming, WebSocket
 from stockade.model import home, limits
 from stockade.model.errors import InvalidInput, Unavailable, error_for
+from stockade.model.text import quoted
+from stockade.model.version import version
 
 Query = str | int | bool | list[str] | None
 
+_JSON = "Connection: close\r\nContent-Type: application/json\r\n"
+_FROM_A_PROXY = (502, 504)  # It cannot reach the server, or gets no answer.
 _WEBSOCKET = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
     "Sec-WebSocket-Key: c3RvY2thZGUgY2xpZW50IQ==\r\n"
@@ -31,12 +38,22 @@ def path(*parts: str) -> str:
 
 
 class Api:
-    def __init__(self, warn: Callable[[str], None], server: str | None = None, token: str | None = None) -> None:
+    """One server, and one way to wait for it. `call` and `open` are `acall` and `aopen` for a waiter that blocks."""
+
+    def __init__(
+        self,
+        warn: Callable[[str], None],
+        server: str | None = None,
+        token: str | None = None,
+        waiter: Waiter = BLOCKING,
+        framing: Callable[[Write], Framing] = LibraryFraming,
+    ) -> None:
         """By default, the server that the STOCKADE_ variables lead to."""
-        self.warn = warn
+        self.warn, self.waiter, self._framing = warn, waiter, framing
         self.home = home.home_folder()
         self._remote = None
         self._compared = False
+        self._alive_until = 0.0  # An answer to one probe stands for all the connections that are silent.
         if server := server or os.environ.get("STOCKADE_SERVER"):
             from stockade.client.remote_server import RemoteServer
 
@@ -46,13 +63,29 @@ class Api:
     def is_remote(self) -> bool:
         return self._remote is not None
 
+    def using(self, waiter: Waiter) -> "Api":
+        """The same server, with another way to wait."""
+        twin = object.__new__(Api)
+        vars(twin).update(vars(self), waiter=waiter)
+        return twin
+
     def call(self, method: str, target: str, body: object = None, /, *, start: bool = True, **query: Query) -> Any:
-        """JSON in and out."""
-        with self.open(method, target, as_body(body), start=start, **query) as reply:
-            return json.loads(reply.read() or "null")
+        return finish(self.acall(method, target, body, start=start, **query))
 
     def open(self, method: str, target: str, body: Body = b"", /, *, start: bool = True, **query: Query) -> Reply:
-        """A successful reply, unread. `start`: start the local server if none runs."""
+        return finish(self.aopen(method, target, body, start=start, **query))
+
+    async def acall(
+        self, method: str, target: str, body: object = None, /, *, start: bool = True, **query: Query
+    ) -> Any:
+        """JSON in and out."""
+        with await self.aopen(method, target, as_body(body), start=start, **query) as reply:
+            return await reply.json()
+
+    async def aopen(
+        self, method: str, target: str, body: Body = b"", /, *, start: bool = True, **query: Query
+    ) -> Reply:
+        """A successful reply, with its body unread. `start`: start the local server if none runs."""
         pairs = [
             f"{name}={escape(str(each))}"
             for name, value in query.items()
@@ -60,48 +93,96 @@ class Api:
             if each is not None
         ]
         target += "?" + "&".join(pairs) if pairs else ""
-        return self._ask(method, target, "Connection: close\r\nContent-Type: application/json\r\n", body, start)
+        return await self._checked(await self.send(method, target, body, start))
 
-    def upgrade(self, target: str) -> Reply:
-        """To a WebSocket."""
-        return self._ask("GET", target, _WEBSOCKET, b"", True)
+    async def upgrade(self, target: str) -> WebSocket:
+        reply = await self._checked(await self.send("GET", target, headers=_WEBSOCKET))
+        if reply.status != 101:
+            reply.close()
+            raise http.not_stockade()
+        return WebSocket(reply, self._framing)
 
-    def _ask(self, method: str, target: str, headers: str, body: Body, start: bool) -> Reply:
-        headers += self._remote.headers if self._remote else "Host: localhost\r\n"
-        reply = Reply(self._connect(start), f"{method} {target} HTTP/1.1\r\n{headers}", body)
-        self._compare_variables(reply.headers.get("stockade-variables"))
+    async def send(self, method: str, target: str, body: Body = b"", start: bool = True, headers: str = _JSON) -> Reply:
+        """Returns as soon as the request is out. `check` comes next."""
+        connection = await self._connect(start)
+        connection.probe = self._is_alive
+        return await http.send(connection, self._head(method, target) + headers, body)
+
+    async def check(self, reply: Reply) -> None:
+        """Wait for the reply's head, and raise the failure that it stands for."""
+        await reply.read_head()
+        self._compare(reply)
         if reply.status < 300:
-            return reply
-        with reply:
-            said = reply.read()
+            return
         try:
-            failure = json.loads(said)
+            failure = json.loads(await reply.body())
             error = error_for(failure["code"], failure["message"])
         except (ValueError, KeyError, TypeError):
-            error = Unavailable(f"the server failed with status {reply.status}; its log says why")
+            who = "the server, or a proxy before it," if self.is_remote else "the server"
+            error = Unavailable(f"{who} failed with status {reply.status}; its log says why")
         raise error
 
-    def _connect(self, start: bool) -> socket.socket:
-        if self._remote is not None:
-            return self._remote.connect()
-        if connection := local_server.connect(self.home):
+    async def _checked(self, reply: Reply) -> Reply:
+        try:
+            await self.check(reply)
+        except BaseException:
+            reply.close()
+            raise
+        return reply
+
+    def _head(self, method: str, target: str) -> str:
+        return f"{method} {target} HTTP/1.1\r\n" + (self._remote.headers if self._remote else "Host: localhost\r\n")
+
+    async def _connect(self, start: bool) -> Connection:
+        if connection := await self._connect_if_running(self.waiter):
             return connection
-        if start:
-            return local_server.start(self.home)
-        if connection := local_server.await_start(self.home):
-            return connection
+        reach = local_server.start if start else local_server.await_start
+        if connected := await self.waiter.offload(lambda: reach(self.home)):
+            return Connection(connected, self.waiter)
+        if local_server.is_locked(self.home):
+            raise ServerFrozen
         raise ServerNotRunning(f"no server runs for {self.home}; any other command starts one")
 
-    def _compare_variables(self, header: str | None) -> None:
-        if header is None or self._compared:
+    async def _connect_if_running(self, waiter: Waiter) -> Connection | None:
+        if self._remote is not None:
+            return await self._remote.connect(waiter)
+        connected = local_server.connect(self.home)
+        return None if connected is None else Connection(connected, waiter)
+
+    async def _is_alive(self, waiter: Waiter) -> bool:
+        if time.monotonic() < self._alive_until:
+            return True
+        try:
+            if (connection := await self._connect_if_running(waiter)) is None:
+                return False
+            with await http.send(connection, self._head("GET", "/health") + _JSON, b"") as reply:
+                await reply.read_head()
+        except Unavailable:
+            return False
+        if reply.status in _FROM_A_PROXY:
+            return False
+        self._alive_until = time.monotonic() + limits.QUIET_SECONDS / 2
+        return True
+
+    def _compare(self, reply: Reply) -> None:
+        """Warn, once, of a server that is not the one that this client would have started."""
+        theirs = reply.headers.get("stockade-version")
+        if self._compared or (theirs is None and reply.status >= 300):  # That may be a proxy's reply.
             return
         self._compared = True
-        theirs, ours = json.loads(header), home.comparable(home.server_variables())
-        if differing := [name for name in home.SERVER_VARIABLES if theirs.get(name) != ours.get(name)]:
+        restart = "run `stockade server stop` and then this command again"
+        if theirs != version():
             self.warn(
-                f"the running server was started with another {', '.join(differing)}, and keeps to its own; "
-                "to change that, run `stockade server stop` and then this command again"
+                f"the server is {'an earlier version' if theirs is None else f'version {quoted(theirs)}'} of Stockade, "
+                f"and this is {version()}; {'install the same on both' if self.is_remote else restart}"
             )
+        if header := reply.headers.get("stockade-variables"):
+            given, ours = json.loads(header), home.comparable(home.server_variables())
+            if differing := [name for name in home.SERVER_VARIABLES if given.get(name) != ours.get(name)]:
+                self.warn(
+                    f"the running server was started with another {', '.join(differing)}, and keeps to its own; "
+                    f"to change that, {restart}"
+                )
 
 
 def as_body(value: object) -> bytes:

@@ -1,6 +1,5 @@
 """The SDK's view of calls that wait for an answer."""
 
-import asyncio
 import builtins
 import warnings
 from dataclasses import dataclass, field, fields
@@ -8,6 +7,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from stockade.client.api import Api, path
+from stockade.client.waiting import BLOCKING, Waiter, finish
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +28,10 @@ class _Question:
     _api: Api = field(repr=False, compare=False)
 
     @classmethod
-    def _waiting(cls, sandbox: str | None, server: str | None, token: str | None) -> list[Self]:
-        api = Api(lambda text: warnings.warn(text, stacklevel=2), server, token)
+    async def _waiting(cls, waiter: Waiter, sandbox: str | None, server: str | None, token: str | None) -> list[Self]:
+        api = Api(lambda text: warnings.warn(text, stacklevel=2), server, token, waiter)
         found = []
-        for view in waiting(api, sandbox):
+        for view in await waiting(api, sandbox):
             view |= {"_api": api, **{name: datetime.fromisoformat(view[name]) for name in ("created", "expires")}}
             found.append(cls(*(view[each.name] for each in fields(cls))))
         return found
@@ -45,14 +45,14 @@ class Approval(_Question):
         cls, sandbox: str | None = None, *, server: str | None = None, token: str | None = None
     ) -> builtins.list[Self]:
         """The oldest first. `sandbox` is a name or an id."""
-        return cls._waiting(sandbox, server, token)
+        return finish(cls._waiting(BLOCKING, sandbox, server, token))
 
     def allow(self, scope: Literal["once", "sandbox"] = "once") -> None:
         """Let the waiting calls pass; with `sandbox`, this sandbox's later ones too."""
-        answer(self._api, self.id, scope)
+        finish(answer(self._api, self.id, scope))
 
     def deny(self) -> None:
-        answer(self._api, self.id, "deny")
+        finish(answer(self._api, self.id, "deny"))
 
 
 class AsyncApproval(_Question):
@@ -62,19 +62,21 @@ class AsyncApproval(_Question):
     async def list(
         cls, sandbox: str | None = None, *, server: str | None = None, token: str | None = None
     ) -> builtins.list[Self]:
-        return await asyncio.to_thread(cls._waiting, sandbox, server, token)
+        from stockade.client.event_loop import IN_LOOP
+
+        return await cls._waiting(IN_LOOP, sandbox, server, token)
 
     async def allow(self, scope: Literal["once", "sandbox"] = "once") -> None:
-        await asyncio.to_thread(answer, self._api, self.id, scope)
+        await answer(self._api, self.id, scope)
 
     async def deny(self) -> None:
-        await asyncio.to_thread(answer, self._api, self.id, "deny")
+        await answer(self._api, self.id, "deny")
 
 
-def waiting(api: Api, sandbox: str | None) -> list[dict[str, Any]]:
-    views = api.call("GET", path("approvals"))
+async def waiting(api: Api, sandbox: str | None) -> list[dict[str, Any]]:
+    views = await api.acall("GET", path("approvals"))
     return [each for each in views if sandbox in (None, each["sandbox"], each["sandbox_id"])]
 
 
-def answer(api: Api, approval_id: str, given: str) -> None:
-    api.call("POST", path("approvals", approval_id), {"answer": given})
+async def answer(api: Api, approval_id: str, given: str) -> None:
+    await api.acall("POST", path("approvals", approval_id), {"answer": given})

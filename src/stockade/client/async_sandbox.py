@@ -1,65 +1,32 @@
-"""The SDK for asyncio. Each call runs the synchronous one in a thread of its own, so none waits for another."""
+"""The SDK's sandbox for asyncio. What each method does is written here, for `Sandbox` too."""
 
-import asyncio
 import builtins
-import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+import os
+import warnings
+from collections.abc import Coroutine, Mapping, Sequence
+from typing import Any, Self, Unpack
 
-from stockade.client.execution import ExecResult, Execution, Output
-from stockade.client.sandbox import CreateOptions, ExecOptions, Sandbox, Server
+from stockade.client import copying, creation, execution, options, trail
+from stockade.client.api import Api, Query, path
+from stockade.client.downloads import Download
+from stockade.client.execution import AsyncExecution, ExecResult
+from stockade.client.keywords import CreateOptions, ExecOptions, Server
+from stockade.client.lease import Lease
+from stockade.client.options import Options, Path, PolicySource
+from stockade.client.waiting import Waiter
 from stockade.model import limits
-from stockade.model.threads import start_thread
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from stockade.model.errors import FileTooLarge, NotFound
 
 
-async def _in_thread(work: Callable[[], T], undo: Callable[[T], object] = lambda _: None) -> T:
-    """`undo` gets the result if the caller is cancelled meanwhile."""
-    result = start_thread(work)
-    try:
-        return await asyncio.wrap_future(result)
-    except asyncio.CancelledError:
-        start_thread(lambda: undo(result.result()))
-        raise
+def in_loop() -> Waiter:
+    from stockade.client.event_loop import IN_LOOP  # A program that uses `Sandbox` alone never imports asyncio.
+
+    return IN_LOOP
 
 
-def _awaitable(
-    method: Callable[Concatenate[Any, P], T],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(method)
-    async def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> T:
-        return await _in_thread(lambda: method(self._inner, *arguments, **options))
-
-    return call
-
-
-class AsyncExecution:
-    """`Execution`, for `async for` and `async with`."""
-
-    def __init__(self, inner: Execution) -> None:
-        self._inner = inner
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def __aiter__(self) -> AsyncIterator[Output]:
-        outputs = iter(self._inner)
-        while (output := await _in_thread(lambda: next(outputs, None))) is not None:
-            yield output
-
-    wait = _awaitable(Execution.wait)
-    write = _awaitable(Execution.write)
-    drain = _awaitable(Execution.drain)
-    close_stdin = _awaitable(Execution.close_stdin)
-    signal = _awaitable(Execution.signal)
-    resize = _awaitable(Execution.resize)
-    kill = _awaitable(Execution.kill)
-    close = _awaitable(Execution.close)
+def exec_request(command: Sequence[str] | str, given: ExecOptions) -> dict[str, Any]:
+    request = {name: options.plain(value) for name, value in given.items() if value is not None}
+    return {**request, "command": options.argv_of(command), "kill_on_close": True}
 
 
 class _Creation(Coroutine[Any, Any, "AsyncSandbox"]):
@@ -91,30 +58,57 @@ class _Creation(Coroutine[Any, Any, "AsyncSandbox"]):
 class AsyncSandbox:
     """`Sandbox`, with each method to be awaited. Cancelling `exec` kills its command."""
 
-    def __init__(self, inner: Sandbox) -> None:
-        self.name, self.id = inner.name, inner.id
-        self._inner = inner
+    def __init__(self, api: Api, view: dict[str, Any], lease: Lease | None = None) -> None:
+        self.name: str = view["name"]
+        self.id: str = view["id"]
+        self._api, self._lease = api, lease
 
     @classmethod
     def create(cls, **given: Unpack[CreateOptions]) -> _Creation:
-        async def create() -> AsyncSandbox:
-            return cls(await _in_thread(lambda: Sandbox.create(**given), Sandbox.delete))
-
-        return _Creation(create())
+        return _Creation(cls._create(in_loop(), given))
 
     @classmethod
     async def get(cls, name: str, **server: Unpack[Server]) -> Self:
-        return cls(await _in_thread(lambda: Sandbox.get(name, **server)))
+        return await cls._get(in_loop(), name, server)
 
     @classmethod
     async def list(cls, labels: Mapping[str, str] | None = None, **server: Unpack[Server]) -> builtins.list[Self]:
-        return [cls(each) for each in await _in_thread(lambda: Sandbox.list(labels, **server))]
+        return await cls._list(in_loop(), labels, server)
+
+    @classmethod
+    async def _create(cls, waiter: Waiter, given: CreateOptions) -> Self:
+        if unknown := given.keys() - CreateOptions.__annotations__.keys():
+            raise TypeError(f"there is no option {min(unknown)}; use {', '.join(CreateOptions.__annotations__)}")
+        api = _api(waiter, given)
+        own = {name: value for name, value in given.items() if name in Options.__annotations__}
+        request = await waiter.offload(lambda: options.creation_request(own))
+        request.pop("rm", None)
+        await creation.fetch_image(api, request, lambda _: None)
+        if given.get("keep"):
+            return cls(api, await creation.create(api, request))
+        await (lease := Lease(api, patient=True)).take()
+        try:
+            return cls(api, await creation.create(api, {**request, "lease": lease.request}), lease)
+        except BaseException:
+            lease.release()
+            raise
+
+    @classmethod
+    async def _get(cls, waiter: Waiter, name: str, server: Server) -> Self:
+        api = _api(waiter, server)
+        return cls(api, await api.acall("GET", path("sandboxes", name)))
+
+    @classmethod
+    async def _list(cls, waiter: Waiter, labels: Mapping[str, str] | None, server: Server) -> builtins.list[Self]:
+        api, wanted = _api(waiter, server), [f"{key}={value}" for key, value in (labels or {}).items()]
+        return [cls(api, view) for view in await api.acall("GET", path("sandboxes"), label=wanted)]
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await _in_thread(self._inner.__exit__)
+        if self._lease is not None and not self._lease.is_inherited:
+            await self.delete()
 
     def __repr__(self) -> str:
         return f"<AsyncSandbox {self.name}>"
@@ -127,24 +121,87 @@ class AsyncSandbox:
         max_output: int = limits.RESULT_BYTES,
         **given: Unpack[ExecOptions],
     ) -> ExecResult:
-        async with await self.stream(command, **given) as execution:
-            await execution.write(stdin)
-            await execution.close_stdin()
-            return await execution.wait(max_output)
+        async with await self.stream(command, **given) as running:
+            await running.write(stdin)
+            await running.close_stdin()
+            return await running.wait(max_output)
 
     async def stream(self, command: Sequence[str] | str, **given: Unpack[ExecOptions]) -> AsyncExecution:
-        return AsyncExecution(await _in_thread(lambda: self._inner.stream(command, **given), Execution.close))
+        return await execution.start(self._api, self.id, exec_request(command, given))
 
-    write_file = _awaitable(Sandbox.write_file)
-    read_file = _awaitable(Sandbox.read_file)
-    copy_in = _awaitable(Sandbox.copy_in)
-    copy_out = _awaitable(Sandbox.copy_out)
-    info = _awaitable(Sandbox.info)
-    logs = _awaitable(Sandbox.logs)
-    url = _awaitable(Sandbox.url)
-    proxy_url = _awaitable(Sandbox.proxy_url)
-    audit = _awaitable(Sandbox.audit)
-    update = _awaitable(Sandbox.update)
-    stop = _awaitable(Sandbox.stop)
-    start = _awaitable(Sandbox.start)
-    delete = _awaitable(Sandbox.delete)
+    async def write_file(self, path: str, content: bytes | str) -> None:
+        body = content.encode() if isinstance(content, str) else bytes(content)
+        (await self._api.aopen("PUT", self._path("file"), body, path=path)).close()
+
+    async def read_file(self, path: str, max_bytes: int = 256 * limits.MIB) -> bytes:
+        content = bytearray()
+        with await Download.open(self._api, self._path("file"), path) as download:
+            while piece := await download.next_piece():
+                content += piece
+                if len(content) > max_bytes:
+                    raise FileTooLarge(f"{path} is over {max_bytes} bytes; raise max_bytes, or use copy_out")
+        return bytes(content)
+
+    async def copy_in(self, source: Path, destination: str) -> None:
+        api = self._api
+        await api.waiter.transfer(lambda own: copying.copy_in(api.using(own), self.id, os.fspath(source), destination))
+
+    async def copy_out(self, source: str, destination: Path) -> None:
+        api = self._api
+        await api.waiter.transfer(lambda own: copying.copy_out(api.using(own), self.id, source, os.fspath(destination)))
+
+    async def info(self) -> dict[str, Any]:
+        return dict(await self._api.acall("GET", self._path()))
+
+    async def logs(self) -> bytes:
+        with await self._api.aopen("GET", self._path("logs")) as reply:
+            return await reply.body()
+
+    async def url(self, port: int) -> str:
+        for each in (await self.info())["ports"]:
+            if each["port"] == port and each["url"]:
+                return str(each["url"])
+        raise NotFound(
+            f"{self.name} does not expose port {port} now; create it with ports=[{port}], and keep it running"
+        )
+
+    async def proxy_url(self) -> str:
+        return str((await self._api.acall("GET", self._path("proxy-url")))["url"])
+
+    async def audit(self, *, denied: bool = False, since: str | None = None) -> builtins.list[dict[str, Any]]:
+        filters: dict[str, Query] = {"sandbox": self.name, "sandbox_id": self.id, "denied": denied, "since": since}
+        return await trail.records(self._api, filters)
+
+    async def update(
+        self,
+        *,
+        policy: PolicySource | None = None,
+        allow: Sequence[str] = (),
+        auto_stop: str | float | None = None,
+        auto_delete: str | float | None = None,
+    ) -> None:
+        patterns = [allow] if isinstance(allow, str) else allow
+        await creation.update(self._api, self.id, policy, patterns, auto_stop, auto_delete)
+
+    async def stop(self) -> None:
+        await self._api.acall("POST", self._path("stop"))
+
+    async def start(self) -> None:
+        await self._api.acall("POST", self._path("start"))
+
+    async def delete(self) -> None:
+        try:
+            await creation.delete(self._api, self.id)
+        finally:
+            if self._lease is not None:
+                self._lease.release()
+
+    def _path(self, *rest: str) -> str:
+        return path("sandboxes", self.id, *rest)
+
+
+def _api(waiter: Waiter, given: Server) -> Api:
+    def warn(text: str) -> None:
+        warnings.warn(f"stockade: {text}", stacklevel=2)
+
+    return Api(warn, given.get("server"), given.get("token"), waiter)

@@ -1,48 +1,75 @@
-"""Making and changing a sandbox. Its image is pulled first, with the caller's login."""
+"""Making, changing and deleting a sandbox. Its image is pulled first, with the caller's login."""
 
+import contextlib
 import json
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from stockade.client.api import Api, as_body, path
-from stockade.client.http import lost
+from stockade.client.connection import lost
+from stockade.client.http import Reply
 from stockade.client.options import PolicySource, policy_request
-from stockade.model.errors import error_for
+from stockade.client.waiting import BLOCKING, finish
+from stockade.model.errors import NotFound, StockadeError, error_for
 
 Progress = Callable[[str], None]
 
 
-def fetch_image(api: Api, request: dict[str, Any], progress: Progress) -> None:
+async def fetch_image(api: Api, request: dict[str, Any], progress: Progress) -> None:
     reference = request.get("image", "host")
-    if reference != "host" and not api.call("GET", path("images"), reference=reference):
-        pull(api, reference, progress)
+    if reference != "host" and not await api.acall("GET", path("images"), reference=reference):
+        await pull(api, reference, progress)
 
 
-def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
+async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
     from stockade.client.logins import logins_for
 
+    request = {"reference": reference, "logins": await api.waiter.offload(lambda: logins_for(reference))}
     pulled = None
-    with api.open("POST", path("images"), as_body({"reference": reference, "logins": logins_for(reference)})) as reply:
-        for message in map(json.loads, reply.lines()):
-            if "code" in message:
-                raise error_for(message["code"], message["message"])
-            if "digest" in message:
-                pulled = dict(message)  # Every server knows of it only when the reply ends.
-            else:
-                progress(f"pulling {reference}: {message['progress']}")
+    with await api.aopen("POST", path("images"), as_body(request)) as reply:
+        while lines := await reply.next_lines():
+            for message in map(json.loads, lines):
+                if "code" in message:
+                    raise error_for(message["code"], message["message"])
+                if "digest" in message:
+                    pulled = dict(message)  # Every server knows of it only when the reply ends.
+                else:
+                    progress(f"pulling {reference}: {message['progress']}")
     if pulled is None:
         raise lost()
     return pulled
 
 
-def create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
-    view: dict[str, Any] = api.call("POST", path("sandboxes"), request)
+async def create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
+    """The server carries a creation through. So if the caller is cancelled, the sandbox is deleted once it is made."""
+    reply = await api.send("POST", path("sandboxes"), as_body(request))
+    try:
+        await api.check(reply)
+        view: dict[str, Any] = await reply.json()
+    except api.waiter.cancellation:
+        _in_background(_undo_creation(api.using(BLOCKING), reply))
+        raise
+    except BaseException:
+        reply.close()
+        raise
+    reply.close()
     for warning in view["warnings"]:
         api.warn(warning)
     return view
 
 
-def update(
+async def delete(api: Api, sandbox: str) -> None:
+    """Does nothing if it is gone already. It goes through even if the caller is cancelled."""
+    try:
+        with contextlib.suppress(NotFound):
+            await api.acall("DELETE", path("sandboxes", sandbox))
+    except api.waiter.cancellation:
+        _in_background(delete(api.using(BLOCKING), sandbox))
+        raise
+
+
+async def update(
     api: Api,
     sandbox: str,
     policy: PolicySource | None,
@@ -50,8 +77,24 @@ def update(
     auto_stop: object,
     auto_delete: object,
 ) -> None:
-    request = {"policy": None if policy is None else policy_request(policy), "allow": list(allow)}
-    for warning in api.call(
-        "PATCH", path("sandboxes", sandbox), {**request, "auto_stop": auto_stop, "auto_delete": auto_delete}
-    )["warnings"]:
+    chosen = None if policy is None else await api.waiter.offload(lambda: policy_request(policy))
+    request = {"policy": chosen, "allow": list(allow), "auto_stop": auto_stop, "auto_delete": auto_delete}
+    for warning in (await api.acall("PATCH", path("sandboxes", sandbox), request))["warnings"]:
         api.warn(warning)
+
+
+async def _undo_creation(api: Api, reply: Reply) -> None:
+    with reply:
+        reply.connection.waiter = api.waiter
+        await api.check(reply)
+        await delete(api, (await reply.json())["id"])
+
+
+def _in_background(cleanup: Coroutine[Any, Any, None]) -> None:
+    """In a thread that the process waits for: a task would end with its loop, which may be closing just now."""
+
+    def run() -> None:
+        with contextlib.suppress(StockadeError):
+            finish(cleanup)
+
+    threading.Thread(target=run, name="stockade-cleanup", daemon=False).start()

@@ -3,10 +3,11 @@
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from stockade.client.api import Api, as_body, path
+from stockade.client.waiting import Waiter, finish
 from stockade.client.websocket import BINARY, TEXT, WebSocket
 from stockade.model import limits
 from stockade.model.errors import error_for
@@ -36,54 +37,52 @@ class ExecResult(NamedTuple):
     notices: tuple[str, ...]
 
 
-class Execution:
-    """Iterate for the output as it comes. The other methods can be called from any thread."""
+OnWaiting = Callable[[str, str], None]  # Gets the id of a question, and its call.
 
-    def __init__(
-        self, api: Api, sandbox: str, request: dict[str, Any], on_waiting: Callable[[str, str], None] | None = None
-    ) -> None:
-        self._on_waiting = on_waiting  # Gets the id of a question, and its call.
-        body = as_body(request)
-        self._socket = WebSocket(api.upgrade(path("sandboxes", sandbox, "exec")))
+
+async def start(
+    api: Api, sandbox: str, request: dict[str, Any], on_waiting: OnWaiting | None = None
+) -> "AsyncExecution":
+    body = as_body(request)
+    socket = await api.upgrade(path("sandboxes", sandbox, "exec"))
+    try:
+        socket.queue(TEXT, body)
+        for warning in _checked((await socket.receive())[1])["warnings"]:
+            api.warn(warning)
+    except BaseException:
+        socket.close()
+        raise
+    return AsyncExecution(socket, api.waiter, on_waiting)
+
+
+class AsyncExecution:
+    """`Execution`, for `async for` and `async with`. It speaks the protocol that docs/api.md describes, for both."""
+
+    def __init__(self, socket: WebSocket, waiter: Waiter, on_waiting: OnWaiting | None) -> None:
+        self._socket, self._waiter, self._on_waiting = socket, waiter, on_waiting
         self._end: dict[str, Any] | None = None
         self._is_closed = False
-        self._unsent: deque[bytes | None] = deque()
+        self._unsent: deque[bytes | None] = deque()  # None is the end of input.
         self._window = limits.STREAM_WINDOW
-        self._input_moved = threading.Condition()
-        try:
-            self._socket.send(TEXT, body)
-            for warning in _checked(self._socket.receive()[1])["warnings"]:
-                api.warn(warning)
-        except BaseException:
-            self._socket.close()
-            raise
+        self._draining: list[Callable[[], None]] = []  # Each wakes a caller of `drain`.
+        self._input = threading.RLock()  # Of the four above. Nobody waits while holding it.
 
-    def __enter__(self) -> "Execution":
+    async def __aenter__(self) -> "AsyncExecution":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def __iter__(self) -> Iterator[Output]:
-        while self._end is None:
-            kind, data = self._socket.receive()
-            if kind == BINARY:
-                yield Output("stdout" if data[0] == 1 else "stderr", data[1:])
-            elif (message := _checked(data))["type"] == "read":
-                self._send_input(message["bytes"])
-            elif message["type"] == "waiting" and self._on_waiting is not None:
-                self._on_waiting(message["id"], message["call"])
-            elif message["type"] == "exit":
-                self._end = message
-                self.close()
+    async def __aiter__(self) -> AsyncIterator[Output]:
+        while output := await self._next_output():
+            yield output
 
-    def wait(self, max_output: int = limits.RESULT_BYTES) -> ExecResult:
-        """With the output that was not iterated over: up to `max_output` bytes from the start of each stream."""
+    async def wait(self, max_output: int = limits.RESULT_BYTES) -> ExecResult:
         kept, truncated = {"stdout": bytearray(), "stderr": bytearray()}, False
-        for stream, data in self:
-            room = max_output - len(kept[stream])
-            kept[stream] += data[:room]
-            truncated = truncated or len(data) > room
+        while output := await self._next_output():
+            room = max_output - len(kept[output.stream])
+            kept[output.stream] += output.data[:room]
+            truncated = truncated or len(output.data) > room
         end = self._end
         assert end is not None
         return ExecResult(
@@ -97,54 +96,122 @@ class Execution:
             tuple(end["notices"]),
         )
 
-    def write(self, data: bytes | str) -> None:
-        """Does not wait. What the command is not ready for goes out while the output is being read."""
+    async def write(self, data: bytes | str) -> None:
         data = data.encode() if isinstance(data, str) else data
-        self._unsent.extend(data[at : at + limits.STREAM_CHUNK] for at in range(0, len(data), limits.STREAM_CHUNK))
-        self._send_input()
+        self._queue_input([data[at : at + limits.STREAM_CHUNK] for at in range(0, len(data), limits.STREAM_CHUNK)])
+        await self._socket.flush()
 
-    def drain(self) -> bool:
-        """Wait until what was written has gone out, while another thread reads. False if the command has ended."""
-        with self._input_moved:
-            self._input_moved.wait_for(lambda: self._is_closed or not self._unsent)
+    async def drain(self) -> bool:
+        def enlist(wake: Callable[[], None]) -> None:
+            with self._input:
+                self._draining.append(wake)
+                self._queue_input()
+
+        await self._waiter.woken(enlist)
+        await self._socket.flush()
         return not self._is_closed
 
-    def close_stdin(self) -> None:
-        self._unsent.append(None)
-        self._send_input()
+    async def close_stdin(self) -> None:
+        self._queue_input([None])
+        await self._socket.flush()
 
-    def signal(self, number: int) -> None:
-        self._control(type="signal", number=int(number))
+    async def signal(self, number: int) -> None:
+        await self._control(type="signal", number=int(number))
 
-    def resize(self, rows: int, columns: int) -> None:
-        self._control(type="resize", size=[rows, columns])
+    async def resize(self, rows: int, columns: int) -> None:
+        await self._control(type="resize", size=[rows, columns])
 
-    def kill(self) -> None:
-        """The command, and every process that it started."""
-        self._control(type="kill")
+    async def kill(self) -> None:
+        await self._control(type="kill")
 
-    def close(self) -> None:
-        """Kills the command if it still runs."""
+    async def close(self) -> None:
+        """Never waits, so that it also works in a task that is being cancelled."""
         if self._end is None:
-            self.kill()
+            self._queue_control(type="kill")
         self._socket.close()
-        with self._input_moved:
-            self._is_closed = True
-            self._input_moved.notify_all()
+        self._is_closed = True
+        self._queue_input()
 
-    def _control(self, **message: object) -> None:
-        self._socket.send(TEXT, json.dumps(message).encode())
+    async def _next_output(self) -> Output | None:
+        while self._end is None:
+            kind, data = await self._socket.receive()
+            if kind == BINARY:
+                return Output("stdout" if data[0] == 1 else "stderr", data[1:])
+            if (message := _checked(data))["type"] == "read":
+                self._queue_input(read=message["bytes"])
+            elif message["type"] == "waiting" and self._on_waiting is not None:
+                self._on_waiting(message["id"], message["call"])
+            elif message["type"] == "exit":
+                self._end = message
+                await self.close()
+        return None
 
-    def _send_input(self, read: int = 0) -> None:
-        with self._input_moved:
+    async def _control(self, **message: object) -> None:
+        self._queue_control(**message)
+        await self._socket.flush()
+
+    def _queue_control(self, **message: object) -> None:
+        self._socket.queue(TEXT, json.dumps(message).encode())
+
+    def _queue_input(self, pieces: Sequence[bytes | None] = (), read: int = 0) -> None:
+        """Hand the socket as much as the window allows, which grows by what the command has `read`."""
+        with self._input:
+            self._unsent += pieces
             self._window += read
             while self._unsent and self._window >= len(self._unsent[0] or b""):
                 if (piece := self._unsent.popleft()) is None:
-                    self._control(type="eof")
+                    self._queue_control(type="eof")
                 else:
                     self._window -= len(piece)
-                    self._socket.send(BINARY, piece)
-            self._input_moved.notify_all()
+                    self._socket.queue(BINARY, piece)
+            while self._draining and (self._is_closed or not self._unsent):
+                self._draining.pop()()
+
+
+class Execution:
+    """Iterate for the output as it comes. The other methods can be called from any thread."""
+
+    def __init__(self, api: Api, sandbox: str, request: dict[str, Any], on_waiting: OnWaiting | None = None) -> None:
+        self._async = finish(start(api, sandbox, request, on_waiting))
+
+    def __enter__(self) -> "Execution":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Output]:
+        while output := finish(self._async._next_output()):
+            yield output
+
+    def wait(self, max_output: int = limits.RESULT_BYTES) -> ExecResult:
+        """With the output that was not iterated over: up to `max_output` bytes from the start of each stream."""
+        return finish(self._async.wait(max_output))
+
+    def write(self, data: bytes | str) -> None:
+        """Does not wait. What the command is not ready for goes out while the output is being read."""
+        finish(self._async.write(data))
+
+    def drain(self) -> bool:
+        """Wait until what was written has gone out, while another thread reads. False if the command has ended."""
+        return finish(self._async.drain())
+
+    def close_stdin(self) -> None:
+        finish(self._async.close_stdin())
+
+    def signal(self, number: int) -> None:
+        finish(self._async.signal(number))
+
+    def resize(self, rows: int, columns: int) -> None:
+        finish(self._async.resize(rows, columns))
+
+    def kill(self) -> None:
+        """The command, and every process that it started."""
+        finish(self._async.kill())
+
+    def close(self) -> None:
+        """Kills the command if it still runs."""
+        finish(self._async.close())
 
 
 def _checked(data: bytes) -> dict[str, Any]:

@@ -2,55 +2,67 @@
 
 import contextlib
 import os
-import socket
 import threading
 import weakref
 
 from stockade.client.api import Api, path
 from stockade.client.http import Reply
+from stockade.client.waiting import BLOCKING, Waiter, finish
 from stockade.model.errors import StockadeError
 
 
 class Lease:
+    """`take` comes first. A patient lease is taken up again after a restart of the server, by a thread of its own:
+    that has to happen while its owner is busy, and after an event loop has ended."""
+
+    _reply: Reply
+
     def __init__(self, api: Api, patient: bool) -> None:
-        """A patient one is taken up again after a restart of the server."""
         self.request = {"id": (lease_id := os.urandom(12).hex()), "patient": patient}
+        self.is_inherited = False
         self._api, self._path = api, path("leases", lease_id)
         self._released = threading.Event()
-        self._reply = self._take(start=True)
-        self.is_inherited = False
+
+    async def take(self) -> None:
+        await self._hold(self._api, start=True)
         _leases.add(self)
-        if patient:
-            threading.Thread(target=self._keep, daemon=True).start()
+        if self.request["patient"]:
+            threading.Thread(target=self._keep, name="stockade-lease", daemon=True).start()
 
     def release(self) -> None:
         self._released.set()
-        with contextlib.suppress(OSError):
-            self._reply.connection.shutdown(socket.SHUT_RDWR)
         self._reply.close()
 
     def disown(self) -> None:
         """In a forked child, whose copy of the connection would keep the sandbox after the parent's death."""
         self.is_inherited = True
         self._released = threading.Event()  # Another thread may have held its lock.
-        self._reply.close()
+        self._reply.connection.disown()
 
-    def _take(self, start: bool) -> Reply:
-        reply = self._api.open("PUT", self._path, start=start)
-        self._heartbeats = reply.pieces()
-        next(self._heartbeats, None)
-        return reply
+    async def _hold(self, api: Api, start: bool) -> None:
+        reply = await api.aopen("PUT", self._path, start=start)
+        try:
+            await reply.next_piece()
+        except BaseException:
+            reply.close()
+            raise
+        reply.connection.waiter, reply.connection.probe = BLOCKING, _never_given_up
+        self._reply = reply
 
     def _keep(self) -> None:
         while True:
             with contextlib.suppress(StockadeError), self._reply:
-                for _ in self._heartbeats:
-                    if self._released.is_set():
-                        return
+                while not self._released.is_set() and finish(self._reply.next_piece()):
+                    pass
             if self._released.wait(0.5):
                 return
             with contextlib.suppress(StockadeError):
-                self._reply = self._take(start=False)
+                finish(self._hold(self._api.using(BLOCKING), start=False))
+
+
+async def _never_given_up(_: Waiter) -> bool:
+    """A frozen server that comes back would delete the sandbox if the connection had ended meanwhile."""
+    return True
 
 
 def _disown_all() -> None:

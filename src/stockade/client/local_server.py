@@ -25,6 +25,7 @@ def environment() -> dict[str, str]:
 def connect(folder: str) -> socket.socket | None:
     """None if no server listens."""
     connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(False)  # Or a frozen server, once its backlog is full, would hold us here.
     try:
         with home.socket_path(folder) as path:
             connection.connect(path)

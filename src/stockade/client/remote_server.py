@@ -1,13 +1,15 @@
 """Reach the server that STOCKADE_SERVER names, over TLS."""
 
+import contextlib
 import os
 import socket
 import ssl
 from urllib.parse import urlsplit
 
+from stockade.client.connection import Connection
+from stockade.client.waiting import Waiter
+from stockade.model import limits
 from stockade.model.errors import InvalidInput, Unauthenticated, Unavailable
-
-_CONNECT_SECONDS = 10
 
 
 class RemoteServer:
@@ -26,23 +28,52 @@ class RemoteServer:
                 "STOCKADE_SERVER needs STOCKADE_TOKEN; an admin makes one with `stockade token create`"
             )
         self.headers = f"Host: {parts.netloc}\r\nAuthorization: Bearer {token}\r\n"
-        try:
-            self._context = ssl.create_default_context(cafile=os.environ.get("STOCKADE_SERVER_CA") or None)
-        except OSError as error:
-            raise InvalidInput(f"cannot use STOCKADE_SERVER_CA: {error.strerror}; name a PEM file") from None
+        self._roots = os.environ.get("STOCKADE_SERVER_CA") or None
+        self._context: ssl.SSLContext | None = None
 
-    def connect(self) -> socket.socket:
+    async def connect(self, waiter: Waiter) -> Connection:
         place = f"{self._host}:{self._port}"
+        self._context = self._context or await waiter.offload(self._load_roots)
         try:
-            plain = socket.create_connection((self._host, self._port), _CONNECT_SECONDS)
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            connection = self._context.wrap_socket(plain, server_hostname=self._host)
+            plain = await self._dial(waiter)
+            secured = self._context.wrap_socket(plain, server_hostname=self._host, do_handshake_on_connect=False)
+            connection = Connection(secured, waiter)
+            try:
+                await connection.when_ready(secured.do_handshake, writing=False)
+            except BaseException:
+                connection.close()
+                raise
         except ssl.SSLCertVerificationError as error:
             raise Unavailable(
                 f"the certificate of {place} is not trusted ({error.verify_message}); set STOCKADE_SERVER_CA"
             ) from None
         except (OSError, UnicodeError) as error:
             raise Unavailable(f"cannot reach the server at {place}: {error}; check STOCKADE_SERVER") from None
-        connection.settimeout(None)
         return connection
+
+    def _load_roots(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self._roots)
+        except OSError as error:
+            raise InvalidInput(f"cannot use STOCKADE_SERVER_CA: {error.strerror}; name a PEM file") from None
+
+    async def _dial(self, waiter: Waiter) -> socket.socket:
+        """As `socket.create_connection`, with the waiter's waits."""
+        found = await waiter.offload(lambda: socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM))
+        failure = OSError("it has no address")
+        for family, *_, address in found:
+            try:
+                with socket.socket(family) as plain:
+                    plain.setblocking(False)
+                    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                    with contextlib.suppress(BlockingIOError):
+                        plain.connect(address)
+                    if not await waiter.ready(plain.fileno(), True, limits.CONNECT_SECONDS):
+                        raise TimeoutError("timed out")
+                    if number := plain.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                        raise OSError(number, os.strerror(number))
+                    return plain.dup()
+            except OSError as error:
+                failure = error
+        raise failure

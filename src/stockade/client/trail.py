@@ -11,6 +11,19 @@ from stockade.model.errors import Unavailable
 Record = dict[str, Any]
 
 
+async def records(api: Api, filters: dict[str, Query]) -> list[Record]:
+    """All that match, for the SDK."""
+    found: list[Record] = []
+    while True:
+        query: dict[str, Any] = {**filters, "after": found[-1]["seq"] if found else 0}
+        page = await api.acall("GET", path("audit"), **query)
+        found += page["records"]
+        if len(page["records"]) < limits.AUDIT_PAGE:
+            if page["problem"]:
+                api.warn(page["problem"])
+            return found
+
+
 def pages(
     api: Api, filters: dict[str, Query], latest: int | None = None, follow: bool = False
 ) -> Iterator[list[Record]]:

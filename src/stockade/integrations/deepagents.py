@@ -1,7 +1,6 @@
 """A sandbox as a backend of LangChain's deepagents."""
 
-from stockade.client.async_sandbox import AsyncSandbox
-from stockade.client.sandbox import Sandbox
+from stockade.client.sandbox import Sandbox, as_async
 from stockade.integrations import shell
 from stockade.integrations.extras import needs_extra
 from stockade.model import limits
@@ -42,7 +41,7 @@ class StockadeSandbox(BaseSandbox):
             return ExecuteResponse(f"stockade: {error}", exit_code=1)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        box = AsyncSandbox(self._box)
+        box = as_async(self._box)
         try:
             return _response(await shell.run_async(box, command, self._seconds(timeout), self._max_output))
         except InvalidInput as error:

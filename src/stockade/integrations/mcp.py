@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from stockade.client.async_sandbox import AsyncSandbox
-from stockade.client.sandbox import Sandbox
+from stockade.client.sandbox import Sandbox, as_async
 from stockade.integrations import shell
 from stockade.integrations.extras import needs_extra
 from stockade.model import limits
@@ -30,7 +30,7 @@ Path = Annotated[str, Field(description="Absolute, or relative to the working fo
 
 def serve(box: Sandbox) -> None:
     """On standard input and output, until the client leaves."""
-    tools = _Tools(AsyncSandbox(box))
+    tools = _Tools(as_async(box))
     server = MCPServer("stockade", instructions=_INSTRUCTIONS, version=version(), log_level="WARNING")
     server.add_tool(tools.run_command, annotations=ToolAnnotations(open_world_hint=True))
     server.add_tool(tools.read_file, annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))

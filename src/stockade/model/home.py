@@ -33,7 +33,9 @@ _FILE_VARIABLES = ("STOCKADE_EXTRA_CA", "STOCKADE_EXPORT_FILE", "STOCKADE_TLS_CE
 SOCKET = "server.sock"
 LOCK = "server.lock"
 LOG = "server.log"
+HALT_REQUEST = "halt.request"  # Left by a `halt` that the server did not answer, until the server has stored it.
 
+WORKER_MODULE = "stockade.processes.worker"  # On a worker's command line.
 ALREADY_RUNNING = 3  # The server's exit status when another holds the lock.
 
 
@@ -43,6 +45,10 @@ def is_rootless() -> bool:
 
 def home_folder() -> str:
     return os.path.abspath(os.path.expanduser(os.environ.get("STOCKADE_HOME") or "~/.stockade"))
+
+
+def is_halt_requested() -> bool:
+    return os.path.exists(f"{home_folder()}/{HALT_REQUEST}")
 
 
 def server_variables() -> dict[str, str]:

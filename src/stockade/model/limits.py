@@ -145,6 +145,15 @@ RESULT_BYTES = 16 * MIB  # Of each stream, in the result of the SDK's `exec`, un
 PULL_SECONDS = 3600.0  # For each step of fetching and unpacking an image.
 WORKERS = 16  # At most, and no more than there are cores.
 
+# The command and the SDK
+
+CONNECT_SECONDS = 10.0  # To each address of a remote server.
+QUIET_SECONDS = 5.0  # Of silence on a connection, before the server is asked on another whether it is alive...
+PROBE_SECONDS = 15.0  # ...and for its answer. A busy server takes far less, so one that misses this is frozen.
+HALT_SAVE_SECONDS = 8.0  # For the database to take a halt. Then the caller is told that it has not...
+HALT_LOCAL_SECONDS = 10.0  # ...and after this long, `halt` cuts the traffic without the local server...
+HALT_REMOTE_SECONDS = 25.0  # ...or says that a remote one has not confirmed.
+
 # Agent frameworks
 
 TOOL_SECONDS = 120  # For a model's command that names no time-out.

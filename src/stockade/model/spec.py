@@ -11,6 +11,7 @@ TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 FILE_TOOLS = "/.stockade/busybox"
 HOST_IMAGE = "host"
 RUNC, GVISOR = "runc", "gvisor"
+MARKED_DOWNLOAD = "application/vnd.stockade.marked"  # The type of a download that ends with its client's `end_mark`.
 COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
 PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 

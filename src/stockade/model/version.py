@@ -1,7 +1,7 @@
-"""The version of the installed package."""
+"""The version of the package. The build reads it here: asking the installed metadata is too slow for each command."""
+
+VERSION = "0.1.0"
 
 
 def version() -> str:
-    from importlib.metadata import version  # Slow to import.
-
-    return version("stockade")
+    return VERSION

@@ -8,10 +8,12 @@ import signal
 from pathlib import Path
 
 from stockade.drivers.local.driver import LocalDriver
+from stockade.model.home import HALT_REQUEST
 from stockade.processes.workers import Workers
 from stockade.server import listening
-from stockade.server.api import doors
+from stockade.server.api import doors, owner_socket
 from stockade.server.api.app import make_app
+from stockade.server.callers import Caller, Role
 from stockade.server.halt import HALT_SETTING
 from stockade.server.platform import Platform
 from stockade.server.settings import Settings
@@ -35,7 +37,10 @@ async def serve(home: Path) -> None:
         app = make_app(platform)
         gc.freeze()
         gc.enable()
+        request = home / HALT_REQUEST, Caller(owner_socket.own_name(), Role.ADMIN)
+        await platform.halt.take_request(*request)  # Before any sandbox is adopted.
         await stack.enter_async_context(platform.running())
+        stack.callback(asyncio.create_task(platform.halt.watch_requests(*request)).cancel)
         await stack.enter_async_context(doors.opened(home, platform, app))
         log.info("ready in %s", home)
         await platform.stopping.wait()

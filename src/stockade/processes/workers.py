@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stockade.model import limits
+from stockade.model import home, limits
 from stockade.model.errors import SandboxFailed, Unavailable
 from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
@@ -176,6 +176,7 @@ class Workers:
             "renew": functools.partial(self._renew, slot),
             "ask": functools.partial(self._ask, slot),
         }
+        self._halted |= home.is_halt_requested()  # Then `halt` may have killed the worker that this one replaces.
         channel = PacketChannel(peer, FOR_THE_SERVER, handlers, lambda: self._lost(slot, process))
         self._processes[slot] = _Process(
             process,
@@ -229,7 +230,7 @@ def _start_worker(new_spool: Callable[[], int]) -> tuple[subprocess.Popen[bytes]
         # No search domains: a name that was judged must not be looked up as another.
         env = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH", "STOCKADE_HOME") if name in os.environ}
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "stockade.processes.worker", str(theirs.fileno()), str(spool)],
+            [sys.executable, "-P", "-m", home.WORKER_MODULE, str(theirs.fileno()), str(spool)],
             stdin=subprocess.DEVNULL,
             pass_fds=(theirs.fileno(), spool),
             env={**env, "LOCALDOMAIN": "."},

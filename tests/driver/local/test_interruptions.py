@@ -66,7 +66,7 @@ def test_transfers_end_with_their_client_their_token_their_server_or_their_sandb
     eventually(lambda: is_idle(box))
 
     running = transfers(install, box)
-    install.ok("server", "stop")
+    install.ok("server", "stop", "--force")
     assert failures(running) == failed
     install.ok("sandbox", "list")
     eventually(lambda: is_idle(box))

@@ -20,6 +20,7 @@ from stockade.model.errors import InvalidInput, StockadeError, Unauthenticated, 
 from stockade.server import listening
 from stockade.server.api import errors, owner_socket
 from stockade.server.api.context import CALLER, LOOPBACK, bearer_of
+from stockade.server.api.reply_headers import with_reply_headers
 from stockade.server.callers import Caller, Role
 from stockade.server.console.door import ConsoleDoor, names_in
 from stockade.server.console.logins import SESSION, Logins
@@ -45,7 +46,9 @@ async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[
         variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
         listener = stack.enter_context(owner_socket.unix_listener(home))
         await stack.enter_async_context(
-            _serving(_as_owner(app, loopback), listener, http=owner_socket.OwnerOnly, headers=variables)
+            _serving(
+                _as_owner(with_reply_headers(app), loopback), listener, http=owner_socket.OwnerOnly, headers=variables
+            )
         )
         yield
 
@@ -58,7 +61,7 @@ def with_tokens(
     platform: Platform, app: ASGIApp, listener: socket.socket, certificate: str, key: str
 ) -> contextlib.AbstractAsyncContextManager[None]:
     _check_tls(certificate, key)
-    door = _with_console(app, platform, names_in(certificate))
+    door = _with_console(with_reply_headers(app), platform, names_in(certificate))
     return _serving(door, listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key)
 
 

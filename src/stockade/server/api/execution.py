@@ -30,7 +30,8 @@ async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, sock
             request = ExecRequest.model_validate_json(await _receive(socket))
             sandbox = platform.sandboxes.control(caller, name)
             async with platform.commands.exec(caller, sandbox, request) as execution:
-                await _send(socket, {"type": "started", "warnings": execution.warnings})
+                with contextlib.suppress(WebSocketDisconnect):  # `_converse` deals with a client that has left.
+                    await _send(socket, {"type": "started", "warnings": execution.warnings})
                 await _converse(socket, execution, platform.approvals.arriving(sandbox))
         except ValidationError as error:
             await _send(socket, {"type": "error", **errors.as_json(errors.invalid(error.errors()))})

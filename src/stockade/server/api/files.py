@@ -2,16 +2,19 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from stockade.model.errors import StockadeError
-from stockade.model.spec import COPY_FAILED
+from stockade.model.spec import COPY_FAILED, MARKED_DOWNLOAD
 from stockade.server.api.context import TheCaller, ThePlatform
 
 router = APIRouter(tags=["files"])
+
+EndMark = Annotated[str | None, Query(max_length=64, description="Text to append to a download that is whole")]
 
 
 @router.get("/sandboxes/{name}/path")
@@ -22,16 +25,20 @@ async def look_at_path(platform: ThePlatform, caller: TheCaller, name: str, path
 
 
 @router.get("/sandboxes/{name}/file", response_class=Response)
-async def read_file(platform: ThePlatform, caller: TheCaller, name: str, path: str) -> Response:
+async def read_file(
+    platform: ThePlatform, caller: TheCaller, name: str, path: str, end_mark: EndMark = None
+) -> Response:
     pieces = platform.files.transfer(caller, platform.sandboxes.control(caller, name), "read", path)
-    return _Download(await anext(pieces, b""), pieces)
+    return _Download(await anext(pieces, b""), pieces, end_mark)
 
 
 @router.get("/sandboxes/{name}/archive", response_class=Response)
-async def read_archive(platform: ThePlatform, caller: TheCaller, name: str, path: str) -> Response:
+async def read_archive(
+    platform: ThePlatform, caller: TheCaller, name: str, path: str, end_mark: EndMark = None
+) -> Response:
     """A file or a folder as a tar archive. The sandbox makes it, so unpack it with care."""
     pieces = platform.files.transfer(caller, platform.sandboxes.control(caller, name), "pack", path)
-    return _Download(await anext(pieces, b""), pieces)
+    return _Download(await anext(pieces, b""), pieces, end_mark)
 
 
 @router.put("/sandboxes/{name}/file", status_code=204)
@@ -77,9 +84,11 @@ async def _finish(pieces: AsyncGenerator[bytes]) -> bytes:
 class _Download(Response):
     """If the copy fails after its start, the body ends with the cause, and is left unfinished."""
 
-    def __init__(self, first: bytes, rest: AsyncGenerator[bytes]) -> None:
+    def __init__(self, first: bytes, rest: AsyncGenerator[bytes], end_mark: str | None) -> None:
         super().__init__()
         self._first, self._rest = first, rest
+        self._end_mark = (end_mark or "").encode()
+        self._type = MARKED_DOWNLOAD if end_mark else "application/octet-stream"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def more(body: bytes) -> None:
@@ -91,7 +100,7 @@ class _Download(Response):
                 {
                     "type": "http.response.start",
                     "status": 200,
-                    "headers": [(b"content-type", b"application/octet-stream")],
+                    "headers": [(b"content-type", self._type.encode())],
                 }
             )
             await more(self._first)
@@ -102,4 +111,4 @@ class _Download(Response):
                         return
             except StockadeError as error:
                 return await more(COPY_FAILED + str(error).encode(errors="backslashreplace"))
-        await send({"type": "http.response.body"})
+        await send({"type": "http.response.body", "body": self._end_mark})

@@ -16,7 +16,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from stockade.model.errors import InvalidInput
+from stockade.model.errors import Conflict, InvalidInput
 from stockade.model.spec import State
 from stockade.model.version import version
 from stockade.server.api.context import TheCaller, ThePlatform
@@ -26,6 +26,8 @@ from stockade.server.platform import Platform
 
 router = APIRouter(tags=["server"])
 unversioned = APIRouter(tags=["server"])
+
+_NAMES_SHOWN = 5  # They fit on a line.
 
 
 @dataclass
@@ -66,14 +68,22 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
 
 
 @router.post("/server/stop")
-async def stop_server(platform: ThePlatform, caller: TheCaller) -> dict[str, int]:
-    """Sandboxes go on running, with no egress until a server is back."""
+async def stop_server(platform: ThePlatform, caller: TheCaller, force: bool = False) -> dict[str, int]:
+    """Sandboxes go on running, with no egress until a server is back. While commands or copies run, it takes `force`,
+    and cuts them off."""
     caller.require_admin("stop the server")
     if platform.store.replica:
         raise InvalidInput("Kubernetes would start it again; scale the servers with kubectl, or run `stockade halt`")
-    platform.trail.note(caller, "server.stop")
+    busy = {each.stored.name: each.commands for each in platform.sandboxes if each.commands}
+    if busy and not force:
+        names = ", ".join(sorted(busy)[:_NAMES_SHOWN]) + (" and others" if len(busy) > _NAMES_SHOWN else "")
+        raise Conflict(
+            f"stopping would cut off the commands or copies that run in {names}; let them end, or add --force"
+        )
+    cut = sum(busy.values())
+    platform.trail.note(caller, "server.stop", f"commands and copies cut off: {cut}" if cut else None)
     platform.stopping.set()
-    return {"pid": os.getpid()}
+    return {"pid": os.getpid(), "commands": cut}
 
 
 @router.post("/halt", status_code=204)
