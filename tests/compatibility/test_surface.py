@@ -20,8 +20,8 @@ def test_the_settings_page_names_exactly_the_variables_that_the_code_reads():
     assert set(re.findall(r"STOCKADE_[A-Z_]+", " ".join(rows))) == vocabulary.variables()
 
 
-def test_nothing_public_is_gone_or_newly_required():
-    assert reference.broken(reference.promised(), reference.surface()) == []
+def test_nothing_public_is_gone_or_newly_required_without_its_step_in_the_changelog():
+    assert reference.broken(reference.promised(), reference.surface(), reference.changelog()) == []
 
 
 def test_everything_public_is_on_the_list():
@@ -39,7 +39,26 @@ def test_everything_public_is_on_the_list():
     ],
 )
 def test_only_a_removal_or_a_new_demand_counts_as_a_break(now, found):
-    assert reference.broken({"run": {"--rm", "1!"}}, now) == found
+    assert reference.broken({"run": {"--rm", "1!"}}, now, "") == found
+
+
+@pytest.mark.parametrize(
+    ("thing", "part", "step", "near_miss"),
+    [
+        ("command stockade run", "--rm", "`stockade run` has no `--rm`", "`run --rm-all` and `exec`"),
+        ("command stockade run", "--rm", "Drop it from `run --rm`", "`run` is faster\n- `exec --rm` is gone"),
+        ("command stockade audit verify", None, "`audit verify` is `check`", "audit verify is `check`"),
+        ("python stockade.Sandbox.exec", "2:stdin", "`Sandbox.exec(stdin=)`", "`AsyncSandbox.exec(stdin=)`"),
+        ("route GET /v1/audit", "?after", "`GET /v1/audit?after=`", "`GET /v1/audit/verify?after=`"),
+        ("variables", "STOCKADE_HOME", "Unset `STOCKADE_HOME`", "Unset `STOCKADE_HOME_FOLDER`"),
+    ],
+)
+def test_a_name_can_go_only_if_the_newest_release_in_the_changelog_names_it(thing, part, step, near_miss):
+    def is_accepted(newest, older="Began."):
+        changes = f"# Changelog\n\n## 2.0\n\n### To upgrade\n\n- {newest}\n\n## 1.0\n\n- {older}\n"
+        return not reference.broken({thing: {part}}, {thing: set()} if part else {}, changes)
+
+    assert [is_accepted(step), is_accepted(near_miss), is_accepted("Faster.", older=step)] == [True, False, False]
 
 
 def test_each_link_of_the_manual_leads_somewhere():
