@@ -58,6 +58,23 @@ def test_retention_removes_old_records_and_the_chain_still_verifies(fresh_stocka
     stockade.ok("audit", "verify")
 
 
+def test_retention_leaves_nothing_of_a_deleted_sandbox_or_an_old_version(fresh_stockade, tmp_path):
+    stockade = fresh_stockade(STOCKADE_AUDIT_RETENTION="1s")
+    for host in ("old", "new", "own"):
+        (tmp_path / f"{host}.yaml").write_text(f"rules: [{{allow: {host}.example.com}}]")
+    for version in ("old.yaml", "new.yaml"):
+        stockade.ok("policy", "set", "team", tmp_path / version)
+    stockade.sh("true", "--policy", tmp_path / "own.yaml", "--label", "job=1")
+    counts = ", ".join(f"(SELECT count(*) FROM {each})" for each in ("labels", "effective_policies", "policy_texts"))
+
+    with contextlib.closing(sqlite3.connect(stockade.home / "stockade.db")) as database:
+        eventually(lambda: database.execute(f"SELECT {counts}").fetchall() == [(0, 0, 1)])
+
+    assert stockade.json("policy", "get", "team")["version"] == 2
+    assert "new.example.com" in stockade.ok("policy", "get", "team", "--version", "2")
+    assert "no version 1" in stockade("policy", "get", "team", "--version", "1").stderr
+
+
 def test_follow_does_not_start_a_server_that_was_stopped(fresh_stockade):
     stockade = fresh_stockade()
     stockade.sh("true")

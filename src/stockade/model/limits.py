@@ -92,6 +92,10 @@ OPEN_REQUESTS = 100_000  # Records that still expect their status. Older ones st
 STATUS_WAIT_SECONDS = 2.0  # How long `audit --follow` holds a request's record back for its status.
 SPOOLS_REMEMBERED = 256  # Whose open requests one server keeps in mind: far more than it has workers or gateways.
 AUDIT_PAGE = 5000  # Records in one reply of the API.
+SWEEP_SECONDS = 3600.0  # Between two passes of retention over the tables beside the trail. One reads every record.
+ABANDONED_SPOOL_SECONDS = (
+    7 * 86400.0
+)  # Until a spool that nobody reports counts as gone. Without its offset it repeats.
 CHECKPOINT_RECORDS = 5000  # Between two checkpoints of an exported trail. The server holds that many in memory.
 EXPORTED_LINE = 4 * MIB  # Characters in a line of one: more than the largest record that a spool takes, escaped.
 DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends.

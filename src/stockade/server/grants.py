@@ -19,7 +19,7 @@ from stockade.server.policies import Policies
 from stockade.server.requests import PolicyText
 from stockade.server.sandboxes import Sandbox, Sandboxes
 from stockade.server.tunnels import Tunnels
-from stockade.store.policies import CEILING
+from stockade.store.policies import CEILING, hash_of
 from stockade.store.sandboxes import PolicyChoice
 from stockade.store.store import Store
 
@@ -56,8 +56,11 @@ class Grants:
         source = printable(given.source)
         loaded = await self._policies.parse(given.text, source)
         self._check_credentials(owner, loaded.policy, variables)
-        text_hash = await asyncio.to_thread(self._store.policies.keep_text, given.text)
-        return PolicyChoice(hash=text_hash, source=source), loaded.policy, list(loaded.warnings)
+        return (
+            PolicyChoice(hash=hash_of(given.text), source=source, text=given.text),
+            loaded.policy,
+            list(loaded.warnings),
+        )
 
     def missing_credentials(self, owner: str, policy: Policy) -> list[str]:
         """A message for each that `owner` lacks. Raises if the policy sends one beyond its hosts."""

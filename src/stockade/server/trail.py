@@ -13,6 +13,7 @@ from stockade.model import clock, limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.errors import Unavailable
 from stockade.model.record import Event, Kind, Reason, Subject, Verdict
+from stockade.model.tasks import race
 from stockade.model.threads import start_thread
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
@@ -24,6 +25,7 @@ from stockade.store.store import Store
 log = logging.getLogger(__name__)
 
 _PRUNE_SECONDS = 60.0
+_ARRIVAL_SECONDS = 4 * limits.DRAIN_SECONDS  # For the records in other servers' spools.
 
 
 class Trail:
@@ -87,7 +89,9 @@ class Trail:
         stopping = threading.Event()
         try:
             # Threads of their own, since a destination may hold one for as long as it likes.
-            await self._keep([start_thread(functools.partial(each.run, stopping)) for each in self._exports])
+            exporting = [start_thread(functools.partial(each.run, stopping)) for each in self._exports]
+            sweeping = [] if self._retention is None else [self._keep_sweeping(self._retention)]
+            (await race(self._keep(exporting), *sweeping)).result()
         finally:
             stopping.set()
 
@@ -102,6 +106,20 @@ class Trail:
             if self._retention is not None and time.monotonic() >= prune_at:
                 prune_at = time.monotonic() + min(self._retention, _PRUNE_SECONDS)
                 await self._prune(clock.now() - int(self._retention * clock.SECOND))
+
+    async def _keep_sweeping(self, retention: float) -> None:
+        """Beside `_keep`, so that no record waits while the trail is read."""
+        store = self._store
+        while True:
+            try:
+                await asyncio.to_thread(store.spools.mark_own_used)
+                unused = await asyncio.to_thread(store.retention.find_unused)
+                await asyncio.sleep(_ARRIVAL_SECONDS)
+                if await self.catch_up() is None:
+                    await asyncio.to_thread(store.retention.sweep, unused, clock.now() - int(retention * clock.SECOND))
+            except (Unavailable, OSError) as error:
+                log.error("retention has not removed old labels, policies and tokens: %s", error)
+            await asyncio.sleep(min(retention, limits.SWEEP_SECONDS))
 
     async def _drain(self) -> None:
         def drain() -> None:

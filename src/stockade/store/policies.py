@@ -1,11 +1,11 @@
-"""Policy texts, and every version that a named policy or the ceiling has had. Nothing here is ever removed."""
+"""Policy texts, and the versions of each named policy and of the ceiling. Only retention removes any."""
 
 import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, func, insert, select, update
 
 from stockade.model.clock import now
 from stockade.store.database import Database
@@ -31,11 +31,7 @@ class Policies:
         """None if it is missing, or is not the text that was stored."""
         with self._database.reading() as connection:
             text = connection.scalar(select(policy_texts.c.text).filter_by(hash=text_hash))
-        return text if isinstance(text, str) and _hash(text) == text_hash else None
-
-    def keep_text(self, text: str) -> str:
-        with self._database.writing() as connection:
-            return _keep(connection, text)
+        return text if isinstance(text, str) and hash_of(text) == text_hash else None
 
     def versions(self, name: str | None = None) -> list[Version]:
         query = select(policy_versions).order_by("name", "version")
@@ -45,13 +41,14 @@ class Policies:
     def add_version(self, name: str, text: str | None, actor: str) -> Version:
         with self._database.writing(durable=True) as connection:
             last = connection.scalar(select(func.max(policy_versions.c.version)).filter_by(name=name)) or 0
-            row = (name, last + 1, None if text is None else _keep(connection, text), now(), actor)
+            row = (name, last + 1, None if text is None else keep_text(connection, text), now(), actor)
             connection.execute(insert(policy_versions).values(row))
         return Version(*row)
 
     def keep_effective(self, digest: str, owner: str, parts: dict[str, Any]) -> None:
         with self._database.writing() as connection:
-            if not connection.scalar(select(effective_policies.c.digest).filter_by(digest=digest, owner=owner)):
+            known = update(effective_policies).filter_by(digest=digest, owner=owner)
+            if not connection.execute(known.values(used=now())).rowcount:
                 connection.execute(insert(effective_policies).values((digest, owner, json.dumps(parts), now())))
 
     def effective(self, digest: str, owner: str | None) -> dict[str, Any] | None:
@@ -61,12 +58,12 @@ class Policies:
         return None if document is None else dict(json.loads(document))
 
 
-def _keep(connection: Connection, text: str) -> str:
-    text_hash = _hash(text)
+def keep_text(connection: Connection, text: str) -> str:
+    text_hash = hash_of(text)
     if not connection.scalar(select(policy_texts.c.hash).filter_by(hash=text_hash)):
         connection.execute(insert(policy_texts).values(hash=text_hash, text=text))
     return text_hash
 
 
-def _hash(text: str) -> str:
+def hash_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()

@@ -2,10 +2,10 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
-from sqlalchemy import delete, insert, or_, select, update
+from pydantic import Field, TypeAdapter
+from sqlalchemy import Connection, delete, insert, or_, select, update
 
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
@@ -14,6 +14,7 @@ from stockade.policy.calls import Call, Question
 from stockade.store.database import Database
 from stockade.store.former_values import CredentialId, erase_unneeded
 from stockade.store.keys import Keys
+from stockade.store.policies import keep_text
 from stockade.store.replicas import alive
 from stockade.store.schema import labels, sandboxes
 
@@ -23,6 +24,8 @@ class PolicyChoice:
     name: str | None = None  # A named policy, whose changes the sandbox follows...
     hash: str | None = None  # ...or a text of its own, from the file `source`.
     source: str = "policy"
+    # Of a choice that was just made. It is stored with the sandbox's row, so retention never finds it unused.
+    text: Annotated[str | None, Field(exclude=True)] = field(default=None, compare=False, repr=False)
     allow: tuple[str, ...] = ()
     secret_hosts: tuple[str, ...] = ()  # Those that `--secret` allows.
     excepted: tuple[Call, ...] = ()  # Allowed by a person, whatever the rules say.
@@ -109,6 +112,7 @@ class Sandboxes:
             if connection.scalar(select(sandboxes.c.id).filter_by(name=sandbox.name)):
                 return False
             connection.execute(insert(sandboxes).values(row | self._row(sandbox, secrets)))
+            _keep_policy(connection, sandbox.policy)
             for key, value in sandbox.spec.labels.items():
                 connection.execute(insert(labels).values(key=key, value=value, sandbox_id=sandbox.id))
         return True
@@ -117,6 +121,7 @@ class Sandboxes:
         own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._keeper)
         with self._database.writing(erases=sandbox.ca_certificate is None) as connection:
             connection.execute(own.values(self._row(sandbox, secrets)))
+            _keep_policy(connection, sandbox.policy)
 
     def delete(self, sandbox_id: str) -> None:
         with self._database.writing(erases=True) as connection:
@@ -137,3 +142,8 @@ class Sandboxes:
         except Unavailable:
             return None
         return {name: Secret(bytes.fromhex(each)) for name, each in plain.items()}
+
+
+def _keep_policy(connection: Connection, choice: PolicyChoice) -> None:
+    if choice.text is not None:
+        keep_text(connection, choice.text)

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
-from stockade.model import limits
+from stockade.model import clock, limits
 from stockade.store import schema
 from stockade.store.chain import FIELDS, Chain
 from stockade.store.database import Database
@@ -83,12 +83,23 @@ class Spools:
         """Store lines of a gateway's spool, if they are the next. Returns where the next begin."""
         with self._turn:
             source = self._source(name)
+            if not data:
+                self._mark_used([name])
             if start != source.stored or not data:
                 self._look_up(source)
             if start == source.stored and data:
                 with contextlib.suppress(_Overtaken):
                     self._store([_parse(source, data)])
             return source.stored
+
+    def mark_own_used(self) -> None:
+        """So that retention keeps their offsets, however idle they are. A gateway does that with an empty `take`."""
+        with self._turn:
+            self._mark_used([each.name for each in self._folder.files()])
+
+    def _mark_used(self, names: list[str]) -> None:
+        with self._database.writing() as connection:
+            connection.execute(update(schema.spools).where(schema.spools.c.name.in_(names)).values(used=clock.now()))
 
     def _source(self, name: str) -> _Source:
         source = self._sources.pop(name, None) or self._look_up(_Source(name, 0))
@@ -135,7 +146,7 @@ def _move_offset(connection: Connection, batch: _Batch) -> None:
     if found not in (None, source.stored):
         source.stored = found or 0
         raise _Overtaken
-    row = {"name": source.name, "stored_bytes": source.stored + batch.size}
+    row = {"name": source.name, "stored_bytes": source.stored + batch.size, "used": clock.now()}
     move = insert(schema.spools) if found is None else update(schema.spools).filter_by(name=source.name)
     connection.execute(move.values(row))
 

@@ -16,6 +16,7 @@ from stockade.store.keys import Keys
 from stockade.store.policies import Policies
 from stockade.store.records import Records
 from stockade.store.replicas import Replicas
+from stockade.store.retention import Retention
 from stockade.store.sandboxes import Sandboxes
 from stockade.store.schema import settings
 from stockade.store.shelf import Shelf
@@ -56,6 +57,7 @@ class Store:
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
         self.signed_export = SignedExport(database, self.chain, keys.signing)
+        self.retention = Retention(database)
         self.timeline = Timeline(database)
         self.cursors = Cursors(database, self.replica or "")
         self.sandboxes = Sandboxes(database, keys, self.replica or "")

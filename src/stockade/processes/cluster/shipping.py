@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import time
 from pathlib import Path
 
+from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.processes.cluster.keepers import Keepers
 from stockade.store.spool_files import SpoolFile, SpoolFolder
@@ -16,6 +18,7 @@ class Shipping:
         self._folder, self._keepers = SpoolFolder(folder), keepers
         self.create = self._folder.create
         self._stored: dict[str, int] = {}
+        self._ask_again_at = 0.0
         self._turn = asyncio.Lock()
 
     async def run(self) -> None:
@@ -26,6 +29,8 @@ class Shipping:
     async def ship(self) -> str | None:
         """All that is spooled now. Returns what stands in the way, if anything does."""
         async with self._turn:
+            if time.monotonic() >= self._ask_again_at:  # Asking for an offset keeps retention from removing it.
+                self._stored, self._ask_again_at = {}, time.monotonic() + limits.SWEEP_SECONDS
             try:
                 for file in self._folder.files():
                     await self._ship(file)

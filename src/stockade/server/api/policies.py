@@ -153,11 +153,13 @@ async def _check(platform: Platform, caller: Caller, body: PolicyText) -> tuple[
 
 async def _get(platform: Platform, name: str, number: int | None) -> StoredPolicy:
     versions = await asyncio.to_thread(platform.store.policies.versions, name)
-    if number is not None and not 1 <= number <= len(versions):
-        raise NotFound(f"the policy {name} has {len(versions)} versions, and no version {number}")
-    text_hash = versions[(number or 0) - 1].hash if versions else None
+    hashes = {each.version: each.hash for each in versions}
+    if number is not None and number not in hashes:
+        kept = f"versions {min(hashes)} to {max(hashes)}" if hashes else "no versions"
+        raise NotFound(f"the policy {name} has {kept}, and no version {number}")
+    text_hash = hashes.get(number := number or max(hashes, default=0))
     text = await asyncio.to_thread(platform.store.policies.text, text_hash) if text_hash else None
-    return StoredPolicy(name, number or len(versions), text, list(map(VersionView.of, versions)))
+    return StoredPolicy(name, number, text, list(map(VersionView.of, versions)))
 
 
 async def _set(platform: Platform, caller: Caller, name: str, body: PolicyText) -> Accepted:
