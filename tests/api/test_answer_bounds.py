@@ -7,7 +7,7 @@ import pytest
 
 from stockade.model import limits
 from stockade.model.errors import Conflict
-from stockade.policy.calls import Answer, Call, Question
+from stockade.policy.calls import Answer, Call, Question, RequestSummary
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.rules import Policy
 from stockade.policy.trials import Trial
@@ -52,7 +52,7 @@ def test_host_can_be_allowed_after_one_of_its_requests():
 def test_lasting_approvals_are_bounded_and_the_question_can_still_be_answered_once():
     async def run():
         sandbox, _, approvals = serving(approved=tuple(Question(each, False, "", 1) for each in MOST))
-        call = asyncio.create_task(approvals.ask("id", QUESTION))
+        call = asyncio.create_task(approvals.ask("id", (QUESTION, None)))
         await asyncio.sleep(0)
         [asked] = approvals.visible(ADMIN)
 
@@ -67,7 +67,7 @@ def test_lasting_approvals_are_bounded_and_the_question_can_still_be_answered_on
 def test_calls_that_wait_are_bounded_over_all_gateways():
     async def run():
         *_, approvals = serving()
-        calls = [asyncio.create_task(approvals.ask("id", QUESTION)) for _ in range(limits.CALLS_WAITING + 1)]
+        calls = [asyncio.create_task(approvals.ask("id", (QUESTION, None))) for _ in range(limits.CALLS_WAITING + 1)]
 
         assert await calls.pop() == (Answer.TOO_MANY, None)
         assert [each.count for each in approvals.visible(ADMIN)] == [limits.CALLS_WAITING]
@@ -75,5 +75,22 @@ def test_calls_that_wait_are_bounded_over_all_gateways():
             each.cancel()
         await asyncio.wait(calls)
         assert approvals.visible(ADMIN) == []
+
+    asyncio.run(run())
+
+
+def test_requests_beyond_the_open_questions_wait_their_turn():
+    async def run():
+        *_, approvals = serving()
+        requests = [
+            RequestSummary("GET", "/", f"n={n}", "", None, 0, True, str(n)) for n in range(limits.QUESTIONS + 1)
+        ]
+        calls = [asyncio.create_task(approvals.ask("id", (QUESTION, each))) for each in requests]
+        await asyncio.sleep(0)
+        assert [each.request for each in approvals.visible(ADMIN)] == requests[:-1]
+
+        await approvals.answer(ADMIN, approvals.visible(ADMIN)[0].id, Answer.ONCE)
+        assert await calls[0] == (Answer.ONCE, "operator")
+        assert [each.request for each in approvals.visible(ADMIN)] == requests[1:]
 
     asyncio.run(run())

@@ -74,8 +74,14 @@ def test_denied_call_is_allowed_by_itself_and_on_record(box, carol, bob, auditor
     call = {"host": "admin.example.com", "port": 443, "method": "GET", "path": "/a"}
     assert [allow(each, **call)[0] for each in (bob, auditor, carol, carol)] == [404, 403, 200, 200]
     assert allow(carol, host="new.example.com", port=None)[0] == 200
-    box.exec("curl https://admin.example.com/a https://admin.example.com/b http://new.example.com/c")
-    assert [each.path for each in internet.requests] == ["/a", "/c"]
+    box.exec("curl https://admin.example.com/a https://admin.example.com/b https://new.example.com/c")
+    assert [each.path for each in internet.requests] == ["/a"]
+    # The lookup opened nothing, and now the call that was wanted has a record.
+    wanted = {name: box.audit(denied=True)[-1][name] for name in call}
+    assert wanted == {"host": "new.example.com", "port": 443, "method": "GET", "path": "/c"}
+    assert allow(carol, **wanted)[0] == 200
+    box.exec("curl https://new.example.com/c https://new.example.com:8443/c --next -d x https://new.example.com/c")
+    assert [(each.method, each.port, each.path) for each in internet.requests[1:]] == [("GET", 443, "/c")]
 
     for host in ("never.example.com", "both.example.com"):
         status, failure = allow(carol, host=host, port=443)
@@ -83,7 +89,11 @@ def test_denied_call_is_allowed_by_itself_and_on_record(box, carol, bob, auditor
     assert allow(carol, host="git.example.com", port=443, method="POST", path="/app/git-receive-pack")[0] == 409
     assert allow(carol, host="*", port=443)[0] == 400
     allowed = [(each["actor"], each["detail"]) for each in box.audit() if each.get("action") == "sandbox.allow"]
-    assert allowed == [("carol", "GET admin.example.com:443/a"), ("carol", "new.example.com")]
+    assert allowed == [
+        ("carol", "GET admin.example.com:443/a"),
+        ("carol", "new.example.com"),
+        ("carol", "GET new.example.com:443/c"),
+    ]
 
 
 def test_another_users_calls_are_not_learned_or_explained(box, bob, carol):

@@ -1,5 +1,6 @@
 """An `ask` rule holds a call until a person answers, and nothing of it leaves before."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from lab import sdk
 from lab.box import Box
 from lab.waiting import eventually
 from stockade import Approval, NotFound
+from stockade.model import limits
 
 pytestmark = pytest.mark.slow
 
@@ -143,12 +145,61 @@ def test_server_that_speaks_first_is_dialled_only_after_the_answer(box, internet
         assert call.stdout.read() == "banner\n"
 
 
-@pytest.mark.parametrize("host", ["left.example.com", "direct.example.com"])
-def test_question_ends_with_its_client(box, internet, host):
-    with box.popen("sh", "-c", f"curl -s --http2 https://{host}/ & read _; kill $!", stdin=subprocess.PIPE):
+@pytest.mark.parametrize("url", ["https://api.example.com/orders/1", "https://pay.example.com/orders/1"])
+def test_requests_that_differ_are_asked_about_and_released_one_by_one(stockade, box, internet, url):
+    calls = {
+        "?amount=1 body: to=bob&password=***": f"-d 'to=bob&password=hunter2' {url}?amount=1",
+        "?amount=1000000 body: to=bob&password=***": f"-d 'to=bob&password=hunter2' {url}?amount=1000000",
+        "?amount=1 body: to=eve&password=***": f"-d 'to=eve&password=hunter2' {url}?amount=1",
+        "x-amount: 7": f"-d 'to=bob&password=hunter2' -H 'X-Amount: 7' -H 'X-Api-Key: hunter2' {url}?amount=1",
+    }
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(curl(box, each)) for each in calls.values()]
+        eventually(lambda: len(waiting(box)) == len(calls))
+        table = stockade.ok("approval", "list", "--sandbox", box.name)
+        assert [each for each in calls if each not in table] == []
+        assert "hunter2" not in table + stockade.ok("approval", "list", "--json")
+
+        [large] = [each for each in waiting(box) if each.request["query"] == "amount=1000000"]
+        large.allow()
+        assert clients[1].stdout.read() == "ok\n"
+        stockade.ok("approval", "deny", *(each.id for each in waiting(box)))
+
+    assert [(each.target, each.body) for each in internet.requests] == [
+        ("/orders/1?amount=1000000", b"to=bob&password=hunter2")
+    ]
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_large_body_waits_whole_and_arrives_whole(box, internet, version):
+    size = limits.HELD_BODY_BYTES + 1
+    digest = box.ok(f"head -c {size} /dev/urandom >/tmp/large; sha256sum </tmp/large").split()[0]
+
+    with curl(box, f"{version} -X POST -T /tmp/large https://api.example.com/orders/large") as call:
+        asked = question(box)
+        assert_nothing_left(internet)
+        asked.allow()
+        assert call.stdout.read() == "ok\n"
+
+    assert [each.body_sha256 for each in internet.requests] == [digest]
+
+
+@pytest.mark.parametrize(
+    ("host", "client"),
+    [
+        ("left.example.com", "curl -s --http2 https://{host}/"),
+        ("left.example.com", "curl -s --http1.1 https://{host}/"),
+        ("left.example.com", "head -c 20000000 /dev/zero | curl -s --http1.1 --data-binary @- https://{host}/"),
+        ("direct.example.com", "curl -s https://{host}/"),
+        ("db.example.com", "echo drop | curl -s telnet://{host}:5432"),
+    ],
+)
+def test_question_ends_with_its_client(box, internet, host, client):
+    with box.popen("sh", "-c", f"{client.format(host=host)} & read _; kill $!", stdin=subprocess.PIPE):
         question(box)
 
-    eventually(lambda: not waiting(box))
+    # It takes no timer. The shortest that could end it is this one.
+    eventually(lambda: not waiting(box), limits.HALF_CLOSED_SECONDS / 2)
     assert box.denials() == {("approval", host)}
     assert_nothing_left(internet)
 

@@ -33,18 +33,18 @@ def test_usual_api_key_headers_are_injected(box, internet, token):
 
 
 def test_placeholder_anywhere_else_is_forwarded_unchanged(box, internet, token, placeholder):
-    headers = '-H "X-Note: $TOKEN" -H "Authorization: Bearer a$TOKEN" -H "X-Api-Key: $TOKEN,b" -A $TOKEN'
+    headers = '-H "X-Note: $TOKEN" -A $TOKEN'
 
     box.curl(f"{headers} -d prompt=$TOKEN {URL}$TOKEN?key=$TOKEN")
 
     [request] = internet.requests
     assert (request.target, request.body) == (f"/{placeholder}?key={placeholder}", f"prompt={placeholder}".encode())
-    assert (request.header("X-Note"), request.header("Authorization")) == (placeholder, f"Bearer a{placeholder}")
+    assert (request.header("X-Note"), request.header("User-Agent")) == (placeholder, placeholder)
     assert token not in repr(request)
 
 
-def test_request_with_no_token_or_the_agents_own_is_forwarded_unchanged(box, internet):
-    box.curl(f"{URL} --next -H 'Authorization: Bearer mine' {URL}")
+def test_request_with_no_token_or_with_the_agents_own_for_another_host_is_forwarded_unchanged(box, internet):
+    box.curl(f"{URL} --next -H 'Authorization: Bearer mine' https://www.example.com/")
 
     assert [each.header("Authorization") for each in internet.requests] == [None, "Bearer mine"]
     assert [each.get("credentials") for each in box.records(kind="http")] == [None, None]
@@ -77,10 +77,10 @@ def test_placeholder_is_shaped_like_the_token_and_good_in_its_own_sandbox_only(s
     real = "ghp_" + "a" * 36
     script = f'echo $TOKEN; curl -sS -H "Authorization: Bearer {placeholder}" {URL}'
 
-    own, _ = stockade.sh(script, "--secret", "TOKEN@api.example.com", env={"TOKEN": real}).stdout.split()
+    own, answer = stockade.sh(script, "--secret", "TOKEN@api.example.com", env={"TOKEN": real}).stdout.split("\n", 1)
 
     assert (own[:4], len(own), own != real) == ("ghp_", len(real), True)
-    assert [each.header("Authorization") for each in internet.requests] == [f"Bearer {placeholder}"]
+    assert ("denied (foreign-credential)" in answer, internet.requests) == (True, [])
 
 
 @pytest.mark.slow
@@ -91,3 +91,21 @@ def test_secret_does_not_undo_the_policys_own_deny(stockade, internet, policy_fi
 
     assert result.returncode == 6
     assert internet.resolver.queries == internet.connections == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("allowed", "ports"), [("api.example.com:443", [443]), ("*:8443", [8443]), ("www.example.com:443", [443, 8443])]
+)
+def test_secret_rides_on_the_policys_rule_for_its_host_and_adds_one_only_if_there_is_none(
+    stockade, internet, tmp_path, allowed, ports
+):
+    (policy := tmp_path / "policy.yaml").write_text(f"rules: [allow: '{allowed}']")
+    script = f"curl {BEARER} {URL} https://api.example.com:8443/"
+
+    result = stockade.sh(script, "--policy", policy, "--secret", "TOKEN@api.example.com", env={"TOKEN": "real-value"})
+
+    assert [(each.port, each.header("Authorization")) for each in internet.requests] == [
+        (port, "Bearer real-value") for port in ports
+    ]
+    assert "will not be injected" not in result.stderr

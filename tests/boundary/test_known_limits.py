@@ -34,3 +34,11 @@ def test_an_echo_in_an_unknown_form_is_not_scrubbed(box, internet, token):
     internet.route("/backwards", lambda _, sock: sock.sendall(lab.response(token[::-1].encode())))
 
     assert box.curl("https://api.example.com/backwards").stdout == token[::-1]
+
+
+def test_a_login_in_a_body_or_a_cookie_is_not_known_to_be_foreign(box, internet):
+    box.curl("-d password=theirs -b session=theirs https://api.example.com/login")
+
+    assert [(each.body, each.header("Cookie")) for each in internet.requests] == [
+        (b"password=theirs", "session=theirs")
+    ]

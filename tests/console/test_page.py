@@ -171,9 +171,26 @@ def test_denial_is_explained_and_allowed_by_keyboard(page, box, internet):
 
     assert status_of(box, "https://wanted.example.net/") == "000"
     rows(page, "lookup wanted.example.net").first.click()
-    page.get_by_role("button", name="Allow this host").click()
-    expect(page.get_by_role("dialog")).to_contain_text("may now call wanted.example.net")
+    page.get_by_role("button", name="Allow this lookup").click()
+    expect(page.get_by_role("dialog")).to_contain_text("may now look up wanted.example.net")
+    page.keyboard.press("Escape")
+    assert status_of(box, "https://wanted.example.net/") == "403"
+    rows(page, "GET wanted.example.net").first.click()
+    page.get_by_role("button", name="Allow this host and port").click()
+    expect(page.get_by_role("dialog")).to_contain_text("may now call wanted.example.net:443")
+    assert status_of(box, "https://wanted.example.net:8443/") == "403"
     assert status_of(box, "https://wanted.example.net/") == "200"
+
+
+def test_question_shows_what_tells_it_apart(page, stockade, box, internet):
+    curl = ["exec", box.name, "--", "curl", "-sf", "-d", "<b>to=bob</b>&password=hunter2"]
+    with stockade.popen(*curl, "https://pay.example.org/pay?amount=1") as call:
+        question = page.locator("#approvals li")
+        expect(question.locator("p.held")).to_have_text("?amount=1 body: <b>to=bob</b>&password=*** (30 bytes)")
+        page.wait_for_function("() => !document.querySelector('#approvals [aria-disabled=true]')")
+        question.get_by_role("button", name="Allow once").click()
+        assert call.wait() == 0
+    expect(question).to_have_count(0)
 
 
 def test_waiting_calls_are_answered(page, stockade, box, internet):

@@ -4,6 +4,7 @@ import pytest
 
 from lab.sdk import output
 from lab.waiting import eventually
+from stockade.model import limits
 
 BURN = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass"
 FORK_LOOP = """
@@ -93,3 +94,19 @@ def test_a_runaway_fork_loop_is_ended_by_a_timeout_and_by_stop(new_box):
         eventually(lambda: box.info()["usage"]["pids"] == 40)
         box.stop()
     assert box.info()["state"] == "stopped"
+
+
+@pytest.mark.slow
+def test_client_that_is_short_of_cpu_gets_longer_for_its_first_bytes(new_box, internet):
+    """As when dozens of curls connect, and then each loads its CA bundle on a tenth of a core."""
+    source = f"""
+import socket, ssl, time
+sock = socket.create_connection(("www.example.com", 443))
+time.sleep({limits.OPENING_SECONDS + 1})
+print(ssl.create_default_context().wrap_socket(sock, server_hostname="www.example.com").version())
+"""
+    box = new_box(cpu="500m", allow=["www.example.com"])
+
+    result = box.exec(["python3", "-c", source])
+
+    assert (result.stdout, result.denials) == (b"TLSv1.3\n", ())

@@ -1,6 +1,7 @@
 """A request that is held for its refs or for a person stays within its bounds, and goes on as it was judged."""
 
 import asyncio
+import os
 from unittest import mock
 
 import pytest
@@ -9,10 +10,12 @@ from stockade.dial.egress import Egress
 from stockade.dial.failures import BrokenOff
 from stockade.dial.link import Link
 from stockade.dial.questions import Questions
+from stockade.gateway.context import SandboxContext
 from stockade.gateway.exchange import Exchange
+from stockade.gateway.held_body import BodyStorage
 from stockade.gateway.http1_client import Http1Client
-from stockade.gateway.origins import Way
-from stockade.gateway.route import Means, Route
+from stockade.gateway.origins import PoolKey
+from stockade.gateway.route import Route
 from stockade.model import limits
 from stockade.policy.calls import Answer, Call
 from stockade.policy.effective import EffectivePolicy
@@ -27,18 +30,20 @@ class Scene:
     """One sandbox's gateway, between links and an origin that only take notes."""
 
     def __init__(self, policy, excepted=()):
-        self.audit, self.origin, self.answers = mock.Mock(), mock.Mock(), []
+        self.audit, self.origin, self.answers, self.asked = mock.Mock(), mock.Mock(), [], []
         effective = EffectivePolicy(load(policy, "p").policy, None, excepted)
         egress = Egress(effective, self.audit, mock.Mock(), (), mock.Mock(), Questions(self._ask))
-        self.origins = mock.Mock(**{"take.return_value.stream": self.origin})
-        self._means = Means(egress, self.origins, mock.AsyncMock())
+        self.origins = mock.Mock(**{"take.return_value.stream": self.origin, "take.return_value.addresses": ()})
+        self.storage = BodyStorage(mock.AsyncMock(side_effect=lambda: os.open("/tmp", os.O_RDWR | os.O_TMPFILE)))
+        self._sandbox = SandboxContext(egress, self.origins, self.storage, mock.AsyncMock())
 
-    def _ask(self, _):
+    def _ask(self, _, request):
+        self.asked.append(request)
         self.answers.append(asyncio.Future())
         return self.answers[-1]
 
     async def call(self, line, *fields, body=b"", more=0):
-        route, link = Route(self._means, Way(Target(Host.parse("a.test"), 443), True, False)), mock.Mock(Link)
+        route, link = Route(self._sandbox, PoolKey(Target(Host.parse("a.test"), 443), True, False)), mock.Mock(Link)
         handler = mock.Mock(begin=lambda client: Exchange(route, client, lambda _: None), backoff=lambda: 0)
         link.client = Http1Client(link, handler)
         head = "\r\n".join([f"{line} HTTP/1.1", "Host: a.test", f"Content-Length: {len(body) + more}", *fields])
@@ -55,7 +60,7 @@ class Scene:
 
 
 async def turns():
-    for _ in range(10):
+    for _ in range(20):
         await asyncio.sleep(0)
 
 
@@ -119,18 +124,68 @@ def test_calls_that_wait_are_bounded_and_give_their_room_back():
     asyncio.run(run())
 
 
-@pytest.mark.parametrize("is_short", [True, False])
-def test_client_that_waits_with_a_short_body_is_still_read_so_that_its_leaving_is_seen(is_short):
+@pytest.mark.parametrize("size", [1, limits.ASKED_BODY_MEMORY_BYTES, 1_000_000])
+def test_body_of_any_size_is_read_before_the_question_and_sent_after_the_answer(size):
     async def run():
-        scene, start = Scene(ASK), b"a" * (1 if is_short else limits.ASKED_BODY_BYTES + 1)
+        scene, start = Scene(ASK), os.urandom(size)
         link = await scene.call("POST /", body=start, more=1)
+        assert scene.asked == []
         link.client.received(b"z")
-        assert (is_read(link), scene.origin.mock_calls) == (is_short, [])
+        await turns()
+        assert (is_read(link), scene.origin.mock_calls, scene.asked[0].body_size) == (True, [], size + 1)
+        assert limits.HELD_BODY_BYTES - scene.storage.memory <= limits.ASKED_BODY_MEMORY_BYTES
 
         scene.answers[0].set_result((Answer.ONCE, "carol"))
         await turns()
         assert b"".join(each.args[0] for each in scene.origin.send_data.call_args_list) == start + b"z"
         scene.origin.send_end.assert_called_once()
+        assert (scene.storage.memory, scene.storage.disk) == (limits.HELD_BODY_BYTES, limits.ASKED_BODY_DISK_BYTES)
+
+    asyncio.run(run())
+
+
+def test_bodies_that_wait_on_disk_are_bounded():
+    async def run():
+        scene = Scene(ASK)
+        scene.storage.disk = 150_000
+        for _ in range(2):
+            await scene.call("POST /", body=bytes(100_000))
+
+        assert (len(scene.asked), [each.reason for each in scene.denials()]) == (1, ["limit"])
+
+    asyncio.run(run())
+
+
+def test_stream_is_asked_about_when_it_pauses_and_shares_its_question_with_none(monkeypatch):
+    monkeypatch.setattr(limits, "ASKED_BODY_PAUSE_SECONDS", 0)
+
+    async def run():
+        scene = Scene(ASK)
+        links = [await scene.call("POST /", body=b"a", more=1) for _ in range(2)]
+        while len(scene.asked) < 2:
+            await asyncio.sleep(0.001)
+        assert [(each.body, each.is_whole) for each in scene.asked] == [("a", False)] * 2
+        assert scene.asked[0] != scene.asked[1]
+
+        scene.answers[0].set_result((Answer.ONCE, "carol"))
+        await turns()
+        links[0].client.received(b"z")
+        assert [each.args[0] for each in scene.origin.send_data.call_args_list] == [b"a", b"z"]
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("behind_it", [b"", b"GET /next HTTP/1.1\r\nHost: a.test\r\n\r\n"])
+def test_question_ends_as_soon_as_its_client_closes_its_side(behind_it):
+    async def run():
+        scene = Scene(ASK)
+        link = await scene.call("POST /", body=b"a")
+        link.client.received(behind_it)
+        assert is_read(link)
+        link.client.ended()
+        await turns()
+
+        assert (scene.answers[0].cancelled(), [each.reason for each in scene.denials()]) == (True, ["approval"])
 
     asyncio.run(run())
 

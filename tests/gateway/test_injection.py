@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stockade.gateway.injection import inject
+from stockade.gateway.filters.placeholders import PlaceholderSigner
 from stockade.model.secret import Secret
 from stockade.policy.grant import Credential, Value
 from stockade.server.credentials import placeholders, values
 from stockade.wire.events import Request
+from stockade.wire.scrub.forms import Forms
 
 STAND_IN, REAL = b"stand-in-0123456789", b"real-value"
 CREDENTIAL = Credential("key", STAND_IN, Value(Secret(REAL)), (), False, query=frozenset({"key"}))
@@ -23,9 +24,10 @@ def test_only_a_whole_token_or_basic_field_is_swapped(before, after):
 
     for value in fields:
         request = Request("GET", None, "/", None, [(b"Authorization", value), (b"X-Other", STAND_IN)])
-        outgoing, used, _ = inject(request, [CREDENTIAL])
-        assert (outgoing != request) == bool(used) == (token == STAND_IN)
-        assert outgoing.headers[1] == (b"X-Other", STAND_IN)
+        signer = PlaceholderSigner.for_request(request, [CREDENTIAL], Forms(()))
+        assert (signer is not None) == (token == STAND_IN)
+        if signer:
+            assert (signer.headers[0] != request.headers[0], signer.headers[1]) == (True, (b"X-Other", STAND_IN))
 
 
 @given(st.sampled_from(["", "ghp_", "sk-ant-api03-", "xoxb-"]), st.text("abcXYZ019-_", min_size=16, max_size=200))

@@ -205,3 +205,20 @@ def test_a_tcp_rule_gets_the_ceilings_stricter_transport(ceiling, transport, any
     decision = EffectivePolicy(own, above).decide(Target(Host.parse("git.example.com"), 22))
 
     assert (decision.transport, decision.any_bytes) == (transport, any_bytes)
+
+
+@pytest.mark.parametrize(("own", "ceiling"), [(False, True), (True, False), (True, True)])
+def test_foreign_credentials_need_both_layers_to_allow_them(own, ceiling):
+    layers = [rules(f"{{allow: '*', foreign-credentials: {'allow' if each else 'deny'}}}") for each in (own, ceiling)]
+
+    denial = EffectivePolicy(*layers).decide_request(API, "GET", "/").foreign_credential_denial
+
+    assert (denial and denial.by_ceiling) == (None if own and ceiling else not ceiling)
+
+
+def test_rule_of_a_secret_counts_only_for_the_hosts_that_have_no_other():
+    own = rules("deny: '*:25', {allow: 'api.example.com:443', http: [allow: GET /]}")
+    policy = EffectivePolicy(own.allowing(["*.example.com"], "--secret", as_fallback=True))
+
+    places = ["api.example.com:443", "api.example.com:8443", "www.example.com:8443", "www.example.com:25"]
+    assert [policy.decide(target(each)).allowed for each in places] == [True, False, True, False]

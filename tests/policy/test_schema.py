@@ -35,6 +35,7 @@ PLACES = {
         | {
             "transport": ["direct", "upstream", "other"],
             "credentials": texts("token"),
+            "foreign-credentials": ["allow", "deny", "yes", ["allow"]],
             "http": [[{"allow": "GET /"}], [], "GET /", ["GET /"]],
             "git": [[{"repo": "a/b"}], [], ["a/b"]],
             "protocol": ["tcp", "udp"],

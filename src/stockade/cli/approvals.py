@@ -15,7 +15,8 @@ def register(parent: Commands) -> None:
     parser = command(commands, "allow", answer, "let the waiting calls pass")
     parser.add_argument("ids", metavar="ID", nargs="+")
     scope = parser.add_mutually_exclusive_group()
-    for name, summary in (("once", "ask again next time (the default)"), ("sandbox", "this sandbox's later ones too")):
+    lasting = "also its other calls to that host, or with that method and path, whatever their query and body"
+    for name, summary in (("once", "ask again next time (the default)"), ("sandbox", lasting)):
         scope.add_argument(f"--{name}", dest="answer", action="store_const", const=name, help=summary)
 
     parser = command(commands, "deny", answer, "refuse the waiting calls")
@@ -24,12 +25,10 @@ def register(parent: Commands) -> None:
 
 
 def list_all(api: Api, arguments: Arguments) -> None:
-    from stockade.policy.calls import Call
-
     found = finish(approvals.waiting(api, arguments.sandbox))
     if arguments.json:
         return print_json(found)
-    rows = [{**each, "call": Call(each["host"], each["port"], each["method"], each["path"])} for each in found]
+    rows = [{**each, "call": each["summary"]} for each in found]
     print_list(rows, False, "id", "sandbox", "call", "count", "expires", "layer", "rule")
 
 

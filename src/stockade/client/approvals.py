@@ -25,6 +25,8 @@ class _Question:
     count: int  # Of the calls that wait.
     created: datetime
     expires: datetime
+    summary: str  # One line, with what tells it from the other questions.
+    request: dict[str, Any] | None = field(hash=False)  # Its query, headers and body, with secrets masked.
     _api: Api = field(repr=False, compare=False)
 
     @classmethod

@@ -1,15 +1,18 @@
 """The open connections of one sandbox: counted, served, judged again, and cut."""
 
 import asyncio
+import functools
 import logging
 import socket
 from collections.abc import Awaitable, Callable
 
+from stockade.dial.failures import Refused
 from stockade.dial.link import SocketLink, WholeLink
 from stockade.dial.turns import Company, Turns
 from stockade.model import limits
 from stockade.model.audit_sink import AuditSink, AuditUnavailable
 from stockade.model.record import Event, Kind, Reason, Verdict
+from stockade.policy.decision import Decision
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +20,7 @@ Serve = Callable[[SocketLink], Awaitable[None]]
 
 
 class Capacity:
-    """The connections that one process has descriptors for, shared by its sandboxes."""
+    """The sockets that one process has descriptors for, shared by its sandboxes."""
 
     def __init__(self, total: int) -> None:
         self.free, self.company = total, Company()
@@ -27,8 +30,10 @@ class Connections:
     def __init__(self, audit: AuditSink, capacity: Capacity, most: int = limits.CONNECTIONS) -> None:
         self._audit, self._capacity, self._most = audit, capacity, most
         self._open: dict[WholeLink, Callable[[], Event | None] | None] = {}
-        self._tasks: dict[asyncio.Task[None], None] = {}
-        self._arriving = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._arriving: set[socket.socket] = set()  # Accepted, and not yet taken over by their tasks.
+        self._origin_sockets = 0
+        self.millicpu = limits.DEFAULT_MILLICPU  # Of the sandbox.
         self._turns = Turns(capacity.company)
 
     async def accept(self, listener: socket.socket, server_for: Callable[[socket.socket], Serve]) -> None:
@@ -48,22 +53,42 @@ class Connections:
             if serve is None:
                 accepted.close()
                 continue
-            self._arriving += 1
-            task = loop.create_task(self._serve(accepted, serve))
-            self._tasks[task] = None
-            task.add_done_callback(self._tasks.pop)
+            self._arriving.add(accepted)
+            self._tasks.add(task := loop.create_task(self._serve(accepted, serve)))
+            task.add_done_callback(functools.partial(self._served, accepted))
 
     def has_room(self) -> bool:
         """Whether one more is allowed. Records the denial if not."""
-        count = len(self._open) + self._arriving
+        if detail := self._why_full(len(self._open) + len(self._arriving), "connections"):
+            self._audit.deny(Event(Kind.CONNECT, Verdict.DENY, Reason.LIMIT, detail=detail))
+        return detail is None
+
+    def has_room_for_origin(self) -> bool:
+        return self._why_full(self._origin_sockets, "") is None
+
+    def count_origin_socket(self) -> None:
+        """Before it is opened. Raises Refused. One HTTP/2 connection of a client can cause a thousand."""
+        if detail := self._why_full(self._origin_sockets, "connections to origins"):
+            raise Refused(Decision.refusal(Reason.LIMIT, detail))
+        self._origin_sockets += 1
+        self._capacity.free -= 1
+
+    def release_origin_socket(self) -> None:
+        self._origin_sockets -= 1
+        self._capacity.free += 1
+
+    def _why_full(self, count: int, what: str) -> str | None:
         if count >= self._most:
-            detail = f"over {self._most} connections are open"
-        elif count >= limits.CONNECTIONS_ASSURED and self._capacity.free <= 0:
-            detail = f"the worker is full, so only {limits.CONNECTIONS_ASSURED} connections are allowed"
-        else:
-            return True
-        self._audit.deny(Event(Kind.CONNECT, Verdict.DENY, Reason.LIMIT, detail=detail))
-        return False
+            return f"over {self._most} {what} are open"
+        if count >= limits.CONNECTIONS_ASSURED and self._capacity.free <= 0:
+            return f"the worker is full, so only {limits.CONNECTIONS_ASSURED} {what} are allowed"
+        return None
+
+    def opening_seconds(self) -> float:
+        """For a client's first bytes. Many load their CA bundle after they connect, all on the sandbox's CPU."""
+        little_cpu = max(1, limits.DEFAULT_MILLICPU / self.millicpu)
+        many_clients = max(1, len(self._open) / limits.OPENINGS_AT_FULL_SPEED)
+        return min(limits.OPENING_SECONDS * little_cpu * many_clients, limits.IDLE_SECONDS)
 
     def add(self, link: WholeLink) -> None:
         """Count the link here, and no longer where it was counted before."""
@@ -108,13 +133,19 @@ class Connections:
         del self._open[link]
         self._capacity.free += 1
 
+    def _served(self, accepted: socket.socket, task: asyncio.Task[None]) -> None:
+        self._tasks.remove(task)
+        if accepted in self._arriving:  # A task that is cancelled before its first step runs none of its code.
+            self._arriving.remove(accepted)
+            accepted.close()
+
     async def _serve(self, accepted: socket.socket, serve: Serve) -> None:
         try:
             link = await SocketLink.of(accepted)
         except OSError:
             return
         finally:
-            self._arriving -= 1
+            self._arriving.remove(accepted)
         if not link.is_gone:
             self.add(link)
         try:

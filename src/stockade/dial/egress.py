@@ -1,6 +1,7 @@
 """One sandbox's way out. The only code that looks up a name or opens a connection for it."""
 
-from collections.abc import Container, Iterable, Mapping
+import functools
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from stockade.dial import sockets
 from stockade.dial.connections import Connections
@@ -66,34 +67,36 @@ class Egress:
 
         Empty if the corporate proxy is to resolve it.
         """
-        self._require(host, port)
+        judge = functools.partial(self.require, host, None)  # Calls to other ports may share the lookup.
+        self.require(host, port)
         self.audit.check()
         if tunnel := self.tunnels.get(host.text):
-            addresses = await self._lookup(tunnel.service.host)  # The one way around the guard.
+            addresses = await self._lookup(tunnel.service.host, judge)  # The one way around the guard.
         elif host.address is None and self._proxy and self._proxy.resolves and not self._proxy.is_bypassed(host, port):
             if host.text.rpartition(".")[2] == "localhost":
                 raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is a loopback address"))
             addresses = ()
         else:
-            addresses = await self._lookup(host)
+            addresses = await self._lookup(host, judge)
             for address in addresses:
                 self._guard(host, address)
-        self._require(host, port, addresses)
+        self.require(host, port, addresses)
         return addresses
 
     async def connect(self, target: Target) -> tuple[SocketLink, tuple[Address, ...]]:
         """Dial one of the addresses that were just checked, with no second lookup."""
         addresses = await self.resolve(target.host, target.port)
+        judge = functools.partial(self.require, target.host, target.port, addresses)
         if (proxy := self._proxy_for(target, addresses)) is None:
-            link = await sockets.dial(target, addresses)
+            link = await sockets.dial(target, addresses, self.connections)
         else:
             try:
-                at = await self._lookup(proxy.place.host)  # The guard judges the destination, not this hop.
+                at = await self._lookup(proxy.place.host, lambda: None)  # The guard judges the destination only.
             except Unreachable as error:
                 raise ProxyFailed(f"the corporate proxy is not there: {error}") from None
-            link = await sockets.dial_through(proxy, at, target, addresses)
+            link = await sockets.dial_through(proxy, at, target, addresses, self.connections, judge)
         try:
-            self._require(target.host, target.port, addresses)  # The policy may have changed meanwhile.
+            judge()  # The policy may have changed meanwhile.
         except Refused:
             link.abort()
             raise
@@ -105,8 +108,8 @@ class Egress:
             return None
         return None if addresses and all(proxy.is_bypassed(Host.of(each), target.port) for each in addresses) else proxy
 
-    async def _lookup(self, host: Host) -> tuple[Address, ...]:
-        return (host.address,) if host.address is not None else await self._resolver.lookup(host.text)
+    async def _lookup(self, host: Host, judge_again: Callable[[], None]) -> tuple[Address, ...]:
+        return (host.address,) if host.address is not None else await self._resolver.lookup(host.text, judge_again)
 
     def _guard(self, host: Host, address: Address) -> None:
         try:
@@ -116,7 +119,8 @@ class Egress:
         if kind is not None:
             raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is {kind}"))
 
-    def _require(self, host: Host, port: int | None, addresses: Iterable[Address] = ()) -> None:
+    def require(self, host: Host, port: int | None, addresses: Iterable[Address] = ()) -> None:
+        """Raises Refused unless `decide` allows it."""
         decision = self.decide(host, port, addresses)
         if not decision.allowed:
             raise Refused(decision)

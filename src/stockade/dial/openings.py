@@ -1,10 +1,8 @@
 """Read how a connection opens, and which host it names."""
 
-import asyncio
-
+from stockade.dial.deadlines import Patience, within
 from stockade.dial.failures import Refused
 from stockade.dial.link import Link
-from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
@@ -19,13 +17,13 @@ _NO_PROXY_NEEDED = Decision.refusal(
 )
 
 
-async def read_opening(client: Link) -> Opening | None:
+async def read_opening(client: Link, patience: Patience) -> Opening | None:
     """Leaves the bytes unread. None if the client left without sending any."""
     try:
-        async with asyncio.timeout(limits.OPENING_SECONDS):
+        async with within(patience):
             opening = await client.peek(classify)
     except TimeoutError:
-        return too_slow(client.backlog)
+        return too_slow(client.backlog, patience())
     if opening is None and client.backlog:
         return Unknown("the client left in the middle of its opening")
     return opening

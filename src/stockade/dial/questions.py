@@ -8,10 +8,10 @@ from stockade.dial.failures import Refused
 from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.model.record import Reason
-from stockade.policy.calls import Answer, Question
+from stockade.policy.calls import Answer, Question, RequestSummary
 from stockade.policy.decision import Decision
 
-Ask = Callable[[Question], Awaitable[tuple[str, str | None]]]
+Ask = Callable[[Question, RequestSummary | None], Awaitable[tuple[str, str | None]]]
 """Returns an Answer and who gave it. Raises Unavailable. Cancelling it withdraws the call from its question."""
 
 Approvals = dict[Question, str | None]
@@ -31,31 +31,45 @@ class Questions:
         self._ask = ask
         self._waiting: set[asyncio.Event] = set()
 
-    async def settle(self, judge: Callable[[], Decision], approvals: Approvals) -> None:
-        """Until `approvals` covers what `judge` asks, under the policy of that moment. Raises Refused for a no."""
-        while question := next((each for each in judge().questions if each not in approvals), None):
-            if len(self._waiting) >= limits.CALLS_WAITING:
-                raise Refused(_TOO_MANY)
-            self._waiting.add(news := asyncio.Event())
-            asking = asyncio.ensure_future(self._put(question))
-            asking.add_done_callback(lambda _, news=news: news.set())  # type: ignore[misc]
-            try:
-                while not asking.done() and question in judge().questions:
-                    news.clear()
-                    await news.wait()
-                if asking.done():
-                    approvals[question] = _approver(question, *asking.result())
-            finally:
-                self._waiting.discard(news)
-                asking.cancel()
+    async def settle(
+        self,
+        judge: Callable[[], Decision],
+        approvals: Approvals,
+        summarize: Callable[[], Awaitable[RequestSummary]] | None = None,
+    ) -> None:
+        """Until `approvals` covers what `judge` asks, under the policy of that moment. Raises Refused for a no.
+
+        `summarize` is for a request, as opposed to a connection.
+        """
+        if len(self._waiting) >= limits.CALLS_WAITING:
+            raise Refused(_TOO_MANY)
+        self._waiting.add(news := asyncio.Event())
+        try:
+            request = await summarize() if summarize else None
+            while question := next((each for each in judge().questions if each not in approvals), None):
+                asking = asyncio.ensure_future(self._put(question, request))
+                asking.add_done_callback(lambda _: news.set())
+                try:
+                    while not asking.done() and question in judge().questions:
+                        news.clear()
+                        await news.wait()
+                    if asking.done():
+                        approvals[question] = _approver(question, *asking.result())
+                finally:
+                    asking.cancel()
+        finally:
+            self._waiting.discard(news)
 
     def judge_again(self) -> None:
         for news in self._waiting:
             news.set()
 
-    async def _put(self, question: Question) -> tuple[str | None, str | None]:
+    async def _put(self, question: Question, request: RequestSummary | None) -> tuple[str | None, str | None]:
+        # A question about a host stands for all plain reads of it. Any other request is asked about by itself.
+        if request is not None and request.only_reads and question.call.method is None:
+            request = None
         try:
-            return await self._ask(question)
+            return await self._ask(question, request)
         except Unavailable:
             return None, None
 

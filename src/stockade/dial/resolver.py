@@ -4,9 +4,10 @@ import asyncio
 import ipaddress
 import socket
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 
-from stockade.dial.failures import NoSuchName, Refused, Unreachable, Unresolved
+from stockade.dial.failures import NoSuchName, Refused, Unresolved
 from stockade.model import limits
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
@@ -18,19 +19,20 @@ class Resolver:
     def __init__(self, threads: Executor) -> None:
         self._threads = threads
         self._turn = asyncio.Semaphore(limits.LOOKUP_THREADS)
-        self._waiting: dict[str, asyncio.Task[tuple[Address, ...] | Unreachable]] = {}
+        self._waiting: dict[str, asyncio.Task[tuple[Address, ...] | Exception]] = {}
         self._cache: dict[str, tuple[float, tuple[Address, ...]]] = {}
 
-    async def lookup(self, name: str) -> tuple[Address, ...]:
+    async def lookup(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...]:
+        """`judge_again` raises Refused if the name may no longer be looked up when its turn has come."""
         expires, addresses = self._cache.get(name, (0.0, ()))
         if time.monotonic() < expires:
             return addresses
         if name not in self._waiting:
             if len(self._waiting) >= limits.LOOKUPS_WAITING:
                 raise Refused(Decision.refusal(Reason.LIMIT, f"over {limits.LOOKUPS_WAITING} lookups are waiting"))
-            self._waiting[name] = asyncio.create_task(self._ask(name))
+            self._waiting[name] = asyncio.create_task(self._ask(name, judge_again))
         result = await asyncio.shield(self._waiting[name])
-        if isinstance(result, Unreachable):
+        if isinstance(result, Exception):
             raise result
         return result
 
@@ -40,10 +42,13 @@ class Resolver:
             task.cancel()
         self._waiting.clear()
 
-    async def _ask(self, name: str) -> tuple[Address, ...] | Unreachable:
+    async def _ask(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...] | Exception:
         try:
             async with self._turn:
+                judge_again()
                 addresses = await asyncio.get_running_loop().run_in_executor(self._threads, _getaddrinfo, name)
+        except Refused as refused:
+            return refused
         except OSError as error:
             if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
                 return NoSuchName(f"{name} has no address")

@@ -1,13 +1,15 @@
 """Open a connection to addresses that have been checked: straight, or through the corporate proxy."""
 
 import asyncio
+import errno
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import aiohappyeyeballs
 
+from stockade.dial.connections import Connections
 from stockade.dial.failures import ProxyFailed, TooSlow, Unreachable
 from stockade.dial.link import SocketLink
 from stockade.dial.resolver import Address
@@ -23,11 +25,40 @@ _PROXY_FIXES = {
 }
 
 
-async def dial(target: Target, addresses: Sequence[Address]) -> SocketLink:
+async def dial(target: Target, addresses: Sequence[Address], quota: Connections) -> SocketLink:
+    """Each socket counts against `quota`, also while several addresses are being tried. Raises Refused beyond it."""
+    quota.count_origin_socket()
+    counted, opened = 1, 0
+
+    def new_socket(candidate: aiohappyeyeballs.AddrInfoType) -> socket.socket:
+        nonlocal counted, opened
+        if opened == counted:
+            if not quota.has_room_for_origin():
+                raise OSError(errno.EMFILE, "no room for another attempt")
+            quota.count_origin_socket()
+            counted += 1
+        opened += 1
+        return socket.socket(*candidate[:3])
+
+    try:
+        link = await _connect(target, addresses, new_socket)
+        if not link.is_gone:
+            link.on_lost, counted = quota.release_origin_socket, counted - 1
+        return link
+    finally:
+        for _ in range(counted):
+            quota.release_origin_socket()
+
+
+async def _connect(
+    target: Target, addresses: Sequence[Address], new_socket: aiohappyeyeballs.SocketFactoryType
+) -> SocketLink:
     candidates = [_candidate(address, target.port) for address in addresses[: limits.DIAL_ADDRESSES]]
     try:
         async with asyncio.timeout(limits.DIAL_SECONDS):
-            connected = await aiohappyeyeballs.start_connection(candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+            connected = await aiohappyeyeballs.start_connection(
+                candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=new_socket
+            )
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return await SocketLink.of(connected)
     except TimeoutError:
@@ -38,16 +69,22 @@ async def dial(target: Target, addresses: Sequence[Address]) -> SocketLink:
 
 
 async def dial_through(
-    proxy: CorporateProxy, at: Sequence[Address], target: Target, addresses: Sequence[Address]
+    proxy: CorporateProxy,
+    at: Sequence[Address],
+    target: Target,
+    addresses: Sequence[Address],
+    quota: Connections,
+    judge_again: Callable[[], None],
 ) -> SocketLink:
     """Invariant 4: the proxy is told a checked address. It is told the name only where there is no address."""
     status = None
     for place in [str(each) for each in addresses[: limits.DIAL_ADDRESSES]] or [target.host.text]:
         try:
-            link = await dial(proxy.place, at)
+            link = await dial(proxy.place, at, quota)
         except Unreachable as error:
             raise ProxyFailed(f"the corporate proxy is not there: {error}") from None
         try:
+            judge_again()
             async with asyncio.timeout(limits.DIAL_SECONDS):
                 status = await _ask(link, proxy, join_port(place, target.port))
         except BaseException as error:

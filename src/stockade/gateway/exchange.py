@@ -1,259 +1,284 @@
-"""One request of a sandbox: judged, recorded, injected and sent."""
+"""One request of a sandbox, from its head to the end of its response: judged, recorded, then sent.
 
+`states.py` has the table of its states. What is particular to a protocol or a provider is in `filters`.
+"""
+
+import asyncio
 import contextlib
-import dataclasses
 import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from stockade.dial.failures import NotRenewed, Refused, TooSlow, Unreachable
-from stockade.dial.openings import refusal_of
 from stockade.dial.questions import GAVE_UP, Approvals, approved
 from stockade.dial.resolver import Address
-from stockade.dial.verdicts import denial_reply, event_of, failure_reply, with_failure
-from stockade.gateway import signing
+from stockade.dial.verdicts import denial_reply, event_of, with_failure
+from stockade.gateway.filters.protocols import Inspector, ResponseInspector
 from stockade.gateway.held_body import HeldBody
+from stockade.gateway.http_relay import HttpRelay
 from stockade.gateway.origins import Origin
-from stockade.gateway.passage import Passage
-from stockade.gateway.pushes import Pushing
+from stockade.gateway.request_summary import summarize
 from stockade.gateway.route import Permit, Route
-from stockade.gateway.scrubbing import Scrubbed
+from stockade.gateway.states import State
 from stockade.gateway.streams import ClientStream
-from stockade.model import limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.record import Event, Kind, Reason
+from stockade.policy.calls import RequestSummary
 from stockade.policy.decision import Decision
-from stockade.policy.git import PUSH_PATH
 from stockade.wire.events import Headers, Request, Response, field
 
 _SAFE_TO_REPEAT = frozenset(("GET", "HEAD", "OPTIONS"))
 _ATTEMPTS = 3
-_LONG_WAIT_SECONDS = 1.0
+_LONG_WAIT_SECONDS = 1.0  # A client that leaves after this long has given up on the origin, which is worth a record.
 
 
-class Exchange(Passage):
+class Exchange(HttpRelay):
+    # Set from SENT on: what it was sent under, its record, where it went, and when.
+    _permit: Permit
     _event: Event
+    _addresses: tuple[Address, ...] = ()
     _sent_at: float
-    # Few requests need these.
+    # Set only where a filter or a person needs more than the head, so that other requests pay nothing.
+    _inspector: Inspector | None = None
+    _response_inspector: ResponseInspector | None = None
     _body: HeldBody | None = None
-    _pushing: Pushing | None = None
     _approvals: Approvals | None = None
-    _is_admitted = True  # False until its push has been read and its questions are answered.
+    _attempts = 0
 
     def __init__(self, route: Route, client: ClientStream, on_done: Callable[["Exchange"], None]) -> None:
-        super().__init__(client, route.means.egress.audit)
+        super().__init__(client, route.sandbox.egress.audit)
         self._route, self._on_done = route, on_done
-        self._addresses: tuple[Address, ...] = ()
-        self._injected: tuple[str, ...] = ()
-        self._attempts = 0
+
+    # The way to the origin, in order.
 
     def request_head(self, request: Request) -> None:
-        self._request = request
-        route = self._route
-        if request.path.endswith(PUSH_PATH) and request.has_body:
-            self._pushing = Pushing(route.means, request)
+        route, self._request = self._route, request
+        self._inspector = route.filters.inspector_for(request)
         try:
-            permit = route.judge(request, self._pushing.push if self._pushing else None)
+            permit = self._judge()
         except Refused as refused:
             return self._refuse(refused.decision)
-        if self._pushing is not None or permit.decision.questions:
-            self._is_admitted = False
-            self._wait_for(self._prepare(permit))
-            if permit.decision.questions and request.has_body:
-                self._hold_body().read_ahead()
-            return
-        for each in permit.used:
-            if each.aws_key_id or not each.is_ready:
-                break
-        else:
-            if origin := route.means.origins.take(route.way, request.websocket):
-                return self._send(permit, origin)
-        self._wait_for(self._prepare(permit))
+        is_ready = self._inspector is None and not permit.decision.questions and permit.filters.can_sign(request)
+        if is_ready and (origin := route.sandbox.origins.take(route.pool_key, request.websocket)):
+            return self._send(permit, origin)
+        self._continue_in_task(self._prepare_and_send(permit))
 
-    async def _prepare(self, permit: Permit) -> None:
-        """All that a request may have to wait for: its body, a person, fresh credentials, and a connection."""
-        route, request = self._route, self._request
-        origins, origin = route.means.origins, None
+    async def _prepare_and_send(self, permit: Permit) -> None:
+        """The policy or a credential can change during any wait, so the request is judged again after each."""
         try:
-            if not self._is_admitted:
-                permit = await self._admit()
-            if request.has_body and any(each.aws_key_id for each in permit.used) and not signing.declared_hash(request):
-                await self._hold_body().read_all()
-            for credential in permit.used:
-                if not credential.is_ready:
-                    await route.means.renew(credential.name)
-            origin = origins.take(route.way, request.websocket) or await origins.dial(route.way, request.websocket)
-            permit = self._judge()  # The policy or a credential may have changed meanwhile.
-            if missing := [each.name for each in permit.used if each.value is None]:
-                raise NotRenewed(f"the credential {missing[0]} was replaced just now; try again")
-            ready, origin = origin, None
-            self._send(permit, ready)
+            if self._inspector is not None:
+                permit = await self._inspect(self._inspector)
+            if permit.decision.questions:
+                await self._ask()
+            permit = self._judge_with_approvals()
+            await self._wait_for_signers(permit)
+            permit = self._judge_with_approvals()
+            self._send(*await self._connect())
         except Refused as refused:
-            await self._refuse_held(refused.decision)
+            return await self._refuse_in_own_protocol(refused.decision)
         except Unreachable as failure:
-            self._unreachable(permit, failure)
+            return self._record_and_fail(permit.decision, failure)
         except AuditUnavailable:
-            self._audit_failed()
-        finally:
-            if origin is not None:
-                origin.stream.cut()
+            return self._audit_failed()
+        await self._send_held_body()
 
-    async def _admit(self) -> Permit:
-        if self._pushing is not None and (broken := await self._pushing.read(self._hold_body())):
-            try:
-                self._permit()
-            except Refused as refused:  # By a git rule. Without one, it passes unread.
-                raise Refused(dataclasses.replace(refusal_of(broken), rule=refused.decision.rule)) from None
-        self._approvals = {}
-        await self._route.means.egress.questions.settle(lambda: self._permit().decision, self._approvals)
-        self._is_admitted = True
-        return self._judge()
+    async def _inspect(self, inspector: Inspector) -> Permit:
+        self._enter(State.INSPECTING)
+        await inspector.read(self._hold_body())
+        try:
+            return self._judge()
+        except Refused as refused:
+            raise Refused(inspector.explain(refused.decision)) from None
 
-    def _permit(self) -> Permit:
-        return self._route.judge(self._request, self._pushing.push if self._pushing else None)
+    async def _ask(self) -> None:
+        self._enter(State.ASKING)
+        self._approvals = self._approvals or {}
+        questions = self._route.sandbox.egress.questions
+        await questions.settle(lambda: self._judge().decision, self._approvals, self._summarize)
+
+    async def _summarize(self) -> RequestSummary:
+        """What the person sees. The client is read meanwhile, since only then is its leaving seen."""
+        self._client.watch_for_leaving(True)
+        await asyncio.sleep(0)  # If it has left already, this ends here.
+        if self._request.has_body:
+            await self._hold_body().read_for_question(self._request.length)
+        facts = self._inspector.facts if self._inspector else None
+        return summarize(self._request, self._body, facts, self._route.sandbox.credentials)
+
+    async def _wait_for_signers(self, permit: Permit) -> None:
+        self._enter(State.WAITING)
+        if permit.filters.needs_body and self._request.has_body:
+            await self._hold_body().read_to_end()
+        for credential in permit.filters.credentials:
+            if not credential.is_ready:
+                await self._route.sandbox.renew(credential.name)
+
+    async def _connect(self) -> tuple[Permit, Origin]:
+        self._enter(State.CONNECTING)
+        origins, key, websocket = self._route.sandbox.origins, self._route.pool_key, self._request.websocket
+        origin = origins.take(key, websocket) or await origins.dial(key, websocket)
+        try:
+            permit = self._judge_with_approvals(origin.addresses)
+            if missing := [each.name for each in permit.filters.credentials if each.value is None]:
+                raise NotRenewed(f"the credential {missing[0]} was replaced just now; try again")
+        except BaseException:
+            origin.stream.cut()
+            raise
+        self._client.watch_for_leaving(False)
+        return permit, origin
+
+    def _send(self, permit: Permit, origin: Origin) -> None:
+        """Invariant 6: the record is written first. This is the only place where a request leaves."""
+        request, self._origin = self._request, origin.stream
+        self._event = self._event_of(permit.decision, permit.filters.credential_names)
+        try:
+            self._ticket = self._audit.allow(self._event)
+        except AuditUnavailable:
+            return self._audit_failed()
+        self._enter(State.SENT)
+        self._permit, self._addresses, self._sent_at = permit, origin.addresses, time.monotonic()
+        authority = request.authority or self._route.authority
+        outgoing, self._origin = permit.filters.apply(request, authority, self._body, origin.stream)
+        self._origin.send_request(outgoing, authority, self)
+
+    async def _send_held_body(self) -> None:
+        """At the origin's pace. What the client has not sent yet follows as it comes."""
+        if (body := self._body) is None:
+            return
+        async for piece in body.replay():
+            super().request_data(piece)
+        body.release()
+        self._body = None
+        if body.trailers is not None:
+            super().request_end(body.trailers)
+
+    # Judging.
 
     def _judge(self) -> Permit:
-        """Raises Refused, also for want of an approval."""
-        permit = self._permit()
-        if permit.decision.questions and self._is_admitted:
+        """Raises Refused. The permit may still have questions."""
+        return self._route.judge(self._request, self._inspector.facts if self._inspector else None)
+
+    def _judge_with_approvals(self, addresses: tuple[Address, ...] = ()) -> Permit:
+        """Raises Refused, also for want of an approval, and if one of the origin's addresses is denied."""
+        permit, target = self._judge(), self._route.target
+        if addresses:
+            self._route.sandbox.egress.require(target.host, target.port, addresses)
+        if permit.decision.questions:
             permit = replace(permit, decision=approved(permit.decision, self._approvals or {}))
             if not permit.decision.allowed:
                 raise Refused(permit.decision)
         return permit
 
-    def _send(self, permit: Permit, origin: Origin) -> None:
-        """Invariant 6: the record is written first. This is the only place where a request leaves."""
-        route, outgoing, used, forms = self._route, permit.outgoing, permit.used, permit.forms
-        authority = self._request.authority or route.authority
-        self._injected = tuple([each.name for each in used])
-        self._event = event_of(permit.decision, route.target, self._request, self._injected)
-        if self._pushing is not None:
-            self._event = self._pushing.noted_in(self._event)
+    def judge_again(self) -> None:
+        """Invariant 10: cut the request if a new grant would not send it, or not with the same credentials."""
         try:
-            self._ticket = self._audit.allow(self._event)
-        except AuditUnavailable:
-            origin.stream.cut()
-            return self._audit_failed()
-        self._origin = Scrubbed(origin.stream, forms) if forms else origin.stream
-        self._addresses, self._sent_at = origin.addresses, time.monotonic()
-        for each in used:
-            if each.aws_key_id and each.value and (claim := signing.claim_of(outgoing)):
-                body = bytes(self._body.data) if self._body else b""
-                outgoing, signatures = signing.sign(outgoing, authority, claim, each.value, body)
-                self._origin = Scrubbed(origin.stream, forms.adding([signatures]))
-        self._origin.send_request(outgoing, authority, self)
-        if (held := self._body) is not None:
-            self._release_body()
-            if held.data:
-                super().request_data(bytes(held.data))
-            if held.trailers is not None:
-                super().request_end(held.trailers)
-
-    def objection(self) -> Event | None:
-        """The denial, if this request would not be sent now as it was."""
-        route = self._route
-        try:
-            names = {each.name for each in self._judge().used}
-            decision = route.means.egress.decide(route.target.host, route.target.port, self._addresses)
+            if self.state in (State.SENT, State.RESPONDING):
+                granted = self._judge_with_approvals(self._addresses).filters.credential_names
+                if withdrawn := sorted(set(self._permit.filters.credential_names).difference(granted)):
+                    raise Refused(Decision.refusal(Reason.RULE, f"{', '.join(withdrawn)} was withdrawn"))
+            elif self.state is State.CONNECTING:
+                self._judge_with_approvals()
+            elif self.state not in (State.REFUSED, State.DONE):
+                self._judge()
         except Refused as refused:
-            decision = refused.decision
-        else:
-            if decision.allowed and (withdrawn := set(self._injected) - names):
-                decision = Decision.refusal(decision.reason, f"{', '.join(sorted(withdrawn))} was withdrawn")
-        return None if decision.allowed else event_of(decision, route.target, self._request)._replace(status=None)
+            self._audit.deny(self._event_of(refused.decision)._replace(status=None))
+            self._finish()
+            self._client.abort()
 
-    def abort(self) -> None:
-        super().client_gone()
-        self._client.abort()
-
-    # A body that is held back.
+    # From the client.
 
     def _hold_body(self) -> HeldBody:
-        self._body = self._body or HeldBody(self._client)
-        if field(self._request.headers, b"expect") is not None:
-            self._request = replace(
-                self._request, headers=[each for each in self._request.headers if each[0].lower() != b"expect"]
-            )
-            self._client.send_response(Response(100, b"Continue", []))
+        if self._body is None:
+            self._body = HeldBody(self._client, self._route.sandbox.body_storage)
+            if field(self._request.headers, b"expect") is not None:
+                kept = [each for each in self._request.headers if each[0].lower() != b"expect"]
+                self._request = replace(self._request, headers=kept)
+                self._client.send_response(Response(100, b"Continue", []))
         return self._body
-
-    def _release_body(self) -> None:
-        self._route.means.room_for_bodies += len(self._body.data) if self._body else 0
-        self._body = None
 
     def request_data(self, data: bytes) -> None:
         if self._body is None:
             return super().request_data(data)
-        if self._body.is_unwanted:
-            return
-        if len(data) > self._route.means.room_for_bodies:
-            self._give_up_waiting()
-            detail = f"over {limits.SIGNED_BODY_BYTES} bytes of bodies are held for AWS signatures, pushes or answers"
-            return self._refuse(Decision.refusal(Reason.LIMIT, detail))
-        self._route.means.room_for_bodies -= len(data)
-        self._body.add(data)
+        try:
+            self._body.add(data)
+        except Refused as refused:
+            self._refuse(refused.decision)
 
     def request_end(self, trailers: Headers) -> None:
         if self._body is None:
             return super().request_end(trailers)
         self._body.end(trailers)
 
-    # When it does not go well.
+    def client_gone(self) -> None:
+        if self.state is State.ASKING:
+            self._audit.deny(self._event_of(GAVE_UP)._replace(status=None))
+        elif self.state is State.SENT and (waited := time.monotonic() - self._sent_at) >= _LONG_WAIT_SECONDS:
+            self._record_failed_connection(TooSlow(f"the client left after {waited:.0f} seconds with no response"))
+        self._finish()
+
+    # From the origin.
+
+    def response_head(self, response: Response) -> None:
+        self._response_inspector = self._permit.filters.inspector_for(self._request, response)
+        super().response_head(response)
+
+    def response_data(self, data: bytes) -> None:
+        if self._response_inspector is not None:
+            self._response_inspector.feed(data)
+        self._client.send_data(data)
+
+    def origin_writable(self, room: bool) -> None:
+        if self._body is None:
+            return super().origin_writable(room)
+        self._origin_has_room = room
+        self._body.pace_replay(room)
 
     def origin_failed(self, failure: Unreachable, stale: bool) -> None:
-        request = self._request
-        self._attempts += 1
+        request, self._attempts = self._request, self._attempts + 1
         if stale and request.method in _SAFE_TO_REPEAT and not request.has_body and self._attempts < _ATTEMPTS:
             self._origin = self._ticket = None
-            return self.request_head(request)  # RFC 9112 section 9.3.1. It is sent twice, so it is recorded twice.
-        self._note(failure)
+            self._enter(State.READING)
+            return self.request_head(request)  # It is sent twice, so it is recorded twice.
+        self._record_failed_connection(failure)
         super().origin_failed(failure, stale)
 
-    def client_gone(self) -> None:
-        if self._approvals is not None and not self._is_admitted and self._waiting is not None:
-            self._audit.deny(event_of(GAVE_UP, self._route.target, self._request)._replace(status=None))
-        if (
-            self._origin is not None
-            and not self._responded
-            and (waited := time.monotonic() - self._sent_at) >= _LONG_WAIT_SECONDS
-        ):
-            self._note(TooSlow(f"the client left after {waited:.0f} seconds with no response"))
-        super().client_gone()
+    # Records, denials and failures.
 
-    def _note(self, failure: Unreachable) -> None:
-        """The request's own record is written already, so this one is about its connection."""
+    def _event_of(self, decision: Decision, credentials: tuple[str, ...] = ()) -> Event:
+        event = event_of(decision, self._route.target, self._request, credentials)
+        return event if self._inspector is None else self._inspector.annotate(event)
+
+    def _refuse(self, decision: Decision) -> None:
+        self._audit.deny(self._event_of(decision))
+        self._answer(denial_reply(decision))
+
+    async def _refuse_in_own_protocol(self, decision: Decision) -> None:
+        reply = self._inspector.refusal(decision) if self._inspector else None
+        if reply is None or self._body is None:
+            return self._refuse(decision)
+        self._enter(State.REFUSED)
+        self._audit.deny(self._event_of(decision)._replace(status=None))
+        await self._body.discard()  # Such a client may read no reply until it has sent its whole body.
+        self._answer(reply)
+
+    def _record_and_fail(self, decision: Decision, failure: Unreachable) -> None:
+        event = with_failure(event_of(decision, self._route.target, self._request), failure)
+        try:
+            self._ticket = self._audit.allow(event if self._inspector is None else self._inspector.annotate(event))
+        except AuditUnavailable:
+            return self._audit_failed()
+        self._fail(failure)
+
+    def _record_failed_connection(self, failure: Unreachable) -> None:
+        """The request's own record is written already."""
         with contextlib.suppress(AuditUnavailable):
             self._audit.allow(with_failure(self._event._replace(kind=Kind.CONNECT, credentials=()), failure))
 
-    def _refuse(self, decision: Decision) -> None:
-        self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request)))
-        self._answer(denial_reply(decision))
-
-    async def _refuse_held(self, decision: Decision) -> None:
-        report, held = self._pushing and self._pushing.report(decision), self._body
-        if not (report and held):
-            return self._refuse(decision)
-        self._audit.deny(self._with_push(event_of(decision, self._route.target, self._request))._replace(status=None))
-        self._approvals, held.is_unwanted = None, True
-        await held.read_all()  # git reads no report until it has sent its whole pack.
-        self._answer(report)
-
-    def _with_push(self, event: Event) -> Event:
-        return event if self._pushing is None else self._pushing.noted_in(event)
-
-    def _unreachable(self, permit: Permit, failure: Unreachable) -> None:
-        event = with_failure(event_of(permit.decision, self._route.target, self._request), failure)
-        try:
-            self._ticket = self._audit.allow(self._with_push(event))
-        except AuditUnavailable:
-            return self._audit_failed()
-        self._answer(failure_reply(failure))
-
-    def _finish(self) -> None:
-        super()._finish()
-        if self._body is not None:
-            self._release_body()
-        if self._pushing is not None:
-            self._pushing.close()
+    def _release(self) -> None:
+        super()._release()
+        for held in (self._body, self._inspector, self._response_inspector):
+            if held is not None:
+                held.release()
+        self._body = self._response_inspector = None
         self._on_done(self)

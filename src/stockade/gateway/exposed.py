@@ -12,10 +12,11 @@ from stockade.dial.connections import Connections
 from stockade.dial.failures import Unreachable
 from stockade.dial.link import Link, SocketLink, WholeLink
 from stockade.dial.openings import refusal_of
-from stockade.dial.verdicts import Reply, denial_reply, event_of, failure_reply
+from stockade.dial.verdicts import Reply, denial_reply, event_of
 from stockade.gateway.http1_client import Http1Client
 from stockade.gateway.http1_origin import Http1Origin
-from stockade.gateway.passage import Passage
+from stockade.gateway.http_relay import HttpRelay
+from stockade.gateway.states import State
 from stockade.gateway.streams import ClientStream
 from stockade.model.audit_sink import AuditSink, AuditUnavailable
 from stockade.model.record import Event, Reason
@@ -143,7 +144,7 @@ class _Visitor:
         return self._port.audit.backoff()
 
 
-class _Visit(Passage):
+class _Visit(HttpRelay):
     def __init__(self, visitor: _Visitor, client: ClientStream, audit: AuditSink) -> None:
         super().__init__(client, audit)
         self._visitor = visitor
@@ -162,13 +163,15 @@ class _Visit(Passage):
             self._ticket = self._audit.allow(event)
         except AuditUnavailable:
             return self._audit_failed()
-        self._wait_for(self._send(port))
+        self._enter(State.CONNECTING)
+        self._continue_in_task(self._send(port))
 
     async def _send(self, port: ExposedPort) -> None:
         try:
             link = await port.connect()
         except Unreachable as error:
-            return self._answer(failure_reply(error))
+            return self._fail(error)
+        self._enter(State.SENT)
         self._origin = Http1Origin(link, Http1Origin.cut)
         self._origin.send_request(self._request, self._request.authority or "localhost", self)
 

@@ -37,7 +37,7 @@ class ForwardProxy:
         await self._anonymous.accept(listener, lambda _: self.serve)
 
     async def serve(self, client: SocketLink) -> None:
-        opening = await read_opening(client)
+        opening = await read_opening(client, lambda: limits.OPENING_SECONDS)
         if opening is None:
             return client.close()
         audit, target = self._audit, None

@@ -1,27 +1,28 @@
 """The gateway of one sandbox. It is told a target, and judges everything about it for itself."""
 
-import asyncio
 import contextlib
 import ssl
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+from stockade.dial.deadlines import within
 from stockade.dial.egress import Egress
 from stockade.dial.failures import Refused
 from stockade.dial.link import Link, WholeLink
 from stockade.dial.openings import named_host, read_opening, refusal_of, require_same
 from stockade.dial.tls import TlsLink
 from stockade.dial.verdicts import Reply, denial_reply, event_of, refuse
+from stockade.gateway.context import SandboxContext
 from stockade.gateway.exchange import Exchange
+from stockade.gateway.held_body import BodyStorage
 from stockade.gateway.http1_client import Http1Client
 from stockade.gateway.http2 import Allowance
 from stockade.gateway.http2_client import Http2Client
 from stockade.gateway.known_secrets import KnownSecrets
 from stockade.gateway.leaves import Leaves
-from stockade.gateway.origins import Origins, Trust, Way
+from stockade.gateway.origins import Origins, PoolKey, Trust
 from stockade.gateway.own_request import OwnRequest
-from stockade.gateway.route import Means, Route
+from stockade.gateway.route import Route
 from stockade.gateway.streams import ClientStream
-from stockade.model import limits
 from stockade.model.audit_sink import AuditUnavailable
 from stockade.model.record import Event, Reason, Transport
 from stockade.policy.decision import Decision
@@ -34,10 +35,17 @@ from stockade.wire.opening import PlainHttp2
 
 
 class Gateway:
-    def __init__(self, egress: Egress, leaves: Leaves, trust: Trust, renew: Callable[[str], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        egress: Egress,
+        leaves: Leaves,
+        trust: Trust,
+        storage: BodyStorage,
+        renew: Callable[[str], Awaitable[None]],
+    ) -> None:
         self.egress = egress
         self._leaves, self._allowance = leaves, Allowance()
-        self._means = Means(egress, Origins(egress, trust, self._allowance), renew)
+        self._sandbox = SandboxContext(egress, Origins(egress, trust, self._allowance), storage, renew)
 
     def replace(
         self,
@@ -47,14 +55,14 @@ class Gateway:
         former: Sequence[Credential] = (),
     ) -> None:
         """All change in one step of the event loop, so no request sees one without the others."""
-        means = self._means
-        means.credentials, means.known = list(credentials), KnownSecrets([*credentials, *former])
-        means.origins.drop_idle()
+        sandbox = self._sandbox
+        sandbox.credentials, sandbox.known_secrets = list(credentials), KnownSecrets([*credentials, *former])
+        sandbox.origins.start_afresh()
         self.egress.replace_policy(policy, tunnels)
 
     def close(self) -> None:
-        self._means.credentials, self._means.known = (), KnownSecrets()
-        self._means.origins.drop_idle()
+        self._sandbox.credentials, self._sandbox.known_secrets = (), KnownSecrets()
+        self._sandbox.origins.start_afresh()
         self.egress.close()
 
     def decide(self, target: Target) -> Decision:
@@ -64,7 +72,7 @@ class Gateway:
         return decision
 
     async def carry(self, client: WholeLink, target: Target) -> None:
-        opening = await read_opening(client)
+        opening = await read_opening(client, self.egress.connections.opening_seconds)
         if opening is None:
             return client.close()
         try:
@@ -76,27 +84,27 @@ class Gateway:
             return refuse(client, self.egress.audit, opening, target, refused.decision)
         with contextlib.suppress(AuditUnavailable):  # Nothing has left yet, and each request will say why not.
             self.egress.audit.allow(event_of(decision, target))
-        way = Way(target, isinstance(opening, ClientHello), isinstance(opening, PlainHttp2))
-        session = _Session(self, route := Route(self._means, way))
+        key = PoolKey(target, isinstance(opening, ClientHello), isinstance(opening, PlainHttp2))
+        session = _Session(self, route := Route(self._sandbox, key))
         self.egress.connections.watch(client, session.objection)
-        link = await self._intercept(client, target) if way.tls else client
+        link = await self._intercept(client, target) if key.tls else client
         if link is None:
             return
-        if way.http2 or (isinstance(link, TlsLink) and link.speaks_http2):
-            route.way = way._replace(http2=True)
+        if key.http2 or (isinstance(link, TlsLink) and link.speaks_http2):
+            route.pool_key = key._replace(http2=True)
             link.attach(Http2Client(link, session, self._allowance))
         else:
-            link.attach(Http1Client(link, session))
+            link.attach(Http1Client(link, session, self.egress.connections.opening_seconds))
 
-    async def post(self, way: Way, request: Request, body: bytes) -> tuple[int, str, bool]:
+    async def post(self, key: PoolKey, request: Request, body: bytes) -> tuple[int, str, bool]:
         """For the platform itself. See OwnRequest."""
         own = OwnRequest(body)
-        return await own.send(request, Exchange(Route(self._means, way), own, lambda _: None))
+        return await own.send(request, Exchange(Route(self._sandbox, key), own, lambda _: None))
 
     async def _intercept(self, client: WholeLink, target: Target) -> Link | None:
         context = self._leaves.context_for(target.host)
         try:
-            async with asyncio.timeout(limits.OPENING_SECONDS):
+            async with within(self.egress.connections.opening_seconds):
                 return await TlsLink.start(client, context)
         except OSError as error:
             self.egress.audit.deny(event_of(_handshake_failure(error), target))
@@ -129,15 +137,13 @@ class _Session:
         if not decision.allowed:
             return event_of(decision, self._route.target)
         for exchange in list(self._exchanges):  # Each by itself: others on the connection may go on.
-            if (denial := exchange.objection()) is not None:
-                self._gateway.egress.audit.deny(denial)
-                exchange.abort()
+            exchange.judge_again()
         return None
 
 
 def _handshake_failure(error: OSError) -> Decision:
     if isinstance(error, TimeoutError):
-        return Decision.refusal(Reason.LIMIT, f"the TLS handshake took over {limits.OPENING_SECONDS:g} seconds")
+        return Decision.refusal(Reason.LIMIT, "the client did not finish the TLS handshake in time")
     cause = (error.reason or "") if isinstance(error, ssl.SSLError) else None
     # Some clients hang up without an alert, and some send theirs unencrypted, where it cannot be read.
     if cause is None or any(word in cause for word in ("ALERT", "DECRYPTION_FAILED")):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 
+from stockade.dial.deadlines import Patience
 from stockade.dial.link import Link
 from stockade.gateway.streams import ClientListener, Handler
 from stockade.model import limits
@@ -14,8 +15,8 @@ _REQUESTS_PER_TURN = 16  # Refused in a row, before other connections get the ev
 
 
 class Http1Client:
-    def __init__(self, link: Link, handler: Handler) -> None:
-        self._link, self._handler = link, handler
+    def __init__(self, link: Link, handler: Handler, patience: Patience = lambda: limits.OPENING_SECONDS) -> None:
+        self._link, self._handler, self._patience = link, handler, patience
         self._loop = asyncio.get_running_loop()
         self._reader = RequestReader()
         self._events: deque[RequestEvent] = deque()
@@ -24,6 +25,7 @@ class Http1Client:
         self._body_pending = self._responded = self._chunked = self._last = False
         self._wanted = self._room = True
         self._advancing = self._ended = self._closed = self._switched = False
+        self._watches_for_leaving = self._ignores_input = False
         self._head = b""  # Held for a moment, to go out in one piece with the body.
         self._active_at = self._loop.time()
         self._watchdog = self._loop.call_later(limits.IDLE_SECONDS, self._watch)
@@ -33,6 +35,8 @@ class Http1Client:
     # The link's receiver.
 
     def received(self, data: bytes) -> None:
+        if self._ignores_input:
+            return
         events = [data] if self._switched else self._reader.feed(data)
         if events and self._head_timer is not None:
             self._head_timer.cancel()
@@ -76,7 +80,7 @@ class Http1Client:
         self._responded = True
         self._chunked = response.streamed and self._hop.modern
         # An early answer ends the connection: the rest of that body may never come.
-        self._last = not self._hop.keep_alive or self._body_pending
+        self._last = not self._hop.keep_alive or self._body_pending or self._ignores_input
         self._head = http1_writer.response_head(response, self._chunked, self._last)
         if not response.length:
             self._write(b"")
@@ -89,7 +93,7 @@ class Http1Client:
     def send_end(self, trailers: Headers) -> None:
         self._write(http1_writer.last_chunk(trailers) if self._chunked else b"")
         self._listener = None
-        self._wanted = True
+        self._wanted, self._watches_for_leaving = True, False
         self._active_at = self._loop.time()
         if self._last:
             self._close()
@@ -113,8 +117,13 @@ class Http1Client:
         if wanted:
             self._advance()
 
+    def watch_for_leaving(self, wanted: bool) -> None:
+        self._watches_for_leaving = wanted
+        if wanted:
+            self._advance()
+
     def _switch(self, response: Response) -> None:
-        if any(not isinstance(event, End) for event in self._events) or self._reader.in_head:
+        if self._ignores_input or any(not isinstance(event, End) for event in self._events) or self._reader.in_head:
             return self._close()  # RFC 6455 section 4.1: a client sends nothing before the 101.
         self._events.clear()
         self._switched = self._responded = self._body_pending = self._last = True
@@ -144,13 +153,17 @@ class Http1Client:
             self._advancing = False
         if self._closed:
             return
+        if self._watches_for_leaving and not self._body_pending and any(not isinstance(e, End) for e in self._events):
+            # The close lies behind these pipelined requests. RFC 9112 section 9.3.2: their client sends them again.
+            self._events.clear()
+            self._ignores_input = True
         self._link.reading(not self._events)
         if self._events:
             return
-        if self._ended and (self._listener is None or self._body_pending):
+        if self._ended and (self._listener is None or self._body_pending or self._watches_for_leaving):
             self._close()
         elif self._reader.in_head and self._listener is None and self._head_timer is None:
-            self._head_timer = self._loop.call_later(limits.OPENING_SECONDS, self._too_slow)
+            self._head_timer = self._loop.call_later(seconds := self._patience(), self._too_slow, seconds)
 
     def _deliver(self) -> None:
         events, begun = self._events, 0
@@ -195,8 +208,8 @@ class Http1Client:
             self._link.write(http1_writer.response_head(response, chunked=False, close=True) + body)
         self._close()
 
-    def _too_slow(self) -> None:
-        self._break(Broken(f"the request's head took over {limits.OPENING_SECONDS:g} seconds", True))
+    def _too_slow(self, seconds: float) -> None:
+        self._break(Broken(f"the request's head took over {seconds:.0f} seconds", True))
 
     def _watch(self) -> None:
         """Close a connection that is idle, or that gets nothing after the client has stopped sending."""

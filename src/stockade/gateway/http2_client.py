@@ -76,6 +76,9 @@ class _Request(Stream):
         super().send_end(trailers)
         self.reading(True)
 
+    def watch_for_leaving(self, wanted: bool) -> None:
+        """HTTP/2 is always read, and says so when a client gives up."""
+
     def cut(self) -> None:
         self.send_end(ErrorCodes.INTERNAL_ERROR)
 

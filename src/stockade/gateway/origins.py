@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from stockade.dial.egress import Egress
-from stockade.dial.failures import Refused, TooSlow
+from stockade.dial.failures import Refused, TooSlow, Unreachable
 from stockade.dial.link import Link
 from stockade.dial.resolver import Address
 from stockade.dial.tls import TlsLink
@@ -33,8 +33,8 @@ class Trust(NamedTuple):
         return cls(_verifying(roots, ["h2", "http/1.1"]), _verifying(roots, ["http/1.1"]))
 
 
-class Way(NamedTuple):
-    """Where a connection leads, and how."""
+class PoolKey(NamedTuple):
+    """Where a connection leads, and how. Requests with equal keys can share connections."""
 
     target: Target
     tls: bool
@@ -49,8 +49,9 @@ class Origin(Struct, frozen=True, gc=False):
 @dataclass(slots=True)
 class _Kept:
     connection: Http1Origin | Http2Origin
-    way: Way
+    key: PoolKey
     addresses: tuple[Address, ...]
+    generation: int  # Of the grant that it was dialled under.
     since: float = 0
 
 
@@ -64,14 +65,15 @@ class Origins:
         self._loop = asyncio.get_running_loop()
         self._kept: list[_Kept] = []  # Idle or shared, the longest unused first.
         self._sweeper: asyncio.TimerHandle | None = None
-        self._first_dials: dict[Way, asyncio.Event] = {}
-        self._speaks_http1: dict[Way, bool] = {}  # True if it has said that it insists.
+        self._generation = 0
+        self._first_dials: dict[PoolKey, asyncio.Event] = {}
+        self._speaks_http1: dict[PoolKey, bool] = {}  # True if it has said that it insists.
 
-    def take(self, way: Way, websocket: bool) -> Origin | None:
+    def take(self, key: PoolKey, websocket: bool) -> Origin | None:
         kept = self._kept
         for at in range(len(kept) - 1, -1, -1):
             each = kept[at]
-            if each.way is not way and each.way != way:
+            if each.key is not key and each.key != key:
                 continue
             connection = each.connection
             if isinstance(connection, Http1Origin):
@@ -83,50 +85,66 @@ class Origins:
                 return Origin(connection.stream(), each.addresses)
         return None
 
-    async def dial(self, way: Way, websocket: bool) -> Origin:
+    async def dial(self, key: PoolKey, websocket: bool) -> Origin:
         """A burst of requests waits for its first connection, which may turn out to carry them all."""
-        if websocket or way in self._speaks_http1:
-            return await self._dial(way, websocket or self._speaks_http1.get(way, False))
-        if not way.http2:
+        if websocket or key in self._speaks_http1:
+            return await self._dial(key, websocket or self._speaks_http1.get(key, False))
+        if not key.http2:
             try:
-                return await self._dial(way, True)
+                return await self._dial(key, True)
             except _NoHttp1:
-                return await self._dial(way, False)
-        if way in self._first_dials:
-            await self._first_dials[way].wait()
-            return self.take(way, websocket) or await self._dial(way, False)
-        self._first_dials[way] = asyncio.Event()
+                return await self._dial(key, False)
+        if key in self._first_dials:
+            await self._first_dials[key].wait()
+            return self.take(key, websocket) or await self._dial(key, False)
+        self._first_dials[key] = asyncio.Event()
         try:
-            return await self._dial(way, False)
+            return await self._dial(key, False)
         finally:
-            self._first_dials.pop(way).set()
+            self._first_dials.pop(key).set()
 
-    def drop_idle(self) -> None:
+    def start_afresh(self) -> None:
+        """For a new grant: no connection that was dialled before it is used again, also none that is busy now."""
+        self._generation += 1
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
         while self._kept:
             self._kept.pop().connection.retire()
 
-    async def _dial(self, way: Way, http1_only: bool) -> Origin:
+    async def _dial(self, key: PoolKey, http1_only: bool) -> Origin:
+        if self._kept and not self._egress.connections.has_room_for_origin():
+            self._drop_idle()
+            await asyncio.sleep(0)  # For their sockets to close.
         link: Link
-        link, addresses = await self._egress.connect(way.target)
-        http2 = way.http2
-        if way.tls:
+        generation, tunnel = self._generation, self._egress.tunnels.get(key.target.host.text)
+        link, addresses = await self._egress.connect(key.target)
+        http2 = key.http2
+        if key.tls:
             link = secured = await self._verified(
-                link, way.target, self._trust.http1 if http1_only else self._trust.any_version
+                link, key.target, self._trust.http1 if http1_only else self._trust.any_version
             )
             http2 = secured.speaks_http2
+        try:
+            self._egress.require(key.target.host, key.target.port, addresses)  # The handshake was a wait too.
+            if tunnel != self._egress.tunnels.get(key.target.host.text):
+                raise Unreachable(f"the tunnel {key.target.host} was replaced just now; try again")
+        except (Refused, Unreachable):
+            link.abort()
+            raise
         if http2:
-            shared = Http2Origin(link, self._allowance, way.tls, lambda: self._note_http1(way, insists=True))
+            shared = Http2Origin(link, self._allowance, key.tls, lambda: self._note_http1(key, insists=True))
             stream = shared.stream()
-            self._keep(_Kept(shared, way, addresses))
+            self._keep(_Kept(shared, key, addresses, generation))
             return Origin(stream, addresses)
         if not http1_only:
-            self._note_http1(way, insists=False)
-        return Origin(Http1Origin(link, lambda idle: self._keep(_Kept(idle, way, addresses))), addresses)
+            self._note_http1(key, insists=False)
+        return Origin(Http1Origin(link, lambda idle: self._keep(_Kept(idle, key, addresses, generation))), addresses)
 
-    def _note_http1(self, way: Way, insists: bool) -> None:
+    def _note_http1(self, key: PoolKey, insists: bool) -> None:
         if len(self._speaks_http1) >= limits.NAMES_REMEMBERED:
             self._speaks_http1.clear()
-        self._speaks_http1[way] = insists
+        self._speaks_http1[key] = insists
 
     async def _verified(self, link: Link, target: Target, context: ssl.SSLContext) -> TlsLink:
         """Invariant 6: the certificate is checked for the very name that was judged, or that its tunnel leads to."""
@@ -144,6 +162,8 @@ class Origins:
             raise
 
     def _keep(self, kept: _Kept) -> None:
+        if kept.generation != self._generation:
+            return kept.connection.retire()
         kept.since = self._loop.time()
         self._kept.append(kept)
         if len(self._kept) > limits.IDLE_ORIGINS:

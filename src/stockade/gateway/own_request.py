@@ -40,6 +40,9 @@ class OwnRequest:
             self._listener.request_data(body)
             self._listener.request_end([])
 
+    def watch_for_leaving(self, wanted: bool) -> None:
+        """It leaves by being cancelled."""
+
     def send_response(self, response: Response) -> None:
         self._response = response
 

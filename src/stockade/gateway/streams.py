@@ -23,6 +23,9 @@ class ClientStream(Protocol):
     def reading(self, wanted: bool) -> None:
         """Hold back the request's body, or let it flow."""
 
+    def watch_for_leaving(self, wanted: bool) -> None:
+        """While wanted, a client that closes its side counts as gone, even with further requests in between."""
+
 
 class OriginStream(Protocol):
     def send_request(self, request: Request, authority: str, listener: "OriginListener") -> None: ...

@@ -16,7 +16,11 @@ ASK_SECONDS = 120.0  # To answer in, unless the rule has a `timeout`. Few client
 ASK_SECONDS_MOST = 3600.0
 QUESTIONS = 32  # Open at once, for one sandbox: what a person can still read.
 CALLS_WAITING = 256  # For answers, in one sandbox.
-ASKED_BODY_BYTES = 64 * KIB  # Read ahead while a request waits. Behind a longer body, its client leaves unseen.
+ASKED_TEXT = 8 * KIB  # What a question keeps of a request's path, query, headers and body, each.
+ASKED_BODY_MEMORY_BYTES = 64 * KIB  # A body that waits for an answer lies in memory up to this size...
+ASKED_BODY_DISK_BYTES = 2 * GIB  # ...and in a file beyond it, up to this for all of one sandbox's.
+ASKED_BODY_PAUSE_SECONDS = 1.0  # A body that pauses this long is a stream, and is asked about as far as it has come.
+ASKED_CONNECTION_BYTES = 256 * KIB  # What a client may send before the answer, on a connection that is not intercepted.
 
 # Git
 
@@ -43,11 +47,12 @@ MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host fol
 
 # Connections
 
-CONNECTIONS = 1024  # Open at once, for one sandbox. Package managers stay far below.
+CONNECTIONS = 1024  # Open at once for one sandbox, and as many sockets to origins. Package managers stay far below.
 CONNECTIONS_ASSURED = 32  # What a sandbox still gets when its neighbours have filled the worker.
 ANONYMOUS_CONNECTIONS = 256  # At the forward proxy, before they show a credential.
 ANONYMOUS_SIDECARS = 2048  # The same at a gateway's door for sidecars, each of which opens 16 at a time.
-OPENING_SECONDS = 10.0  # For a ClientHello, a TLS handshake or a request's head to arrive whole.
+OPENING_SECONDS = 10.0  # For a ClientHello, a TLS handshake or a request's head to arrive whole...
+OPENINGS_AT_FULL_SPEED = 32  # ...with the default CPU and up to this many connections. Beyond, it grows in proportion.
 IDLE_SECONDS = 300.0  # Between two requests. A response in progress has no deadline.
 HALF_CLOSED_SECONDS = 15.0  # Of silence towards a client that has stopped sending: it is probably gone.
 LINGER_SECONDS = 2.0  # A refused client may go on sending this long, so that a reset does not eat the refusal.
@@ -189,7 +194,9 @@ GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and 
 GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
-SIGNED_BODY_BYTES = 32 * MIB  # Held for AWS signatures, git pushes and answers, for one sandbox at once.
+HELD_BODY_BYTES = 32 * MIB  # In memory for AWS signatures, git pushes and answers, for one sandbox at once.
+ISSUED_TOKENS = 8192  # That origins have handed to one sandbox. Git LFS takes a few hundred in each batch.
+TOKEN_BODY_BYTES = 2 * MIB  # Of the responses that are being searched for those, for one sandbox at once.
 RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.
 RENEWAL_BYTES = 64 * KIB  # Its answer.
 RENEWAL_PAUSE_SECONDS = 2.0  # After a renewal, good or bad: an agent cannot cause them any faster.

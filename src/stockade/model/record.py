@@ -29,6 +29,7 @@ class Reason(StrEnum):
     POLICY_UNRESOLVED = "policy-unresolved"
     UNAUTHENTICATED = "unauthenticated"
     INSECURE_CREDENTIAL = "insecure-credential"
+    FOREIGN_CREDENTIAL = "foreign-credential"
     ORIGIN_TLS = "origin-tls"
     MALFORMED = "malformed"
     LIMIT = "limit"

@@ -42,6 +42,24 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class RequestSummary:
+    """What a person is shown of the request that a question holds. Its texts are cut short, and secrets masked."""
+
+    method: str
+    path: str
+    query: str | None
+    headers: str  # One on each line.
+    body: str | None
+    body_size: int
+    is_whole: bool  # False for a stream, of which more can follow the answer.
+    identity: str  # Equal only for requests that are the same in every byte.
+
+    @property
+    def only_reads(self) -> bool:
+        return self.method in ("GET", "HEAD") and not self.query and self.body is None and self.is_whole
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     """It stays the same question when its rule moves to another line."""
 

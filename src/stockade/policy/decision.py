@@ -1,6 +1,6 @@
 """What a policy says about one call. The 403 body and the audit record come from the same value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Question
@@ -20,6 +20,8 @@ class Decision:
     questions: tuple[Question, ...] = ()  # It is allowed, but nothing leaves until a person has said yes to each.
     may_ask: bool = False  # About the host or some of its requests, so its name is not looked up ahead.
     actor: str | None = None  # Who answered.
+    # What a request gets for a key that is not the sandbox's, on a credential's host. None where the rules allow one.
+    foreign_credential_denial: "Decision | None" = field(default=None, compare=False, repr=False)
 
     @classmethod
     def refusal(cls, reason: Reason, detail: str) -> "Decision":

@@ -145,11 +145,13 @@ class EffectivePolicy:
         """One decision from each layer's deciding rule."""
         if self._refusal is not None:
             return self._refusal
-        allowing, questions = [], []
+        allowing, questions, foreign_denial = [], [], None
         for layer, match in zip(self._layers, matches, strict=True):
             if match is None or not match.rule.allows:
                 return layer.host_denial(match, host if port is None else Target(host, port))
             allowing.append(match.rule)
+            if not match.rule.allows_foreign_credentials:
+                foreign_denial = foreign_denial or layer.foreign_credential_denial(match)
             if match.rule.ask_seconds is not None:
                 questions.append(Question(Call(host.text, port), layer.is_ceiling, match.name, match.rule.ask_seconds))
         assert match is not None
@@ -165,6 +167,7 @@ class EffectivePolicy:
             has_http_rules=any(rule.judges_requests for rule in allowing),
             any_bytes=any_bytes,
             may_ask=bool(questions) or any(rule.asks_about_requests for rule in allowing),
+            foreign_credential_denial=foreign_denial,
         )
         return self._asking(decision, questions) if questions else decision
 
@@ -183,6 +186,8 @@ def _meaning_of_rule(rule: Rule) -> list[object]:
         sorted(rule.credentials),
         None if rule.http is None else [[str(each), each.ask_seconds] for each in rule.http],
         [[str(each), sorted(each.push), sorted(each.delete), sorted(each.options)] for each in rule.git or ()],
+        *["foreign-credentials"] * rule.allows_foreign_credentials,
+        *["fallback"] * rule.is_fallback,
     ]
 
 

@@ -15,8 +15,12 @@ _WHERE = "exception"
 def excepting(call: Call, rule: Rule | None) -> Rule:
     """What decides in place of `rule`, which was the deciding rule for the call's host and port."""
     if rule is None or not rule.allows:
-        pattern = HostPattern.parse(call.place)
-        rule = Rule(True, (pattern,), _WHERE, http=None if call.method is None else (), from_option=True)
+        is_connection = call.port is not None and call.method is None
+        rule = Rule(
+            True, (HostPattern.parse(call.place),), _WHERE, http=None if is_connection else (), from_option=True
+        )
+    if call.port is None:
+        return rule  # A lookup does not say what was wanted. The call that follows is denied, and its record does.
     if call.method is None or call.path is None:
         return replace(rule, ask_seconds=None)
     if not rule.judges_requests:

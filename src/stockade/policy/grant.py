@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from stockade.model import limits
 from stockade.model.record import Subject
 from stockade.model.secret import Secret
 from stockade.policy.effective import EffectivePolicy
@@ -69,3 +70,4 @@ class Grant:
     credentials: tuple[Credential, ...] = ()
     tunnels: Mapping[str, Tunnel] = field(default_factory=dict)  # By whole name.
     former: tuple[Credential, ...] = ()  # Rotated, deleted or withdrawn: never sent, and still scrubbed.
+    millicpu: int = limits.DEFAULT_MILLICPU  # With less, its clients get longer to send their first bytes.

@@ -42,12 +42,17 @@ class Layer:
         self.title = "the ceiling policy" if is_ceiling else "the policy"
         self._index = Index((p.anchor, Match(rule, p)) for rule in policy.rules for p in rule.patterns)
         self._excepted: dict[str, list[Call]] = {}
-        for call in sorted(excepted, key=lambda each: each.method is not None):  # A request's narrows no host's.
+        # The widest first, so that a request's narrows no port's, and a lookup's neither.
+        for call in sorted(excepted, key=lambda each: (each.port is None, each.method is not None)):
             self._excepted.setdefault(call.host, []).append(call)
 
     def as_written(self, host: Host) -> ByPort:
         found: ByPort = {}
         for match in self._index.candidates(anchor_of(host)):
+            if match.rule.is_fallback and any(
+                each.rule.allows and not each.rule.is_fallback for each in found.values()
+            ):
+                continue
             if match.pattern.matches_host(host):
                 found.setdefault(match.pattern.port, match)
                 if match.pattern.port is None:
@@ -66,6 +71,11 @@ class Layer:
 
     def denial(self, reason: Reason, rule: str | None, detail: str) -> Decision:
         return Decision(False, reason, rule, detail=f"{self.title} {detail}", by_ceiling=self.is_ceiling)
+
+    def foreign_credential_denial(self, match: Match) -> Decision:
+        where = "a rule for this host" if match.rule.from_option else "this rule"
+        fix = f"allows that only if {where} says `foreign-credentials: allow`"
+        return self.denial(Reason.FOREIGN_CREDENTIAL, match.name, fix)
 
     def host_denial(self, match: Match | None, subject: object) -> Decision:
         if match is None:

@@ -24,10 +24,10 @@ MISTAKES_SHOWN = 20  # A screenful.
 # schema.json lists the same keys.
 SECTIONS = ("rules", "tests", "$schema")
 VERBS = ("allow", "deny", "ask")
-OPTIONS = ("transport", "credentials", "http", "git", "protocol", "timeout")
+OPTIONS = ("transport", "credentials", "foreign-credentials", "http", "git", "protocol", "timeout")
 GIT_KEYS = ("repo", "push", "delete", "options")
 
-_INTERCEPTING = ("http", "git", "credentials")
+_INTERCEPTING = ("http", "git", "credentials", "foreign-credentials")
 _CREDENTIAL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 # Valid host names all, but hardly what their writer meant.
 _KEYWORDS = frozenset({"true", "false", "yes", "no", "on", "off", "null", "none", "all", "any"})
@@ -106,11 +106,19 @@ def _rule(node: Node, source: str) -> Rule:
     credentials = _credentials(fields["credentials"]) if "credentials" in fields else frozenset[str]()
     http = tuple(_http_rules(fields["http"], source)) if "http" in fields else None
     git = tuple(_git_rules(fields["git"], source)) if "git" in fields else None
-    if transport is Transport.DIRECT and (http or git or credentials):
-        key = "http" if http else "git" if git else "credentials"
+    foreign = "foreign-credentials" in fields and _allows_foreign(fields["foreign-credentials"])
+    if transport is Transport.DIRECT and (http or git or credentials or "foreign-credentials" in fields):
+        key = "http" if http else "git" if git else "credentials" if credentials else "foreign-credentials"
         problem = f"`{key}` needs interception, which `transport: direct` turns off; remove one of the two"
         raise Mistake(fields["transport"].line, problem)
-    return Rule(True, patterns, where, transport, credentials, http, git=git, ask_seconds=ask_seconds)
+    rule = Rule(True, patterns, where, transport, credentials, http, git=git, ask_seconds=ask_seconds)
+    return replace(rule, allows_foreign_credentials=True) if foreign else rule
+
+
+def _allows_foreign(node: Node) -> bool:
+    if not isinstance(node, Text) or node.value.lower() not in ("allow", "deny"):
+        raise Mistake(node.line, "`foreign-credentials` takes one word; write `allow`, or `deny`, which is the default")
+    return node.value.lower() == "allow"
 
 
 def _ask_seconds(verb: str, fields: dict[str, Node]) -> float | None:

@@ -77,6 +77,8 @@ class Rule:
     any_bytes: bool = False
     git: tuple[GitRule, ...] | None = None
     ask_seconds: float | None = None
+    allows_foreign_credentials: bool = False
+    is_fallback: bool = False  # From `--secret`: it counts only for a host that no other rule allows on any port.
     asks_about_requests: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -109,10 +111,11 @@ class Policy:
                 return rule.where
         raise KeyError(name)
 
-    def allowing(self, patterns: Iterable[str], origin: str = "--allow") -> "Policy":
+    def allowing(self, patterns: Iterable[str], origin: str = "--allow", *, as_fallback: bool = False) -> "Policy":
         """This policy, followed by an allow rule for each pattern."""
         try:
-            added = [Rule(True, (HostPattern.parse(text),), origin, from_option=True) for text in patterns]
+            parsed = map(HostPattern.parse, patterns)
+            added = [Rule(True, (each,), origin, from_option=True, is_fallback=as_fallback) for each in parsed]
         except InvalidInput as error:
             raise InvalidInput(f"{origin}: {error}") from None
         return Policy((*self.rules, *added))

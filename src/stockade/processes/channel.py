@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import io
 import itertools
 import json
 import logging
@@ -42,7 +43,7 @@ TO_THE_SERVER = Codec(lambda message: json.dumps(message).encode(), pickle.loads
 
 class Channel(ABC):
     def __init__(self, codec: Codec, handlers: Handlers, on_close: Callable[[], None]) -> None:
-        """A handler gets the call's arguments, then its descriptors if any. It may return a socket."""
+        """A handler gets the call's arguments, then its descriptors if any. It may return a socket or a file."""
         self._codec, self._handlers, self._on_close = codec, handlers, on_close
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
@@ -71,6 +72,15 @@ class Channel(ABC):
         else:
             future.set_exception(Unavailable("the other process has ended"))
         return future
+
+    async def call_for_descriptor(self, name: str, *arguments: object) -> int:
+        call = self.call(name, *arguments)
+        try:
+            return (await call).descriptors[0]
+        except asyncio.CancelledError:
+            if not call.cancelled() and call.exception() is None:  # The answer had just come.
+                close_all(call.result().descriptors)
+            raise
 
     def close(self) -> None:
         if not self.is_open:
@@ -126,7 +136,7 @@ class Channel(ABC):
         except Exception:  # The call's outer edge.
             log.exception("a call between the server and a worker failed")
             return self._send([number, _ERROR, "an internal error; see the server's log"])
-        if isinstance(result, socket.socket):
+        if isinstance(result, socket.socket | io.IOBase):
             with result:
                 return self._send([number, _RESULT, None], [result.fileno()])
         self._send([number, _RESULT, result])

@@ -7,7 +7,7 @@ import ipaddress
 
 import dns.message
 
-from stockade.gateway import signing
+from stockade.gateway.filters import aws
 from stockade.gateway.leaves import Leaves
 from stockade.model.secret import Secret
 from stockade.policy.grant import Value
@@ -26,7 +26,7 @@ def rehearse() -> None:
         dns_messages.answer(question, dns_messages.Outcome.FOUND, [ipaddress.ip_address(address)])
     keys = Value(Secret(b"secret"), aws_key_id=Secret(b"id"), aws_session=Secret(b"session"))
     for service in (b"s3", b"sts"):
-        claim = signing.Claim(b"id", b"region", service, b"host;accept", b"0")
-        signing.sign(Request("GET", None, "/", "a=b", [(b"Accept", b"*/*")]), "example.com", claim, keys, b"")
+        claim = aws.Claim(b"id", b"region", service, b"host;accept", b"0")
+        aws.sign(Request("GET", None, "/", "a=b", [(b"Accept", b"*/*")]), "example.com", claim, keys, "")
     for encoding in ("ascii", "latin-1", "utf-16", "unicode_escape", "punycode", "idna"):
         "a".encode(encoding)

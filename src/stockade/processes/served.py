@@ -9,18 +9,20 @@ from typing import Protocol
 
 from stockade.dial.connections import Capacity, Connections
 from stockade.dial.egress import Egress
-from stockade.dial.failures import NotRenewed, Unreachable
+from stockade.dial.failures import NotRenewed, Refused, Unreachable
 from stockade.dial.link import Link
 from stockade.dial.questions import Questions
 from stockade.dial.resolver import Address, Resolver
 from stockade.gateway.exposed import ExposedPort
 from stockade.gateway.gateway import Gateway
+from stockade.gateway.held_body import BodyStorage
 from stockade.gateway.leaves import Leaves
 from stockade.gateway.origins import Trust
 from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.model.record import Reason
 from stockade.model.secret import Secret
+from stockade.policy.calls import Question, RequestSummary
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
@@ -40,6 +42,9 @@ class Keeper(Protocol):
     async def renew(self, sandbox_id: str, name: str) -> None: ...
 
     async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]: ...
+
+    async def open_file(self) -> int:
+        """The descriptor of an empty file with no name, for a body that waits for an answer."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -62,11 +67,11 @@ class Served:
         self.audit = audit = SpoolSink(shared.spool, grant.subject)
         outbound = Connections(audit, shared.capacity)
         self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
-        questions = Questions(lambda question: shared.keeper.ask(self.grant.id, dataclasses.asdict(question)))
+        questions = Questions(self._ask)
         resolver = Resolver(shared.lookup_threads)
         self._egress = Egress(grant.policy, audit, resolver, shared.own, outbound, questions, shared.proxy)
         leaves = Leaves(grant.identity.ca_certificate, grant.identity.ca_key)
-        self.gateway = Gateway(self._egress, leaves, shared.trust, self._renew)
+        self.gateway = Gateway(self._egress, leaves, shared.trust, BodyStorage(self._open_file), self._renew)
         self.supervisor = Supervisor(self._egress, self.gateway)
         self.ports: dict[int, ExposedPort] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -76,6 +81,7 @@ class Served:
     def apply(self, grant: Grant) -> None:
         self.grant = grant
         self.audit.set_subject(grant.subject)
+        self._egress.connections.millicpu = grant.millicpu
         if self._shared.halted:
             self.gateway.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), (), {})
             self.cut()
@@ -115,6 +121,17 @@ class Served:
         self.gateway.close()
         self._inbound.cut_all()
         self.audit.flush()
+
+    async def _ask(self, question: Question, request: RequestSummary | None) -> tuple[str, str | None]:
+        fields = [dataclasses.asdict(question), request and dataclasses.asdict(request)]
+        return await self._shared.keeper.ask(self.grant.id, fields)
+
+    async def _open_file(self) -> int:
+        try:
+            return await self._shared.keeper.open_file()
+        except (Unavailable, OSError) as error:
+            detail = f"there is no file to keep the body in until the answer: {error}"
+            raise Refused(Decision.refusal(Reason.LIMIT, detail)) from None
 
     async def _renew(self, name: str) -> None:
         """The server sends a new grant before it answers. Requests that wait for one credential share a call."""

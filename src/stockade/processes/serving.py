@@ -12,7 +12,7 @@ from stockade.dial.connections import Capacity
 from stockade.dial.resolver import Address
 from stockade.gateway.forward_proxy import ForwardProxy
 from stockade.gateway.gateway import Gateway
-from stockade.gateway.origins import Trust, Way
+from stockade.gateway.origins import PoolKey, Trust
 from stockade.model import limits
 from stockade.model.record import Subject
 from stockade.policy.corporate_proxy import CorporateProxy
@@ -36,8 +36,8 @@ class Serving:
         self._tidying = Tidying()
         self._spool = Spool(spool, self._trail_failed)
         self.anonymous = SpoolSink(self._spool, Subject())
-        # A connection has a socket on each side, and the last third is for listeners and assured connections.
-        self.capacity = Capacity(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 3)
+        # The last third is for listeners, files and assured connections.
+        self.capacity = Capacity(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 2 // 3)
         threads = ThreadPoolExecutor(_LOOKUP_THREADS)
         self._shared = Shared(keeper, self._spool, self.capacity, threads, Trust.of(roots), proxy, own)
         self.forward_proxy = ForwardProxy(self._gateway_of, self.anonymous, self.capacity)
@@ -56,7 +56,7 @@ class Serving:
         ]
         headers += [(b"Authorization", form.authorization.reveal())] if form.authorization else []
         request = Request("POST", form.authority, form.path, form.query, headers)
-        return await self.sandboxes[grant_id].gateway.post(Way(form.target, form.tls), request, form.body.reveal())
+        return await self.sandboxes[grant_id].gateway.post(PoolKey(form.target, form.tls), request, form.body.reveal())
 
     def revoke(self, sandbox_id: str) -> None:
         if served := self.sandboxes.pop(sandbox_id, None):

@@ -56,8 +56,11 @@ class Worker:
     # Keeper
 
     async def connect(self, sandbox_id: str, port: int) -> Link:
-        answer = await self._server.call("connect", sandbox_id, port)
-        return await SocketLink.of(socket.socket(fileno=answer.descriptors[0]))
+        descriptor = await self._server.call_for_descriptor("connect", sandbox_id, port)
+        return await SocketLink.of(socket.socket(fileno=descriptor))
+
+    async def open_file(self) -> int:
+        return await self._server.call_for_descriptor("open_file")
 
     async def renew(self, sandbox_id: str, name: str) -> None:
         await self._server.call("renew", sandbox_id, name)

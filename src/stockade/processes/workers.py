@@ -8,12 +8,14 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 from stockade.model import home, limits
 from stockade.model.errors import SandboxFailed, Unavailable
+from stockade.model.home import home_folder
 from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
 from stockade.processes.channel import FOR_THE_SERVER, Answer, Channel
@@ -175,6 +177,7 @@ class Workers:
             "connect": functools.partial(self._connect, slot),
             "renew": functools.partial(self._renew, slot),
             "ask": functools.partial(self._ask, slot),
+            "open_file": _open_file,
         }
         self._halted |= home.is_halt_requested()  # Then `halt` may have killed the worker that this one replaces.
         channel = PacketChannel(peer, FOR_THE_SERVER, handlers, lambda: self._lost(slot, process))
@@ -220,6 +223,14 @@ class Workers:
     def _require_served(self, slot: int, sandbox_id: str) -> None:
         if (placed := self._placed.get(sandbox_id)) is None or slot not in (placed.home, _PROXY):
             raise Unavailable("the sandbox has ended")
+
+
+async def _open_file() -> IO[bytes]:
+    """A worker can write nowhere by itself."""
+    try:
+        return await asyncio.to_thread(lambda: tempfile.TemporaryFile(dir=home_folder()))
+    except OSError as error:
+        raise Unavailable(error.strerror) from None
 
 
 def _start_worker(new_spool: Callable[[], int]) -> tuple[subprocess.Popen[bytes], socket.socket]:

@@ -22,7 +22,9 @@ class Exceptions:
             before = sandbox.stored.policy
             after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
             now, then = (Trial(call).decide(self._grants.effective(sandbox, each)[1]) for each in (before, after))
-            if then.by_ceiling or then.questions:
+            if call.port is None and now.allowed and after != before:
+                raise Conflict(f"{call} can be looked up already; give the port of the call that is to pass")
+            if then.by_ceiling or (then.questions and call.port is not None):
                 fix = "only an admin can change that, with `stockade policy ceiling`"
                 raise Forbidden(f"under the ceiling policy, {call} is {then.describe()}; {fix}")
             if not then.allowed:

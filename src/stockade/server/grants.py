@@ -100,7 +100,8 @@ class Grants:
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
         credentials, former = tuple(handed.credentials), tuple(handing.former(sandbox, self._credentials, handed))
-        sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, self._tunnels.current, former)
+        tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
+        sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in handed.credentials))
         return sandbox.grant
 
@@ -151,7 +152,7 @@ class Grants:
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
-        policy = own.allowing(choice.allow).allowing(choice.secret_hosts, "--secret")
+        policy = own.allowing(choice.allow).allowing(choice.secret_hosts, "--secret", as_fallback=True)
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 
     def _parts(self, choice: PolicyChoice) -> dict[str, object]:

@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Callable
 
+from stockade.dial.deadlines import within
 from stockade.dial.egress import Egress
 from stockade.dial.failures import NoSuchName, Refused, Unreachable
 from stockade.dial.link import Link
@@ -120,7 +121,7 @@ class Stub:
         """RFC 7766: each message follows its length."""
         for _ in range(limits.DNS_QUERIES_PER_CONNECTION):
             try:
-                async with asyncio.timeout(limits.OPENING_SECONDS):
+                async with within(self._egress.connections.opening_seconds):
                     query = await client.peek(_framed)
             except TimeoutError:
                 query = None

@@ -24,6 +24,11 @@ from stockade.supervisor.stub import Stub
 from stockade.wire.client_hello import INTERNAL_ERROR_ALERT
 from stockade.wire.opening import Opening, Unknown
 
+# Behind bytes that stay unread, a client's leaving would not be seen.
+_SENT_TOO_MUCH = Decision.refusal(
+    Reason.LIMIT, f"the client sent over {limits.ASKED_CONNECTION_BYTES} bytes before there was an answer"
+)
+
 
 class Upstream(Protocol):
     """The hand-off to the gateway. The client's opening is still unread."""
@@ -64,7 +69,7 @@ class Supervisor:
                 if (decision := self._egress.decide(candidate.host, port)).any_bytes:  # The server may speak first.
                     target = candidate
                     return await self._carry_direct(client, Unknown(), target, decision)
-            if (opening := await read_opening(client)) is None:
+            if (opening := await read_opening(client, self._egress.connections.opening_seconds)) is None:
                 return client.close()
             target = Target(named_host(opening, port) or target.host, port)
             decision = self._egress.decide(target.host, port)
@@ -100,19 +105,14 @@ class Supervisor:
         relay(client, origin)
 
     async def _hold(self, client: WholeLink, judge: Callable[[], Decision], approvals: Approvals) -> None:
-        """Until the answer, or until the client leaves."""
+        """Until the answer, or until the client closes its side, which cannot be told from its leaving."""
         answered = asyncio.create_task(self._egress.questions.settle(judge, approvals))
-        read = asyncio.create_task(client.peek(lambda data: len(data) > limits.HEAD_BYTES or None))
+        read = asyncio.create_task(client.peek(lambda data: len(data) > limits.ASKED_CONNECTION_BYTES or None))
         try:
             await asyncio.wait([answered, read], return_when=asyncio.FIRST_COMPLETED)
-            # Under `protocol: tcp`, a client may say its part, close its side, and still wait for the reply.
-            if (
-                not answered.done()
-                and not read.result()
-                and (client.is_gone or not judge().any_bytes or not client.backlog)
-            ):
-                raise Refused(GAVE_UP)
-            await answered
+            if answered.done():
+                return answered.result()
+            raise Refused(_SENT_TOO_MUCH if read.result() else GAVE_UP)
         finally:
             answered.cancel()
             read.cancel()

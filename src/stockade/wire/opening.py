@@ -68,9 +68,9 @@ def classify(data: bytes) -> Opening | None:
     return Unreadable(False, first if isinstance(first, Broken) else Broken("not valid HTTP/1.1"))
 
 
-def too_slow(data: bytes) -> Opening:
+def too_slow(data: bytes, allowed: float) -> Opening:
     """What to make of an opening that did not arrive in time."""
-    seconds = f"{limits.OPENING_SECONDS:g} seconds"
+    seconds = f"{allowed:.0f} seconds"
     if not data:
         return Unknown(f"the client sent nothing for {seconds}, as if the server spoke first; {_FOR_OTHER_PROTOCOLS}")
     return Unreadable(data[0] == client_hello.HANDSHAKE, Broken(f"the opening took over {seconds}", True))

@@ -89,6 +89,9 @@ class Replica:
     async def connect(self, sandbox_id: str, port: int) -> Link:
         return await self._sidecars.connect(sandbox_id, port, self._keepers.ask_keeper)
 
+    async def open_file(self) -> int:
+        return os.open(config.STATE, os.O_RDWR | os.O_TMPFILE, 0o600)
+
     async def renew(self, sandbox_id: str, name: str) -> None:
         await self._keepers.ask_keeper("renew", sandbox_id, name)
 

@@ -1,17 +1,34 @@
 """Routes for the calls that wait for a person's answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from fastapi import APIRouter
 
 from stockade.model.clock import format_time
-from stockade.policy.calls import Answer
+from stockade.policy.calls import Answer, RequestSummary
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.approvals import Approval
 from stockade.server.requests import Body
 
 router = APIRouter(tags=["approvals"])
+
+
+@dataclass
+class RequestView:
+    """The held request, cut short and with its secrets masked."""
+
+    method: str
+    path: str
+    query: str | None
+    headers: str
+    body: str | None
+    body_size: int
+    is_whole: bool
+
+    @classmethod
+    def of(cls, request: RequestSummary) -> "RequestView":
+        return cls(*(getattr(request, each.name) for each in fields(cls)))
 
 
 @dataclass
@@ -29,9 +46,11 @@ class ApprovalView:
     count: int
     created: str
     expires: str
+    summary: str
+    request: RequestView | None
 
     @classmethod
-    def of(cls, approval: Approval) -> "ApprovalView":
+    def of(cls, approval: Approval, summary: str) -> "ApprovalView":
         stored, question, call = approval.sandbox.stored, approval.question, approval.question.call
         return cls(
             approval.id,
@@ -47,6 +66,8 @@ class ApprovalView:
             approval.count,
             format_time(approval.created),
             format_time(approval.expires),
+            summary,
+            RequestView.of(approval.request) if approval.request else None,
         )
 
 
@@ -57,10 +78,10 @@ class AnswerRequest(Body):
 @router.get("/approvals")
 async def list_approvals(platform: ThePlatform, caller: TheCaller) -> list[ApprovalView]:
     """The oldest first. A question about a host has no `method` and no `path`."""
-    return list(map(ApprovalView.of, platform.approvals.visible(caller)))
+    return [ApprovalView.of(each, platform.approvals.describe(each)) for each in platform.approvals.visible(caller)]
 
 
 @router.post("/approvals/{id}", status_code=204)
 async def answer_approval(platform: ThePlatform, caller: TheCaller, id: str, request: AnswerRequest) -> None:
-    """`once` lets the waiting calls pass. After `sandbox`, this sandbox is not asked the same again."""
+    """`once` lets the waiting calls pass. After `sandbox`, so do all with that host, method and path."""
     await platform.whole(platform.approvals.answer(caller, id, Answer(request.answer)))

@@ -12,6 +12,7 @@ from stockade.drivers.driver import Process
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, StockadeError
 from stockade.model.tasks import race
+from stockade.policy.question_text import describe
 from stockade.server.api import errors
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.approvals import Approval
@@ -61,7 +62,7 @@ async def _speak(socket: WebSocket, execution: Execution) -> None:
 
 async def _tell(socket: WebSocket, questions: AsyncIterator[Approval]) -> None:
     async for each in questions:
-        await _send(socket, {"type": "waiting", "id": each.id, "call": str(each.question.call)})
+        await _send(socket, {"type": "waiting", "id": each.id, "call": describe(each.question.call, each.request)})
 
 
 async def _listen(socket: WebSocket, process: Process, pending: "_Input") -> None:

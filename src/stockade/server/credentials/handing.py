@@ -65,6 +65,8 @@ def warnings_about(grant: Grant) -> list[str]:
         for pattern in credential.hosts:
             if pattern.labels and "*" not in (name := ".".join(pattern.labels)):
                 decision = grant.policy.decide(Target(Host.parse(name), pattern.port or 443))
+                if not decision.allowed and pattern.port is None:
+                    decision = grant.policy.decide_lookup(Host.parse(name))  # Its rule may be for another port.
                 if decision.transport is not Transport.UPSTREAM:
                     why = f"[{decision.rule}] routes it direct" if decision.allowed else f"it is {decision.describe()}"
                     warnings.append(f"{credential.name} will not be injected on {pattern}: {why}")

@@ -17,6 +17,12 @@ const ANSWERS = [
 const list = byId("approvals");
 let stepNow;
 
+function inFull(request) {
+  if (!request) return [];
+  const text = [request.query && `?${request.query}`, request.headers, request.body].filter(Boolean).join("\n\n");
+  return [make("details", "", make("summary", "quiet", "Query, headers and body"), make("pre", "held", text))];
+}
+
 function question(first) {
   const item = make("li");
   const answer = async (word, said) => {
@@ -29,11 +35,17 @@ function question(first) {
   };
   const actions = make("div", "actions", ...ANSWERS.map(([word, label, look, said]) => button(look, () => answer(word, said), label)));
   const about = make("p", "quiet");
-  item.append(make("div", "asked", make("p", "call", ...call(first)), about), actions);
-  const update = ({ sandbox, rule, layer, count, expires }) => {
+  const held = make("p", "held");
+  const heading = make("p", "call", ...call({ ...first, ...first.request }));
+  item.append(make("div", "asked", heading, held, ...inFull(first.request), about), actions);
+  const update = ({ sandbox, rule, layer, count, expires, summary, request, method }) => {
+    // What tells it from the other questions: all that its summary has after the method, host and path.
+    const named = request && `${request.method} ${place({ ...first, method: null })}${request.path}`;
+    setText(held, !request ? "" : summary.startsWith(named) ? summary.slice(named.length).trim() : summary);
+    actions.children[1].title = `Also its other calls ${method ? "with this method and path" : "to this host"}, whatever their query and body`;
     const left = Math.max(Math.round((Date.parse(expires) - serverNow()) / 1000), 0);
     const needsAdmin = layer === "ceiling" && overview?.role !== "admin";
-    const notes = [sandbox, rule, count > 1 && `${number(count)} calls`, `denied in ${left} s`, needsAdmin && "only an admin can answer"];
+    const notes = [sandbox, rule, request && !method && "a lasting answer covers the whole host", count > 1 && `${number(count)} calls`, `denied in ${left} s`, needsAdmin && "only an admin can answer"];
     setText(about, notes.filter(Boolean).join(" · "));
     actions.hidden = needsAdmin || overview?.role === "auditor";
   };

@@ -18,6 +18,7 @@ const REASONS = {
   "policy-unresolved": ["The sandbox's policy could not be worked out.", "Give it one with `stockade sandbox update --policy`."],
   unauthenticated: ["The caller had no valid credential, or asked for more than its role allows."],
   "insecure-credential": ["A credential would have been exposed.", "Call the host over HTTPS, and not with TRACE."],
+  "foreign-credential": ["The request held a key that is not this sandbox's, on a credential's host.", "If that is meant, give the host's rule `foreign-credentials: allow`."],
   "origin-tls": ["The host's certificate did not verify.", "If its CA is your own, name it in STOCKADE_EXTRA_CA."],
   malformed: ["The call was invalid or ambiguous, so it could not be judged."],
   limit: ["The call went beyond one of the sandbox's bounds."],
@@ -38,7 +39,8 @@ function remedy(record) {
   if (overview?.role === "auditor") return ["An auditor only reads.", []];
   const { host, port, method, path } = record;
   const offers = method ? [["Allow this request", { host, port, method, path }]] : [];
-  if (record.reason !== "http-rule") offers.push([port ? "Allow this host and port" : "Allow this host", { host, port }]);
+  if (!port) return ["A lookup does not say which call was wanted. Once it is allowed, that call shows here, denied.", [["Allow this lookup", { host, port }]]];
+  if (record.reason !== "http-rule" || record.rule?.startsWith("exception ")) offers.push(["Allow this host and port", { host, port }]);
   return [`Allowing it makes an exception for ${record.sandbox} alone, until it is given a new policy.`, offers];
 }
 
@@ -50,7 +52,7 @@ async function allow(record, wanted) {
   if (record !== current) return;
   said.className = failure ? "failure" : "success";
   if (failure) return setText(said, failure.status === 404 ? `${record.sandbox} has been deleted.` : failure.message);
-  setText(said, `${record.sandbox} may now call ${what}.`);
+  setText(said, `${record.sandbox} may now ${wanted.port ? "call" : "look up"} ${what}.`);
   byId("allowing").replaceChildren();
   said.focus();
 }

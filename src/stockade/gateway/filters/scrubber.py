@@ -1,4 +1,4 @@
-"""Invariant 7 for responses: a stage between a credential's host and the client, for every version of HTTP."""
+"""The scrubber: turns secrets in a response back into their placeholders, for every version of HTTP (invariant 7)."""
 
 import asyncio
 import base64
