@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -62,6 +63,35 @@ def test_a_misshapen_request_gets_a_plain_error(alice, body):
     status, failure = alice.request("POST", "/v1/sandboxes", body)
     assert (status, failure["code"]) == (400, "invalid-input")
     assert "a-secret-value" not in failure["message"]
+
+
+FLOODS = {
+    "unknown keys": (lambda: {f"k{n}": 0 for n in range(250_000)}, "at most 200000 values"),
+    "fewer unknown keys": (lambda: {f"k{n}": "" for n in range(99_000)}, "there is no field"),
+    "bad items": (lambda: {"command": [None] * 190_000}, "other than text"),
+    "bad values": (lambda: {"env": {f"k{n}": None for n in range(99_000)}}, "other than text"),
+    "empty lists": (lambda: {"command": [[]] * 1_000_000}, "other than text"),
+}
+
+
+def server_peak(remote):
+    status = Path(f"/proc/{remote.json('server', 'status')['pid']}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+
+@pytest.mark.parametrize("flood", FLOODS)
+def test_a_body_with_very_many_faults_costs_little_memory(remote, alice, exec_socket, flood):
+    (make, cause), before = FLOODS[flood], server_peak(remote)
+    body = json.dumps(make(), separators=(",", ":"))
+    status, failure = alice.request("POST", "/v1/sandboxes", body.encode())
+    assert (status, cause in failure["message"]) == (400, True)
+    exec_socket.send(body)
+    assert cause in json.loads(exec_socket.recv(30))["message"]
+    assert server_peak(remote) - before < 64 << 20
+
+
+def test_a_command_may_have_very_many_arguments_that_look_like_json(alices_box):
+    assert output(alices_box, ["sh", "-c", "echo $#", "sh", *['\\"[{,:\\'] * 20_000]) == "20000"
 
 
 def test_only_a_file_may_have_a_large_body(alice, alices_box):

@@ -1,11 +1,13 @@
 """The suite that every driver has to pass. It knows only the command and the SDK; `local/` holds the rest."""
 
 import contextlib
+import os
+import subprocess
 import time
 
 import pytest
 
-from lab import images
+from lab import images, ordinary_user
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +27,28 @@ def busybox_image(registry, stockade, tmp_path_factory):
     reference = registry.push(layout, "tools/busybox:v1")
     stockade.ok("image", "pull", reference, env=registry.login())
     return reference
+
+
+@pytest.fixture
+def small_install(fresh_stockade):
+    """Makes an install whose home is on a file system of its own, of so many bytes."""
+
+    def as_root(*argv):
+        with ordinary_user.as_root():
+            subprocess.check_call(argv)
+
+    with contextlib.ExitStack() as stack:
+
+        def make(size):
+            top = (install := fresh_stockade()).home
+            as_root("mount", "-t", "tmpfs", "-o", f"size={size},mode=700,uid={os.getuid()}", "small", top)
+            stack.callback(top.rmdir)
+            stack.callback(as_root, "umount", "--lazy", top)
+            install.home = top / "home"
+            install.env["STOCKADE_HOME"] = str(install.home)
+            return stack.enter_context(install)
+
+        yield make
 
 
 @pytest.fixture

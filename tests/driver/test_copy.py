@@ -1,5 +1,6 @@
 import os
 import stat
+import subprocess
 
 import pytest
 
@@ -106,3 +107,15 @@ def test_a_pipe_in_place_of_a_file_is_refused_and_not_waited_for(plain_box):
     for attempt in (lambda: plain_box.read_file("/tmp/pipe"), lambda: plain_box.write_file("/tmp/pipe", "text")):
         with pytest.raises(InvalidInput, match="not a regular file"):
             attempt()
+
+
+@pytest.mark.slow
+def test_a_folder_deeper_than_pythons_stack_goes_in_and_comes_out(plain_box, tmp_path):
+    deep = "d/" * 1100
+    try:
+        subprocess.check_call(["sh", "-c", f"mkdir -p tree/{deep} && echo kept > tree/{deep}file"], cwd=tmp_path)
+        plain_box.copy_in(tmp_path / "tree", "/tmp/deep")
+        plain_box.copy_out("/tmp/deep", tmp_path / "back")
+        assert (tmp_path / "back" / deep / "file").read_text() == "kept\n"
+    finally:
+        subprocess.check_call(["rm", "-rf", "tree", "back"], cwd=tmp_path)

@@ -79,12 +79,14 @@ def test_delete_gives_no_grace(new_box):
 
 
 @pytest.mark.slow
-def test_a_main_command_that_cannot_start_fails_the_sandbox_with_the_cause(stockade):
+def test_a_create_that_fails_says_why_and_frees_its_name(stockade):
     result = stockade("sandbox", "create", "--name", "broken", "--", "no-such-program")
-    view = stockade.json("sandbox", "get", "broken")
+    assert (result.returncode, "no-such-program: command not found" in result.stderr) == (1, True)
+    assert "broken" not in [each["name"] for each in stockade.json("sandbox", "list")]
+    actions = [each.get("action") for each in stockade.audit() if each.get("sandbox") == "broken"]
+    assert actions == ["sandbox.create", "sandbox.fail", "sandbox.delete"]
+    stockade.ok("sandbox", "create", "--name", "broken")
     stockade.ok("sandbox", "delete", "broken")
-    assert (result.returncode, view["state"]) == (1, "failed")
-    assert "no-such-program: command not found" in view["cause"]
 
 
 @pytest.mark.slow

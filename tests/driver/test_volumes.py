@@ -25,6 +25,15 @@ def test_a_volume_survives_stop_and_delete_until_it_is_deleted(stockade, new_box
     assert output(new_box(volumes=["notes:/data"]), "ls -A /data") == ""
 
 
+def test_a_volume_of_any_depth_can_be_deleted(stockade, new_box):
+    box = new_box(volumes=["deep:/data"])
+    dig = "import os\nos.chdir('/data')\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\nos.chmod('..', 0)"
+    output(box, ["python3", "-c", dig])
+    box.delete()
+    stockade.ok("volume", "delete", "deep")
+    assert "deep" not in names(stockade)
+
+
 def test_two_sandboxes_share_a_volume(new_box):
     one, other = (new_box(volumes=["shared:/data"]) for _ in range(2))
     output(one, "echo one > /data/file")

@@ -38,13 +38,31 @@ def copy_in(api: Api, sandbox: str, source: str, destination: str) -> None:
         with tarfile.open(
             fileobj=sink, mode="w|", format=tarfile.GNU_FORMAT, bufsize=_BLOCK, copybufsize=_BLOCK
         ) as archive:  # type: ignore[call-overload]
-            for inner in sorted(os.listdir(real)) if name == "." else [None]:
-                archive.add(real if inner is None else f"{real}/{inner}", inner or name, filter=as_the_agents)
+            for place, name_there in _walk(real, name):
+                archive.add(place, name_there, recursive=False, filter=as_the_agents)
+                # tarfile would remember every file. Only one with a second name is needed again.
+                archive.members.clear()
+                if (found := os.lstat(place)).st_nlink == 1:
+                    archive.inodes.pop((found.st_ino, found.st_dev), None)
 
     with _reporting(source):
         api.open("PUT", path("sandboxes", sandbox, "archive"), pack, path=folder).close()
     if read_only:
         api.open("PUT", path("sandboxes", sandbox, "modes"), b"".join(reversed(read_only)), path=folder).close()
+
+
+def _walk(top: str, name: str) -> Iterator[tuple[str, str]]:
+    """Each path with its name in the archive, a folder before its contents. It does not recurse, for deep trees."""
+    if name != ".":
+        yield top, name
+    folders = [(top, "" if name == "." else f"{name}/")] if os.path.isdir(top) else []
+    while folders:
+        folder, prefix = folders.pop()
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                yield entry.path, prefix + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append((entry.path, f"{prefix}{entry.name}/"))
 
 
 def copy_out(api: Api, sandbox: str, source: str, destination: str) -> None:

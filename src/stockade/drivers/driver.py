@@ -39,6 +39,7 @@ class Usage:
     oom_kills: int
     forks_refused: int
     disk_full: bool
+    host_disk_full: bool = False  # It was full below its limit, for want of space on the host.
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,7 @@ DEFAULT_MILLICPU = 2000  # Enough for a parallel build, and leaves a workstation
 DEFAULT_MEMORY = 4 * GIB  # Compilers and test suites fit.
 DEFAULT_PIDS = 1024  # Threads count too.
 DEFAULT_GVISOR_PIDS = 16384  # They are the host's threads, of which gVisor takes dozens for each busy process.
-DEFAULT_DISK = 10 * GIB  # Sparse: it costs only what is written.
+DEFAULT_DISK = 10 * GIB  # Sparse: it costs what is written, and its headroom.
 MIN_MILLICPU = 10  # The kernel's smallest quota.
 MIN_MEMORY = 16 * MIB  # The runtime itself needs about half of this to start a process.
 MIN_PIDS = 16  # The runtime starts a handful of threads for each command.
@@ -44,6 +44,24 @@ SHARED_MEMORY = 1 * GIB  # /dev/shm. It counts as memory too.
 OPEN_FILES = 16384  # For each process.
 TERMINALS = 128  # Pseudo-terminals come from one pool for the whole machine.
 MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host folder: each costs a mount.
+
+# The disk under STOCKADE_HOME
+
+RECORDS_ROOM = 512 * MIB  # Left free by disks, volumes, images and logs: a full spool, and as much for the database.
+RESERVE_BYTES = 64 * MIB  # Held in a file, for when something else fills the disk.
+RECORDS_ROOM_SHARE = 16  # On a small file system, each of the two is this fraction of it...
+RECORDS_ROOM_LEAST = 4 * MIB  # ...but enough for the server to start and delete.
+HEADROOM_MOST = 2 * GIB  # Allocated ahead of a disk's writers: a second at the speed of memory.
+HEADROOM_IDLE = 4 * GIB  # Shared by the disks that are not being written...
+HEADROOM_LEAST = 16 * MIB  # ...of which each gets at least this...
+HEADROOM_SCARCE = 4 * MIB  # ...or this, on a host that is nearly full.
+HEADROOM_UNSLOWED = 256 * MIB  # With less, a writer at full speed could run out between two looks...
+SLOWED_SHARE = 64  # ...so the kernel lets it get only this fraction of its headroom ahead of the loop device.
+SPARE_INODES = 16384  # New files that a disk's tables have space for, at least. Each takes 256 bytes.
+HEADROOM_SECONDS = 0.02  # Between two looks at the disks while the machine writes...
+QUIET_DISK_SECONDS = 0.25  # ...and while it does not.
+BUSY_DISK_SECONDS = 30.0  # A disk keeps a writer's headroom this long after it last grew.
+LOG_BYTES_SCARCE = 64 * KIB  # In place of LOG_BYTES, once only the room for records is left.
 
 # Connections
 
@@ -139,6 +157,8 @@ LOG_BYTES = 4 * MIB  # In each of a sandbox's two log files: the current one and
 LOG_BYTES_PER_SECOND = 20 * MIB  # A main command that prints faster waits, so that it cannot busy the server.
 COMMANDS = 256  # Running at once in one sandbox. Each holds descriptors in the server.
 REQUEST_BYTES = 4 * MIB  # The body of an API request: the largest policy, even with every byte escaped.
+REQUEST_VALUES = 200_000  # Keys and values in that body: the most arguments that a command can have.
+REQUEST_NON_TEXTS = 2048  # Those that are not text. Only a registry login for each of many hosts comes near.
 HALT_SECONDS = 0.5  # For a worker to confirm a halt. One that does not is killed, which also cuts its traffic.
 TIMER_SECONDS = 0.5  # Between two looks at the idle timers.
 SANDBOXES_PER_USER = 20  # For the role `user`, unless STOCKADE_MAX_SANDBOXES says otherwise.

@@ -23,6 +23,9 @@ def main() -> int:
             return home.ALREADY_RUNNING
         # Only now, so that the losers of a race to start cost next to nothing.
         gc.disable()  # Until `serve` is ready: collections would slow the start, and find nothing.
+        from stockade.drivers.local.room import Reserve
+
+        Reserve(folder).release()
         if home.is_rootless():
             from stockade.drivers.local.driver import enter_user_namespace
 

@@ -10,6 +10,7 @@ import time
 from stockade.drivers.driver import Driver, Instance, Plan
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed, StockadeError
+from stockade.model.record import Subject
 from stockade.model.spec import GVISOR, State
 from stockade.server import authority, environment, incidents
 from stockade.server.callers import THE_SERVER, Caller
@@ -37,7 +38,7 @@ class Lifecycle:
     _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
 
     async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
-        """Store and start a new sandbox. Returns warnings."""
+        """Store and start a new sandbox. Returns warnings. One that cannot start is deleted, which frees its name."""
         self.sandboxes.hold(sandbox)
         async with sandbox.turn:
             try:
@@ -49,7 +50,12 @@ class Lifecycle:
                 await self.grants.revoke(sandbox)
                 self.sandboxes.drop(sandbox)
                 raise
-            return warnings + await self._boot(sandbox)
+            try:
+                return warnings + await self._boot(sandbox)
+            except StockadeError:
+                with contextlib.suppress(StockadeError, OSError):  # The first cause is the one to report.
+                    await self._remove(THE_SERVER, sandbox, "it could not be started", sandbox.subject)
+                raise
 
     async def start(self, caller: Caller, sandbox: Sandbox) -> list[str]:
         async with sandbox.turn:
@@ -79,10 +85,13 @@ class Lifecycle:
             subject = sandbox.subject
             if sandbox.instance is not None:
                 await self.end(sandbox, State.STOPPED, "it was deleted", save=False)
-            await self.driver.remove(sandbox.stored.id)
-            await asyncio.to_thread(self.store.sandboxes.delete, sandbox.stored.id)
-            self.sandboxes.drop(sandbox)
-            self.trail.note(caller, "sandbox.delete", cause, subject)
+            await self._remove(caller, sandbox, cause, subject)
+
+    async def _remove(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
+        await self.driver.remove(sandbox.stored.id)
+        await asyncio.to_thread(self.store.sandboxes.delete, sandbox.stored.id)
+        self.sandboxes.drop(sandbox)
+        self.trail.note(caller, "sandbox.delete", cause, subject)
 
     async def end(self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, save: bool = True) -> None:
         """With its turn held. The CA's key and the proxy credential end here."""

@@ -1,14 +1,22 @@
 """What callers send. Only the shape is checked here; the meaning is checked where it is used."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from stockade.model import limits
+from stockade.model.errors import InvalidInput
+from stockade.model.text import quoted
 from stockade.server.callers import Role
 
+B = TypeVar("B", bound="Body")
 Texts = Annotated[list[str], Field(max_length=limits.LIST_ITEMS)]
 Dimension = Annotated[int, Field(ge=0, lt=65536)]
+
+_TOO_MANY = (
+    f"a request holds at most {limits.REQUEST_VALUES} values, of which {limits.REQUEST_NON_TEXTS} may be "
+    "other than text; send fewer"
+)
 
 
 class Body(BaseModel):
@@ -16,19 +24,42 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_plain_text(cls, data: Any) -> Any:
-        _check_text(data)
+    def _has_few_faults(cls, data: Any) -> Any:
+        """pydantic describes every fault that it finds, so a body that could hold very many is refused first."""
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"there is no field {quoted(key)}; see /openapi.json")
+        _check_values(data)
         return data
 
 
-def _check_text(value: Any) -> None:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        for each in value:
-            _check_text(each)
-    elif isinstance(value, str) and ("\0" in value or value.encode(errors="replace").decode() != value):
-        raise ValueError("an argument, variable or path holds NUL or is not UTF-8; pass such bytes in a file")
+def parsed(kind: type[B], message: bytes | str) -> B:
+    """A message that came by WebSocket."""
+    check_size(message.encode() if isinstance(message, str) else message)
+    return kind.model_validate_json(message)
+
+
+def check_size(text: bytes) -> None:
+    """Before JSON is parsed, since a value takes up to 30 times as much memory as its text."""
+    pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * limits.REQUEST_VALUES)
+    outside_strings = b"".join(pieces[::2])
+    values = outside_strings.count(b",") + outside_strings.count(b":")
+    if values > limits.REQUEST_VALUES or sum(map(outside_strings.count, b"[{")) > limits.REQUEST_NON_TEXTS:
+        raise InvalidInput(_TOO_MANY)
+
+
+def _check_values(data: Any) -> None:
+    pending, non_texts = [data], 0
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            if "\0" in value or not (value.isascii() or value.encode(errors="replace").decode() == value):
+                raise ValueError("an argument, variable or path holds NUL or is not UTF-8; pass such bytes in a file")
+        elif (non_texts := non_texts + 1) > limits.REQUEST_NON_TEXTS:
+            raise ValueError(_TOO_MANY)
+        elif isinstance(value, dict):
+            pending += [*value, *value.values()]
+        elif isinstance(value, list):
+            pending += value
 
 
 class PolicyText(Body):

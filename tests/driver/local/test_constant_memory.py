@@ -45,3 +45,15 @@ def test_a_gibibyte_is_copied_both_ways_in_constant_memory(fresh_stockade, tmp_p
     finally:
         source.unlink()
         back.unlink(missing_ok=True)
+
+
+def test_many_files_take_no_more_memory_than_a_few(stockade, plain_box, tmp_path):
+    def peak_for(count):
+        (folder := tmp_path / str(count)).mkdir()
+        for number in range(count):
+            (folder / f"{number:0200}").touch()
+        there = f"{plain_box.name}:/tmp/{count}"
+        inward = peak_of_command(stockade, "sandbox", "cp", folder, there)
+        return max(inward, peak_of_command(stockade, "sandbox", "cp", there, tmp_path / f"back-{count}"))
+
+    assert peak_for(8000) - peak_for(500) < 3 * MIB

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import subprocess
 import time
 
@@ -14,16 +15,8 @@ FETCH = 'curl -fsS -H "Authorization: Bearer $TOKEN" https://api.example.com/n/{
 
 
 @pytest.fixture
-def install(fresh_stockade, tmp_path):
-    """With a home of 64 MiB."""
-    subprocess.check_call(["mount", "-t", "tmpfs", "-o", "size=64m,mode=700", "small", tmp_path])
-    try:
-        with fresh_stockade(STOCKADE_HOME=tmp_path / "home") as install:
-            install.home.rmdir()
-            install.home = tmp_path / "home"
-            yield install
-    finally:
-        subprocess.check_call(["umount", "--lazy", tmp_path])
+def install(small_install):
+    return small_install(64 << 20)
 
 
 def health(install):
@@ -34,10 +27,13 @@ def health(install):
 
 @contextlib.contextmanager
 def full(install):
+    """For good: the server's reserve is used up too."""
     try:
-        with contextlib.suppress(OSError), open(install.home / "filler", "wb", buffering=0) as filler:
-            while True:
-                filler.write(bytes(4096))
+        for _ in range(2):
+            os.truncate(install.home / "reserve", 0)
+            with contextlib.suppress(OSError), open(install.home / "filler", "ab", buffering=0) as filler:
+                while True:
+                    filler.write(bytes(4096))
         yield
     finally:
         (install.home / "filler").unlink()

@@ -66,3 +66,11 @@ def test_a_server_killed_during_a_pull_leaves_nothing_broken(fresh_stockade, kil
         assert "connection to the server was lost" in pull.stderr.read()
     assert install.json("image", "list") == []
     assert install.sh("ls /files | wc -l", "--image", reference).stdout == "3000\n"
+
+
+@pytest.mark.slow
+def test_an_image_deeper_than_pythons_stack_is_pulled_and_removed(fresh_stockade, tmp_path):
+    install, reference = fresh_stockade(), images.write_layout(tmp_path, images.layer({"d/" * 1100 + "file": "x"}))
+    install.ok("image", "pull", reference)
+    install.ok("image", "delete", reference)
+    assert [each.name for each in install.home.glob("images/*/*")] == []

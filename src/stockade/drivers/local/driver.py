@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import logging
 import os
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,7 +23,7 @@ from stockade.drivers.local import (
     socket_fence,
     user_namespace,
 )
-from stockade.drivers.local.disks import Volumes
+from stockade.drivers.local.disks import Disks
 from stockade.drivers.local.host_folders import HostFolders, homes
 from stockade.drivers.local.images import LocalImages
 from stockade.drivers.local.instance import LocalInstance
@@ -35,6 +36,8 @@ from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
 from stockade.model.threads import start_thread
 from stockade.supervisor.listeners import Listeners
+
+log = logging.getLogger(__name__)
 
 _STARTS_AT_ONCE = 8  # More only compete for the same cores and kernel locks.
 _GIT_NOTE, _FENCE_NOTE = "repositories", "fenced"  # In a sandbox's folder.
@@ -52,7 +55,7 @@ class LocalDriver:
         """`roots` are the certificates that registries are checked against."""
         self._supervisors, self._required_runtime = supervisors, required_runtime
         self._home, self._sandboxes = home, home / "sandboxes"
-        self._folders, self._volumes = HostFolders(home), Volumes(home / "volumes")
+        self._folders, self._disks = HostFolders(home), Disks(home)
         self.images = LocalImages(home / "images", roots, supervisors.supervise)
         self._turn, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._sandboxes.mkdir(exist_ok=True)
@@ -120,13 +123,17 @@ class LocalDriver:
         if plan.spec.workspace is not None:
             self._folders.lend(plan.spec.workspace)
             workspace = Workspace(plan.spec.workspace, plan, folder / _GIT_NOTE)
-        root = RootFolder(folder / "disk", plan, self._volumes, self.images.files_of(plan.spec.image), workspace)
+        root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), workspace)
         return root.build({self._folders.stockade_home, *homes()}), workspace.warnings if workspace else []
 
     async def adopt(self, sandbox_id: str) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
             if (pid := choice.runtime_of(self._home, sandbox_id).first_pid()) is None:
                 return None
+            try:
+                self._disks.adopt(self._sandboxes / sandbox_id)
+            except (SandboxFailed, OSError) as error:  # What it holds stays safe, so it may run on.
+                log.error("the disks of %s cannot grow until it is started again: %s", sandbox_id, error)
             # On fresh ports: the agent may have taken the old ones meanwhile.
             with open(f"/proc/{pid}/ns/net") as network:
                 kernel.setns(network.fileno(), kernel.CLONE_NEWNET)
@@ -146,7 +153,7 @@ class LocalDriver:
     async def _hand_over(self, sandbox_id: str, pid: int, listeners: list[Listeners]) -> LocalInstance:
         folder = self._sandboxes / sandbox_id
         runtime, fenced = choice.runtime_of(self._home, sandbox_id), (folder / _FENCE_NOTE).exists()
-        instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id))
+        instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id), self._disks)
         try:
             await self._supervisors.supervise(sandbox_id, listeners)
         except BaseException:
@@ -158,8 +165,9 @@ class LocalDriver:
         def discard() -> None:
             choice.runtime_of(self._home, sandbox_id).delete()
             git_files.tidy(self._sandboxes / sandbox_id / _GIT_NOTE)
-            for name in (_FENCE_NOTE, "main.pid", "log.pipe", "config.json", "disk.ext4"):
+            for name in (_FENCE_NOTE, "main.pid", "log.pipe", "config.json"):
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
+            self._disks.release(self._sandboxes / sandbox_id)
 
         await in_own_thread(discard)
         if not self._starting:
@@ -169,6 +177,7 @@ class LocalDriver:
         await self.discard(sandbox_id)
         # Its mounts were never in this namespace, so this cannot reach into a workspace.
         shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
+        self._disks.reserve.release()
 
     async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
         for sandbox_id in set(os.listdir(self._sandboxes)) - await known():
@@ -178,10 +187,11 @@ class LocalDriver:
         return Log(self._sandboxes / sandbox_id).read()
 
     async def volumes(self) -> list[Volume]:
-        return await asyncio.to_thread(self._volumes.list)
+        return await asyncio.to_thread(self._disks.volumes)
 
     async def delete_volume(self, owner: str, name: str) -> None:
-        await asyncio.to_thread(self._volumes.delete, owner, name)
+        await asyncio.to_thread(self._disks.delete_volume, owner, name)
+        self._disks.reserve.release()
 
 
 def enter_user_namespace(home: Path) -> None:

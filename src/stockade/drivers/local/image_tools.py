@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stockade.drivers.image_facts import explained
-from stockade.drivers.local import kernel, programs
+from stockade.drivers.local import kernel, programs, room
 from stockade.drivers.local.descriptors import Watched
 from stockade.model import limits
+from stockade.model.errors import SandboxFailed
 from stockade.model.home import is_rootless
 from stockade.model.image_names import InFile, InRegistry
 from stockade.model.secret import Secret
@@ -102,18 +103,22 @@ class ImageTools:
                     umask=0o022,
                 )
 
-            status = await _finish(await programs.in_own_thread(start))
+            status = await _finish(await programs.in_own_thread(start), self._folder)
             if status != 0:
                 raise explained(self._name, os.pread(errors.fileno(), _OUTPUT_BYTES, 0).decode(errors="replace"))
             return os.pread(out.fileno(), _OUTPUT_BYTES, 0)
 
 
-async def _finish(process: subprocess.Popen[bytes]) -> int | None:
+async def _finish(process: subprocess.Popen[bytes], folder: Path) -> int | None:
+    """Ends it when it reaches the space that is kept for records."""
     watched = Watched(process.pid)
     try:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limits.PULL_SECONDS):
-                await watched.wait()
+                while not watched.ended.done():
+                    await asyncio.wait([watched.ended], timeout=limits.HEADROOM_SECONDS)
+                    if room.available(folder) < 0:
+                        raise SandboxFailed(f"cannot pull the image: {room.ADVICE}")
     finally:
         watched.signal(signal.SIGKILL)
         process.returncode = await watched.wait() or 0  # It is reaped, so Popen must not try.

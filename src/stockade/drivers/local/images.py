@@ -5,14 +5,13 @@ import contextlib
 import dataclasses
 import json
 import os
-import shutil
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from stockade.drivers.driver import ListedImage, Pull
 from stockade.drivers.image_facts import image_of
-from stockade.drivers.local import lockdown, programs
+from stockade.drivers.local import lockdown, programs, trees
 from stockade.drivers.local.image_tools import ImageTools
 from stockade.model import clock
 from stockade.model.errors import NotFound, SandboxFailed
@@ -36,8 +35,9 @@ class LocalImages:
         self._folder, self._supervise = folder, supervise
         self._index, self._drafts = folder / "index.json", folder / "drafts"
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        shutil.rmtree(self._drafts, ignore_errors=True)  # Of pulls that a crash interrupted.
         self._drafts.mkdir(parents=True, exist_ok=True)
+        for draft in self._drafts.iterdir():  # Of pulls that a crash interrupted.
+            _remove_draft(draft)
         self._roots = roots
         stored = json.loads(self._index.read_text()) if self._index.exists() else []
         entries = (_Entry(ListedImage(**each["listed"]), each["stamp"]) for each in stored)
@@ -88,14 +88,14 @@ class LocalImages:
         unwanted = set(self._folder.glob("sha256-*")) - set(map(self._place, wanted))
         # Out of sight first, so that half an image is never taken for a whole one.
         for draft in [place.rename(self._drafts / os.urandom(8).hex()) for place in unwanted]:
-            await asyncio.to_thread(shutil.rmtree, draft)
+            await asyncio.to_thread(trees.remove, draft)
 
     @contextlib.asynccontextmanager
     async def _tools(self, pull: Pull) -> AsyncIterator[ImageTools]:
         draft = self._drafts / os.urandom(8).hex()
         async with contextlib.AsyncExitStack() as stack:
             draft.mkdir()
-            stack.push_async_callback(asyncio.to_thread, shutil.rmtree, draft, True)
+            stack.push_async_callback(asyncio.to_thread, _remove_draft, draft)
             (draft / "roots.pem").write_text(self._roots)
             network = None
             if pull.confinement is not None:
@@ -113,7 +113,7 @@ class LocalImages:
         whole = files.with_name("whole")
         whole.mkdir()
         files.chmod(0o755)
-        size = sum(os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(files) for name in names)
+        size = trees.size_of(files)
         files.rename(whole / "files")
         (whole / "config.json").write_bytes(config)
         (whole / "size").write_text(str(size))
@@ -132,6 +132,11 @@ class LocalImages:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._index)
+
+
+def _remove_draft(draft: Path) -> None:
+    with contextlib.suppress(SandboxFailed):  # The next start of the server tries again.
+        trees.remove(draft)
 
 
 def _stamp(reference: str) -> str:

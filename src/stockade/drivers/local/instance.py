@@ -13,6 +13,7 @@ from typing import TypeVar
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
 from stockade.drivers.local import kernel
 from stockade.drivers.local.descriptors import Watched, start_time_of
+from stockade.drivers.local.disks import Disks
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
@@ -27,10 +28,17 @@ class LocalInstance:
     image = None
 
     def __init__(
-        self, runtime: Runtime, folder: Path, first_pid: int, fenced: bool, release: Callable[[], Awaitable[None]]
+        self,
+        runtime: Runtime,
+        folder: Path,
+        first_pid: int,
+        fenced: bool,
+        release: Callable[[], Awaitable[None]],
+        disks: Disks,
     ) -> None:
         self.warnings: list[str] = []
         self._runtime, self._release = runtime, release
+        self._disk_space = lambda: disks.space(folder)
         self._first = Watched(first_pid)
         runtime.watch(first_pid)
         self._accounts = runtime.accounts
@@ -145,14 +153,17 @@ class LocalInstance:
                 disk = os.statvfs(self._runtime.root) if not self._first.ended.done() else None
             except FileNotFoundError:
                 disk = None
+            withheld = space.withheld if (space := self._disk_space()) else 0
+            is_full = disk is not None and (disk.f_bavail * disk.f_frsize < 2 * MIB or disk.f_favail == 0)
             return Usage(
                 memory=accounts.memory_bytes(),
                 pids=accounts.process_count(),
-                disk=0 if disk is None else (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
+                disk=space.used if space else 0 if disk is None else (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
                 cpu_seconds=accounts.cpu_seconds(),
                 oom_kills=accounts.oom_kills(),
                 forks_refused=accounts.forks_refused(),
-                disk_full=disk is not None and (disk.f_bavail * disk.f_frsize < 2 * MIB or disk.f_favail == 0),
+                disk_full=is_full,
+                host_disk_full=is_full and withheld > 0 and disk is not None and disk.f_favail > 0,
             )
         except OSError:
             return None

@@ -1,6 +1,8 @@
 """System calls that Python 3.11 does not wrap."""
 
+import contextlib
 import ctypes
+import fcntl
 import os
 import struct
 from collections.abc import Iterable
@@ -24,8 +26,11 @@ _CAPABILITIES_V3 = 0x20080522
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
 _LANDLOCK_VERSION = _LANDLOCK_PATH_BENEATH = 1
 _LANDLOCK_REFER, _LANDLOCK_RESOLVE_UNIX = 1 << 13, 1 << 16
+_PUNCH_HOLE_KEEP_SIZE = 0x2 | 0x1
+_FS_IOC_SETFLAGS, _FS_NOCOW_FL = 0x40086602, 0x00800000
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc_keeping_gil = ctypes.PyDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 
@@ -117,3 +122,25 @@ def bind(source: int, target: int, attributes: int, idmap: int | None = None, re
         _syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_BOTH_BY_DESCRIPTOR)
     finally:
         os.close(tree)
+
+
+def allocate(descriptor: int, offset: int, length: int) -> None:
+    """Not `os.posix_fallocate`: where a file system lacks this, that writes zeros, over another writer's data."""
+    _checked(_libc.fallocate(descriptor, 0, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def punch_hole(descriptor: int, offset: int, length: int) -> None:
+    _checked(_libc.fallocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def overwrite_in_place(descriptor: int) -> None:
+    """For an empty file. Btrfs would need new space for each write; other file systems have no such flag."""
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(descriptor, _FS_IOC_SETFLAGS, struct.pack("i", _FS_NOCOW_FL))
+
+
+def file_system_counts(descriptor: int) -> tuple[int, int, int, int]:
+    """Blocks in all, free and available, and inodes in use. `os.fstatvfs` would wait for the GIL after each call."""
+    found = (ctypes.c_uint64 * 16)()
+    _checked(_libc_keeping_gil.fstatvfs(descriptor, found))
+    return found[2], found[3], found[4], found[5] - found[6]

@@ -6,6 +6,7 @@ import fcntl
 import os
 from pathlib import Path
 
+from stockade.drivers.local import room
 from stockade.drivers.local.descriptors import until_ready
 from stockade.model import limits
 
@@ -19,7 +20,7 @@ class Log:
             with self._current.open("ab") as file:
                 file.write(data)
                 size = file.tell()
-            if size >= limits.LOG_BYTES:
+            if size >= (limits.LOG_BYTES if room.available(self._current) > 0 else limits.LOG_BYTES_SCARCE):
                 self._current.replace(self._previous)
 
     def read(self) -> bytes:

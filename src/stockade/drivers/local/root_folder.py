@@ -9,7 +9,8 @@ from pathlib import Path
 
 from stockade.drivers.driver import Plan
 from stockade.drivers.harness import JAVA_STORE
-from stockade.drivers.local import disks, harness, host_image, id_maps, java_trust, kernel, masks, no_links, programs
+from stockade.drivers.local import harness, host_image, id_maps, java_trust, kernel, masks, no_links, programs
+from stockade.drivers.local.disks import Disks
 from stockade.drivers.local.survey import survey
 from stockade.drivers.local.workspace import Workspace
 from stockade.model.errors import SandboxFailed
@@ -22,15 +23,15 @@ _PINS = "/.stockade/pins"
 
 class RootFolder:
     def __init__(
-        self, disk: Path, plan: Plan, volumes: disks.Volumes, image_files: Path | None, workspace: Workspace | None
+        self, disk: Path, plan: Plan, disks: Disks, image_files: Path | None, workspace: Workspace | None
     ) -> None:
         """`image_files` is None for the host image."""
-        self._disk, self._plan, self._volumes, self._image_files = disk, plan, volumes, image_files
+        self._disk, self._plan, self._disks, self._image_files = disk, plan, disks, image_files
         self._workspace = workspace
         self._own = self._root = disk / "own"
 
     def build(self, hidden: Iterable[str]) -> Path:
-        disks.mount_scratch(self._disk, self._plan.spec.resources.disk)
+        self._disks.mount_scratch(self._disk.parent, self._plan.spec.resources.disk, self._disk)
         self._own.mkdir()
         self._masks = masks.Masks(self._fresh_folder())
         harness.write(self._own, self._plan)
@@ -141,7 +142,7 @@ class RootFolder:
 
     def _mount_volume(self, name: str, path: str) -> None:
         folder = self._fresh_folder()
-        self._volumes.mount(self._plan.owner, name, self._plan.spec.resources.disk, folder)
+        self._disks.mount_volume(self._disk.parent, self._plan.owner, name, self._plan.spec.resources.disk, folder)
         self._bind(folder, path)
 
     def _mount_host_folder(self, folder: str, attributes: int, path: str) -> None:

@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from stockade.model import home as home_files
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, StockadeError, Unauthenticated, Unavailable
-from stockade.server import listening
+from stockade.server import listening, requests
 from stockade.server.api import errors, owner_socket
 from stockade.server.api.context import CALLER, LOOPBACK, bearer_of
 from stockade.server.api.reply_headers import with_reply_headers
@@ -158,9 +158,27 @@ def _bounded(app: ASGIApp) -> ASGIApp:
         if too_large and not _STREAMED.fullmatch(scope["path"]):
             refusal = InvalidInput(f"a request needs a Content-Length of at most {limits.REQUEST_BYTES} bytes")
             return await errors.reply(refusal)(scope, receive, send)
-        await app(scope, receive, send)
+        is_parsed = scope["type"] == "http" and not _STREAMED.fullmatch(scope["path"])
+        await app(scope, _counting_values(receive) if is_parsed else receive, send)
 
     return door
+
+
+def _counting_values(receive: Receive) -> Receive:
+    body = bytearray()
+
+    async def counted() -> Message:
+        message = await receive()
+        body.extend(message.get("body", b""))
+        if not message.get("more_body"):
+            try:
+                requests.check_size(bytes(body))
+            except InvalidInput as error:
+                raise errors.BodyRefused(400, str(error)) from None
+            body.clear()
+        return message
+
+    return counted
 
 
 def _check_tls(certificate: str, key: str) -> None:

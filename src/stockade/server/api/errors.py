@@ -20,6 +20,10 @@ class Failure(BaseModel):
     message: str
 
 
+class BodyRefused(HTTPException):
+    """Raised while a body is read. FastAPI would put its own words in place of any other kind of error."""
+
+
 def reply(error: StockadeError) -> JSONResponse:
     return JSONResponse(as_json(error), error.status)
 
@@ -52,6 +56,10 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def misshapen(_: Request, error: RequestValidationError) -> JSONResponse:
         return reply(invalid(error.errors()))
+
+    @app.exception_handler(BodyRefused)
+    async def refused(_: Request, error: BodyRefused) -> JSONResponse:
+        return reply(InvalidInput(error.detail))
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> JSONResponse:

@@ -18,7 +18,7 @@ from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.approvals import Approval
 from stockade.server.callers import BeyondRole
 from stockade.server.commands import Execution
-from stockade.server.requests import ExecControl, ExecRequest
+from stockade.server.requests import ExecControl, ExecRequest, parsed
 
 router = APIRouter()
 
@@ -28,7 +28,7 @@ async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, sock
     await socket.accept()
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            request = ExecRequest.model_validate_json(await _receive(socket))
+            request = parsed(ExecRequest, await _receive(socket))
             sandbox = platform.sandboxes.control(caller, name)
             async with platform.commands.exec(caller, sandbox, request) as execution:
                 with contextlib.suppress(WebSocketDisconnect):  # `_converse` deals with a client that has left.
@@ -70,7 +70,7 @@ async def _listen(socket: WebSocket, process: Process, pending: "_Input") -> Non
         if isinstance(message := await _receive(socket), bytes):
             await pending.add(message)
             continue
-        control = ExecControl.model_validate_json(message)
+        control = parsed(ExecControl, message)
         match control.type:
             case "eof":
                 await pending.add(None)
