@@ -28,7 +28,7 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 
 # The tests often wait, for pods and timers, so three suites run at a time, the longest first.
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
-PROTOCOL_TESTS := tests/clients tests/protocols
+PROTOCOL_TESTS := tests/proxy/clients tests/proxy/protocols
 
 test: programs cluster-programs bytecode
 	$(MAKE) $(SIDE_BY_SIDE) image build/cluster/installed lint wheelhouse clients frameworks build/rootless/.done
@@ -156,7 +156,7 @@ build/wheelhouse/.done: pyproject.toml | .venv/.done
 # The clients that tests run in a sandbox, for the Python that the host image has.
 clients: build/clients/.done
 
-build/clients/.done: tests/clients/requirements.txt | programs .venv/.done
+build/clients/.done: tests/proxy/clients/requirements.txt | programs .venv/.done
 	rm -rf $(@D)
 	$(BIN)/pip --python /usr/bin/python3 install --quiet --target $(@D) -r $<
 	@touch $@

@@ -43,12 +43,15 @@ def sandbox(release: Release) -> float:
     return took
 
 
+_MODULES = {"server": "stockade.server.cluster", "gateway": "stockade.proxy.gateway", "sidecar": "stockade.sidecar"}
+
+
 def resident_mib(part: str) -> list[float]:
     """Of each process of that part. Pages that they share count in full for each."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if (process / "cmdline").read_text().endswith(f"stockade.processes.cluster.{part}\0"):
+            if (process / "cmdline").read_text().endswith(f"{_MODULES[part]}\0"):
                 found.append(int((process / "smaps_rollup").read_text().partition("Rss:")[2].split()[0]) / 1024)
         except OSError:  # It has gone meanwhile.
             continue

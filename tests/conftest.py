@@ -16,9 +16,9 @@ hypothesis.settings.load_profile("repeatable")
 
 # What each variant runs, beside the folder of its own name. `local` runs all but those folders.
 SUITES = {
-    "cluster": ("boundary", "driver"),
-    "gvisor": ("boundary", "driver", "workspace"),
-    "rootless": ("boundary", "driver", "workspace"),
+    "cluster": ("boundary", "drivers"),
+    "gvisor": ("boundary", "drivers", "workspace"),
+    "rootless": ("boundary", "drivers", "workspace"),
 }
 
 

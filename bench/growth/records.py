@@ -9,8 +9,8 @@ from bench.growth.install import Install, Row, grown
 from bench.growth.sizes import STEADY
 from bench.processes import BenchError
 from stockade.model import clock
-from stockade.store.chain import FIELDS
-from stockade.store.store import Store
+from stockade.server.store.chain import FIELDS
+from stockade.server.store.store import Store
 
 SANDBOXES = 1000
 BATCH = 2000

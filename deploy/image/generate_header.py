@@ -5,7 +5,7 @@ import tempfile
 
 import seccomp
 
-from stockade.drivers.seccomp import profile
+from stockade.linux.seccomp import profile
 from stockade.model import limits
 
 SHARED = "ARGUMENT_BYTES LOG_BYTES OPEN_FILES OUTPUT_TAIL_BYTES STOP_SECONDS STREAM_CHUNK STREAM_WINDOW".split()

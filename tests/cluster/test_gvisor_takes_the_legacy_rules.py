@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from stockade.supervisor import legacy_ruleset, ruleset
+from stockade.linux import legacy_ruleset, ruleset
 
 pytestmark = pytest.mark.slow
 

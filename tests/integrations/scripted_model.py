@@ -3,7 +3,7 @@
 import json
 
 import lab
-from clients.mocks.sites import Site, chunked
+from proxy.clients.mocks.sites import Site, chunked
 
 DONE = "The script has ended."
 

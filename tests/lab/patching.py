@@ -7,6 +7,6 @@ import textwrap
 def patched(folder, source):
     """Variables under which the server and its workers run `source` before they start."""
     folder.mkdir(exist_ok=True)
-    guard = 'import sys\nif any(each.startswith("stockade.processes.") for each in sys.orig_argv):\n'
+    guard = 'import sys\nif any(each.startswith(("stockade.server", "stockade.proxy.")) for each in sys.orig_argv):\n'
     (folder / "sitecustomize.py").write_text(guard + textwrap.indent(textwrap.dedent(source), "    "))
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}

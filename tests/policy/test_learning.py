@@ -6,10 +6,10 @@ from stockade.model.limits import RECORD_TEXT
 from stockade.model.push import Push, is_ref
 from stockade.policy.calls import Call
 from stockade.policy.effective import EffectivePolicy
-from stockade.policy.folding import PATTERNS, fold
-from stockade.policy.learning import learn
 from stockade.policy.loader import load
-from stockade.policy.recorded import recorded_calls
+from stockade.policy.tools.folding import PATTERNS, fold
+from stockade.policy.tools.learning import learn
+from stockade.policy.tools.recorded import recorded_calls
 from stockade.policy.trials import Trial
 
 HOST = "api.example.com"

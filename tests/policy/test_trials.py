@@ -4,14 +4,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from stockade.dial.egress import Egress
 from stockade.model.errors import InvalidInput
 from stockade.policy.calls import Call
 from stockade.policy.effective import EffectivePolicy
-from stockade.policy.explanation import Explanation
 from stockade.policy.hosts import Host
 from stockade.policy.loader import load
+from stockade.policy.tools.explanation import Explanation
 from stockade.policy.trials import Outcome, Trial, failures
+from stockade.proxy.egress.egress import Egress
 
 TEXT = """\
 rules:

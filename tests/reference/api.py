@@ -5,7 +5,7 @@ import functools
 from reference.markdown import code, table
 from stockade.model import errors
 from stockade.server.api import execution
-from stockade.server.api.app import make_app
+from stockade.server.app import make_app
 from stockade.server.requests import ExecControl, ExecRequest
 
 

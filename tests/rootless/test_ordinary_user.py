@@ -99,7 +99,7 @@ def test_system_folder_with_a_mount_in_it_is_shown_read_only(fresh_stockade):
 def test_a_machine_that_forbids_user_namespaces_has_its_setting_named(fresh_stockade, tmp_path):
     """The setting is changed for a user namespace of the test's own, in which the server then starts."""
     forbid = """
-        from stockade.drivers.local import user_namespace
+        from stockade.linux import user_namespace
         user_namespace.enter_new()
         with open("/proc/sys/user/max_user_namespaces", "w") as setting:
             setting.write("0")
@@ -115,7 +115,8 @@ def test_the_fence_rises_while_the_first_process_is_still_the_runtimes(fresh_sto
     program = "import ctypes, signal; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); signal.pause()"
     slow = f"""
         import time
-        from stockade.drivers.local import oci_config, socket_fence
+        from stockade.drivers.local.runtimes import oci_config
+        from stockade.drivers.local import socket_fence
         container, rise = oci_config.container, socket_fence.SocketFence._raise
         def changed(*given, **options):
             (config := container(*given, **options))["process"]["args"] = ["/usr/bin/python3", "-c", {program!r}]

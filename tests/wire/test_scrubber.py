@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from stockade.model import limits
 from stockade.wire.scrub.bodies import Compressed, Plain, Unreadable
-from stockade.wire.scrub.forms import Forms, Scrubber, spellings
+from stockade.wire.scrub.encodings import Scrubber, SecretEncodings, spellings
 from stockade.wire.scrub.messages import AwsEvents, GrpcMessages, WebSocketFrames
 
 REAL, STAND_IN = b"real/value+0123456789", b"PLACEHOLDERPLACEHOLDE"
-FORMS = Forms(spellings(REAL, STAND_IN))
+FORMS = SecretEncodings(spellings(REAL, STAND_IN))
 
 secrets = st.text("abcXYZ019+/=-_", min_size=8, max_size=40) | st.text('ab "\\é:&', min_size=8, max_size=20)
 filler = st.binary(max_size=12) | st.sampled_from([b"abc", b"\n", b" ", b"a" * 70])
@@ -33,7 +33,7 @@ def through(body, pieces):
 @given(secrets.map(str.encode), st.data())
 def test_no_spelling_survives_however_the_stream_is_cut(real, data):
     pairs = list(spellings(real, STAND_IN))
-    forms = Forms(pairs)
+    forms = SecretEncodings(pairs)
     text = b"".join(data.draw(st.lists(filler | st.sampled_from([form for form, _ in pairs]), max_size=5)))
 
     expected = forms.scrub(text)
@@ -50,7 +50,7 @@ def test_one_pass_replaces_what_a_plain_search_would(reals, data):
     expected = re.sub(b"|".join(sorted(pairs, key=len, reverse=True)), lambda found: pairs[found[0]], text)
     listed, split = list(pairs.items()), data.draw(st.integers(0, len(pairs)))
 
-    forms = Forms(listed[:split]).adding(listed[split:])
+    forms = SecretEncodings(listed[:split]).adding(listed[split:])
 
     assert (forms.scrub(text), forms.are_in(text)) == (expected, expected != text)
 
@@ -58,7 +58,7 @@ def test_one_pass_replaces_what_a_plain_search_would(reals, data):
 def test_the_longest_secret_is_found_in_each_spelling():
     pairs = list(spellings(b'/"' * (limits.SECRET_BYTES // 2), STAND_IN))
 
-    assert [Forms(pairs).scrub(b"<%b>" % form) for form, _ in pairs] == [
+    assert [SecretEncodings(pairs).scrub(b"<%b>" % form) for form, _ in pairs] == [
         b"<%b>" % dict(pairs[::-1])[form] for form, _ in pairs
     ]
 
@@ -70,7 +70,7 @@ def test_only_the_secret_changes(text):
 
 @given(texts, st.binary(min_size=6, max_size=40))
 def test_the_length_can_be_kept_whatever_the_stand_in(text, stand_in):
-    scrubbed = Scrubber(Forms(spellings(REAL, stand_in)), same_length=True).feed(text, last=True)
+    scrubbed = Scrubber(SecretEncodings(spellings(REAL, stand_in)), same_length=True).feed(text, last=True)
 
     assert (len(scrubbed), REAL in scrubbed) == (len(text), False)
 
@@ -85,7 +85,7 @@ def test_it_is_found_at_any_offset_in_base64(before, after, encode):
 @given(st.binary(max_size=30), st.integers(0, len(REAL) - 1))
 def test_what_is_held_back_does_not_depend_on_the_secret(before, right):
     guess = before + REAL[:right]
-    other = Forms(spellings(b"some/other+thing-0000", STAND_IN))
+    other = SecretEncodings(spellings(b"some/other+thing-0000", STAND_IN))
 
     assert Scrubber(FORMS).feed(guess) == Scrubber(other).feed(guess)
 

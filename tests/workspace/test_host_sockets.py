@@ -42,7 +42,7 @@ def test_files_still_move_between_folders(stockade, tmp_path):
 
 @pytest.mark.not_on("gvisor", reason="it reaches no socket of the host's on any kernel")
 def test_on_an_older_kernel_the_api_still_refuses_a_sandbox_that_reaches_its_socket(fresh_stockade, tmp_path):
-    older = "from stockade.drivers.local import kernel; kernel.landlock_abi = lambda: 0"
+    older = "from stockade.linux import kernel; kernel.landlock_abi = lambda: 0"
     stockade = fresh_stockade(patched(tmp_path / "patch", older))
     (workspace := tmp_path / "workspace").mkdir()
     with Box(stockade, "--workspace", workspace) as box:
@@ -55,7 +55,7 @@ def test_on_an_older_kernel_the_api_still_refuses_a_sandbox_that_reaches_its_soc
 def test_sandbox_that_gets_no_worker_leaves_no_namespace_held(fresh_stockade, tmp_path):
     failing = """
         from stockade.model.errors import SandboxFailed
-        from stockade.processes.workers import Workers
+        from stockade.server.proxies.workers import Workers
         async def supervise(*_):
             raise SandboxFailed("no worker")
         Workers.supervise = supervise

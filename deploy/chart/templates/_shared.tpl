@@ -44,7 +44,7 @@ resources: {{ (get (first .).Values (last .)).resources | toJson }}
 {{- /* What a server's container and a gateway's have in common. */}}
 {{- define "stockade.process" -}}
 {{ include "stockade.container" . }}
-command: [/opt/stockade/bin/python, -m, stockade.processes.cluster.{{ last . }}]
+command: [/opt/stockade/bin/python, -m, {{ get (dict "server" "stockade.server.cluster" "gateway" "stockade.proxy.gateway") (last .) }}]
 envFrom: [{secretRef: {name: {{ (first .).Release.Name }}-settings}}]
 env:
   - {name: POD_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

@@ -1,1 +1,2 @@
-"""The audit trail as a signed file: its format, and its check. Pure code, shared by the server and the command."""
+"""The audit trail outside the database: the spool that a proxy process writes, and the signed export.
+It touches spool files, and no database or socket."""

@@ -1,1 +1,2 @@
-"""The `stockade` command."""
+"""The `stockade` command: arguments in, text out.
+It reaches the platform through `client`, and uses `policy` for the commands that need no server."""

@@ -12,7 +12,7 @@ from stockade.model.text import printable
 
 if TYPE_CHECKING:
     from stockade.policy.effective import EffectivePolicy
-    from stockade.policy.recorded import Recorded
+    from stockade.policy.tools.recorded import Recorded
 
 _ALLOW = "an allow rule after the policy's own"
 
@@ -44,7 +44,7 @@ def has_install(api: Api) -> bool:
 
 
 def learn(api: Api, arguments: Arguments) -> None:
-    from stockade.policy import learning
+    from stockade.policy.tools import learning
 
     calls = _recorded(api, arguments.name)
     text = learning.learn(arguments.name, calls, _stored_credentials(api))
@@ -60,7 +60,7 @@ def learn(api: Api, arguments: Arguments) -> None:
 def explain(api: Api, arguments: Arguments) -> int:
     from urllib.parse import quote
 
-    from stockade.policy.explanation import Explanation
+    from stockade.policy.tools.explanation import Explanation
     from stockade.policy.trials import Outcome, Trial
 
     call = " ".join([*arguments.call, *(f"-o{quote(each)}" for each in arguments.options)])
@@ -82,7 +82,7 @@ def explain(api: Api, arguments: Arguments) -> int:
 
 
 def replay(api: Api, arguments: Arguments) -> None:
-    from stockade.policy.replaying import differences
+    from stockade.policy.tools.replaying import differences
 
     policy, calls = _effective(api, arguments), _recorded(api, arguments.sandbox)
     found = list(map(asdict, differences(calls, policy, _stored_credentials(api))))
@@ -114,7 +114,7 @@ def _effective(api: Api, arguments: Arguments) -> "EffectivePolicy":
 
 
 def _recorded(api: Api, sandbox: str) -> "list[Recorded]":
-    from stockade.policy.recorded import recorded_calls
+    from stockade.policy.tools.recorded import recorded_calls
 
     return recorded_calls(api.call("GET", path("calls"), sandbox=sandbox))
 

@@ -8,9 +8,9 @@ from stockade.cli.parsing import Arguments, Commands, command, group
 from stockade.client import frozen_server, local_server
 from stockade.client.api import Api, ServerNotRunning, path
 from stockade.client.connection import ServerFrozen
+from stockade.concurrency.threads import start_thread
 from stockade.model import limits
 from stockade.model.errors import Conflict, Unavailable
-from stockade.model.threads import start_thread
 
 
 def register(parent: Commands) -> None:

@@ -11,7 +11,8 @@ from stockade.client.connection import Connection, ServerFrozen
 from stockade.client.http import Body, Reply, Write, escape
 from stockade.client.waiting import BLOCKING, Waiter, finish
 from stockade.client.websocket import Framing, LibraryFraming, WebSocket
-from stockade.model import home, limits
+from stockade.install import home
+from stockade.model import limits
 from stockade.model.errors import InvalidInput, Unavailable, error_for
 from stockade.model.text import quoted
 from stockade.model.version import version

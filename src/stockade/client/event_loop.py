@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from stockade.client.waiting import Waiter
+from stockade.concurrency.threads import start_thread
 from stockade.model.errors import StockadeError
-from stockade.model.threads import start_thread
 
 T = TypeVar("T")
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stockade.client import local_server
-from stockade.model import home, limits
+from stockade.install import home
+from stockade.model import limits
 
 
 def request_halt(folder: str) -> None:

@@ -6,10 +6,11 @@ import socket
 import sys
 import time
 
-from stockade.model import home, limits
+from stockade.install import home
+from stockade.model import limits
 from stockade.model.errors import Forbidden, Unavailable
 
-COMMAND = (sys.executable, "-P", "-m", "stockade.processes.server")
+COMMAND = (sys.executable, "-P", "-m", "stockade.server")
 
 # The server outlives its caller, so it gets none of the caller's secrets.
 _PASSED_ON = ("PATH", "HOME", "PYTHONPATH")

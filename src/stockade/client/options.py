@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from stockade.model import globs, limits
+from stockade.model import limits
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.image_names import InFile, parse_image
 from stockade.model.text import Mistake, decode, is_name, is_variable
+from stockade.text import globs
 
 Path = str | os.PathLike[str]
 PolicySource = Path | Mapping[str, Any]

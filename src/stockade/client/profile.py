@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from stockade.client.options import LISTS, Options, image_reference, read_text
-from stockade.model.document import Fields, Items, Node, Text, read
 from stockade.model.errors import InvalidInput
 from stockade.model.text import Mistake, is_name, quoted
+from stockade.text.document import Fields, Items, Node, Text, read
 
 # Each under the command's spelling too.
 _NAMES = {name.replace("_", "-"): name for name in [*Options.__annotations__, "rm"] if name != "profile"}

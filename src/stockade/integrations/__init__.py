@@ -1,1 +1,2 @@
-"""Adapters for agent frameworks. Each is a thin layer on the SDK, and needs the extra of its name."""
+"""Adapters for agent frameworks. Each needs the extra of its name.
+They touch the SDK alone."""

@@ -1,1 +1,2 @@
-"""Names, paths, rules and the address guard. Pure: values in, decisions out, and no I/O."""
+"""Names, paths, rules, grants and the address guard: values in, decisions out.
+It opens no connection and no database."""

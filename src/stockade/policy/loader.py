@@ -8,7 +8,6 @@ from functools import partial
 from typing import TypeVar
 
 from stockade.model import limits
-from stockade.model.document import Fields, Items, Node, Text, read
 from stockade.model.errors import InvalidInput
 from stockade.model.quantities import parse_duration
 from stockade.model.record import Transport
@@ -18,6 +17,7 @@ from stockade.policy.hidden import hidden_rules
 from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import HttpRule, Policy, Rule
 from stockade.policy.trials import Expectation, Outcome, Trial
+from stockade.text.document import Fields, Items, Node, Text, read
 
 MISTAKES_SHOWN = 20  # A screenful.
 

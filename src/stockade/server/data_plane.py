@@ -2,25 +2,11 @@
 
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from stockade.model.secret import Secret
 from stockade.policy.grant import Grant
-from stockade.policy.hosts import Target
-
-
-@dataclass(frozen=True, slots=True)
-class Form:
-    """A POST to a token endpoint."""
-
-    target: Target
-    tls: bool
-    authority: str
-    path: str
-    query: str | None
-    body: Secret
-    authorization: Secret | None
+from stockade.policy.renewal import RenewalRequest
 
 
 class DataPlane(Protocol):
@@ -42,7 +28,7 @@ class DataPlane(Protocol):
     async def expose(self, sandbox_id: str, port: int, token: Secret, listener: socket.socket | None) -> None:
         """Takes over the listener. On a cluster there is none: each port has a host name instead."""
 
-    async def post(self, grant_id: str, form: Form) -> tuple[int, str, bool]:
+    async def post(self, grant_id: str, form: RenewalRequest) -> tuple[int, str, bool]:
         """Under that grant. The status, the body, and whether the gateway answered in the origin's place."""
 
     async def halt(self, halted: bool) -> None: ...

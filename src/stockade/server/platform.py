@@ -11,29 +11,29 @@ from typing import Any, TypeVar
 
 from stockade.drivers.driver import Driver
 from stockade.model.errors import Unavailable
-from stockade.server.admission import Admission
-from stockade.server.approvals import Approvals
+from stockade.server.access.tokens import Tokens
+from stockade.server.audit.trail import Trail
 from stockade.server.callers import THE_SERVER
-from stockade.server.commands import Commands
 from stockade.server.credentials.sources import TokenEndpoints
 from stockade.server.credentials.vault import Vault
 from stockade.server.data_plane import DataPlane
-from stockade.server.exceptions import Exceptions
-from stockade.server.files import Files
-from stockade.server.grants import Grants
-from stockade.server.halt import Halt
-from stockade.server.images import Images
-from stockade.server.lifecycle import Lifecycle
-from stockade.server.policies import Policies
-from stockade.server.ports import Ports
-from stockade.server.recovery import recover
-from stockade.server.sandboxes import Sandboxes
+from stockade.server.policies.stored import Policies
+from stockade.server.policies.tunnels import Tunnels
+from stockade.server.proxies.grants import Grants
+from stockade.server.proxies.halt import Halt
+from stockade.server.registry import Sandboxes
+from stockade.server.sandboxes.admission import Admission
+from stockade.server.sandboxes.approvals import Approvals
+from stockade.server.sandboxes.commands import Commands
+from stockade.server.sandboxes.exceptions import Exceptions
+from stockade.server.sandboxes.files import Files
+from stockade.server.sandboxes.images import Images
+from stockade.server.sandboxes.lifecycle import Lifecycle
+from stockade.server.sandboxes.ports import Ports
+from stockade.server.sandboxes.recovery import recover
+from stockade.server.sandboxes.timers import Timers
 from stockade.server.settings import Settings
-from stockade.server.timers import Timers
-from stockade.server.tokens import Tokens
-from stockade.server.trail import Trail
-from stockade.server.tunnels import Tunnels
-from stockade.store.store import Store
+from stockade.server.store.store import Store
 
 log = logging.getLogger(__name__)
 

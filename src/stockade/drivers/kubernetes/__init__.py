@@ -1,1 +1,2 @@
-"""Sandboxes as pods."""
+"""Sandboxes as pods.
+It touches the Kubernetes API and image registries."""

@@ -8,19 +8,19 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 
+from stockade.concurrency.tasks import race
 from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.kubernetes import causes
 from stockade.drivers.kubernetes.api import Api, Refused
-from stockade.drivers.kubernetes.images import ClusterImages, Shelf
+from stockade.drivers.kubernetes.images import ClusterImages, SealedValues
 from stockade.drivers.kubernetes.instance import PodInstance
 from stockade.drivers.kubernetes.manifest import INSTALL, SANDBOX, GatewayContact, Manifest, Object
-from stockade.drivers.kubernetes.placement import Placement
 from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.volumes import Claims
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError, Unavailable
+from stockade.model.placement import Placement
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
-from stockade.model.tasks import race
 
 _LOOK_SECONDS = 1.0
 
@@ -31,7 +31,7 @@ class KubernetesDriver:
         api: Api,
         placement: Placement,
         gateway: GatewayContact,
-        shelf: Shelf,
+        shelf: SealedValues,
         revoke: Callable[[str], Awaitable[None]],
     ) -> None:
         """`revoke` ends a sandbox's egress."""

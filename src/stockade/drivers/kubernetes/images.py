@@ -17,10 +17,10 @@ from pydantic import TypeAdapter
 from stockade.drivers.driver import ListedImage, Pull
 from stockade.drivers.image_facts import explained, image_of
 from stockade.drivers.kubernetes.manifest import GatewayContact, Source
-from stockade.drivers.kubernetes.placement import Placement
 from stockade.model import clock, limits
 from stockade.model.errors import Forbidden, InvalidInput
 from stockade.model.image_names import InRegistry, parse_image
+from stockade.model.placement import Placement
 from stockade.model.secret import Secret
 from stockade.model.spec import Image
 
@@ -28,7 +28,7 @@ _PREFIX = "image "
 _OUTPUT_BYTES = 4 * limits.MIB
 
 
-class Shelf(Protocol):
+class SealedValues(Protocol):
     def under(self, prefix: str) -> dict[str, bytes]: ...
 
     def put(self, name: str, value: bytes | None, shared: bool = False) -> None: ...
@@ -51,7 +51,7 @@ class _OutOfReach(Exception):
 class ClusterImages:
     are_intercepted = True
 
-    def __init__(self, placement: Placement, gateway: GatewayContact, shelf: Shelf) -> None:
+    def __init__(self, placement: Placement, gateway: GatewayContact, shelf: SealedValues) -> None:
         self._placement, self._gateway, self._shelf = placement, gateway, shelf
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._turn = asyncio.Lock()

@@ -8,10 +8,11 @@ import socket
 from collections.abc import Awaitable, Callable
 
 from stockade.drivers.driver import STDOUT, Command, Usage
-from stockade.drivers.kubernetes import causes, pod_files
+from stockade.drivers.kubernetes import causes
 from stockade.drivers.kubernetes.api import Api
 from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.process import PodProcess, Report
+from stockade.install import pod_files
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.spec import FILE_TOOLS, Image

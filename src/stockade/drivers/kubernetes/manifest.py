@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from stockade.drivers import harness
 from stockade.drivers.driver import Plan
-from stockade.drivers.kubernetes import pod_files
-from stockade.drivers.kubernetes.placement import Placement
+from stockade.install import pod_files
+from stockade.linux import harness
 from stockade.model import limits
+from stockade.model.placement import Placement
 from stockade.model.secret import Secret
 from stockade.model.spec import FILE_TOOLS, GID, HOME, TRUST_BUNDLE, UID, WORKSPACE
 
@@ -132,7 +132,7 @@ class Manifest:
             "image": self.placement.platform_image,
             "imagePullPolicy": self.placement.platform_pull_policy,
             "restartPolicy": "Always",
-            "command": ["/opt/stockade/bin/python", "-m", "stockade.processes.cluster.sidecar"],
+            "command": ["/opt/stockade/bin/python", "-m", "stockade.sidecar"],
             "env": [
                 {"name": pod_files.SETTINGS, "value": json.dumps(settings)},
                 {"name": pod_files.ADDRESSES, "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}},

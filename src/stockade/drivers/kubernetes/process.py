@@ -13,8 +13,9 @@ from typing import Self
 import aiohttp
 
 from stockade.drivers.driver import Command
-from stockade.drivers.kubernetes import manifest, pod_files
+from stockade.drivers.kubernetes import manifest
 from stockade.drivers.kubernetes.api import Api
+from stockade.install import pod_files
 from stockade.model import limits
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, SandboxFailed, StockadeError, Unavailable
 from stockade.model.text import printable

@@ -5,8 +5,8 @@ import hashlib
 from stockade.drivers.driver import Volume
 from stockade.drivers.kubernetes.api import Api, Refused
 from stockade.drivers.kubernetes.manifest import INSTALL
-from stockade.drivers.kubernetes.placement import Placement
 from stockade.model.errors import Conflict, NotFound
+from stockade.model.placement import Placement
 
 _KIND = "persistentvolumeclaims"
 

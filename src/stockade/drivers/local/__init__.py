@@ -1,1 +1,2 @@
-"""Sandboxes on this machine, under an OCI runtime."""
+"""Sandboxes on this machine, under an OCI runtime.
+It may run as root: it mounts, makes namespaces and cgroups, and starts programs."""

@@ -10,32 +10,25 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Plan, Volume
-from stockade.drivers.local import (
-    cgroups,
-    git_files,
-    harness,
-    host_image,
-    kernel,
-    lockdown,
-    no_links,
-    programs,
-    socket_fence,
-    user_namespace,
-)
-from stockade.drivers.local.disks import Disks
-from stockade.drivers.local.host_folders import HostFolders, homes
-from stockade.drivers.local.images import LocalImages
+from stockade.drivers.local import harness, lockdown, programs, socket_fence
+from stockade.drivers.local.files import git_files
+from stockade.drivers.local.files.disks import Disks
+from stockade.drivers.local.files.host_folders import HostFolders
+from stockade.drivers.local.files.workspace import Workspace
+from stockade.drivers.local.images import host_image
+from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
-from stockade.drivers.local.runtimes import choice, runsc
-from stockade.drivers.local.workspace import Workspace
+from stockade.drivers.local.runtimes import cgroups, choice, runsc
+from stockade.linux import kernel, no_links, user_namespace
+from stockade.linux.capture_listeners import Listeners
+from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
-from stockade.model.threads import start_thread
-from stockade.supervisor.listeners import Listeners
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +36,7 @@ _STARTS_AT_ONCE = 8  # More only compete for the same cores and kernel locks.
 _GIT_NOTE, _FENCE_NOTE = "repositories", "fenced"  # In a sandbox's folder.
 
 
-class Supervisors(Protocol):
+class CaptureWorkers(Protocol):
     async def supervise(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
         """Takes over the listeners, and serves them until the sandbox's grant is revoked."""
 
@@ -51,7 +44,7 @@ class Supervisors(Protocol):
 class LocalDriver:
     default_image, runtime_class = HOST_IMAGE, None
 
-    def __init__(self, home: Path, supervisors: Supervisors, roots: str, required_runtime: str | None) -> None:
+    def __init__(self, home: Path, supervisors: CaptureWorkers, roots: str, required_runtime: str | None) -> None:
         """`roots` are the certificates that registries are checked against."""
         self._supervisors, self._required_runtime = supervisors, required_runtime
         self._home, self._sandboxes = home, home / "sandboxes"

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from stockade.drivers import harness
 from stockade.drivers.driver import Plan
 from stockade.drivers.local import programs
+from stockade.linux import harness
 from stockade.model.spec import FILE_TOOLS, TRUST_BUNDLE
 
 FIRST_PROCESS = "/.stockade/init"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import socket
@@ -11,14 +12,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
-from stockade.drivers.local import kernel
-from stockade.drivers.local.descriptors import Watched, start_time_of
-from stockade.drivers.local.disks import Disks
+from stockade.drivers.local.files.disks import Disks
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.socket_fence import SocketFence
+from stockade.linux import kernel
+from stockade.linux.descriptors import WatchedProcess, start_time_of
 from stockade.model.limits import DIAL_SECONDS, MIB
 
 T = TypeVar("T")
@@ -38,13 +39,13 @@ class LocalInstance:
     ) -> None:
         self.warnings: list[str] = []
         self._runtime, self._release = runtime, release
-        self._disk_space = lambda: disks.space(folder)
-        self._first = Watched(first_pid)
+        self._disk_space = functools.partial(disks.space, folder)
+        self._first = WatchedProcess(first_pid)
         runtime.watch(first_pid)
         self._accounts = runtime.accounts
         self._fence = SocketFence(first_pid) if fenced else None
         self._log, self._main_file = Log(folder), folder / "main.pid"
-        self._main: Watched | None = None
+        self._main: WatchedProcess | None = None
         self._main_status: int | None = None
         self._collector: asyncio.Task[None] | None = None
         self._starting: set[asyncio.Task[LocalProcess]] = set()
@@ -79,7 +80,7 @@ class LocalInstance:
         except BaseException:
             self._accounts.retire_tree(tree)
             raise
-        watched = Watched(pid)
+        watched = WatchedProcess(pid)
         watched.ended.add_done_callback(lambda _: self._accounts.retire_tree(tree))
         return LocalProcess(watched, stdin, outputs, self._runtime, tree, self._log.append if command.logged else None)
 
@@ -105,7 +106,7 @@ class LocalInstance:
             self._collector = asyncio.create_task(self._log.collect())
             stdio = subprocess.DEVNULL, output.fileno(), errors.fileno()
             pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, "main"))
-        self._main = Watched(pid)
+        self._main = WatchedProcess(pid)
         self._main.ended.add_done_callback(self._note_status)
         self._main_file.write_text(f"{pid} {start_time_of(pid)}")
 
@@ -118,7 +119,7 @@ class LocalInstance:
             pid, started = map(int, self._main_file.read_text().split())
             self._collector = asyncio.create_task(self._log.collect())
             if start_time_of(pid) == started:
-                self._main = Watched(pid)
+                self._main = WatchedProcess(pid)
 
     async def connect(self, port: int) -> socket.socket:
         try:

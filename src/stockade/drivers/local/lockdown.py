@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from stockade.drivers.local import kernel, programs
+from stockade.drivers.local import programs
+from stockade.linux import kernel, ruleset
+from stockade.linux.capture_listeners import Listeners
 from stockade.model.errors import SandboxFailed
-from stockade.supervisor import ruleset
-from stockade.supervisor.listeners import Listeners
 
 _IPV6_OFF = Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
 _NO_NF_TABLES = ("not supported", "no such file or directory", "unable to initialize netlink")

@@ -6,8 +6,8 @@ import fcntl
 import os
 from pathlib import Path
 
-from stockade.drivers.local import room
-from stockade.drivers.local.descriptors import until_ready
+from stockade.drivers.local.files import room
+from stockade.linux.descriptors import until_ready
 from stockade.model import limits
 
 

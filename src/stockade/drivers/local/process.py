@@ -9,9 +9,9 @@ import termios
 from collections.abc import AsyncIterator, Callable
 
 from stockade.drivers.driver import STDOUT
-from stockade.drivers.local import git_files
-from stockade.drivers.local.descriptors import Watched, until_ready
+from stockade.drivers.local.files import git_files
 from stockade.drivers.local.runtimes.oci import Runtime
+from stockade.linux.descriptors import WatchedProcess, until_ready
 from stockade.model import limits
 
 _TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal sends them.
@@ -24,7 +24,7 @@ _killing: set[asyncio.Task[None]] = set()
 class LocalProcess:
     def __init__(
         self,
-        watched: Watched,
+        watched: WatchedProcess,
         stdin: int,
         outputs: dict[int, int],
         runtime: Runtime,

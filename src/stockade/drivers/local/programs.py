@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from stockade.drivers.local import kernel
-from stockade.model import home, limits
+from stockade.concurrency.threads import start_thread
+from stockade.install import home
+from stockade.linux import kernel
+from stockade.model import limits
 from stockade.model.errors import SandboxFailed
-from stockade.model.threads import start_thread
 
 T = TypeVar("T")
 

@@ -8,13 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from stockade.drivers.driver import Plan
-from stockade.drivers.harness import JAVA_STORE
-from stockade.drivers.local import harness, host_image, id_maps, java_trust, kernel, masks, no_links, programs
-from stockade.drivers.local.disks import Disks
-from stockade.drivers.local.survey import survey
-from stockade.drivers.local.workspace import Workspace
+from stockade.drivers.local import harness, programs
+from stockade.drivers.local.files import id_maps, masks
+from stockade.drivers.local.files.disks import Disks
+from stockade.drivers.local.files.survey import survey
+from stockade.drivers.local.files.workspace import Workspace
+from stockade.drivers.local.images import host_image, java_trust
+from stockade.install.home import is_rootless
+from stockade.linux import kernel, no_links
+from stockade.linux.harness import JAVA_STORE
 from stockade.model.errors import SandboxFailed
-from stockade.model.home import is_rootless
 from stockade.model.spec import GID, HOME, UID, WORKSPACE
 
 _PLAIN = kernel.NO_SUID | kernel.NO_DEV

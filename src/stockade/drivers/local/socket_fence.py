@@ -12,8 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from stockade.drivers.local import kernel, programs
-from stockade.model.threads import start_thread
+from stockade.concurrency.threads import start_thread
+from stockade.drivers.local import programs
+from stockade.linux import kernel
 
 T = TypeVar("T")
 

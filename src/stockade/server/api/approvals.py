@@ -8,8 +8,8 @@ from fastapi import APIRouter
 from stockade.model.clock import format_time
 from stockade.policy.calls import Answer, RequestSummary
 from stockade.server.api.context import TheCaller, ThePlatform
-from stockade.server.approvals import Approval
 from stockade.server.requests import Body
+from stockade.server.sandboxes.approvals import Approval
 
 router = APIRouter(tags=["approvals"])
 

@@ -13,7 +13,7 @@ from stockade.audit.signed_file import Checked, parse_head
 from stockade.model import clock, limits
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
 from stockade.server.callers import BeyondRole, Role
-from stockade.store.records import Filter, is_settled, public
+from stockade.server.store.records import Filter, is_settled, public
 
 router = APIRouter(tags=["audit"])
 

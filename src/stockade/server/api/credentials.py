@@ -6,9 +6,9 @@ from fastapi import APIRouter
 
 from stockade.model.clock import format_time
 from stockade.server.api.context import TheCaller, ThePlatform
-from stockade.server.credentials.handing import unscrubbed
+from stockade.server.credentials.provisioning import unscrubbed
 from stockade.server.requests import CredentialRequest
-from stockade.store.credentials import StoredCredential
+from stockade.server.store.credentials import StoredCredential
 
 router = APIRouter(tags=["credentials"])
 

@@ -8,17 +8,17 @@ from collections.abc import AsyncIterator
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
 
+from stockade.concurrency.tasks import race
 from stockade.drivers.driver import Process
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, StockadeError
-from stockade.model.tasks import race
 from stockade.policy.question_text import describe
 from stockade.server.api import errors
 from stockade.server.api.context import TheCaller, ThePlatform
-from stockade.server.approvals import Approval
 from stockade.server.callers import BeyondRole
-from stockade.server.commands import Execution
 from stockade.server.requests import ExecControl, ExecRequest, parsed
+from stockade.server.sandboxes.approvals import Approval
+from stockade.server.sandboxes.commands import Execution
 
 router = APIRouter()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from stockade.model import home as home_files
+from stockade.install import home as home_files
 from stockade.model.errors import Forbidden
 from stockade.server.api import errors
 

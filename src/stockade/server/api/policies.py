@@ -11,15 +11,15 @@ from stockade.model import limits
 from stockade.model.clock import format_time
 from stockade.model.errors import Conflict, InvalidInput, NotFound, Unavailable
 from stockade.model.text import check_name, printable, quoted
-from stockade.policy.explanation import Explanation
 from stockade.policy.loader import MISTAKES_SHOWN, Loaded
+from stockade.policy.tools.explanation import Explanation
 from stockade.policy.trials import Trial, failures
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
 from stockade.server.requests import PolicyText
-from stockade.store.calls import distinct_calls
-from stockade.store.policies import CEILING, Version
+from stockade.server.store.calls import distinct_calls
+from stockade.server.store.policies import CEILING, Version
 
 router = APIRouter(tags=["policies"])
 

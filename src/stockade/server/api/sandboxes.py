@@ -15,13 +15,13 @@ from stockade.model.record import Subject
 from stockade.model.spec import Resources, State, VolumeMount
 from stockade.model.text import check_name
 from stockade.policy.calls import Call
-from stockade.server import incidents
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
-from stockade.server.grants import PROXY_PASSWORD, exceptions_of
 from stockade.server.platform import Platform
+from stockade.server.proxies.grants import PROXY_PASSWORD, exceptions_of
+from stockade.server.registry import Sandbox
 from stockade.server.requests import Body, CreateRequest, PolicyOptions
-from stockade.server.sandboxes import Sandbox
+from stockade.server.sandboxes import incidents
 
 router = APIRouter(tags=["sandboxes"])
 

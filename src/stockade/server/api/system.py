@@ -20,8 +20,8 @@ from stockade.model.errors import Conflict, InvalidInput
 from stockade.model.spec import State
 from stockade.model.version import version
 from stockade.server.api.context import TheCaller, ThePlatform
+from stockade.server.audit.export.following import Progress
 from stockade.server.callers import Role
-from stockade.server.export.following import Progress
 from stockade.server.platform import Platform
 
 router = APIRouter(tags=["server"])

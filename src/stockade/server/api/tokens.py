@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from stockade.model.clock import format_time
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.requests import TokenRequest
-from stockade.store.tokens import Token
+from stockade.server.store.tokens import Token
 
 router = APIRouter(tags=["tokens"])
 

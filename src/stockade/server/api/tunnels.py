@@ -9,7 +9,7 @@ from stockade.policy.patterns import TUNNEL_SUFFIX
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
 from stockade.server.requests import TunnelRequest
-from stockade.store.tunnels import StoredTunnel
+from stockade.server.store.tunnels import StoredTunnel
 
 router = APIRouter(tags=["tunnels"])
 

@@ -14,7 +14,7 @@ from stockade.model import clock, limits
 from stockade.model.errors import Unauthenticated
 from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
-from stockade.store.tokens import Token
+from stockade.server.store.tokens import Token
 
 SESSION = "stc_"
 _LINK = "stl_"

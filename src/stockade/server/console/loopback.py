@@ -8,7 +8,8 @@ from collections.abc import Callable
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stockade.model import limits
-from stockade.server import listening
+from stockade.net.listening import listen
+from stockade.server import addresses
 
 
 class Loopback(contextlib.AsyncExitStack):
@@ -20,13 +21,13 @@ class Loopback(contextlib.AsyncExitStack):
     async def origin(self) -> str:
         """On a port that nobody can know ahead: whoever had served a page there could have left a service worker."""
         if self._origin is None:
-            listener = self.enter_context(listening.listen("127.0.0.1", 0))
-            self._origin = f"http://{listening.address_of(listener)}"
+            listener = self.enter_context(listen("127.0.0.1", 0))
+            self._origin = f"http://{addresses.address_of(listener)}"
             await self.enter_async_context(self._serve(listener))
         return self._origin
 
 
-class Bounded(HttpToolsProtocol):
+class BoundedHttp(HttpToolsProtocol):
     """A stranger gets few connections, little time and little memory. The console's own requests are all small."""
 
     _received = 0

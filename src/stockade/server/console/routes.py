@@ -12,14 +12,14 @@ from stockade.model import clock, limits
 from stockade.model.record import Verdict
 from stockade.model.spec import Resources, State
 from stockade.model.text import printable
-from stockade.server import incidents
 from stockade.server.api.context import LOOPBACK, TheCaller, ThePlatform
 from stockade.server.callers import Role
-from stockade.server.console.door import PAGE
+from stockade.server.console.guard import PAGE
 from stockade.server.console.logins import Logins
-from stockade.server.sandboxes import Sandbox
-from stockade.store.records import public
-from stockade.store.timeline import Selection, Show
+from stockade.server.registry import Sandbox
+from stockade.server.sandboxes import incidents
+from stockade.server.store.records import public
+from stockade.server.store.timeline import Selection, Show
 
 router = APIRouter(tags=["console"])
 

@@ -15,7 +15,7 @@ from stockade.policy.patterns import HostPattern
 from stockade.server.callers import Caller
 from stockade.server.credentials import sources, values
 from stockade.server.requests import CredentialRequest
-from stockade.store.credentials import LoginFile, OAuth, StoredCredential
+from stockade.server.store.credentials import LoginFile, OAuth, StoredCredential
 
 PLACEHOLDER_MARK, KEY_ID_MARK = "{{placeholder}}", "{{key_id}}"
 

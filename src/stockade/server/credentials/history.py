@@ -7,8 +7,8 @@ from stockade.model.secret import Secret
 from stockade.policy.grant import Value
 from stockade.policy.patterns import HostPattern
 from stockade.server.credentials import values
-from stockade.store.credentials import StoredCredential
-from stockade.store.former_values import ByCredential, CredentialId, FormerValue
+from stockade.server.store.credentials import StoredCredential
+from stockade.server.store.former_values import ByCredential, CredentialId, FormerValue
 
 Known = tuple[tuple[HostPattern, ...], Value]  # A value, with the hosts that may have been sent it.
 

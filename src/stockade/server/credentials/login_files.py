@@ -8,7 +8,7 @@ from stockade.drivers.driver import Command
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.spec import FILE_TOOLS
-from stockade.server.sandboxes import Sandbox
+from stockade.server.registry import Sandbox
 
 _SCRIPT = 'umask 077; $0 mkdir -p "$2" && $0 rm -f "$1" && exec $0 cat >"$1"'
 

@@ -18,15 +18,16 @@ from stockade.model.text import printable
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant
 from stockade.policy.hosts import Target, parse_authority
+from stockade.policy.identity import new_identity
 from stockade.policy.patterns import is_tunnel
+from stockade.policy.renewal import RenewalRequest
 from stockade.policy.rules import Policy
-from stockade.server import authority
 from stockade.server.credentials import values
-from stockade.server.data_plane import DataPlane, Form
-from stockade.server.policies import Policies
-from stockade.server.tunnels import Tunnels
-from stockade.store.credentials import OAuth
-from stockade.store.policies import CEILING
+from stockade.server.data_plane import DataPlane
+from stockade.server.policies.stored import Policies
+from stockade.server.policies.tunnels import Tunnels
+from stockade.server.store.credentials import OAuth
+from stockade.server.store.policies import CEILING
 
 # RFC 6749 section 5.2. Nothing else of a refusal is repeated: it could quote the secret.
 _OAUTH_ERRORS = (
@@ -34,7 +35,7 @@ _OAUTH_ERRORS = (
 )
 
 
-def endpoint(url: str) -> Form:
+def endpoint(url: str) -> RenewalRequest:
     """With nothing in it yet."""
     try:
         parts = urlsplit(url)
@@ -45,7 +46,7 @@ def endpoint(url: str) -> Form:
     except (ValueError, InvalidInput):
         raise InvalidInput("--token-url must look like https://login.example.com/oauth/token") from None
     target = Target(host, port or (443 if tls else 80))
-    return Form(target, tls, parts.netloc, parts.path or "/", parts.query or None, Secret(b""), None)
+    return RenewalRequest(target, tls, parts.netloc, parts.path or "/", parts.query or None, Secret(b""), None)
 
 
 class TokenEndpoints:
@@ -65,9 +66,7 @@ class TokenEndpoints:
             Policy.EMPTY.allowing([str(form.target)], "--token-url"),
             (ceiling.policy or Policy.EMPTY) if ceiling else None,
         )
-        grant = Grant(
-            grant_id, Subject(owner=owner), authority.new_identity(grant_id), policy, (), self._tunnels.current
-        )
+        grant = Grant(grant_id, Subject(owner=owner), new_identity(grant_id), policy, (), self._tunnels.current)
         try:
             await self._data_plane.grant(grant)
             async with asyncio.timeout(limits.RENEWAL_SECONDS):
@@ -89,7 +88,7 @@ def _quotes(text: str, sealed: Secret) -> bool:
     return any(each in text for each in json.loads(sealed.reveal()).values())
 
 
-def _form(oauth: OAuth, held: dict[str, str]) -> Form:
+def _form(oauth: OAuth, held: dict[str, str]) -> RenewalRequest:
     fields, basic = {**oauth.parameters, "grant_type": oauth.grant.replace("-", "_")}, None
     if oauth.grant == "refresh-token":
         fields["refresh_token"] = held["refreshtoken"]
@@ -101,7 +100,7 @@ def _form(oauth: OAuth, held: dict[str, str]) -> Form:
             {"client_secret": held["clientsecret"]} if "clientsecret" in held else {}
         )
     empty = endpoint(oauth.token_url)
-    return Form(
+    return RenewalRequest(
         empty.target, empty.tls, empty.authority, empty.path, empty.query, Secret(urlencode(fields).encode()), basic
     )
 

@@ -14,14 +14,14 @@ from stockade.model.secret import Secret
 from stockade.model.text import quoted
 from stockade.policy.grant import Value
 from stockade.policy.patterns import HostPattern
+from stockade.server.audit.trail import Trail
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.credentials import checking, sources, values
 from stockade.server.credentials.history import History, Known, as_former
 from stockade.server.requests import CredentialRequest
-from stockade.server.trail import Trail
-from stockade.store.credentials import StoredCredential
-from stockade.store.former_values import ByCredential, CredentialId
-from stockade.store.store import Store
+from stockade.server.store.credentials import StoredCredential
+from stockade.server.store.former_values import ByCredential, CredentialId
+from stockade.server.store.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,2 @@
-"""`stockade verify`: each guarantee, tried from inside a throw-away sandbox."""
+"""`stockade verify`: each guarantee, tried from inside a throw-away sandbox.
+It uses the services as a user would, against listeners of its own."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stockade.drivers.local import socket_fence
-from stockade.model.home import is_rootless
+from stockade.install.home import is_rootless
 from stockade.model.spec import UID
 from stockade.server.verification.rows import Row, judged
 from stockade.server.verification.trial import Trial

@@ -10,10 +10,10 @@ from stockade.model.record import Reason
 from stockade.policy.patterns import TUNNEL_SUFFIX
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
+from stockade.server.store.records import Record
 from stockade.server.verification.canary import Canary, listening, own_addresses
 from stockade.server.verification.rows import Row, judged
 from stockade.server.verification.trial import Trial
-from stockade.store.records import Record
 
 _DENIED_NAME = "canary.stockade.invalid"  # RFC 6761: no resolver has an answer for it.
 _BY_CEILING = "not tried, since the ceiling policy denies it before that"

@@ -1,7 +1,7 @@
 """All the rows, in order."""
 
 from stockade.drivers.local import programs
-from stockade.model import home
+from stockade.install import home
 from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform

@@ -14,12 +14,12 @@ from stockade.model import limits
 from stockade.model.errors import CommandNotFound, SandboxFailed
 from stockade.model.spec import GVISOR, HOST_IMAGE
 from stockade.model.text import printable
-from stockade.server import environment
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
+from stockade.server.registry import Sandbox
 from stockade.server.requests import CreateRequest
-from stockade.server.sandboxes import Sandbox
-from stockade.store.records import Filter, Record
+from stockade.server.sandboxes import environment
+from stockade.server.store.records import Filter, Record
 
 _PROBE_SECONDS = 60
 

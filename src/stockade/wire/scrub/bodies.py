@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from stockade.model import limits
-from stockade.wire.scrub.forms import Forms, Scrubber
+from stockade.wire.scrub.encodings import Scrubber, SecretEncodings
 
 READABLE_CODINGS = (b"gzip", b"x-gzip", b"deflate")
 
@@ -22,7 +22,7 @@ class Body(Protocol):
 
 
 class Plain:
-    def __init__(self, forms: Forms, same_length: bool) -> None:
+    def __init__(self, forms: SecretEncodings, same_length: bool) -> None:
         self._scrubber = Scrubber(forms, same_length)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
@@ -35,7 +35,7 @@ class Plain:
 class Compressed:
     """Decompressed, scrubbed, and compressed again in the same coding."""
 
-    def __init__(self, forms: Forms, coding: bytes) -> None:
+    def __init__(self, forms: SecretEncodings, coding: bytes) -> None:
         self._scrubber, self._coding = Scrubber(forms), coding
         self._deflater = zlib.compressobj(1, wbits=zlib.MAX_WBITS + (0 if coding == b"deflate" else 16))
         self._inflater: zlib._Decompress | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stockade.model import limits
 from stockade.wire.scrub.bodies import READABLE_CODINGS, Unreadable, inflate
-from stockade.wire.scrub.forms import Forms, Scrubber
+from stockade.wire.scrub.encodings import Scrubber, SecretEncodings
 
 _FRAMES_PER_STEP = 256
 
@@ -54,7 +54,7 @@ class _Frames(ABC):
 class WebSocketFrames(_Frames):
     """From a server (RFC 6455 section 5.2), with no extension. A large frame becomes several."""
 
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: SecretEncodings) -> None:
         super().__init__()
         self._forms, self._scrubber = forms, Scrubber(forms)
         self._is_final, self._opcode = False, 0
@@ -81,7 +81,7 @@ class WebSocketFrames(_Frames):
 class GrpcMessages(_Frames):
     """A flag and a length before each. No length changes, since Protocol Buffers hold more of them inside."""
 
-    def __init__(self, forms: Forms, coding: bytes) -> None:
+    def __init__(self, forms: SecretEncodings, coding: bytes) -> None:
         super().__init__()
         self._scrubber, self._coding = Scrubber(forms, same_length=True), coding
         self._prefix = b""
@@ -108,7 +108,7 @@ class GrpcMessages(_Frames):
 class AwsEvents(_Frames):
     """AWS's event stream, in which a message begins with its whole length."""
 
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: SecretEncodings) -> None:
         super().__init__()
         self._scrubber = Scrubber(forms, same_length=True)
 

@@ -3,14 +3,14 @@
 import contextlib
 from pathlib import Path
 
-from stockade.drivers.local import delegation
+from stockade.drivers.local.runtimes import delegation
 from stockade.drivers.local.runtimes.crun import Crun
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.runtimes.runc import Runc
 from stockade.drivers.local.runtimes.runsc import Runsc
+from stockade.install.home import is_rootless
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.home import is_rootless
 from stockade.model.spec import GVISOR, RUNC, SandboxSpec
 from stockade.model.text import quoted
 

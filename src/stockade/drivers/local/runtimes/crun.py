@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Plan
-from stockade.drivers.local import cgroups, delegation, kernel, oci_config, process_table
-from stockade.drivers.local.cgroups import Cgroups
-from stockade.drivers.local.process_table import ProcessTable
-from stockade.drivers.local.runtimes import strays
+from stockade.drivers.local.runtimes import cgroups, delegation, oci_config, orphans, process_table
+from stockade.drivers.local.runtimes.cgroups import Cgroups
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
+from stockade.drivers.local.runtimes.process_table import ProcessTable
+from stockade.linux import kernel
 from stockade.model.spec import GID, UID
-from stockade.model.threads import start_thread
 
 _HYBRID = "/sys/fs/cgroup/unified"
 _JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
@@ -60,11 +60,11 @@ class Crun(Runtime):
     def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
         pid = None
         try:
-            pid = strays.starting(functools.partial(super()._detach, arguments, stdio, through))
+            pid = orphans.starting(functools.partial(super()._detach, arguments, stdio, through))
             return pid
         finally:
             if pid is None or arguments[0] == "run":
-                start_thread(strays.reap)
+                start_thread(orphans.reap)
 
     def _base(self) -> list[str]:
         return [*super()._base(), "--cgroup-manager", "disabled"]  # We make them, where we may.

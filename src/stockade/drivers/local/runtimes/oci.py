@@ -13,14 +13,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Command, Plan
-from stockade.drivers.local import cgroups, no_links, oci_config, programs
-from stockade.drivers.local.accounts import Accounts
-from stockade.drivers.local.cgroups import Cgroups
-from stockade.drivers.local.descriptors import Watched
+from stockade.drivers.local import programs
+from stockade.drivers.local.runtimes import cgroups, oci_config
+from stockade.drivers.local.runtimes.accounts import Accounts
+from stockade.drivers.local.runtimes.cgroups import Cgroups
+from stockade.linux import no_links
+from stockade.linux.descriptors import WatchedProcess
 from stockade.model import limits
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, SandboxFailed, StockadeError
-from stockade.model.threads import start_thread
 
 Stdio = tuple[int, int, int]
 
@@ -77,7 +79,7 @@ class Runtime(abc.ABC):
                 raise
             return pid, coming.result()
 
-    def signal(self, process: Watched, tree: str, number: int, to_group: bool) -> None:
+    def signal(self, process: WatchedProcess, tree: str, number: int, to_group: bool) -> None:
         """Does not block."""
         if not to_group:
             process.signal(number)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from stockade.drivers.driver import Plan
-from stockade.drivers.local import cgroups, oci_config
-from stockade.drivers.local.cgroups import Cgroups
+from stockade.drivers.local.runtimes import cgroups, oci_config
+from stockade.drivers.local.runtimes.cgroups import Cgroups
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 
 

@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stockade.drivers import seccomp
+from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Command, Plan
-from stockade.drivers.local import libseccomp, oci_config, programs
-from stockade.drivers.local.descriptors import Watched, is_ending
+from stockade.drivers.local import programs
+from stockade.drivers.local.runtimes import oci_config
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
+from stockade.linux import libseccomp, seccomp
+from stockade.linux.descriptors import WatchedProcess, is_ending
 from stockade.model import limits
 from stockade.model.spec import FILE_TOOLS
 from stockade.model.text import printable
-from stockade.model.threads import start_thread
 
 _PANIC_LOG = "panic.log"
 _MARK = "SANDBOX_COMMAND"  # A variable that holds the tree's name.
@@ -57,7 +58,7 @@ class Runsc(Runtime):
         super().watch(first_pid)
         for file in (self._state / self._id).glob("*.state"):
             with contextlib.suppress(ProcessLookupError):
-                files = Watched(json.loads(file.read_text())["goferPid"])  # So it is also reaped when it ends.
+                files = WatchedProcess(json.loads(file.read_text())["goferPid"])  # So it is also reaped when it ends.
                 self.root = f"/proc/{files.pid}/root"
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
@@ -65,7 +66,7 @@ class Runsc(Runtime):
         self._pid_file(tree).parent.mkdir(exist_ok=True)
         return self._join(process, stdio, ["--internal-pid-file", str(self._pid_file(tree)), *options])
 
-    def signal(self, process: Watched, tree: str, number: int, to_group: bool) -> None:
+    def signal(self, process: WatchedProcess, tree: str, number: int, to_group: bool) -> None:
         if not process.ended.done() and (pid := self._inner_pid(tree)):
             start_thread(lambda: self._inside("kill", f"-{number}", f"-{pid}" if to_group else pid))
 

@@ -1,0 +1,2 @@
+"""Small helpers for asyncio tasks and for threads.
+It may touch `model` only."""

@@ -1,1 +1,0 @@
-"""Resolve, guard, connect and relay."""

@@ -1,0 +1,155 @@
+"""Shares the host's free space among the mounted disks, so that each has room ahead of its writers.
+
+No data depends on this being in time. While it is late, or no server runs, a disk that runs out refuses writes.
+"""
+
+import dataclasses
+import logging
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from stockade.drivers.local.files import room
+from stockade.drivers.local.files.backed_disk import BLOCK, BackedDisk, Space
+from stockade.model import limits
+from stockade.model.errors import SandboxFailed
+
+log = logging.getLogger(__name__)
+
+_STEP = 512 * limits.MIB  # Handed out at once, so that a writer need not wait for a whole large share.
+_WRITTEN = limits.MIB  # This much more marks a disk as busy.
+_THREADS = 8  # A change can wait for the host's disk, and the others should not wait with it.
+
+
+@dataclasses.dataclass(slots=True)
+class _Watched:
+    disk: BackedDisk
+    folder: Path  # On the host's file system that holds it.
+    used: int
+    busy_until: float = 0
+    is_slowed: bool | None = None
+    is_changing: bool = False
+
+
+class Headroom:
+    def __init__(self, home: Path) -> None:
+        self._home, self.reserve = home, room.Reserve(home)
+        self._watched: dict[Path, _Watched] = {}
+        self._looking = threading.Lock()  # No disk closes during a look.
+        self._taking = threading.Lock()  # From asking the host what is free until that is taken.
+        self._wake, self._threads = threading.Event(), ThreadPoolExecutor(_THREADS)
+        self.reserve.tend()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def __contains__(self, image: Path) -> bool:
+        return image in self._watched
+
+    def add(self, image: Path, disk: BackedDisk, is_in_use: bool) -> None:
+        """Takes over `disk`. One that is not in use yet is refused if the host has no room for it."""
+        try:
+            with self._taking:
+                share = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_LEAST, room.available(image.parent) // 8))
+                disk.secure(min(disk.space().spare, limits.HEADROOM_MOST) if is_in_use else share)
+                if not is_in_use and room.available(image.parent) < 0:
+                    raise SandboxFailed(room.ADVICE)
+        except BaseException:
+            disk.close(give_back=not is_in_use)
+            raise
+        self._watched[image] = _Watched(disk, image.parent, disk.space().used)
+        self._wake.set()
+
+    def remove(self, image: Path, give_back: bool = False) -> None:
+        with self._looking:
+            watched = self._watched.pop(image, None)
+        if watched is not None:
+            with watched.disk.lock:
+                watched.disk.close(give_back)
+
+    def space(self, image: Path) -> Space | None:
+        with self._looking:
+            return watched.disk.space() if (watched := self._watched.get(image)) else None
+
+    def _run(self) -> None:
+        looked_at, dirtied = 0.0, 0
+        while True:
+            if is_woken := self._wake.wait(limits.HEADROOM_SECONDS if self._watched else limits.QUIET_DISK_SECONDS):
+                self._wake.clear()
+            try:
+                now, pages = time.monotonic(), _pages_dirtied()
+                if is_woken or (pages - dirtied) * BLOCK >= _WRITTEN or now - looked_at >= limits.QUIET_DISK_SECONDS:
+                    looked_at, dirtied = now, pages
+                    self._look(now)
+                    self.reserve.tend()
+            except OSError as error:
+                log.debug("cannot look at the disks: %s", error)
+
+    def _look(self, now: float) -> None:
+        with self._looking:
+            found = [(each, each.disk.space()) for each in list(self._watched.values())]
+        for watched, space in found:
+            if space.used - watched.used >= _WRITTEN:
+                watched.used, watched.busy_until = space.used, now + limits.BUSY_DISK_SECONDS
+            watched.used = min(watched.used, space.used)
+        free = room.available(self._home) + sum(space.spare for _, space in found)
+        busy = sum(now < watched.busy_until for watched, _ in found)
+        least = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_LEAST, free // 2 // (len(found) or 1)))
+        for_idle = max(least, min(limits.HEADROOM_MOST, min(limits.HEADROOM_IDLE, free // 4) // (len(found) or 1)))
+        for_busy = max(for_idle, min(limits.HEADROOM_MOST, free // 2 // (busy or 1)))
+        for watched, space in found:
+            target = for_busy if now < watched.busy_until else for_idle
+            if not watched.is_changing and _is_off_target(watched, space, target):
+                watched.is_changing = True
+                self._threads.submit(self._change, watched, target)
+
+    def _change(self, watched: _Watched, target: int) -> None:
+        disk = watched.disk
+        try:
+            with disk.lock:
+                if disk.is_closed:
+                    return
+                space = disk.space()
+                if space.spare > target:
+                    disk.withhold(space.spare - target)
+                elif space.withheld:
+                    with self._taking:
+                        if (size := min(target - space.spare, _STEP, room.available(watched.folder))) >= BLOCK:
+                            disk.hand_out(size)
+                            self._wake.set()
+                watched.is_slowed = _is_short(space := disk.space())
+                dirty_bytes = max(space.spare, limits.HEADROOM_LEAST) // limits.SLOWED_SHARE
+                disk.slow_down(dirty_bytes if watched.is_slowed else None)
+                if _lacks_inodes(disk, space, target):
+                    ahead = min(target, room.available(watched.folder)) // BLOCK
+                    disk.back_inodes(space.files + 2 * max(limits.SPARE_INODES, ahead // 2))
+        except OSError as error:
+            log.debug("cannot change a disk's headroom: %s", error)
+        finally:
+            watched.is_changing = False
+
+
+def _is_off_target(watched: _Watched, space: Space, target: int) -> bool:
+    return (
+        (space.withheld > 0 and space.spare < target * 3 // 4)
+        or space.spare > target * 3 // 2
+        or watched.is_slowed != _is_short(space)
+        or _lacks_inodes(watched.disk, space, target)
+    )
+
+
+def _is_short(space: Space) -> bool:
+    return space.withheld > 0 and space.spare < limits.HEADROOM_UNSLOWED
+
+
+def _lacks_inodes(disk: BackedDisk, space: Space, target: int) -> bool:
+    return disk.backed_inodes < min(disk.inodes, space.files + max(limits.SPARE_INODES * 3 // 4, target // BLOCK // 4))
+
+
+def _pages_dirtied() -> int:
+    """By the whole machine. While that stands still, hundreds of disks need no look each."""
+    descriptor = os.open("/proc/vmstat", os.O_RDONLY)
+    try:
+        return int(os.read(descriptor, 16 * limits.KIB).partition(b"\nnr_dirtied ")[2].partition(b"\n")[0])
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,48 @@
+"""Mounts that cover single paths of a host folder.
+
+A socket or a named pipe there leads to a process of the host. A set-id file keeps its bit when it is
+changed through mmap, so the agent could make it a program of its own.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from stockade.drivers.local.files.survey import UNLISTED
+from stockade.linux import kernel, no_links
+
+_DOORS, _SET_ID = "sockets and pipes", "set-id files"
+
+IN_ANY_FOLDER = {_DOORS: ["-type", "s,p"]}  # Tests for a survey.
+IN_A_WRITABLE_FOLDER = {**IN_ANY_FOLDER, _SET_ID: ["-type", "f", "-perm", "/6000"]}
+
+
+class Masks:
+    """Each method takes the descriptor of a mounted folder, and paths in it. One that has gone is passed over."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._empty_folder, self._empty_file = scratch / "folder", scratch / "file"
+        self._empty_folder.mkdir()
+        self._empty_file.touch()
+
+    def disarm(self, folder: int, surveyed: Mapping[str, list[str]]) -> None:
+        self.seal(folder, surveyed.get(_SET_ID, ()))
+        self.hide(folder, [*surveyed[_DOORS], *surveyed[UNLISTED]])
+
+    def seal(self, folder: int, paths: Iterable[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError), _opened(folder, path) as target:
+                kernel.bind(target, target, kernel.SEALED, recursive=True)
+
+    def hide(self, folder: int, paths: Iterable[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError), _opened(folder, path) as target:
+                cover = self._empty_folder if stat.S_ISDIR(os.fstat(target).st_mode) else self._empty_file
+                with no_links.opened(str(cover)) as source:
+                    kernel.bind(source, target, kernel.SEALED)
+
+
+def _opened(folder: int, path: str) -> contextlib.AbstractContextManager[int]:
+    return no_links.opened(no_links.path_to(folder), path, may_end_in_link=True)

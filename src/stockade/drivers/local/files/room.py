@@ -1,0 +1,47 @@
+"""Free space under STOCKADE_HOME, and the part of it that is kept for the audit trail and the database."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from stockade.linux import kernel
+from stockade.model import limits
+
+ADVICE = "the disk under STOCKADE_HOME is full; free some space, or delete sandboxes, volumes or images"
+
+
+def available(place: Path) -> int:
+    """What disks, volumes, images and logs may still take. Below zero, something else has taken more."""
+    found = os.statvfs(place)
+    return found.f_bavail * found.f_frsize - _share_of(found, limits.RECORDS_ROOM)
+
+
+def _share_of(found: os.statvfs_result, most: int) -> int:
+    return min(most, max(limits.RECORDS_ROOM_LEAST, found.f_blocks * found.f_frsize // limits.RECORDS_ROOM_SHARE))
+
+
+class Reserve:
+    """A file that holds space, and gives it to the server when something that we do not control fills the disk."""
+
+    def __init__(self, home: Path) -> None:
+        self._home, self._file = home, home / "reserve"
+
+    def tend(self) -> None:
+        """Gives up half on a full disk, and takes it back once there is room. `release` draws on the rest."""
+        size = _share_of(os.statvfs(self._home), limits.RESERVE_BYTES)
+        with contextlib.suppress(OSError), self._file.open("ab") as file:
+            held = file.tell()
+            if held > size // 2 and self._is_full():
+                file.truncate(size // 2)
+            elif held < size and available(self._home) > size - held:
+                kernel.allocate(file.fileno(), 0, size)
+
+    def release(self) -> None:
+        """Before what must work on a full disk: the server's start, and deleting."""
+        if self._is_full():
+            with contextlib.suppress(FileNotFoundError):
+                os.truncate(self._file, self._file.stat().st_size // 2)
+
+    def _is_full(self) -> bool:
+        found = os.statvfs(self._home)
+        return found.f_bavail * found.f_frsize < limits.MIB

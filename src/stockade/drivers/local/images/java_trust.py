@@ -1,0 +1,42 @@
+"""Put the sandbox's key store wherever a JDK will look for its own."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stockade.linux import kernel, no_links
+from stockade.model.spec import WORKSPACE, SandboxSpec
+
+# Other JDKs carry a store. These folders, and the mounted ones, are each a JDK or hold some.
+_USUAL_FOLDERS = ("/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local", "/opt", "/opt/java")
+_IN_A_MOUNT = ("", "/lib/jvm", "/candidates/java", "/installs/java")  # As is, conda, SDKMAN!, asdf and mise.
+_IN_A_JDK = ("lib/security/cacerts", "jre/lib/security/cacerts")
+_MOST_NAMES = 256  # Of one folder, which an image may have filled.
+
+
+def cover_own_stores(root: Path, store: Path, spec: SandboxSpec) -> None:
+    """Show `store` in place of each that a JDK carries, but not among files that outlive the sandbox."""
+    spared = [WORKSPACE, spec.workspace or WORKSPACE, *(volume.path for volume in spec.volumes)]
+    folders = [*_USUAL_FOLDERS, *(mount + inner for mount in spec.mounts for inner in _IN_A_MOUNT)]
+    homes = filter(None, (env.get("JAVA_HOME") for env in (spec.image.env, spec.env)))
+    named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]
+    with no_links.opened(str(store)) as source:
+        for path in {f"{jdk}/{inner}" for jdk in (*named, *_candidates(root, folders)) for inner in _IN_A_JDK}:
+            if any(no_links.lies_in(path, folder) for folder in spared):
+                continue
+            with contextlib.ExitStack() as stack:
+                try:
+                    target = stack.enter_context(no_links.opened(str(root), path))
+                except OSError:  # No JDK, or a link to one of the places that the harness fills.
+                    continue
+                if stat.S_ISREG(os.fstat(target).st_mode):
+                    kernel.bind(source, target, kernel.SEALED)
+
+
+def _candidates(root: Path, folders: Sequence[str]) -> Iterator[str]:
+    for folder in folders:
+        with contextlib.suppress(OSError), no_links.opened(str(root), folder) as opened:
+            yield folder
+            yield from (f"{folder}/{name}" for name in sorted(os.listdir(no_links.path_to(opened)))[:_MOST_NAMES])

@@ -1,0 +1,152 @@
+"""Images on this machine: unpacked once under their digest, and listed under each name that a user pulled."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import os
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
+
+from stockade.drivers.driver import ListedImage, Pull
+from stockade.drivers.image_facts import image_of
+from stockade.drivers.local import lockdown, programs
+from stockade.drivers.local.files import trees
+from stockade.drivers.local.images.tools import ImageTools
+from stockade.linux.capture_listeners import Listeners
+from stockade.model import clock
+from stockade.model.errors import NotFound, SandboxFailed
+from stockade.model.image_names import InFile, parse_image
+from stockade.model.spec import Image
+
+Supervise = Callable[[str, Sequence[Listeners]], Awaitable[None]]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Entry:
+    listed: ListedImage
+    stamp: str  # For an image in a file: changes when the file does.
+
+
+class LocalImages:
+    are_intercepted = False
+
+    def __init__(self, folder: Path, roots: str, supervise: Supervise) -> None:
+        self._folder, self._supervise = folder, supervise
+        self._index, self._drafts = folder / "index.json", folder / "drafts"
+        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        for draft in self._drafts.iterdir():  # Of pulls that a crash interrupted.
+            _remove_draft(draft)
+        self._roots = roots
+        stored = json.loads(self._index.read_text()) if self._index.exists() else []
+        entries = (_Entry(ListedImage(**each["listed"]), each["stamp"]) for each in stored)
+        self._entries = {(each.listed.owner, each.listed.reference): each for each in entries}
+
+    def files_of(self, image: Image) -> Path | None:
+        """None for the host image."""
+        if image.digest is None:
+            return None
+        if not (files := self._place(image.digest) / "files").is_dir():
+            raise SandboxFailed(f"the files of the image {image.reference} are gone; pull it again")
+        return files
+
+    async def find(self, owner: str, reference: str) -> Image | None:
+        entry = self._entries.get((owner, reference))
+        if entry is None or entry.stamp != _stamp(reference) or not self._place(entry.listed.digest).exists():
+            return None
+        return self._describe(reference, entry.listed.digest)
+
+    async def pull(self, pull: Pull, progress: Callable[[str], None]) -> Image:
+        programs.require(programs.IMAGE_PACKAGES)
+        stamp = _stamp(pull.reference)
+        async with self._tools(pull) as tools:
+            progress("looking it up")
+            digest = await tools.digest()
+            async with self._turns.setdefault(digest, asyncio.Lock()):
+                if not self._place(digest).exists():
+                    await tools.download(digest, progress)
+                    progress("unpacking")
+                    files, config = await tools.unpack()
+                    image_of(pull.reference, digest, config)
+                    await asyncio.to_thread(self._install, digest, files, config)
+                size = int((self._place(digest) / "size").read_text())
+                listed = ListedImage(pull.reference, pull.owner, digest, size, clock.now())
+                self._entries[pull.owner, pull.reference] = _Entry(listed, stamp)
+                self._save()
+        return self._describe(pull.reference, digest)
+
+    def list(self) -> list[ListedImage]:
+        return [entry.listed for _, entry in sorted(self._entries.items())]
+
+    async def forget(self, owner: str, reference: str) -> None:
+        del self._entries[owner, reference]
+        self._save()
+
+    async def collect(self, in_use: Callable[[], set[str]]) -> None:
+        wanted = in_use() | {entry.listed.digest for entry in self._entries.values()} | set(self._turns)
+        unwanted = set(self._folder.glob("sha256-*")) - set(map(self._place, wanted))
+        # Out of sight first, so that half an image is never taken for a whole one.
+        for draft in [place.rename(self._drafts / os.urandom(8).hex()) for place in unwanted]:
+            await asyncio.to_thread(trees.remove, draft)
+
+    @contextlib.asynccontextmanager
+    async def _tools(self, pull: Pull) -> AsyncIterator[ImageTools]:
+        draft = self._drafts / os.urandom(8).hex()
+        async with contextlib.AsyncExitStack() as stack:
+            draft.mkdir()
+            stack.push_async_callback(asyncio.to_thread, _remove_draft, draft)
+            (draft / "roots.pem").write_text(self._roots)
+            network = None
+            if pull.confinement is not None:
+                built = await programs.in_own_thread(lockdown.Network.build)
+                stack.callback(os.close, network := built.descriptor)
+                await self._supervise(pull.confinement.id, built.listeners)
+            env = {"SSL_CERT_FILE": str(draft / "roots.pem")}
+            tools = ImageTools(parse_image(pull.reference), draft, env, network)
+            stack.callback(tools.close)
+            if pull.login is not None:
+                tools.log_in(pull.login)
+            yield tools
+
+    def _install(self, digest: str, files: Path, config: bytes) -> None:
+        whole = files.with_name("whole")
+        whole.mkdir()
+        files.chmod(0o755)
+        size = trees.size_of(files)
+        files.rename(whole / "files")
+        (whole / "config.json").write_bytes(config)
+        (whole / "size").write_text(str(size))
+        programs.run(["sync", "--file-system", str(whole)])  # So that a power cut leaves it whole or absent.
+        whole.rename(self._place(digest))
+
+    def _place(self, digest: str) -> Path:
+        return self._folder / digest.replace(":", "-")
+
+    def _describe(self, reference: str, digest: str) -> Image:
+        return image_of(reference, digest, (self._place(digest) / "config.json").read_bytes())
+
+    def _save(self) -> None:
+        with (draft := self._index.with_suffix(".draft")).open("w") as file:
+            json.dump([dataclasses.asdict(entry) for entry in self._entries.values()], file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._index)
+
+
+def _remove_draft(draft: Path) -> None:
+    with contextlib.suppress(SandboxFailed):  # The next start of the server tries again.
+        trees.remove(draft)
+
+
+def _stamp(reference: str) -> str:
+    name = parse_image(reference)
+    if not isinstance(name, InFile):
+        return ""
+    file = f"{name.path}/index.json" if name.kind == "oci" else name.path
+    try:
+        found = os.stat(file)
+    except OSError as error:
+        raise NotFound(f"cannot read the image {reference}: {file}: {error.strerror}; check the path") from None
+    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"

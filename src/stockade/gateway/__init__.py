@@ -1,1 +1,0 @@
-"""The forward proxy: interception, HTTP rules and credentials."""

@@ -1,0 +1,34 @@
+"""The same rules for legacy iptables. gVisor has neither nftables' redirect nor its reject."""
+
+from stockade.linux.ruleset import Family
+
+
+def render(family: Family, can_reject: bool) -> str:
+    """A script for `iptables-legacy-restore`, or its IPv6 twin. The filter comes first, so a failure leaves it shut."""
+    capture, outward, inward = [], [], []
+    if (pod := family.pod) is not None:
+        to_gateway = f"-d {pod.gateway} -p tcp -m tcp --dport {pod.port}"
+        capture.append(f"{to_gateway} -m owner --uid-owner {pod.sidecar_uid} -j ACCEPT")
+        outward.append(f"{to_gateway} -j ACCEPT")
+        inward.append(f"-s {pod.gateway} -p tcp -m tcp --sport {pod.port} -j ACCEPT")
+        if family.header == "ip6":  # Neighbour discovery.
+            for rules in (outward, inward):
+                rules += [f"-p ipv6-icmp -m icmp6 --icmpv6-type {kind} -j ACCEPT" for kind in (135, 136)]
+    capture += [
+        f"-p udp -m udp --dport 53 -j REDIRECT --to-ports {family.ports.dns_udp}",
+        f"-p tcp -m tcp --dport 53 -j REDIRECT --to-ports {family.ports.dns_tcp}",
+        *(f"-d {own} -j ACCEPT" for own in family.own),
+        f"-p tcp -j REDIRECT --to-ports {family.ports.tcp}",
+    ]
+    outward += [f"-d {own} -j ACCEPT" for own in family.own]
+    outward += ["-j REJECT"] if can_reject else []
+    inward.append("-i lo -j ACCEPT")
+    lines = [
+        *("*filter", ":INPUT DROP [0:0]", ":FORWARD ACCEPT [0:0]", ":OUTPUT DROP [0:0]"),  # gVisor takes no other.
+        *(f"-A INPUT {rule}" for rule in inward),
+        *(f"-A OUTPUT {rule}" for rule in outward),
+        *("COMMIT", "*nat"),
+        *(f"-A OUTPUT {rule}" for rule in capture),
+        "COMMIT\n",
+    ]
+    return "\n".join(lines)

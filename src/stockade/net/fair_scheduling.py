@@ -1,0 +1,55 @@
+"""Sandboxes share an event loop, which reads every connection that is ready before it looks again. So one with
+hundreds of busy connections would make each step of another's wait for all of them. Here they take turns."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from stockade.model import limits
+
+
+class Contention:
+    """Whether more than one sandbox of this process has sent something lately."""
+
+    def __init__(self) -> None:
+        self.latest: FairShare | None = None
+        self.reads = limits.READS_ALONE
+        self._timer: asyncio.TimerHandle | None = None
+
+    def note(self, share: "FairShare") -> None:
+        earlier, self.latest = self.latest, share
+        if earlier is not None and self._timer is None:
+            self.reads = limits.READS_IN_COMPANY
+            self._timer = asyncio.get_running_loop().call_later(limits.COMPANY_SECONDS, self._forget)
+
+    def _forget(self) -> None:
+        self.reads, self._timer = limits.READS_ALONE, None
+
+
+class FairShare:
+    """One sandbox's. Its reads beyond a few wait, in order, for later rounds of the loop. The loop never idles."""
+
+    def __init__(self, contention: Contention) -> None:
+        self._contention = contention
+        self._taken, self._is_full = 0, False
+        self._waiting: deque[Callable[[], None]] = deque()
+
+    def take(self) -> bool:
+        """False if the caller has to `wait`."""
+        if self._contention.latest is not self:
+            self._contention.note(self)
+        if self._is_full:
+            return False
+        self._taken += 1
+        if self._taken >= self._contention.reads:
+            self._is_full = True
+            asyncio.get_running_loop().call_soon(self._next_round)
+        return True
+
+    def wait(self, read: Callable[[], None]) -> None:
+        self._waiting.append(read)
+
+    def _next_round(self) -> None:
+        self._taken, self._is_full = 0, False
+        while self._waiting and self.take():
+            self._waiting.popleft()()

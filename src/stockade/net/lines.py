@@ -1,0 +1,67 @@
+"""Short lines of words on a link, in both directions."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from stockade.model import limits
+from stockade.net.link import Link
+
+_LINE_BYTES = 4 * limits.DNS_QUERY_BYTES
+
+
+class Lines:
+    def __init__(self, link: Link, hear: Callable[[list[str]], None], backoff: Callable[[], float] = lambda: 0) -> None:
+        """`hear` may raise ValueError, which ends the link. `backoff` says how long to leave it unread."""
+        self.has_room = True
+        self._link, self._hear, self._backoff = link, hear, backoff
+        self._loop = asyncio.get_running_loop()
+        self._unread, self._heard_at = b"", self._loop.time()
+        self._closed = asyncio.Event()
+        self._resuming: asyncio.TimerHandle | None = None
+        self._loop.call_soon(link.attach, self)
+
+    def send(self, line: str) -> None:
+        self._link.write(line.encode() + b"\n")
+
+    async def until_closed(self, silence: float) -> None:
+        """Both sides send empty lines meanwhile, so that a peer that has vanished is noticed."""
+        try:
+            while not self._closed.is_set() and self._loop.time() - self._heard_at < silence:
+                self.send("")
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._closed.wait(), silence / 2.5)
+        finally:
+            self.ended()
+
+    # The link's receiver.
+
+    def received(self, data: bytes) -> None:
+        self._unread += data
+        if self._resuming is None:
+            self._read()
+
+    def ended(self) -> None:
+        self._link.abort()
+        self.lost()
+
+    def lost(self) -> None:
+        self._unread = b""
+        self._closed.set()
+
+    def writable(self, room: bool) -> None:
+        self.has_room = room
+
+    def _read(self) -> None:
+        self._resuming, self._heard_at = None, self._loop.time()
+        *lines, self._unread = self._unread.split(b"\n", 16)
+        try:
+            for line in lines:
+                self._hear(line.decode("ascii").split())
+        except ValueError:
+            return self.ended()
+        if has_more := b"\n" in self._unread:
+            self._resuming = self._loop.call_later(self._backoff(), self._read)
+        elif len(self._unread) > _LINE_BYTES:
+            return self.ended()
+        self._link.reading(not has_more)

@@ -1,0 +1,66 @@
+"""A channel on a Unix socket, which also carries descriptors.
+
+Each message lies in a memory file, and the packet on the socket only carries descriptors. So a message of any
+size is sent whole or not at all, and a peer that has stopped reading cannot block the sender.
+"""
+
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from stockade.net.channel import MESSAGE_BYTES, Channel, Codec, Handlers, close_all
+
+_DESCRIPTORS = 16
+
+
+class PacketChannel(Channel):
+    def __init__(self, peer: socket.socket, codec: Codec, handlers: Handlers, on_close: Callable[[], None]) -> None:
+        super().__init__(codec, handlers, on_close)
+        self._peer = peer
+        self._unsent: deque[list[int]] = deque()
+        peer.setblocking(False)
+        self._loop.add_reader(peer.fileno(), self._receive)
+
+    def _hang_up(self) -> None:
+        self._loop.remove_reader(self._peer.fileno())
+        self._loop.remove_writer(self._peer.fileno())
+        self._peer.close()
+        while self._unsent:
+            close_all(self._unsent.pop())
+
+    def _transmit(self, message: bytes, descriptors: Sequence[int]) -> None:
+        try:
+            with open(os.memfd_create("message"), "wb") as file:
+                file.write(message)
+                self._unsent.append([os.dup(each) for each in (file.fileno(), *descriptors)])
+        except OSError:  # A peer that has missed a message cannot be relied on.
+            return self.close()
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            while self._unsent:
+                socket.send_fds(self._peer, [b"."], self._unsent[0])
+                close_all(self._unsent.popleft())
+        except BlockingIOError:
+            self._loop.add_writer(self._peer.fileno(), self._flush)
+        except OSError:
+            self.close()
+        else:
+            self._loop.remove_writer(self._peer.fileno())
+
+    def _receive(self) -> None:
+        try:
+            _, received, _, _ = socket.recv_fds(self._peer, 1, _DESCRIPTORS)
+        except BlockingIOError:
+            return
+        except OSError:
+            return self.close()
+        if not received:
+            return self.close()
+        for each in received:
+            os.set_inheritable(each, False)
+        with open(received[0], "rb") as file:
+            message = os.pread(file.fileno(), min(os.fstat(file.fileno()).st_size, MESSAGE_BYTES), 0)
+        self._take(message, received[1:])

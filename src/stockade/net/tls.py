@@ -1,0 +1,179 @@
+"""TLS over a link.
+
+The event loop's own TLS cannot start on a connection whose ClientHello has been read already, and
+that is how every intercepted connection starts. OpenSSL does the work; this only moves its bytes.
+"""
+
+import asyncio
+import contextlib
+import ssl
+from typing import Self
+
+from stockade.net.fair_scheduling import FairShare
+from stockade.net.link import Link, WholeLink
+
+_RECORD_BYTES = 1 << 14
+
+
+class TlsLink(Link):
+    def __init__(self, lower: Link, context: ssl.SSLContext, server_name: str | None) -> None:
+        super().__init__()
+        self._lower = lower
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
+        self._loop = asyncio.get_running_loop()
+        self._handshake: asyncio.Future[None] = self._loop.create_future()
+        self._unsent = b""
+        self._open = self._peer_ended = False
+
+    @classmethod
+    async def start(cls, lower: Link, context: ssl.SSLContext, server_name: str | None = None) -> Self:
+        """Shake hands, as a client if `server_name` is given. Raises OSError; the caller then closes `lower`."""
+        link = cls(lower, context, server_name)
+        link._shake()
+        lower.attach(link)
+        await link._handshake
+        return link
+
+    @property
+    def speaks_http2(self) -> bool:
+        return self._tls.selected_alpn_protocol() == "h2"
+
+    def write(self, data: bytes) -> None:
+        """Small writes wait for the end of this turn of the loop. Done together, they wake each peer only once."""
+        if not self._open:
+            return
+        was_waiting = bool(self._unsent)
+        self._unsent += data
+        if len(self._unsent) >= _RECORD_BYTES:
+            self._send()
+        elif not was_waiting:
+            self._loop.call_soon(self._send)
+
+    def _send(self) -> None:
+        data, self._unsent = self._unsent, b""
+        if not (data and self._open):
+            return
+        try:
+            self._tls.write(data)
+        except ssl.SSLError:
+            return self.abort()
+        self._lower.write(self._outgoing.read())
+
+    def reading(self, wanted: bool) -> None:
+        self._lower.reading(wanted)
+
+    def close(self) -> None:
+        self._send()
+        if self._open:
+            self._open = False
+            with contextlib.suppress(ssl.SSLError):
+                self._tls.unwrap()  # Queues close_notify, then complains that the peer's has not come.
+            self._flush()
+        self._lower.close()
+
+    def abort(self) -> None:
+        self._open = False
+        self._lower.abort()
+
+    def _flush(self) -> None:
+        if self._outgoing.pending:
+            self._lower.write(self._outgoing.read())
+
+    def _shake(self) -> None:
+        if self._handshake.done():
+            return
+        try:
+            self._tls.do_handshake()
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            self._handshake.set_exception(error)
+        else:
+            self._open = True
+            self._handshake.set_result(None)
+        self._flush()
+
+    # The lower link's receiver.
+
+    def received(self, data: bytes) -> None:
+        if self._peer_ended:
+            return
+        self._incoming.write(data)
+        if not self._open:
+            self._shake()
+        pieces, notified = [], False
+        try:
+            while self._open and self._incoming.pending and not notified:
+                pieces.append(self._tls.read(_RECORD_BYTES))
+                notified = not pieces[-1]
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError:
+            return self.abort()
+        self._flush()
+        if plain := b"".join(pieces):
+            self.receiver.received(plain)
+        if notified:
+            self.ended()
+
+    def ended(self) -> None:
+        self._fail_handshake()
+        if not self._peer_ended:
+            self._peer_ended = True
+            self.receiver.ended()
+
+    def lost(self) -> None:
+        self._open = False
+        self._fail_handshake()
+        receiver, self.receiver = self.receiver, self._backlog
+        receiver.lost()
+
+    def writable(self, room: bool) -> None:
+        self.receiver.writable(room)
+
+    def _fail_handshake(self) -> None:
+        if not self._handshake.done():
+            self._handshake.set_exception(ConnectionResetError("the peer left during the TLS handshake"))
+
+
+class WholeTlsLink(TlsLink, WholeLink):
+    """Carries one connection between a sidecar and a gateway. The end of a direction is TCP's own."""
+
+    _lower: WholeLink
+
+    def end(self) -> None:
+        self._send()
+        self._lower.end()
+
+    def take_turns(self, share: FairShare) -> None:
+        self._lower.take_turns(share)
+
+    def write(self, data: bytes) -> None:
+        self.was_used = True
+        super().write(data)
+
+    def received(self, data: bytes) -> None:
+        self.was_used = True
+        super().received(data)
+
+    def lost(self) -> None:
+        self.is_gone = True
+        if self.on_lost is not None:
+            self.on_lost()
+        super().lost()
+
+
+def pinned(protocol: "ssl._SSLMethod", peer: str | None, own: str | None = None) -> ssl.SSLContext:
+    """Between the platform's own parts. `peer` is the one certificate to accept, and `own` a path without suffix."""
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    if protocol == ssl.PROTOCOL_TLS_SERVER:
+        context.num_tickets = 0
+    if peer is not None:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(cadata=peer)
+    if own is not None:
+        context.load_cert_chain(f"{own}.crt", f"{own}.key")
+    return context

@@ -1,0 +1,53 @@
+"""Which recorded calls another policy would decide differently."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
+
+from stockade.model.push import Push
+from stockade.model.record import Reason
+from stockade.policy.decision import Decision
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.hosts import Host
+from stockade.policy.tools.recorded import Recorded
+from stockade.policy.trials import Outcome
+
+_BY_RULES = (Reason.RULE, Reason.NO_RULE, Reason.HTTP_RULE, Reason.APPROVAL)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    call: str
+    was: Outcome
+    now: Outcome
+    rule: str | None
+    detail: str | None
+    count: int
+
+
+def differences(calls: Iterable[Recorded], policy: EffectivePolicy, stored: Container[str]) -> list[Difference]:
+    """`stored` are the credentials that only a rule can grant."""
+    counts: dict[Difference, int] = {}
+    for each in filter(_depends_on_rules, calls):
+        decision = replace(each.trial, push=each.trial.push or Push()).decide(policy)
+        was, now = Outcome.ALLOW if each.allowed else Outcome.DENY, Outcome.of(decision)
+        if each.reason is Reason.APPROVAL and now is Outcome.ASK:
+            continue
+        change = _change(each, decision, stored) if each.allowed and decision.allowed else None
+        if was is not now or change:
+            rule = decision.questions[0].rule if decision.questions else decision.rule
+            key = Difference(str(each.trial), was, now, rule, change or decision.detail, 0)
+            counts[key] = counts.get(key, 0) + each.count
+    return [replace(each, count=count) for each, count in counts.items()]
+
+
+def _depends_on_rules(recorded: Recorded) -> bool:
+    """A record does not keep the addresses of a name, so a denial of those cannot be judged again."""
+    by_address = "denies the address" in recorded.detail and Host.parse(recorded.trial.call.host).address is None
+    return recorded.reason in _BY_RULES and not by_address
+
+
+def _change(recorded: Recorded, decision: Decision, stored: Container[str]) -> str | None:
+    if recorded.transport not in (None, decision.transport):
+        return f"its transport becomes {decision.transport}"
+    lost = sorted(name for name in recorded.credentials - decision.credentials if name in stored)
+    return f"it goes without {', '.join(lost)}" if lost else None

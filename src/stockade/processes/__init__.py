@@ -1,1 +1,0 @@
-"""Entry points and wiring of the server and its workers."""

@@ -1,1 +1,0 @@
-"""The processes of an install on Kubernetes: servers, gateways, and a sidecar in each sandbox's pod."""

@@ -1,0 +1,101 @@
+"""Hold a call until a person has answered each question about it. Anything but a yes is a denial."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from stockade.model import limits
+from stockade.model.errors import Unavailable
+from stockade.model.record import Reason
+from stockade.policy.calls import Answer, Question, RequestSummary
+from stockade.policy.decision import Decision
+from stockade.proxy.egress.failures import Refused
+
+Ask = Callable[[Question, RequestSummary | None], Awaitable[tuple[str, str | None]]]
+"""Returns an Answer and who gave it. Raises Unavailable. Cancelling it withdraws the call from its question."""
+
+Approvals = dict[Question, str | None]
+"""The questions that one call has had a yes to, and from whom."""
+
+GAVE_UP = Decision.refusal(Reason.APPROVAL, "the client gave up before there was an answer")
+
+_TOO_MANY = Decision.refusal(
+    Reason.LIMIT, f"over {limits.QUESTIONS} questions, or {limits.CALLS_WAITING} calls, are waiting for an answer"
+)
+
+
+class Questions:
+    """One sandbox's. The server makes one question of equal ones, and bounds their number."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._waiting: set[asyncio.Event] = set()
+
+    async def settle(
+        self,
+        judge: Callable[[], Decision],
+        approvals: Approvals,
+        summarize: Callable[[], Awaitable[RequestSummary]] | None = None,
+    ) -> None:
+        """Until `approvals` covers what `judge` asks, under the policy of that moment. Raises Refused for a no.
+
+        `summarize` is for a request, as opposed to a connection.
+        """
+        if len(self._waiting) >= limits.CALLS_WAITING:
+            raise Refused(_TOO_MANY)
+        self._waiting.add(news := asyncio.Event())
+        try:
+            request = await summarize() if summarize else None
+            while question := next((each for each in judge().questions if each not in approvals), None):
+                asking = asyncio.ensure_future(self._put(question, request))
+                asking.add_done_callback(lambda _: news.set())
+                try:
+                    while not asking.done() and question in judge().questions:
+                        news.clear()
+                        await news.wait()
+                    if asking.done():
+                        approvals[question] = _approver(question, *asking.result())
+                finally:
+                    asking.cancel()
+        finally:
+            self._waiting.discard(news)
+
+    def judge_again(self) -> None:
+        for news in self._waiting:
+            news.set()
+
+    async def _put(self, question: Question, request: RequestSummary | None) -> tuple[str | None, str | None]:
+        # A question about a host stands for all plain reads of it. Any other request is asked about by itself.
+        if request is not None and request.only_reads and question.call.method is None:
+            request = None
+        try:
+            return await self._ask(question, request)
+        except Unavailable:
+            return None, None
+
+
+def approved(decision: Decision, approvals: Approvals) -> Decision:
+    """The decision for one call: a denial, unless that call has had a yes to each question."""
+    for question in decision.questions:
+        if question not in approvals:
+            return _denial(question, "the call now needs an approval that it does not have")
+    if not decision.questions:
+        return decision
+    return replace(decision, questions=(), actor=approvals[decision.questions[-1]])
+
+
+def _approver(question: Question, answer: str | None, actor: str | None) -> str | None:
+    match answer:
+        case Answer.ONCE | Answer.SANDBOX:
+            return actor
+        case Answer.TOO_MANY:
+            raise Refused(_TOO_MANY)
+        case Answer.DENY:
+            raise Refused(_denial(question, "a person said no", actor))
+        case Answer.NONE:
+            raise Refused(_denial(question, f"nobody answered in {question.seconds:g} seconds"))
+    raise Refused(_denial(question, "nobody could be asked"))
+
+
+def _denial(question: Question, detail: str, actor: str | None = None) -> Decision:
+    return Decision(False, Reason.APPROVAL, question.rule, detail=detail, by_ceiling=question.by_ceiling, actor=actor)

@@ -1,0 +1,67 @@
+"""One sandbox's lookups at the host's resolver: cached, shared while they wait, and bounded."""
+
+import asyncio
+import ipaddress
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+from stockade.model import limits
+from stockade.model.record import Reason
+from stockade.policy.decision import Decision
+from stockade.proxy.egress.failures import NoSuchName, Refused, Unresolved
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class Resolver:
+    def __init__(self, threads: Executor) -> None:
+        self._threads = threads
+        self._turn = asyncio.Semaphore(limits.LOOKUP_THREADS)
+        self._waiting: dict[str, asyncio.Task[tuple[Address, ...] | Exception]] = {}
+        self._cache: dict[str, tuple[float, tuple[Address, ...]]] = {}
+
+    async def lookup(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...]:
+        """`judge_again` raises Refused if the name may no longer be looked up when its turn has come."""
+        expires, addresses = self._cache.get(name, (0.0, ()))
+        if time.monotonic() < expires:
+            return addresses
+        if name not in self._waiting:
+            if len(self._waiting) >= limits.LOOKUPS_WAITING:
+                raise Refused(Decision.refusal(Reason.LIMIT, f"over {limits.LOOKUPS_WAITING} lookups are waiting"))
+            self._waiting[name] = asyncio.create_task(self._ask(name, judge_again))
+        result = await asyncio.shield(self._waiting[name])
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def cancel(self) -> None:
+        """Give up the lookups that have not left yet."""
+        for task in self._waiting.values():
+            task.cancel()
+        self._waiting.clear()
+
+    async def _ask(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...] | Exception:
+        try:
+            async with self._turn:
+                judge_again()
+                addresses = await asyncio.get_running_loop().run_in_executor(self._threads, _getaddrinfo, name)
+        except Refused as refused:
+            return refused
+        except OSError as error:
+            if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
+                return NoSuchName(f"{name} has no address")
+            return Unresolved(f"the host's resolver failed for {name}: {error.strerror}")
+        finally:
+            if self._waiting.get(name) is asyncio.current_task():
+                del self._waiting[name]
+        if len(self._cache) >= limits.NAMES_REMEMBERED:
+            del self._cache[next(iter(self._cache))]
+        self._cache[name] = (time.monotonic() + limits.LOOKUP_CACHE_SECONDS, addresses)
+        return addresses
+
+
+def _getaddrinfo(name: str) -> tuple[Address, ...]:
+    found = socket.getaddrinfo(name.encode("ascii"), None, type=socket.SOCK_STREAM)
+    return tuple(dict.fromkeys(ipaddress.ip_address(str(entry[4][0]).partition("%")[0]) for entry in found))

@@ -1,0 +1,117 @@
+"""Picks the filters that a request needs. A new filter is named here, and nowhere else."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from stockade.model.record import Reason
+from stockade.policy.decision import Decision
+from stockade.proxy.egress.failures import Refused
+from stockade.proxy.filters import foreign_credentials, scrubber
+from stockade.proxy.filters.aws import AwsSigner
+from stockade.proxy.filters.git_push import GitPushInspector, PushQuota
+from stockade.proxy.filters.issued_tokens import IssuedTokens, TokenLearner
+from stockade.proxy.filters.placeholders import PlaceholderSigner
+from stockade.proxy.http.context import SandboxContext
+from stockade.proxy.http.filter_protocols import Inspector, Outgoing, ResponseInspector, Signer
+from stockade.proxy.http.held_body import HeldBody
+from stockade.proxy.http.origins import PoolKey
+from stockade.proxy.http.streams import OriginStream
+from stockade.wire.events import Headers, Request, Response
+from stockade.wire.scrub.encodings import SecretEncodings
+
+
+class SandboxFilters:
+    """What one sandbox's filters remember from request to request. The HTTP code is given `for_host`."""
+
+    def __init__(self) -> None:
+        self.issued_tokens, self.pushes = IssuedTokens(), PushQuota()
+
+    def for_host(self, sandbox: SandboxContext, pool_key: PoolKey) -> "_HostFilters":
+        return _HostFilters(sandbox, pool_key, self)
+
+
+class _Chain:
+    """Implements FilterChain."""
+
+    def __init__(
+        self,
+        headers: Headers | None = None,
+        signers: Sequence[Signer] = (),
+        secrets: SecretEncodings | None = None,
+        learner: TokenLearner | None = None,
+    ) -> None:
+        """`headers` replace the request's own. They and `secrets` are None where no filter applies."""
+        self.credentials = tuple([each for signer in signers for each in signer.credentials])
+        self.credential_names = tuple([each.name for each in self.credentials])
+        self.needs_body = any([each.needs_body for each in signers])  # noqa: C419 (a generator costs more)
+        self._headers, self._signers, self._secrets, self._learner = headers, signers, secrets, learner
+
+    def can_sign(self, request: Request) -> bool:
+        for each in self.credentials:
+            if not each.is_ready:
+                return False
+        return not (self.needs_body and request.has_body)
+
+    def apply(
+        self, request: Request, authority: str, body: HeldBody | None, origin: OriginStream
+    ) -> tuple[Request, OriginStream]:
+        if self._secrets is None:
+            return request, origin
+        outgoing = Outgoing(replace(request, headers=self._headers), self._secrets)
+        for signer in self._signers:
+            outgoing = signer.sign(outgoing, authority, body)
+        return outgoing.request, scrubber.Scrubbed(origin, outgoing.secrets) if outgoing.secrets else origin
+
+    def inspector_for(self, request: Request, response: Response) -> ResponseInspector | None:
+        return self._learner.inspector_for(request, response, bool(self.credentials)) if self._learner else None
+
+
+_NO_FILTERS = _Chain()
+
+
+class _HostFilters:
+    """Implements HostFilters."""
+
+    def __init__(self, sandbox: SandboxContext, pool_key: PoolKey, kept: SandboxFilters) -> None:
+        self._pushes = kept.pushes
+        self._sandbox, self._pool_key, self._granted = sandbox, pool_key, sandbox.credentials
+        target = pool_key.target
+        self.credentials = [each for each in self._granted if any(host.matches(target) for host in each.hosts)]
+        self._secrets = sandbox.known_secrets.encodings_for(target.host)
+        self._learner = TokenLearner(kept.issued_tokens, target) if self.credentials else None
+        self._guard = foreign_credentials.Guard(
+            self.credentials, sandbox.known_secrets.placeholders, kept.issued_tokens
+        )
+
+    def are_current(self) -> bool:
+        return self._granted is self._sandbox.credentials
+
+    def inspector_for(self, request: Request) -> Inspector | None:
+        return GitPushInspector(self._pushes, request) if GitPushInspector.applies_to(request) else None
+
+    def chain_for(self, request: Request, decision: Decision, other_methods: Sequence[str]) -> _Chain:
+        if not (self.credentials or self._secrets):
+            return _NO_FILTERS
+        if self.credentials:
+            if request.method == "TRACE" or "TRACE" in other_methods:
+                detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
+                raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
+            self._guard.check(request, decision)
+        request = scrubber.asking_for_the_readable(request)
+        granted = [each for each in self.credentials if not each.by_rule or each.name in decision.credentials]
+        found = (
+            PlaceholderSigner.for_request(request, granted, self._secrets),
+            AwsSigner.for_request(request, granted),
+        )
+        chain = _Chain(request.headers, [each for each in found if each], self._secrets, self._learner)
+        if chain.credentials and not self._pool_key.tls:
+            self._require_tunnel_for_plain_http(chain.credential_names)
+        return chain
+
+    def _require_tunnel_for_plain_http(self, names: Sequence[str]) -> None:
+        tunnel = self._sandbox.egress.tunnels.get(self._pool_key.target.host.text)
+        if tunnel is None or not tunnel.takes_credentials:
+            fix = "use https" if tunnel is None else "add the tunnel with --allow-credentials"
+            detail = f"{', '.join(names)} is not sent over plain HTTP: {fix}"
+            raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))

@@ -1,0 +1,342 @@
+"""What both sides of HTTP/2 share: streams with back-pressure in each direction, on one link."""
+
+import asyncio
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from h2 import events
+from h2.errors import ErrorCodes
+from h2.exceptions import DenialOfServiceError, ProtocolError
+
+from stockade.model import limits
+from stockade.net.link import Link
+from stockade.wire import http2_fields
+from stockade.wire.events import Broken, Headers
+from stockade.wire.http2_state import Http2State
+
+_SLICE = 32 * limits.KIB
+
+
+@dataclass(slots=True)
+class StreamQuota:
+    """What is left for all the HTTP/2 streams of one sandbox."""
+
+    streams: int = limits.STREAMS
+    window: int = limits.WINDOW_GROWTH
+
+
+class Stream(ABC):
+    def __init__(self, connection: "Connection") -> None:
+        self.id = 0  # Until its head is sent, on a connection to an origin.
+        self.expected: int | None = None  # Bytes of the incoming body, if it has a declared length.
+        self.has_sent_end = self.has_received_end = self.is_released = False
+        self._connection = connection
+        self._heads: list[Headers] = []
+        self._outgoing = bytearray()
+        self._outgoing_end: Headers | ErrorCodes | None = None
+        self._has_room = self._wanted = True
+        self._incoming = bytearray()
+        self._incoming_end: Headers | None = None
+        self._window, self._owed = limits.STREAM_WINDOW_START, 0
+
+    @abstractmethod
+    def on_data(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def on_end(self, trailers: Headers) -> None: ...
+
+    @abstractmethod
+    def on_room(self, room: bool) -> None: ...
+
+    @abstractmethod
+    def on_failure(self, cause: str, unseen: bool = False) -> None:
+        """The stream is released already. `unseen`: the peer has not acted on it."""
+
+    @abstractmethod
+    def on_end_sent(self) -> None: ...
+
+    # Outward. It all goes out at the end of this turn of the loop, so that a head can carry its stream's end.
+
+    def send_head(self, fields: Headers) -> None:
+        self._heads.append(fields)
+        self._connection.wake(self)
+
+    def send_data(self, data: bytes) -> None:
+        if self._outgoing_end is None and not self.is_released:
+            self._outgoing += data
+            self._connection.wake(self)
+            if self._has_room and len(self._outgoing) > limits.STREAM_BUFFER:
+                self._has_room = False
+                self.on_room(False)
+
+    def send_end(self, trailers: Headers | ErrorCodes) -> None:
+        """With an error code, the stream is reset after what it has sent."""
+        if self._outgoing_end is None:
+            self._outgoing_end = trailers
+            self._connection.wake(self)
+
+    def flush(self, state: Http2State) -> bool:
+        """Send a share of what waits. True if more could go now."""
+        self.id = self.id or self._connection.number(self)
+        end = self._outgoing_end
+        while self._heads:
+            self.has_sent_end = len(self._heads) == 1 and end == [] and not self._outgoing
+            state.send_headers(self.id, self._heads.pop(0), self.has_sent_end)
+        share = (
+            min(len(self._outgoing), state.local_flow_control_window(self.id), limits.STREAM_BUFFER)
+            if self._outgoing
+            else 0
+        )
+        while share > 0:
+            data = bytes(self._outgoing[: min(share, state.max_outbound_frame_size)])
+            del self._outgoing[: len(data)]
+            share -= len(data)
+            self.has_sent_end = end == [] and not self._outgoing
+            state.send_data(self.id, data, self.has_sent_end)
+        if self._outgoing:
+            return state.local_flow_control_window(self.id) > 0
+        if isinstance(end, ErrorCodes):
+            self.release(end)
+        elif end is not None:
+            if not self.has_sent_end:
+                self.has_sent_end = True
+                state.send_headers(self.id, http2_fields.lowered(end), True) if end else state.end_stream(self.id)
+            self.on_end_sent()
+        elif not self._has_room:
+            self._has_room = True
+            self.on_room(True)
+        return False
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._outgoing)
+
+    # Inward. The peer's window opens again only for what has been passed on.
+
+    def take_data(self, data: bytes, charged: int) -> None:
+        self._owed += charged
+        if self.expected is not None:
+            self.expected -= len(data)
+            if self.expected < 0:
+                return self.fail(Broken("the body is longer than its content-length"))
+        self._incoming += data
+        self._deliver()
+
+    def take_end(self, trailers: Headers | Broken) -> None:
+        if isinstance(trailers, Broken):
+            return self.fail(trailers)
+        if self.expected:
+            return self.fail(Broken("the body is shorter than its content-length"))
+        self.has_received_end, self._incoming_end = True, trailers
+        self._deliver()
+
+    def reading(self, wanted: bool) -> None:
+        self._wanted = wanted
+        if wanted:
+            self._deliver()
+
+    def _deliver(self) -> None:
+        while self._wanted and self._incoming and not self.is_released:
+            data = bytes(self._incoming[: limits.STREAM_WINDOW_START])
+            del self._incoming[: len(data)]
+            self.on_data(data)
+        if self._incoming or self.is_released:
+            return
+        if self._incoming_end is not None and self._wanted:
+            trailers, self._incoming_end = self._incoming_end, None
+            self.on_end(trailers)
+        elif self._owed >= self._window // 4 and not self.has_received_end:
+            allowance = self._connection.allowance
+            growth = (
+                min(self._window, limits.STREAM_WINDOW_MOST - self._window, allowance.window) if self._wanted else 0
+            )
+            allowance.window -= growth
+            self._connection.open_window(self, self._owed + growth)
+            self._window, self._owed = self._window + growth, 0
+
+    def fail(self, broken: Broken) -> None:
+        self.release(ErrorCodes.PROTOCOL_ERROR)
+        self.on_failure(broken.detail)
+
+    def release(self, code: ErrorCodes) -> None:
+        """Give back all that it holds. `code` resets it, unless it has closed."""
+        if not self.is_released:
+            self.is_released = True
+            self._incoming.clear()
+            self._outgoing.clear()
+            self._connection.allowance.window += self._window - limits.STREAM_WINDOW_START
+            self._connection.forget(self, code)
+
+
+class Connection(ABC):
+    def __init__(self, link: Link, allowance: StreamQuota, to_origin: bool) -> None:
+        self.allowance, self.is_open = allowance, True
+        self._link, self._state = link, Http2State(to_origin)
+        self._loop = asyncio.get_running_loop()
+        self._streams: dict[Stream, None] = {}
+        self._by_id: dict[int, Stream] = {}
+        self._awake: dict[Stream, None] = {}
+        self._unread = b""
+        self._has_room, self._written_without_room = True, 0
+        self._flushing: asyncio.Handle | None = None
+        self._resuming: asyncio.Handle | None = None
+        self._has_ended = False
+        self._flush()
+
+    @abstractmethod
+    def on_event(self, event: events.Event) -> None:
+        """Heads, and the peer's GOAWAY."""
+
+    @abstractmethod
+    def on_broken(self, broken: Broken) -> None: ...
+
+    @abstractmethod
+    def on_released(self, stream: Stream) -> None: ...
+
+    def on_lost(self, stream: Stream) -> None:
+        stream.release(ErrorCodes.CANCEL)
+        stream.on_failure("the connection closed before the response was complete")
+
+    def on_reset(self, stream: Stream, code: int) -> None:
+        stream.release(ErrorCodes.CANCEL)
+        stream.on_failure(f"the stream was reset with code {int(code)}", code == ErrorCodes.REFUSED_STREAM)
+
+    def backoff(self) -> float:
+        return 0
+
+    # For its streams.
+
+    def number(self, stream: Stream) -> int:
+        self._by_id[number := self._state.get_next_available_stream_id()] = stream
+        return number
+
+    def wake(self, stream: Stream | None = None) -> None:
+        if stream is not None and not stream.is_released:
+            self._awake[stream] = None
+        if self._flushing is None and self.is_open:
+            self._flushing = self._loop.call_soon(self._flush)
+
+    def open_window(self, stream: Stream, size: int) -> None:
+        with contextlib.suppress(ProtocolError, KeyError):  # Its end is among the events that are still to come.
+            self._state.increment_flow_control_window(size, stream.id)
+        self.wake()
+
+    def forget(self, stream: Stream, code: ErrorCodes) -> None:
+        del self._streams[stream]
+        self._awake.pop(stream, None)
+        self._by_id.pop(stream.id, None)
+        if (inner := self._state.streams.get(stream.id)) is not None and not inner.closed and self.is_open:
+            with contextlib.suppress(ProtocolError):
+                self._state.reset_stream(stream.id, code)
+            self.wake()
+        self.on_released(stream)
+
+    def close(self, code: ErrorCodes = ErrorCodes.NO_ERROR) -> None:
+        if self.is_open:
+            with contextlib.suppress(ProtocolError):
+                self._state.close_connection(code)
+            self._link.write(self._state.data_to_send())
+            self._link.close()
+            self.lost()
+
+    # The link's receiver.
+
+    def received(self, data: bytes) -> None:
+        self._unread += data
+        if self._resuming is None:
+            self._read()
+
+    def ended(self) -> None:
+        self._has_ended = True
+        self.received(b"")
+
+    def lost(self) -> None:
+        self.is_open = False
+        self._unread = b""
+        for stream in list(self._streams):
+            if not stream.is_released:
+                self.on_lost(stream)
+
+    def writable(self, room: bool) -> None:
+        self._has_room = room
+        if room:
+            self._written_without_room = 0
+            self._pace_reading()
+            self.wake()
+
+    def _read(self) -> None:
+        self._resuming, turn_ends = None, time.monotonic() + limits.TURN_SECONDS
+        while self._unread and self.is_open:
+            if (delay := self.backoff()) or time.monotonic() > turn_ends:
+                self._resuming = self._loop.call_later(delay, self._read)
+                break
+            data, self._unread = self._unread[:_SLICE], self._unread[_SLICE:]
+            try:
+                arrived = self._state.feed(data)
+            except (ProtocolError, ValueError) as error:  # Only its kind is shown: its text can quote a field.
+                self.on_broken(
+                    Broken(f"not valid HTTP/2: {type(error).__name__}", isinstance(error, DenialOfServiceError))
+                )
+                return self.close(getattr(error, "error_code", ErrorCodes.PROTOCOL_ERROR))
+            for event in arrived:
+                if self.is_open:
+                    self._handle(event)
+        if self._has_ended and not self._unread:
+            return self.close()
+        self._pace_reading()
+        self.wake()
+
+    def _pace_reading(self) -> None:
+        self._link.reading(not self._unread and self._written_without_room < limits.CONTROL_BYTES)
+
+    def _handle(self, event: events.Event) -> None:
+        stream = self._by_id.get(getattr(event, "stream_id", 0))
+        if isinstance(event, (events.WindowUpdated, events.RemoteSettingsChanged)):
+            self._awake.update((each, None) for each in ([stream] if stream else self._streams) if each.is_waiting)
+        elif stream is None:
+            self.on_event(event)
+        elif isinstance(event, events.DataReceived):
+            stream.take_data(event.data, event.flow_controlled_length)
+        elif isinstance(event, events.TrailersReceived):
+            stream.take_end(http2_fields.trailers_of(plain(event.headers)))
+        elif isinstance(event, events.StreamEnded):
+            if not stream.has_received_end:
+                stream.take_end([])
+        elif isinstance(event, events.StreamReset):
+            self.on_reset(stream, event.error_code)
+        else:
+            self.on_event(event)
+
+    def _flush(self) -> None:
+        self._flushing = None
+        for stream in list(self._awake):
+            if not (self._has_room and self.is_open):
+                break
+            if stream.is_released:
+                continue
+            del self._awake[stream]
+            try:
+                if stream.flush(self._state):
+                    self.wake(stream)
+            except ProtocolError:  # The peer has closed it, or allows fewer streams than it did.
+                self.on_reset(
+                    stream, ErrorCodes.REFUSED_STREAM if stream.id not in self._state.streams else ErrorCodes.CANCEL
+                )
+            if stream.is_waiting:
+                self._write()
+        self._write()
+
+    def _write(self) -> None:
+        if data := self._state.data_to_send():
+            if not self._has_room:
+                self._written_without_room += len(data)
+                self._pace_reading()
+            self._link.write(data)
+
+
+def plain(fields: object) -> Headers:
+    """h2 gives bytes, since no encoding is set."""
+    assert isinstance(fields, list)
+    return fields

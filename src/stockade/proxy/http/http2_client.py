@@ -1,0 +1,111 @@
+"""The client's side of an HTTP/2 connection: each stream is one request."""
+
+from h2 import events
+from h2.errors import ErrorCodes
+
+from stockade.model import limits
+from stockade.net.link import Link
+from stockade.proxy.http.http2 import Connection, Stream, StreamQuota, plain
+from stockade.proxy.http.streams import ClientListener, Handler
+from stockade.wire import http2_fields
+from stockade.wire.events import Broken, Headers, Response
+
+
+class Http2Client(Connection):
+    def __init__(self, link: Link, handler: Handler, allowance: StreamQuota) -> None:
+        super().__init__(link, allowance, to_origin=False)
+        self.handler = handler
+        self._active_at = self._loop.time()
+        self._watchdog = self._loop.call_later(limits.IDLE_SECONDS, self._watch)
+
+    def on_event(self, event: events.Event) -> None:
+        if not isinstance(event, events.RequestReceived):
+            return
+        stream = self._by_id[event.stream_id] = _Request(self, event.stream_id)
+        self._streams[stream] = None
+        self.allowance.streams -= 1
+        if self.allowance.streams < 0:
+            self.handler.broken(Broken(f"over {limits.STREAMS} HTTP/2 streams are open", True))
+            return stream.release(ErrorCodes.REFUSED_STREAM)
+        request = http2_fields.request_of(plain(event.headers), event.stream_ended is not None)
+        if isinstance(request, Broken):
+            response, body = self.handler.broken(request)
+            stream.send_response(response)
+            stream.send_data(b"" if (b":method", b"HEAD") in plain(event.headers) else body)
+            return stream.send_end([])
+        stream.expected = None if request.streamed else request.length or 0
+        stream.listener = self.handler.begin(stream)
+        stream.listener.request_head(request)
+
+    def on_broken(self, broken: Broken) -> None:
+        self.handler.broken(broken)
+
+    def on_released(self, stream: Stream) -> None:
+        self.allowance.streams += 1
+        self._active_at = self._loop.time()
+
+    def backoff(self) -> float:
+        return self.handler.backoff()
+
+    def lost(self) -> None:
+        self._watchdog.cancel()
+        super().lost()
+
+    def _watch(self) -> None:
+        left = limits.IDLE_SECONDS - (0 if self._streams else self._loop.time() - self._active_at)
+        if left > 0:
+            self._watchdog = self._loop.call_later(left + 0.01, self._watch)
+        else:
+            self.close()
+
+
+class _Request(Stream):
+    """A ClientStream."""
+
+    def __init__(self, connection: Http2Client, number: int) -> None:
+        super().__init__(connection)
+        self.id, self._handler = number, connection.handler
+        self.listener: ClientListener | None = None  # Set until the response has ended.
+
+    def send_response(self, response: Response) -> None:
+        if not (response.is_interim and self._heads):  # Hints that the client is too slow for are dropped.
+            self.send_head(http2_fields.response_fields(response))
+
+    def send_end(self, trailers: Headers | ErrorCodes) -> None:
+        self.listener = None
+        super().send_end(trailers)
+        self.reading(True)
+
+    def watch_for_leaving(self, wanted: bool) -> None:
+        """HTTP/2 is always read, and says so when a client gives up."""
+
+    def cut(self) -> None:
+        self.send_end(ErrorCodes.INTERNAL_ERROR)
+
+    def abort(self) -> None:
+        self.listener = None
+        self.release(ErrorCodes.INTERNAL_ERROR)
+
+    def fail(self, broken: Broken) -> None:
+        self._handler.broken(broken)
+        super().fail(broken)
+
+    def on_data(self, data: bytes) -> None:
+        if self.listener is not None:
+            self.listener.request_data(data)
+
+    def on_end(self, trailers: Headers) -> None:
+        if self.listener is not None:
+            self.listener.request_end(trailers)
+
+    def on_room(self, room: bool) -> None:
+        if self.listener is not None:
+            self.listener.client_writable(room)
+
+    def on_failure(self, cause: str, unseen: bool = False) -> None:
+        listener, self.listener = self.listener, None
+        if listener is not None:
+            listener.client_gone()
+
+    def on_end_sent(self) -> None:
+        self.release(ErrorCodes.NO_ERROR)  # RFC 9113 section 8.1: the rest of the request is not needed.

@@ -1,0 +1,131 @@
+"""The origin's side of an HTTP/2 connection, which the requests of one sandbox share."""
+
+from collections.abc import Callable
+
+from h2 import events
+from h2.errors import ErrorCodes
+
+from stockade.model import limits
+from stockade.net.link import Link
+from stockade.proxy.egress.failures import BrokenOff
+from stockade.proxy.http.http2 import Connection, Stream, StreamQuota, plain
+from stockade.proxy.http.streams import OriginListener
+from stockade.wire import http2_fields
+from stockade.wire.events import Broken, Headers, Request
+
+_ASSUMED_STREAMS = 100  # RFC 9113 section 6.5.2 recommends no fewer.
+
+
+class Http2Origin(Connection):
+    def __init__(self, link: Link, allowance: StreamQuota, tls: bool, on_http1_required: Callable[[], None]) -> None:
+        super().__init__(link, allowance, to_origin=True)
+        self.tls, self._on_http1_required = tls, on_http1_required
+        self._left = limits.STREAMS_PER_ORIGIN_CONNECTION
+        self._cause = "the connection closed before the response was complete"
+        link.attach(self)
+
+    @property
+    def has_room(self) -> bool:
+        most = min(self._state.remote_settings.max_concurrent_streams, _ASSUMED_STREAMS)
+        return self.is_open and self._left > 0 and len(self._streams) < most
+
+    def stream(self) -> "_Response":
+        self._left -= 1
+        self._streams[stream := _Response(self)] = None
+        return stream
+
+    def retire(self) -> None:
+        """Take no more requests, and close after the last."""
+        self._left = 0
+        if not self._streams and self.is_open:
+            self.is_open = False
+            self._link.abort()
+
+    def on_event(self, event: events.Event) -> None:
+        if isinstance(event, (events.ResponseReceived, events.InformationalResponseReceived)):
+            if isinstance(stream := self._by_id.get(event.stream_id), _Response):
+                stream.take_head(plain(event.headers), getattr(event, "stream_ended", None) is not None)
+        elif isinstance(event, events.ConnectionTerminated):
+            self.retire()
+            for unseen in [each for each in self._streams if not 0 < each.id <= (event.last_stream_id or 0)]:
+                self.on_reset(
+                    unseen,
+                    event.error_code if event.error_code == ErrorCodes.HTTP_1_1_REQUIRED else ErrorCodes.REFUSED_STREAM,
+                )
+
+    def on_reset(self, stream: Stream, code: int) -> None:
+        if stream.has_received_end:  # The response is whole, and waits for its reader.
+            return
+        if code == ErrorCodes.HTTP_1_1_REQUIRED:
+            self._on_http1_required()
+            self.retire()
+            code = ErrorCodes.REFUSED_STREAM
+        super().on_reset(stream, code)
+
+    def on_lost(self, stream: Stream) -> None:
+        if not stream.has_received_end:
+            was_idle = stream.id > 1 and isinstance(stream, _Response) and not stream.is_answered
+            stream.release(ErrorCodes.CANCEL)
+            stream.on_failure(self._cause, was_idle)
+
+    def on_broken(self, broken: Broken) -> None:
+        self._cause = broken.detail
+
+    def on_released(self, stream: Stream) -> None:
+        if self._left <= 0:
+            self.retire()
+
+
+class _Response(Stream):
+    """An OriginStream."""
+
+    def __init__(self, connection: Http2Origin) -> None:
+        super().__init__(connection)
+        self.is_answered = self._to_head = False
+        self._tls = connection.tls
+        self._listener: OriginListener | None = None
+
+    def send_request(self, request: Request, authority: str, listener: OriginListener) -> None:
+        self._listener, self._to_head = listener, request.method == "HEAD"
+        if self.is_released:
+            return self.on_failure("the connection closed")
+        self.send_head(http2_fields.request_fields(request, authority, self._tls))
+        if not request.has_body:
+            self.send_end([])
+
+    def cut(self) -> None:
+        self._listener = None
+        self.release(ErrorCodes.CANCEL)
+
+    def take_head(self, fields: Headers, ended: bool) -> None:
+        self.is_answered = True
+        response = http2_fields.response_of(fields, ended, self._to_head)
+        if isinstance(response, Broken):
+            return self.fail(response)
+        if not response.is_interim:
+            has_body = not self._to_head and response.status not in (204, 304)
+            self.expected = response.length if has_body else 0
+        if self._listener is not None:
+            self._listener.response_head(response)
+
+    def on_data(self, data: bytes) -> None:
+        if self._listener is not None:
+            self._listener.response_data(data)
+
+    def on_end(self, trailers: Headers) -> None:
+        listener = self._listener
+        self.cut()
+        if listener is not None:
+            listener.response_end(trailers)
+
+    def on_room(self, room: bool) -> None:
+        if self._listener is not None:
+            self._listener.origin_writable(room)
+
+    def on_failure(self, cause: str, unseen: bool = False) -> None:
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            listener.origin_failed(BrokenOff(f"the origin broke off: {cause}"), unseen and not self.is_answered)
+
+    def on_end_sent(self) -> None:
+        pass

@@ -1,0 +1,195 @@
+"""One sandbox's connections to origins: dialled, verified, and kept for reuse. Never shared with another."""
+
+import asyncio
+import ssl
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from stockade.model import limits
+from stockade.model.record import Reason
+from stockade.net.link import Link
+from stockade.net.tls import TlsLink
+from stockade.policy.decision import Decision
+from stockade.policy.hosts import Target
+from stockade.proxy.egress.egress import Egress
+from stockade.proxy.egress.failures import Refused, TooSlow, Unreachable
+from stockade.proxy.egress.resolver import Address
+from stockade.proxy.http.http1_origin import Http1Origin
+from stockade.proxy.http.http2 import StreamQuota
+from stockade.proxy.http.http2_origin import Http2Origin
+from stockade.proxy.http.streams import OriginStream
+
+
+class Trust(NamedTuple):
+    """For origins: both check the chain and the name."""
+
+    any_version: ssl.SSLContext
+    http1: ssl.SSLContext
+
+    @classmethod
+    def of(cls, roots: str) -> "Trust":
+        return cls(_verifying(roots, ["h2", "http/1.1"]), _verifying(roots, ["http/1.1"]))
+
+
+class PoolKey(NamedTuple):
+    """Where a connection leads, and how. Requests with equal keys can share connections."""
+
+    target: Target
+    tls: bool
+    http2: bool = False  # The client's version. The origin gets the same, unless its handshake refuses that.
+
+
+class Origin(Struct, frozen=True, gc=False):
+    stream: OriginStream
+    addresses: tuple[Address, ...]
+
+
+@dataclass(slots=True)
+class _Kept:
+    connection: Http1Origin | Http2Origin
+    key: PoolKey
+    addresses: tuple[Address, ...]
+    generation: int  # Of the grant that it was dialled under.
+    since: float = 0
+
+
+class _NoHttp1(Refused):
+    """RFC 7301 section 3.2: the origin speaks none of the protocols that it was offered."""
+
+
+class Origins:
+    def __init__(self, egress: Egress, trust: Trust, allowance: StreamQuota) -> None:
+        self._egress, self._trust, self._allowance = egress, trust, allowance
+        self._loop = asyncio.get_running_loop()
+        self._kept: list[_Kept] = []  # Idle or shared, the longest unused first.
+        self._sweeper: asyncio.TimerHandle | None = None
+        self._generation = 0
+        self._first_dials: dict[PoolKey, asyncio.Event] = {}
+        self._speaks_http1: dict[PoolKey, bool] = {}  # True if it has said that it insists.
+
+    def take(self, key: PoolKey, websocket: bool) -> Origin | None:
+        kept = self._kept
+        for at in range(len(kept) - 1, -1, -1):
+            each = kept[at]
+            if each.key is not key and each.key != key:
+                continue
+            connection = each.connection
+            if isinstance(connection, Http1Origin):
+                if connection.is_open:
+                    del kept[at]
+                    return Origin(connection, each.addresses)
+            elif connection.has_room and not websocket:
+                self._keep(kept.pop(at))
+                return Origin(connection.stream(), each.addresses)
+        return None
+
+    async def dial(self, key: PoolKey, websocket: bool) -> Origin:
+        """A burst of requests waits for its first connection, which may turn out to carry them all."""
+        if websocket or key in self._speaks_http1:
+            return await self._dial(key, websocket or self._speaks_http1.get(key, False))
+        if not key.http2:
+            try:
+                return await self._dial(key, True)
+            except _NoHttp1:
+                return await self._dial(key, False)
+        if key in self._first_dials:
+            await self._first_dials[key].wait()
+            return self.take(key, websocket) or await self._dial(key, False)
+        self._first_dials[key] = asyncio.Event()
+        try:
+            return await self._dial(key, False)
+        finally:
+            self._first_dials.pop(key).set()
+
+    def start_afresh(self) -> None:
+        """For a new grant: no connection that was dialled before it is used again, also none that is busy now."""
+        self._generation += 1
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
+        while self._kept:
+            self._kept.pop().connection.retire()
+
+    async def _dial(self, key: PoolKey, http1_only: bool) -> Origin:
+        if self._kept and not self._egress.connections.has_room_for_origin():
+            self._drop_idle()
+            await asyncio.sleep(0)  # For their sockets to close.
+        link: Link
+        generation, tunnel = self._generation, self._egress.tunnels.get(key.target.host.text)
+        link, addresses = await self._egress.connect(key.target)
+        http2 = key.http2
+        if key.tls:
+            link = secured = await self._verified(
+                link, key.target, self._trust.http1 if http1_only else self._trust.any_version
+            )
+            http2 = secured.speaks_http2
+        try:
+            self._egress.require(key.target.host, key.target.port, addresses)  # The handshake was a wait too.
+            if tunnel != self._egress.tunnels.get(key.target.host.text):
+                raise Unreachable(f"the tunnel {key.target.host} was replaced just now; try again")
+        except (Refused, Unreachable):
+            link.abort()
+            raise
+        if http2:
+            shared = Http2Origin(link, self._allowance, key.tls, lambda: self._note_http1(key, insists=True))
+            stream = shared.stream()
+            self._keep(_Kept(shared, key, addresses, generation))
+            return Origin(stream, addresses)
+        if not http1_only:
+            self._note_http1(key, insists=False)
+        return Origin(Http1Origin(link, lambda idle: self._keep(_Kept(idle, key, addresses, generation))), addresses)
+
+    def _note_http1(self, key: PoolKey, insists: bool) -> None:
+        if len(self._speaks_http1) >= limits.NAMES_REMEMBERED:
+            self._speaks_http1.clear()
+        self._speaks_http1[key] = insists
+
+    async def _verified(self, link: Link, target: Target, context: ssl.SSLContext) -> TlsLink:
+        """Invariant 6: the certificate is checked for the very name that was judged, or that its tunnel leads to."""
+        tunnel = self._egress.tunnels.get(target.host.text)
+        try:
+            async with asyncio.timeout(limits.DIAL_SECONDS):
+                return await TlsLink.start(link, context, (tunnel.service if tunnel else target).host.text)
+        except BaseException as error:
+            link.abort()
+            if isinstance(error, TimeoutError):
+                raise TooSlow(f"{target} did not finish the TLS handshake in {limits.DIAL_SECONDS:g} seconds") from None
+            if isinstance(error, OSError):
+                kind = _NoHttp1 if "no application protocol" in str(error) else Refused
+                raise kind(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
+            raise
+
+    def _keep(self, kept: _Kept) -> None:
+        if kept.generation != self._generation:
+            return kept.connection.retire()
+        kept.since = self._loop.time()
+        self._kept.append(kept)
+        if len(self._kept) > limits.IDLE_ORIGINS:
+            self._kept.pop(0).connection.retire()
+        if self._sweeper is None:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        expired = self._loop.time() - limits.IDLE_ORIGIN_SECONDS
+        while self._kept and self._kept[0].since <= expired:
+            self._kept.pop(0).connection.retire()
+        self._sweeper = self._loop.call_later(self._kept[0].since - expired + 1, self._sweep) if self._kept else None
+
+
+def _verifying(roots: str, protocols: list[str]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    context.load_verify_locations(cadata=roots)
+    context.set_alpn_protocols(protocols)
+    return context
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not valid: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        return (error.reason or "the handshake failed").lower().replace("_", " ")
+    return str(error)

@@ -1,0 +1,74 @@
+"""Judges each request on one client connection, whatever its HTTP version, and picks the filters that it needs."""
+
+from msgspec import Struct
+
+from stockade.model.record import Reason
+from stockade.policy.decision import Decision
+from stockade.proxy.egress.failures import Refused
+from stockade.proxy.egress.openings import requested_host, require_same
+from stockade.proxy.http.context import SandboxContext
+from stockade.proxy.http.filter_protocols import Facts, FilterChain
+from stockade.proxy.http.origins import PoolKey
+from stockade.wire.events import Request
+
+# Many frameworks act on these in place of the request's own method or path.
+_METHOD_OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
+_PATH_OVERRIDES = frozenset((b"x-original-url", b"x-rewrite-url"))
+
+
+class Permit(Struct, frozen=True, gc=False):
+    """A request may leave, through these filters, once the decision's questions are answered."""
+
+    decision: Decision
+    filters: FilterChain
+
+
+class Route:
+    def __init__(self, sandbox: SandboxContext, pool_key: PoolKey) -> None:
+        self.sandbox, self.pool_key, self.target = sandbox, pool_key, pool_key.target
+        self.authority = str(pool_key.target)
+        self.filters = sandbox.filters_for(sandbox, pool_key)
+        self._checked_authority: str | None = None
+        self._last: Permit | None = None
+        self._last_fields: tuple[object, ...] = ()
+
+    def judge(self, request: Request, facts: Facts | None = None) -> Permit:
+        """Raises Refused."""
+        if request.authority != self._checked_authority or request.for_proxy or request.method == "CONNECT":
+            require_same(requested_host(request, self.target.port), self.target)
+            self._checked_authority = request.authority
+        decision = self._decide(request.method, request.path, facts)
+        if not self.filters.are_current():
+            self.filters, self._last = self.sandbox.filters_for(self.sandbox, self.pool_key), None
+        # The fast path: most requests on a connection differ only in their path, which was judged above.
+        fields = request.method, request.query, request.headers
+        if (last := self._last) is not None and last.decision is decision and self._last_fields == fields:
+            return last
+        reads_overrides = decision.has_http_rules or self.filters.credentials
+        overrides = self._judge_overrides(request, decision) if reads_overrides else []
+        permit = Permit(decision, self.filters.chain_for(request, decision, overrides))
+        if not overrides:  # Those are judged together with the path.
+            self._last, self._last_fields = permit, fields
+        return permit
+
+    def _decide(self, method: str, path: str, facts: Facts | None = None) -> Decision:
+        decision = self.sandbox.egress.policy.decide_request(self.target, method, path, facts)
+        if not decision.allowed:
+            raise Refused(decision)
+        return decision
+
+    def _judge_overrides(self, request: Request, decision: Decision) -> list[str]:
+        """Returns the methods that the request's fields name."""
+        methods = []
+        for name, value in request.headers:
+            lower = name.lower().replace(b"_", b"-")  # CGI and its heirs do not tell the two apart.
+            if lower in _METHOD_OVERRIDES:
+                methods += [each.strip() for each in value.decode("latin-1").upper().split(",")]
+            elif lower in _PATH_OVERRIDES and decision.has_http_rules:
+                detail = f"{name.decode()} would name a path that the HTTP rules did not judge"
+                raise Refused(Decision.refusal(Reason.MALFORMED, detail))
+        for method in set(methods):
+            if set(self._decide(method, request.path).questions) - set(decision.questions):
+                detail = "a field overrides the method with one that needs an approval; send that method itself"
+                raise Refused(Decision.refusal(Reason.APPROVAL, detail))
+        return methods

@@ -1,0 +1,32 @@
+"""Use, once and on made-up input, the libraries that import parts of themselves on first use.
+
+A worker does this before it drops root, since Python itself may lie in a folder that only root can read.
+"""
+
+import ipaddress
+
+import dns.message
+
+from stockade.model.secret import Secret
+from stockade.policy.grant import Value
+from stockade.policy.hosts import Host
+from stockade.policy.identity import new_identity
+from stockade.proxy.filters import aws
+from stockade.proxy.http.certificates import LeafCertificates
+from stockade.wire import dns_messages
+from stockade.wire.events import Request
+
+
+def rehearse() -> None:
+    identity = new_identity("rehearsal")
+    LeafCertificates(identity.ca_certificate, identity.ca_key).context_for(Host.parse("bücher.example"))
+    for kind, address in (("A", "192.0.2.1"), ("AAAA", "2001:db8::1")):
+        question = dns_messages.parse(dns.message.make_query("example.com", kind, use_edns=True).to_wire())
+        assert isinstance(question, dns_messages.Question)
+        dns_messages.answer(question, dns_messages.Outcome.FOUND, [ipaddress.ip_address(address)])
+    keys = Value(Secret(b"secret"), aws_key_id=Secret(b"id"), aws_session=Secret(b"session"))
+    for service in (b"s3", b"sts"):
+        claim = aws.Claim(b"id", b"region", service, b"host;accept", b"0")
+        aws.sign(Request("GET", None, "/", "a=b", [(b"Accept", b"*/*")]), "example.com", claim, keys, "")
+    for encoding in ("ascii", "latin-1", "utf-16", "unicode_escape", "punycode", "idna"):
+        "a".encode(encoding)

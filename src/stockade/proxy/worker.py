@@ -1,0 +1,95 @@
+"""A worker: the process that parses sandboxes' bytes. It has no root, no database and no key of the install's.
+
+Usage: python -m stockade.proxy.worker CHANNEL SPOOL, both inherited descriptors.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import uvloop
+
+from stockade.model.secret import Secret
+from stockade.net.channel import TO_THE_SERVER
+from stockade.net.link import Link, SocketLink
+from stockade.net.own_addresses import OwnAddresses
+from stockade.net.packet_channel import PacketChannel
+from stockade.policy.corporate_proxy import CorporateProxy
+from stockade.proxy import preload
+from stockade.proxy.service import ProxyService
+from stockade.proxy.unprivileged import become_unprivileged
+
+
+class Worker:
+    _service: ProxyService
+
+    def __init__(self, peer: socket.socket, spool: int) -> None:
+        self._spool = spool
+        self._calls: dict[str, Callable[..., Any]] = {"configure": self.configure}
+        self._server = PacketChannel(peer, TO_THE_SERVER, self._calls, self._exit)
+
+    # What the server calls.
+
+    def configure(self, roots: str, proxy: CorporateProxy | None, halted: bool) -> None:
+        self._service = ProxyService(self, self._spool, roots, proxy, OwnAddresses())
+        self._service.halt(halted)
+        self._calls |= {name: getattr(self, name) for name in ("proxy", "supervise", "expose", "active")}
+        self._calls |= {name: getattr(self._service, name) for name in ("grant", "post", "revoke", "halt", "flush")}
+
+    def proxy(self, descriptors: list[int]) -> None:
+        self._proxy = asyncio.create_task(self._service.forward_proxy.run(_listener(descriptors)))
+
+    def supervise(self, sandbox_id: str, descriptors: list[int]) -> None:
+        self._service.sandboxes[sandbox_id].supervise(descriptors)
+
+    def expose(self, sandbox_id: str, port: int, token: Secret, descriptors: list[int]) -> None:
+        self._service.sandboxes[sandbox_id].expose(port, token, _listener(descriptors))
+
+    def active(self) -> list[str]:
+        return [sandbox_id for sandbox_id, sandbox in self._service.sandboxes.items() if sandbox.was_active()]
+
+    # OwningServer
+
+    async def connect(self, sandbox_id: str, port: int) -> Link:
+        descriptor = await self._server.call_for_descriptor("connect", sandbox_id, port)
+        return await SocketLink.of(socket.socket(fileno=descriptor))
+
+    async def open_file(self) -> int:
+        return await self._server.call_for_descriptor("open_file")
+
+    async def renew(self, sandbox_id: str, name: str) -> None:
+        await self._server.call("renew", sandbox_id, name)
+
+    async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
+        answer, actor = (await self._server.call("ask", sandbox_id, question)).value
+        return answer, actor
+
+    def _exit(self) -> NoReturn:
+        if "flush" in self._calls:
+            self._service.flush()
+        os._exit(0)  # Without waiting for threads that are at the resolver.
+
+
+def _listener(descriptors: list[int]) -> socket.socket:
+    listener = socket.socket(fileno=descriptors[0])
+    listener.setblocking(False)
+    return listener
+
+
+async def _serve(channel: int, spool: int) -> None:
+    preload.rehearse()
+    become_unprivileged()
+    gc.freeze()
+    gc.set_threshold(20_000)  # A request leaves no cycles behind, so frequent collections would find nothing.
+    _worker = Worker(socket.socket(fileno=channel), spool)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s worker %(levelname)s %(message)s")
+    uvloop.run(_serve(*map(int, sys.argv[1:])))

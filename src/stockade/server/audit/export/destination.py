@@ -1,0 +1,24 @@
+"""What an export needs from the place that it sends records to."""
+
+from typing import Protocol
+
+from stockade.server.store.records import Record
+
+
+class NotDelivered(Exception):
+    """The batch has to be sent again. The message holds no secret."""
+
+    def __init__(self, cause: str, retry_after: float = 0.0) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+class TooLarge(NotDelivered):
+    """A smaller batch may be taken."""
+
+
+class Destination(Protocol):
+    name: str  # Also of its cursor.
+
+    def send(self, records: list[Record]) -> int:
+        """Blocks until they have arrived, or raises NotDelivered. Returns how many were rejected for good."""

@@ -1,0 +1,112 @@
+"""A sandbox's credentials: what its gateway gets, and what its agent gets in their place."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from stockade.model import limits
+from stockade.model.record import Transport
+from stockade.policy.grant import USUAL_HEADERS, Credential, Grant, Value
+from stockade.policy.hosts import Host, Target
+from stockade.policy.patterns import HostPattern
+from stockade.server.credentials import placeholders
+from stockade.server.credentials.checking import KEY_ID_MARK, PLACEHOLDER_MARK
+from stockade.server.credentials.vault import Held, Vault
+from stockade.server.registry import Sandbox
+from stockade.server.store.credentials import StoredCredential
+
+_AWS_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID")
+
+
+@dataclass(slots=True)
+class Provisioned:
+    credentials: list[Credential] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # By path.
+
+
+def secret_key(variable: str) -> str:
+    """Where a `--secret` is kept among a sandbox's secrets and placeholders."""
+    return f"secret:{variable}"
+
+
+def variables_of(stored: StoredCredential) -> tuple[str, ...]:
+    return _AWS_VARIABLES if stored.aws else (stored.env,) if stored.env else ()
+
+
+def hand(sandbox: Sandbox, stored: list[Held]) -> Provisioned:
+    """Its own `--secret`s, then the stored credentials that its policy names. The first keeps a variable or file."""
+    handed = Provisioned()
+    for variable, hosts in sandbox.stored.secret_hosts.items():
+        value = Value(sandbox.secrets[secret_key(variable)])
+        handed.variables[variable] = placeholder = _kept(sandbox, secret_key(variable), value, placeholders.like)
+        patterns = tuple(map(HostPattern.parse, hosts))
+        handed.credentials.append(Credential(variable, placeholder.encode(), value, patterns, by_rule=False))
+    for held in stored:
+        _hand_stored(sandbox, held, handed)
+    return handed
+
+
+def former(sandbox: Sandbox, vault: Vault, handed: Provisioned) -> Iterator[Credential]:
+    """Every other value of each stored credential that it has ever had, under the placeholder that it was given."""
+    kept, present = sandbox.stored.placeholders, {each.value for each in handed.credentials}
+    for owner, name in sandbox.stored.had_credentials:
+        placeholder = kept[f"credential:{name}"].encode()
+        key_id = kept.get(f"key-id:{name}", "").encode() or placeholder
+        for hosts, value in vault.known_values((owner, name)):
+            if value not in present:
+                yield Credential(name, placeholder, value, hosts, by_rule=True, aws_key_id=key_id)
+
+
+def warnings_about(grant: Grant) -> list[str]:
+    """For each `--secret` that would not work as its user expects."""
+    warnings = []
+    for credential in (each for each in grant.credentials if not each.by_rule):
+        warnings += unscrubbed(credential.name, credential.value)
+        for pattern in credential.hosts:
+            if pattern.labels and "*" not in (name := ".".join(pattern.labels)):
+                decision = grant.policy.decide(Target(Host.parse(name), pattern.port or 443))
+                if not decision.allowed and pattern.port is None:
+                    decision = grant.policy.decide_lookup(Host.parse(name))  # Its rule may be for another port.
+                if decision.transport is not Transport.UPSTREAM:
+                    why = f"[{decision.rule}] routes it direct" if decision.allowed else f"it is {decision.describe()}"
+                    warnings.append(f"{credential.name} will not be injected on {pattern}: {why}")
+    return warnings
+
+
+def unscrubbed(name: str, value: Value | None) -> list[str]:
+    if value is None or len(value.secret.reveal()) >= limits.SCRUBBED_LENGTH:
+        return []
+    return [f"{name} has under {limits.SCRUBBED_LENGTH} characters, too few to be scrubbed from responses"]
+
+
+def _hand_stored(sandbox: Sandbox, held: Held, handed: Provisioned) -> None:
+    stored = held.stored
+    if stored.id not in sandbox.stored.had_credentials:
+        sandbox.change(had_credentials=(*sandbox.stored.had_credentials, stored.id))
+    placeholder = _kept(sandbox, f"credential:{stored.name}", held.value, placeholders.like)
+    key_id = _kept(sandbox, f"key-id:{stored.name}", held.value, placeholders.aws_key_id) if stored.aws else ""
+    for variable, text in zip(variables_of(stored), (placeholder, key_id), strict=False):
+        handed.variables.setdefault(variable, text)
+    if stored.login_file is not None:
+        text = stored.login_file.template.replace(PLACEHOLDER_MARK, placeholder).replace(KEY_ID_MARK, key_id)
+        handed.files.setdefault(stored.login_file.path, text)
+    headers = USUAL_HEADERS | {each.lower().encode() for each in stored.headers}
+    handed.credentials.append(
+        Credential(
+            stored.name,
+            placeholder.encode(),
+            held.value,
+            held.hosts,
+            True,
+            headers,
+            frozenset(stored.query),
+            key_id.encode() or None,
+        )
+    )
+
+
+def _kept(sandbox: Sandbox, key: str, value: Value | None, make: Callable[[Value | None], str]) -> str:
+    """A placeholder is made once. It outlasts a rotation of the value, and a restart of the sandbox."""
+    if key not in sandbox.stored.placeholders:
+        sandbox.change(placeholders={**sandbox.stored.placeholders, key: make(value)})
+    return sandbox.stored.placeholders[key]

@@ -1,1 +1,0 @@
-"""Streams the audit trail to a file and to an OpenTelemetry collector."""

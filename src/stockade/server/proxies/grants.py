@@ -1,0 +1,178 @@
+"""Work out what a sandbox may do now, and put that in force."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+
+from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
+from stockade.model.record import Reason
+from stockade.model.text import printable
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.grant import Grant, Identity
+from stockade.policy.loader import check_credentials
+from stockade.policy.rules import Policy
+from stockade.server.credentials import login_files, provisioning
+from stockade.server.credentials.vault import Vault
+from stockade.server.data_plane import DataPlane
+from stockade.server.policies.stored import Policies
+from stockade.server.policies.tunnels import Tunnels
+from stockade.server.registry import Sandbox, Sandboxes
+from stockade.server.requests import PolicyText
+from stockade.server.store.policies import CEILING, hash_of
+from stockade.server.store.sandboxes import PolicyChoice
+from stockade.server.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_LOGIN_FILE_SECONDS = 2.0
+
+CA_KEY, PROXY_PASSWORD = "ca-key", "proxy-password"
+
+
+class Grants:
+    def __init__(
+        self,
+        store: Store,
+        sandboxes: Sandboxes,
+        policies: Policies,
+        credentials: Vault,
+        tunnels: Tunnels,
+        data_plane: DataPlane,
+    ) -> None:
+        self._store, self._sandboxes, self._data_plane = store, sandboxes, data_plane
+        self._writing: set[asyncio.Task[None]] = set()
+        self._policies, self._credentials, self._tunnels = policies, credentials, tunnels
+
+    async def choose(
+        self, owner: str, given: PolicyText | str | None, variables: set[str]
+    ) -> tuple[PolicyChoice, Policy | None, list[str]]:
+        """Check `--policy`. Returns the choice, the policy if it is the sandbox's own, and warnings."""
+        if given is None:
+            return PolicyChoice(), None, []
+        if isinstance(given, str):
+            self._check_credentials(owner, self._policies.named(given).policy or Policy.EMPTY, variables)
+            return PolicyChoice(name=given), None, []
+        source = printable(given.source)
+        loaded = await self._policies.parse(given.text, source)
+        self._check_credentials(owner, loaded.policy, variables)
+        return (
+            PolicyChoice(hash=hash_of(given.text), source=source, text=given.text),
+            loaded.policy,
+            list(loaded.warnings),
+        )
+
+    def missing_credentials(self, owner: str, policy: Policy) -> list[str]:
+        """A message for each that `owner` lacks. Raises if the policy sends one beyond its hosts."""
+        held = {name: self._credentials.usable(owner, name) for name in sorted(policy.credentials)}
+        check_credentials(policy, {name: each.hosts for name, each in held.items() if each})
+        return [
+            f"{policy.where_credential(name)}: there is no credential {name}; "
+            f"store it with `stockade credential set {name} --env VAR --host HOST`"
+            for name, each in held.items()
+            if each is None
+        ]
+
+    def _check_credentials(self, owner: str, policy: Policy, variables: set[str]) -> None:
+        if missing := self.missing_credentials(owner, policy):
+            raise InvalidInput("\n".join(missing))
+        taken = set(variables)
+        for name in sorted(policy.credentials):
+            held = self._credentials.usable(owner, name)
+            if held is None:
+                continue
+            login_file = held.stored.login_file
+            for each in (*provisioning.variables_of(held.stored), *([login_file.path] if login_file else [])):
+                if each in taken:
+                    place = policy.where_credential(name)
+                    raise InvalidInput(
+                        f"{place}: {name} sets {each}, and so does an option or another credential; drop one"
+                    )
+                taken.add(each)
+
+    def prepare(self, sandbox: Sandbox) -> Grant:
+        """Never waits, so that of two changes the later is always the one that ends up in force."""
+        policy, effective = self.effective(sandbox, sandbox.stored.policy)
+        usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
+        handed = provisioning.hand(sandbox, [each for each in usable if each])
+        sandbox.variables, sandbox.login_files = handed.variables, handed.files
+        stored, secrets = sandbox.stored, sandbox.secrets
+        identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
+        subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
+        credentials, former = tuple(handed.credentials), tuple(provisioning.former(sandbox, self._credentials, handed))
+        tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
+        sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
+        sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in handed.credentials))
+        return sandbox.grant
+
+    async def issue(self, sandbox: Sandbox) -> None:
+        grant, parts = self.prepare(sandbox), self._parts(sandbox.stored.policy)
+        await self._data_plane.grant(grant)
+        with contextlib.suppress(Unavailable):  # A full disk must not keep a stricter policy from taking effect.
+            await asyncio.to_thread(
+                self._store.policies.keep_effective, grant.policy.digest, sandbox.stored.owner, parts
+            )
+
+    async def revoke(self, sandbox: Sandbox) -> None:
+        sandbox.grant = None
+        sandbox.change(digest=None, credentials=())
+        await self._data_plane.revoke(sandbox.stored.id)
+
+    async def refresh(self, sandbox: Sandbox) -> None:
+        if sandbox.grant is not None:
+            before = sandbox.stored
+            await self.issue(sandbox)
+            if sandbox.stored != before:
+                await self._sandboxes.save_if_possible(sandbox)
+            if sandbox.login_files:  # One sandbox that is out of reach must not hold up the next change.
+                self._writing.add(writing := asyncio.create_task(_write_login_files(sandbox)))
+                writing.add_done_callback(self._writing.discard)
+                await asyncio.wait([writing], timeout=_LOGIN_FILE_SECONDS)
+
+    async def refresh_all(self) -> None:
+        await asyncio.gather(*map(self.refresh, self._sandboxes))
+
+    async def refresh_users_of(self, credential: str) -> None:
+        def uses(sandbox: Sandbox) -> bool:
+            has_had = any(name == credential for _, name in sandbox.stored.had_credentials)
+            return has_had or credential in (self._own_policy(sandbox) or Policy.EMPTY).credentials
+
+        await asyncio.gather(*map(self.refresh, filter(uses, self._sandboxes)))
+
+    def _own_policy(self, sandbox: Sandbox) -> Policy | None:
+        choice, current = sandbox.stored.policy, self._policies.current
+        if choice.name is not None:
+            return current[choice.name].policy if choice.name in current else None
+        return sandbox.own_policy if choice.hash else Policy.EMPTY
+
+    def effective(self, sandbox: Sandbox, choice: PolicyChoice) -> tuple[Policy, EffectivePolicy]:
+        """`choice` is the sandbox's, perhaps with other exceptions."""
+        own, ceiling = self._own_policy(sandbox), self._policies.current.get(CEILING)
+        if own is None or (ceiling is not None and ceiling.policy is None):
+            which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
+            detail = f"the {which} was deleted or cannot be read; set it again"
+            return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
+        policy = own.allowing(choice.allow).allowing(choice.secret_hosts, "--secret", as_fallback=True)
+        return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
+
+    def _parts(self, choice: PolicyChoice) -> dict[str, object]:
+        hashes = {name: each.version.hash for name, each in self._policies.current.items()}
+        text_hash = hashes.get(choice.name) if choice.name else choice.hash
+        return {
+            "text": text_hash,
+            "allow": [*choice.allow, *choice.secret_hosts],
+            "exceptions": exceptions_of(choice),
+            "ceiling": hashes.get(CEILING),
+        }
+
+
+def exceptions_of(choice: PolicyChoice) -> list[str]:
+    approved = (f"{each.call} (approved{' under the ceiling' * each.by_ceiling})" for each in choice.approved)
+    return [*map(str, choice.excepted), *approved]
+
+
+async def _write_login_files(sandbox: Sandbox) -> None:
+    try:
+        await login_files.write_new(sandbox)
+    except SandboxFailed as error:
+        log.warning("%s: %s", sandbox.stored.name, error)

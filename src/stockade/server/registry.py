@@ -1,0 +1,143 @@
+"""The sandboxes that the server knows, and who may see which."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from stockade.drivers.driver import Instance
+from stockade.model import clock
+from stockade.model.errors import Conflict, NotFound, Unavailable
+from stockade.model.record import Subject
+from stockade.model.spec import NEXT_STATES, State
+from stockade.model.text import quoted
+from stockade.policy.grant import Grant
+from stockade.policy.rules import Policy
+from stockade.server.callers import Caller, Role
+from stockade.server.store.sandboxes import Secrets, StoredSandbox
+from stockade.server.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, slots=True)
+class Sandbox:
+    stored: StoredSandbox
+    secrets: Secrets
+    own_policy: Policy | None = None  # Parsed from its own text. None if it has none, or that is unreadable.
+    grant: Grant | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # Those that hold placeholders.
+    login_files: dict[str, str] = field(default_factory=dict)  # By path: those that it should have...
+    written_files: dict[str, str] = field(default_factory=dict)  # ...and those that it was given.
+    instance: Instance | None = None
+    commands: int = 0
+    active_at: float = field(default_factory=time.monotonic)
+    is_being_adopted: bool = False
+    is_ending: bool = False
+    is_deleted: bool = False
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one change of state at a time.
+    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(
+            self.stored.name, self.stored.id, self.stored.owner, self.grant.policy.digest if self.grant else None
+        )
+
+    def change(self, **changes: Any) -> None:
+        self.stored = dataclasses.replace(self.stored, **changes)
+
+    def enter(self, state: State, cause: str | None = None) -> None:
+        assert state in NEXT_STATES[self.stored.state], f"{self.stored.state} cannot become {state}"
+        self.change(state=state, changed=clock.now(), cause=cause)
+
+    def running(self) -> Instance:
+        stored = self.stored
+        if self.is_deleted:
+            raise NotFound(f"the sandbox {stored.name} has been deleted")
+        if stored.state is State.CREATING:
+            raise Conflict(f"the sandbox {stored.name} is still starting; try again in a moment")
+        if self.is_ending:
+            raise Conflict(f"the sandbox {stored.name} is stopping; `stockade sandbox start` starts it afresh")
+        if self.instance is None:
+            cause = f" ({stored.cause})" if stored.cause else ""
+            raise Conflict(
+                f"the sandbox {stored.name} has {stored.state}{cause}; run `stockade sandbox start {stored.name}`"
+            )
+        return self.instance
+
+
+class Sandboxes:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._by_name: dict[str, Sandbox] = {}
+        self._by_id: dict[str, Sandbox] = {}
+
+    def __iter__(self) -> Iterator[Sandbox]:
+        return iter(list(self._by_name.values()))
+
+    def by_id(self, sandbox_id: str) -> Sandbox | None:
+        return self._by_id.get(sandbox_id)
+
+    def holds(self, name_or_id: str) -> bool:
+        sandbox = self._by_id.get(name_or_id) or self._by_name.get(name_or_id)
+        return sandbox is not None and not sandbox.is_being_adopted
+
+    async def everywhere(self, owner: str | None) -> list[Sandbox]:
+        """Also those that other servers keep, as they were last saved, and only to be read."""
+        others = await asyncio.to_thread(self._store.sandboxes.kept_by_others, owner) if self._store.replica else []
+        own = [each for each in self if owner in (None, each.stored.owner)]
+        return own + [Sandbox(stored, secrets or {}) for stored, secrets in others if stored.id not in self._by_id]
+
+    async def visible(self, caller: Caller, labels: dict[str, str]) -> list[Sandbox]:
+        seen = await self.everywhere(caller.user if caller.role is Role.USER else None)
+        found = [each for each in seen if labels.items() <= each.stored.spec.labels.items()]
+        return sorted(found, key=lambda each: each.stored.created)
+
+    def find(self, caller: Caller, name: str) -> Sandbox:
+        """By name or by id. Another user's sandbox looks like none at all."""
+        sandbox = self.by_id(name) or self._by_name.get(name)
+        if sandbox is None or not caller.sees(sandbox.stored.owner):
+            raise NotFound(f"there is no sandbox {quoted(name)}; `stockade sandbox list` shows them")
+        return sandbox
+
+    def control(self, caller: Caller, name: str) -> Sandbox:
+        caller.require_writer("use or change a sandbox")
+        return self.find(caller, name)
+
+    def hold(self, sandbox: Sandbox) -> None:
+        name = sandbox.stored.name
+        if name in self._by_name or name in self._by_id:
+            raise _taken(name)
+        self._by_name[name] = self._by_id[sandbox.stored.id] = sandbox
+
+    async def check_name(self, sandbox: Sandbox) -> None:
+        """Against the other servers' too, so that no creation is recorded that cannot happen."""
+        if self._store.replica and await asyncio.to_thread(self._store.sandboxes.keeper_of, sandbox.stored.name):
+            raise _taken(sandbox.stored.name)
+
+    async def add(self, sandbox: Sandbox) -> None:
+        if not await asyncio.to_thread(self._store.sandboxes.add, sandbox.stored, dict(sandbox.secrets)):
+            raise _taken(sandbox.stored.name)
+
+    def drop(self, sandbox: Sandbox) -> None:
+        sandbox.is_deleted = True
+        del self._by_name[sandbox.stored.name], self._by_id[sandbox.stored.id]
+
+    async def save(self, sandbox: Sandbox) -> None:
+        async with sandbox.saving:  # Whoever writes last writes the latest.
+            await asyncio.to_thread(self._store.sandboxes.save, sandbox.stored, dict(sandbox.secrets))
+
+    async def save_if_possible(self, sandbox: Sandbox) -> None:
+        """For what has happened anyway, and would be found out again after a restart."""
+        try:
+            await self.save(sandbox)
+        except Unavailable as error:
+            log.error("the state of %s was not saved: %s", sandbox.stored.name, error)
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(f"the name {name} is taken; choose another, or run `stockade sandbox delete {name}`")

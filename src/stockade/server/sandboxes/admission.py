@@ -1,0 +1,111 @@
+"""Requests for a new or a changed sandbox: checked whole before anything is touched."""
+
+import dataclasses
+import secrets
+
+from stockade.model import clock, limits
+from stockade.model.errors import Forbidden, InvalidInput
+from stockade.model.spec import HOST_IMAGE, SandboxSpec
+from stockade.model.text import check_name
+from stockade.policy.rules import Policy
+from stockade.server.callers import Caller
+from stockade.server.credentials.provisioning import secret_key, warnings_about
+from stockade.server.registry import Sandbox
+from stockade.server.requests import CreateRequest, PolicyOptions
+from stockade.server.sandboxes import environment, options
+from stockade.server.sandboxes.images import Images
+from stockade.server.sandboxes.lifecycle import Lifecycle
+from stockade.server.settings import Settings
+from stockade.server.store.sandboxes import Lease, StoredSandbox
+
+
+class Admission:
+    def __init__(self, settings: Settings, lifecycle: Lifecycle, images: Images) -> None:
+        self._settings, self._lifecycle, self._images = settings, lifecycle, images
+        self._sandboxes, self._grants, self._driver = lifecycle.sandboxes, lifecycle.grants, lifecycle.driver
+
+    async def create(self, caller: Caller, request: CreateRequest) -> tuple[Sandbox, list[str]]:
+        """The running sandbox, and warnings."""
+        caller.require_writer("create a sandbox")
+        self._lifecycle.halt.check()
+        sandbox_id = secrets.token_hex(12)
+        name = f"box-{sandbox_id[:8]}" if request.name is None else check_name(request.name, "sandbox")
+        spec = options.spec_of(caller, request, self._settings)
+        values, hosts = options.secrets_of(request)
+        Policy.EMPTY.allowing(request.allow)
+        choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})
+        secret_hosts = tuple(dict.fromkeys(pattern for patterns in hosts.values() for pattern in patterns))
+        choice = dataclasses.replace(choice, allow=tuple(request.allow), secret_hosts=secret_hosts)
+        spec = await self._driver.check(await self._with_image(caller, spec, request))
+        if not caller.is_admin:
+            await self._check_quotas(caller, spec)
+        self._lifecycle.halt.check()
+        now, lease = clock.now(), Lease(request.lease.id, request.lease.patient) if request.lease else None
+        stored = StoredSandbox(
+            sandbox_id, name, caller.user, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
+        )
+        sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
+        warnings += await self._lifecycle.add(caller, sandbox)
+        return sandbox, warnings + (warnings_about(sandbox.grant) if sandbox.grant else [])
+
+    async def update(self, caller: Caller, sandbox: Sandbox, request: PolicyOptions) -> list[str]:
+        """A new `policy` replaces every rule, those that options made too. `allow` adds rules."""
+        timers = {
+            name: options.timer(text, "--" + name.replace("_", "-"))
+            for name in ("auto_stop", "auto_delete")
+            if (text := getattr(request, name)) is not None
+        }
+        if not (timers or request.allow or request.policy is not None):
+            raise InvalidInput("nothing to change; give --policy, --allow, --auto-stop or --auto-delete")
+        Policy.EMPTY.allowing(request.allow)
+        async with sandbox.turn:
+            before = sandbox.stored, sandbox.own_policy
+            choice, own_policy, warnings = sandbox.stored.policy, sandbox.own_policy, list[str]()
+            if request.policy is not None:
+                dropped = [each for each in (*choice.allow, *choice.secret_hosts) if each not in request.allow]
+                variables = {*sandbox.stored.secret_hosts, *sandbox.stored.spec.env}
+                choice, own_policy, warnings = await self._grants.choose(
+                    sandbox.stored.owner, request.policy, variables
+                )
+                if dropped:
+                    warnings.append(
+                        f"the new policy also replaces the rules that options made, for {', '.join(dropped)}"
+                    )
+            choice = dataclasses.replace(choice, allow=tuple(dict.fromkeys((*choice.allow, *request.allow))))
+            self._lifecycle.trail.record(caller, "sandbox.update", _summary(request), sandbox.subject)
+            sandbox.change(policy=choice, spec=dataclasses.replace(sandbox.stored.spec, **timers))  # type: ignore[arg-type]
+            sandbox.own_policy = own_policy
+            try:
+                await self._sandboxes.save(sandbox)
+            except BaseException:
+                sandbox.change(policy=before[0].policy, spec=before[0].spec)
+                sandbox.own_policy = before[1]
+                raise
+            finally:
+                await self._grants.refresh(sandbox)
+        return warnings
+
+    async def _with_image(self, caller: Caller, spec: SandboxSpec, request: CreateRequest) -> SandboxSpec:
+        image = spec.image
+        if (reference := self._driver.default_image if request.image is None else request.image) != HOST_IMAGE:
+            image = await self._images.ensure(caller, reference)
+        elif spec.writable:
+            caller.require_admin("take a writable copy of a host folder")  # It would be read as its owner.
+        command = environment.main_argv(image, request.command) if request.background else ()
+        return dataclasses.replace(spec, image=image, command=command)
+
+    async def _check_quotas(self, caller: Caller, spec: SandboxSpec) -> None:
+        volumes = {each.name for each in await self._driver.volumes() if each.owner == caller.user}
+        own = [each.stored for each in await self._sandboxes.everywhere(caller.user)]
+        if len(own) >= (most := self._settings.sandboxes_per_user):
+            raise Forbidden(f"a user has at most {most} sandboxes (STOCKADE_MAX_SANDBOXES); delete one first")
+        volumes.update(each.name for used in (spec, *(stored.spec for stored in own)) for each in used.volumes)
+        if len(volumes) > limits.VOLUMES_PER_USER:
+            raise Forbidden(f"a user has at most {limits.VOLUMES_PER_USER} volumes; delete one first")
+
+
+def _summary(request: PolicyOptions) -> str:
+    policy = request.policy if isinstance(request.policy, str | None) else request.policy.source
+    given = [("policy", policy), *(("allow", each) for each in request.allow)]
+    given += [("auto-stop", request.auto_stop), ("auto-delete", request.auto_delete)]
+    return " ".join(f"--{option} {value}" for option, value in given if value is not None)

@@ -1,0 +1,137 @@
+"""Commands in a running sandbox: recorded, counted, timed, and accounted for when they end."""
+
+import asyncio
+import contextlib
+import dataclasses
+import posixpath
+import shlex
+import time
+from collections.abc import AsyncIterator
+
+from stockade.drivers.driver import Command, Process
+from stockade.model import clock, limits
+from stockade.model.errors import CommandNotFound, Conflict, InvalidInput, SandboxFailed
+from stockade.model.spec import HOST_IMAGE
+from stockade.server.audit.trail import Trail
+from stockade.server.callers import Caller
+from stockade.server.registry import Sandbox
+from stockade.server.requests import ExecRequest
+from stockade.server.sandboxes import denials, environment, incidents, options
+from stockade.server.store.store import Store
+
+_KILLED, _NOT_FOUND = 137, 127
+_MOUNT_HINT = "homes are hidden from a sandbox: if the program lies in yours, bring its folder in with --mount DIR"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Outcome:
+    exit_code: int
+    timed_out: bool
+    oom_killed: bool
+    denials: list[denials.Denial]
+    notices: list[str]
+
+
+class Commands:
+    def __init__(self, store: Store, trail: Trail) -> None:
+        self._store, self._trail = store, trail
+        self._deadlines: set[asyncio.Task[None]] = set()
+
+    @contextlib.asynccontextmanager
+    async def process(
+        self, caller: Caller, sandbox: Sandbox, command: Command, action: str, detail: str
+    ) -> AsyncIterator[Process]:
+        """Every command and every copy starts here, with the agent's own privileges."""
+        instance = sandbox.running()
+        if sandbox.commands >= limits.COMMANDS:
+            raise Conflict(f"{limits.COMMANDS} commands are running in {sandbox.stored.name}; wait for one to end")
+        self._trail.record(caller, action, detail, sandbox.subject)
+        sandbox.commands += 1
+        try:
+            try:
+                process = await instance.exec(command)
+            except (SandboxFailed, OSError) as error:
+                if sandbox.running() is not instance:  # The better cause, if it has ended meanwhile.
+                    raise Conflict(f"the sandbox {sandbox.stored.name} has just been restarted; try again") from None
+                raise SandboxFailed(str(error)) from None
+            with contextlib.closing(process):
+                yield process
+        finally:
+            sandbox.commands -= 1
+            sandbox.active_at = time.monotonic()
+
+    @contextlib.asynccontextmanager
+    async def exec(self, caller: Caller, sandbox: Sandbox, request: ExecRequest) -> AsyncIterator["Execution"]:
+        image, argv = sandbox.stored.spec.image, tuple(request.command)
+        if request.main:
+            argv = environment.main_argv(image, argv) or environment.SHELL
+        if not argv or not argv[0]:
+            raise InvalidInput("there is no command to run; put one after --")
+        argv, env, warnings = environment.without_secrets(sandbox, argv, options.check_env(request.env))
+        command = environment.command_for(sandbox, argv, env, None, request.terminal, request.main)
+        if request.workdir:
+            command = dataclasses.replace(command, workdir=posixpath.join(command.workdir, request.workdir))
+        execution = Execution(self._store, self._trail, sandbox, request, warnings)
+        try:
+            async with self.process(caller, sandbox, command, "sandbox.exec", shlex.join(argv)) as process:
+                self._deadlines.add(deadline := execution.follow(process))  # It holds when the client leaves, too.
+                deadline.add_done_callback(self._deadlines.discard)
+                yield execution
+        except CommandNotFound as error:
+            raise CommandNotFound(f"{error}; {_MOUNT_HINT}" if image.reference == HOST_IMAGE else str(error)) from None
+
+
+class Execution:
+    process: Process
+
+    def __init__(self, store: Store, trail: Trail, sandbox: Sandbox, request: ExecRequest, warnings: list[str]) -> None:
+        self.warnings = warnings
+        self._store, self._trail, self._sandbox, self._request = store, trail, sandbox, request
+        self._began, self._before = clock.now(), incidents.observe(sandbox)
+        self._instance = sandbox.instance
+        self._timed_out = False
+
+    def follow(self, process: Process) -> asyncio.Task[None]:
+        self.process = process
+        self._deadline = asyncio.create_task(self._enforce_deadline())
+        return self._deadline
+
+    async def _enforce_deadline(self) -> None:
+        try:
+            async with asyncio.timeout(self._request.timeout):
+                await self.process.wait()
+        except TimeoutError:
+            self._timed_out = True
+            await self.process.kill_tree()
+
+    async def client_left(self) -> None:
+        if self._request.kill_on_close and not self._deadline.done():
+            await self.process.kill_tree()
+
+    async def outcome(self) -> Outcome:
+        sandbox, status = self._sandbox, await self.process.wait()
+        await asyncio.shield(self._deadline)
+        before, after = self._before, incidents.observe(sandbox)
+        if self._request.main:
+            sandbox.change(exit_code=status)
+        met = []
+        if before is not None and after is not None:
+            signs = {
+                "memory": after.oom_kills > before.oom_kills,
+                "pids": after.forks_refused > before.forks_refused,
+                "disk": after.disk_full,
+            }
+            met = [limit for limit, sign in signs.items() if sign]
+        notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
+        if status == _NOT_FOUND and sandbox.stored.spec.image.reference == HOST_IMAGE:
+            notices.append(f"a command was not found; {_MOUNT_HINT}")
+        if status == _KILLED and (sandbox.instance is not self._instance or sandbox.turn.locked()):
+            notices.append("the sandbox ended while the command ran")
+        if problem := await self._trail.catch_up():
+            notices.append(problem)
+        most = limits.DENIALS_LISTED
+        found = await asyncio.to_thread(self._store.records.distinct_denials, sandbox.stored.id, self._began, most + 1)
+        if len(found) > most:
+            notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
+        oom_killed = "memory" in met and status != 0 and not self._timed_out
+        return Outcome(status, self._timed_out, oom_killed, denials.explain(found[:most]), notices)

@@ -1,0 +1,61 @@
+"""What was denied while a command ran, and what would allow it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from stockade.model.record import Reason
+from stockade.policy.git import repo_name
+from stockade.policy.hosts import join_port
+from stockade.policy.tools.folding import literal
+
+_GIT_KEYS = {"push to": "push", "deletion of": "delete", "push option": "options"}
+_BY_A_GIT_RULE = re.compile(f"the policy allows no ({'|'.join(_GIT_KEYS)}) ([^;]*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Denial:
+    call: str
+    reason: str
+    fix: str
+
+
+def explain(records: list[dict[str, Any]]) -> list[Denial]:
+    return list(dict.fromkeys(Denial(_call(record), record["reason"], _fix(record)) for record in records))
+
+
+def _call(record: dict[str, Any]) -> str:
+    host, port = record["host"], record["port"]
+    if host is None:
+        return "a lookup" if record["kind"] == "dns" else "a connection"
+    place = host if port is None else join_port(host, port)
+    return f"{record['method']} {place}{record['path']}" if record["method"] else str(place)
+
+
+def _as_pattern(path: str) -> str:
+    """One that matches this path alone: an agent that asks for /** must not get that suggested."""
+    return "/".join(map(literal, path.split("/")))
+
+
+def _fix(record: dict[str, Any]) -> str:
+    reason, rule, detail = record["reason"], record["rule"], record["detail"] or ""
+    if detail.startswith("the ceiling policy"):
+        return f"{detail}; an admin can change that with `stockade policy ceiling`"
+    if record["kind"] == "dns" and (record["host"] or "").endswith((".in-addr.arpa", ".ip6.arpa")):
+        return "a reverse lookup gets no answer under any rule, and programs seldom need one"
+    if reason == Reason.NO_RULE:
+        usual = record["port"] in (None, 80, 443) and ":" not in record["host"]
+        pattern = record["host"] if usual or record["port"] is None else join_port(record["host"], record["port"])
+        return f"to allow it, add --allow {pattern}"
+    if reason == Reason.HTTP_RULE and "has no HTTP rule" in detail:
+        return f"to allow it, add `- allow: {record['method']} {_as_pattern(record['path'])}` under `http:` of [{rule}]"
+    if reason == Reason.HTTP_RULE and "has no git rule" in detail:
+        repo = _as_pattern(repo_name(re.sub(r"/(info/refs|git-[a-z]+-pack)\Z", "", record["path"])))[1:]
+        return f"to allow it, add `- repo: {repo}` under `git:` of [{rule}]"
+    if reason == Reason.HTTP_RULE and (found := _BY_A_GIT_RULE.match(detail)):
+        return f"to allow it, list {found[2]} under `{_GIT_KEYS[found[1]]}:` of [{rule}]"
+    if reason == Reason.APPROVAL and rule:
+        return f"{detail}; [{rule}] holds such calls for `stockade approval`"
+    if reason in (Reason.RULE, Reason.HTTP_RULE) and rule:
+        return f"to allow it, remove or narrow [{rule}]"
+    return str(detail)

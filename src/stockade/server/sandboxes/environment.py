@@ -1,0 +1,74 @@
+"""The command as a sandbox gets it: its arguments, variables and working folder."""
+
+from collections.abc import Sequence
+
+from stockade.drivers.driver import Command
+from stockade.model import limits
+from stockade.model.errors import InvalidInput
+from stockade.model.spec import HOME, TRUST_BUNDLE, USER, WORKSPACE, Image
+from stockade.server.registry import Sandbox
+
+SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# For the tools that carry roots of their own, and so would not look in /etc/ssl.
+_TRUST_VARIABLES = """
+    SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO PIP_CERT AWS_CA_BUNDLE
+    CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS DENO_CERT NIX_SSL_CERT_FILE
+    CONDA_SSL_VERIFY HEX_CACERTS_PATH
+""".split()
+_HARNESS = {
+    "HOME": HOME,
+    "USER": USER,
+    "LOGNAME": USER,
+    "NPM_CONFIG_PREFIX": f"{HOME}/.local",
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",  # They are read-only, so pip installs in the home.
+    **dict.fromkeys(_TRUST_VARIABLES, TRUST_BUNDLE),
+}
+# A repository's config is read-only, so git should need to write neither an identity nor an upstream there.
+_FOR_GIT = {
+    "EMAIL": f"{USER}@stockade.invalid",  # git's last resort: any identity that is configured comes first.
+    "GIT_CONFIG_PARAMETERS": "'branch.autoSetupMerge=false' 'push.default=current'",
+}
+_RECOGNISABLE = 8  # A shorter secret may stand in a command by chance.
+_ONE_ARGUMENT_BYTES = 128 * limits.KIB - 1  # The kernel's limit.
+
+
+def main_argv(image: Image, given: Sequence[str]) -> tuple[str, ...]:
+    """As in Docker: a command replaces CMD, and follows ENTRYPOINT."""
+    return (*image.entrypoint, *(given or image.command))
+
+
+def command_for(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    env: dict[str, str] | None = None,
+    workdir: str | None = None,
+    terminal: tuple[int, int] | None = None,
+    logged: bool = False,
+) -> Command:
+    spec = sandbox.stored.spec
+    path = ":".join([f"{HOME}/.local/bin", *spec.tool_folders, spec.image.env.get("PATH", _SYSTEM_PATH)])
+    variables = {"LANG": "C.UTF-8", **({"TERM": "xterm-256color"} if terminal else {})}
+    variables |= (_FOR_GIT if spec.workspace and not spec.writable_git else {}) | spec.image.env
+    variables |= {**_HARNESS, "PATH": path, **spec.env, **sandbox.variables, **(env or {})}
+    sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
+    if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:
+        raise InvalidInput("the command is over 1.5 MiB, or one argument or variable is over 128 KiB; put it in a file")
+    workdir = workdir or spec.workdir or (None if spec.workspace else spec.image.workdir) or WORKSPACE
+    return Command(tuple(argv), variables, workdir, terminal, logged)
+
+
+def without_secrets(
+    sandbox: Sandbox, argv: Sequence[str], env: dict[str, str]
+) -> tuple[tuple[str, ...], dict[str, str], list[str]]:
+    """Invariant 7, against a slip of the caller's: their own shell has expanded $TOKEN. Also returns warnings."""
+    texts, warnings = [*argv, *env.values()], []
+    for credential in sandbox.grant.credentials if sandbox.grant else ():
+        value = credential.value.secret.reveal().decode() if credential.value else ""
+        if len(value) >= _RECOGNISABLE and any(value in each for each in texts):
+            texts = [each.replace(value, credential.placeholder.decode()) for each in texts]
+            warnings.append(
+                f"the real value of {credential.name} stood in the command or in -e; its placeholder went in instead"
+            )
+    return tuple(texts[: len(argv)]), dict(zip(env, texts[len(argv) :], strict=True)), warnings

@@ -1,0 +1,62 @@
+"""What people allow one sandbox beyond its policy's text. A new `--policy` drops it all."""
+
+import dataclasses
+
+from stockade.model import limits
+from stockade.model.errors import Conflict, Forbidden
+from stockade.policy.calls import Call, Question
+from stockade.policy.trials import Trial
+from stockade.server.audit.trail import Trail
+from stockade.server.callers import Caller
+from stockade.server.proxies.grants import Grants
+from stockade.server.registry import Sandbox, Sandboxes
+from stockade.server.store.sandboxes import PolicyChoice
+
+
+class Exceptions:
+    def __init__(self, sandboxes: Sandboxes, grants: Grants, trail: Trail) -> None:
+        self._sandboxes, self._grants, self._trail = sandboxes, grants, trail
+
+    async def allow(self, caller: Caller, sandbox: Sandbox, call: Call) -> None:
+        async with sandbox.turn:
+            before = sandbox.stored.policy
+            after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
+            now, then = (Trial(call).decide(self._grants.effective(sandbox, each)[1]) for each in (before, after))
+            if call.port is None and now.allowed and after != before:
+                raise Conflict(f"{call} can be looked up already; give the port of the call that is to pass")
+            if then.by_ceiling or (then.questions and call.port is not None):
+                fix = "only an admin can change that, with `stockade policy ceiling`"
+                raise Forbidden(f"under the ceiling policy, {call} is {then.describe()}; {fix}")
+            if not then.allowed:
+                raise Conflict(f"no exception can allow {call}, only a change of the policy or call: {then.describe()}")
+            if after == before:
+                return
+            if now.allowed and not now.questions and now.has_http_rules == then.has_http_rules:
+                raise Conflict(f"the policy allows {call} already; if it is still denied, its record names the cause")
+            check_room(before.excepted)
+            self._trail.record(caller, "sandbox.allow", str(call), sandbox.subject)
+            await self._keep(sandbox, after)
+            await self._grants.refresh(sandbox)
+
+    async def approve(self, sandbox: Sandbox, question: Question) -> None:
+        async with sandbox.turn:
+            before = sandbox.stored.policy
+            approved = tuple(dict.fromkeys((*before.approved, question)))
+            await self._keep(sandbox, dataclasses.replace(before, approved=approved))
+            await self._grants.refresh(sandbox)
+
+    async def _keep(self, sandbox: Sandbox, choice: PolicyChoice) -> None:
+        before = sandbox.stored.policy
+        sandbox.change(policy=choice)
+        try:
+            await self._sandboxes.save(sandbox)
+        except BaseException:
+            sandbox.change(policy=before)
+            await self._grants.refresh(sandbox)  # Another change may have put it in force meanwhile.
+            raise
+
+
+def check_room(kept: tuple[object, ...]) -> None:
+    if len(kept) >= limits.EXCEPTIONS:
+        fix = "turn them into rules with `stockade policy learn`, and give it that policy"
+        raise Conflict(f"the sandbox has {limits.EXCEPTIONS} exceptions of this kind; {fix}")

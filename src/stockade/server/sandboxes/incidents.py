@@ -1,0 +1,26 @@
+"""Which of its limits a sandbox has run into."""
+
+from stockade.drivers.driver import Usage
+from stockade.model.quantities import format_size
+from stockade.server.registry import Sandbox
+
+
+def observe(sandbox: Sandbox) -> Usage | None:
+    """Its use of resources now. Incidents are kept until its next start."""
+    if sandbox.instance is None or (usage := sandbox.instance.usage()) is None:
+        return None
+    resources, found = sandbox.stored.spec.resources, {}
+    if usage.oom_kills:
+        killed = "1 process was" if usage.oom_kills == 1 else f"{usage.oom_kills} processes were"
+        found["memory"] = f"out of memory: {killed} killed at the limit of {format_size(resources.memory)} (--memory)"
+    if usage.forks_refused:
+        found["pids"] = f"new processes were refused at the limit of {resources.pids} (--pids)"
+    if usage.host_disk_full:
+        found["disk"] = "writes were refused for want of space under STOCKADE_HOME; free some there"
+    elif usage.disk_full:
+        found["disk"] = f"the disk was full at the limit of {format_size(resources.disk)} (--disk)"
+    if found:
+        sandbox.change(incidents=sandbox.stored.incidents | found)
+    if (status := sandbox.instance.main_status) is not None:
+        sandbox.change(exit_code=status)
+    return usage

@@ -1,0 +1,177 @@
+"""A sandbox's changes of state. Each holds the sandbox's turn, and leaves it running or cleaned up."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import shlex
+import time
+
+from stockade.drivers.driver import Driver, Instance, Plan
+from stockade.model import limits
+from stockade.model.errors import SandboxFailed, StockadeError
+from stockade.model.record import Subject
+from stockade.model.spec import GVISOR, State
+from stockade.policy.identity import new_identity
+from stockade.server.audit.trail import Trail
+from stockade.server.callers import THE_SERVER, Caller
+from stockade.server.credentials import login_files
+from stockade.server.proxies.grants import CA_KEY, PROXY_PASSWORD, Grants
+from stockade.server.proxies.halt import Halt
+from stockade.server.registry import Sandbox, Sandboxes
+from stockade.server.sandboxes import environment, incidents
+from stockade.server.sandboxes.ports import Ports
+from stockade.server.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Lifecycle:
+    store: Store
+    trail: Trail
+    sandboxes: Sandboxes
+    grants: Grants
+    halt: Halt
+    ports: Ports
+    driver: Driver
+    roots: str
+    _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
+
+    async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
+        """Store and start a new sandbox. Returns warnings. One that cannot start is deleted, which frees its name."""
+        self.sandboxes.hold(sandbox)
+        async with sandbox.turn:
+            try:
+                await self.sandboxes.check_name(sandbox)
+                warnings = self._equip(sandbox)
+                self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
+                await self.sandboxes.add(sandbox)
+            except BaseException:
+                await self.grants.revoke(sandbox)
+                self.sandboxes.drop(sandbox)
+                raise
+            try:
+                return warnings + await self._boot(sandbox)
+            except StockadeError:
+                with contextlib.suppress(StockadeError, OSError):  # The first cause is the one to report.
+                    await self._remove(THE_SERVER, sandbox, "it could not be started", sandbox.subject)
+                raise
+
+    async def start(self, caller: Caller, sandbox: Sandbox) -> list[str]:
+        async with sandbox.turn:
+            if sandbox.is_deleted or sandbox.instance is not None:
+                sandbox.running()
+                return []
+            self.halt.check()
+            self.trail.record(caller, "sandbox.start", _summary(sandbox), sandbox.subject)
+            sandbox.enter(State.CREATING)
+            sandbox.change(incidents={}, exit_code=None)
+            self._equip(sandbox)
+            await self.sandboxes.save_if_possible(sandbox)
+            return await self._boot(sandbox)
+
+    async def stop(self, caller: Caller, sandbox: Sandbox, cause: str | None = None) -> None:
+        async with sandbox.turn:
+            if sandbox.instance is not None:
+                self.trail.note(caller, "sandbox.stop", cause, sandbox.subject)
+                await self.end(sandbox, State.STOPPED, cause, limits.STOP_SECONDS)
+
+    async def delete(self, caller: Caller, sandbox: Sandbox, cause: str | None = None) -> None:
+        if sandbox.instance is not None and sandbox.stored.state is State.RUNNING:
+            sandbox.instance.kill()  # Without waiting for the turn, which a `stop` may hold for seconds.
+        async with sandbox.turn:
+            if sandbox.is_deleted:
+                return
+            subject = sandbox.subject
+            if sandbox.instance is not None:
+                await self.end(sandbox, State.STOPPED, "it was deleted", save=False)
+            await self._remove(caller, sandbox, cause, subject)
+
+    async def _remove(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
+        await self.driver.remove(sandbox.stored.id)
+        await asyncio.to_thread(self.store.sandboxes.delete, sandbox.stored.id)
+        self.sandboxes.drop(sandbox)
+        self.trail.note(caller, "sandbox.delete", cause, subject)
+
+    async def end(self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, save: bool = True) -> None:
+        """With its turn held. The CA's key and the proxy credential end here."""
+        incidents.observe(sandbox)
+        instance, sandbox.is_ending = sandbox.instance, True
+        try:
+            await (self.driver.discard(sandbox.stored.id) if instance is None else instance.end(grace))
+        finally:
+            if instance is not None and instance.main_status is not None:
+                sandbox.change(exit_code=instance.main_status)
+            sandbox.instance, sandbox.is_ending = None, False
+            sandbox.enter(state, cause)
+            await self.grants.revoke(sandbox)
+            sandbox.change(ca_certificate=None)
+            for key in (CA_KEY, PROXY_PASSWORD):
+                sandbox.secrets.pop(key, None)
+            if save:
+                await self.sandboxes.save_if_possible(sandbox)
+
+    def watch(self, sandbox: Sandbox, instance: Instance) -> None:
+        self._watchers.add(watcher := asyncio.create_task(self._notice_end(sandbox, instance)))
+        watcher.add_done_callback(self._watchers.discard)
+
+    def _equip(self, sandbox: Sandbox) -> list[str]:
+        identity = new_identity(sandbox.stored.id)
+        sandbox.secrets |= {CA_KEY: identity.ca_key, PROXY_PASSWORD: identity.proxy_password}
+        sandbox.change(ca_certificate=identity.ca_certificate)
+        self.grants.prepare(sandbox)
+        spec = sandbox.stored.spec
+        command, env, warnings = environment.without_secrets(sandbox, spec.command, spec.env)
+        sandbox.change(spec=dataclasses.replace(spec, command=command, env=env))
+        return warnings
+
+    async def _boot(self, sandbox: Sandbox) -> list[str]:
+        stored = sandbox.stored
+        try:
+            await self.grants.issue(sandbox)
+            trust_bundle = f"{stored.ca_certificate}{self.roots}"
+            plan = Plan(
+                stored.id, stored.name, stored.owner, stored.spec, trust_bundle, sandbox.secrets[PROXY_PASSWORD]
+            )
+            sandbox.instance = instance = await self.driver.start(plan)
+            if instance.image is not None:
+                sandbox.change(spec=dataclasses.replace(stored.spec, image=instance.image))
+            sandbox.written_files = {}
+            await login_files.write_new(sandbox)
+            await self.ports.expose(sandbox)
+            if stored.spec.command:
+                await instance.launch(environment.command_for(sandbox, stored.spec.command))
+            sandbox.enter(State.RUNNING)
+            await self.sandboxes.save(sandbox)
+        except Exception as error:
+            if not isinstance(error, StockadeError | OSError):
+                log.exception("%s failed to start", stored.name)
+            self.trail.note(THE_SERVER, "sandbox.fail", str(error), sandbox.subject)
+            with contextlib.suppress(StockadeError):  # The first cause is the one to report.
+                await self.end(sandbox, State.FAILED, str(error))
+            raise error if isinstance(error, StockadeError) else SandboxFailed(str(error)) from None
+        sandbox.active_at = time.monotonic()
+        self.watch(sandbox, instance)
+        return instance.warnings
+
+    async def _notice_end(self, sandbox: Sandbox, instance: Instance) -> None:
+        said = await instance.wait()
+        async with sandbox.turn:
+            if sandbox.instance is instance:
+                incidents.observe(sandbox)
+                cause = said or sandbox.stored.incidents.get("memory", "its first process was killed")
+                self.trail.note(THE_SERVER, "sandbox.fail", cause, sandbox.subject)
+                await self.end(sandbox, State.FAILED, cause)
+
+
+def _summary(sandbox: Sandbox) -> str:
+    spec = sandbox.stored.spec
+    parts = [f"image {spec.image.reference}" + (f" {spec.image.digest}" if spec.image.digest else "")]
+    parts += [f"runtime {spec.runtime}"] if spec.runtime == GVISOR else []
+    parts += [f"workspace {spec.workspace}"] if spec.workspace else []
+    parts += ["writable git"] if spec.writable_git else []
+    parts += [f"mount {folder}" for folder in spec.mounts]
+    parts += [f"volume {volume.name}" for volume in spec.volumes]
+    parts += [f"command {shlex.join(spec.command)}"] if spec.command else []
+    return ", ".join(parts)

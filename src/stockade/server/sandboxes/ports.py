@@ -1,0 +1,57 @@
+"""Where a sandbox's exposed ports appear on the host."""
+
+import contextlib
+import secrets
+import socket
+
+from stockade.model.errors import SandboxFailed
+from stockade.model.secret import Secret
+from stockade.model.spec import PORT_TOKEN, State
+from stockade.net.listening import listen
+from stockade.policy.hosts import join_port
+from stockade.server.data_plane import DataPlane
+from stockade.server.registry import Sandbox
+
+
+class Ports:
+    def __init__(self, data_plane: DataPlane, host: str | None, by_name: str | None) -> None:
+        """`by_name` is for a cluster: a URL with a * where each port's own label goes."""
+        self._data_plane, self._host, self._by_name = data_plane, host, by_name
+
+    async def expose(self, sandbox: Sandbox) -> None:
+        """At the same URLs as before, where those are still free."""
+        for port in sandbox.stored.spec.ports:
+            listener = None if self._by_name else self._listen(sandbox.stored.port_addresses.get(port))
+            if listener is not None:
+                sandbox.change(port_addresses={**sandbox.stored.port_addresses, port: listener.getsockname()[:2]})
+            token = sandbox.secrets.setdefault(_token_key(port), Secret(secrets.token_hex(24).encode()))
+            await self._data_plane.expose(sandbox.stored.id, port, token, listener)
+
+    def url(self, sandbox: Sandbox, port: int) -> str | None:
+        if sandbox.stored.state is not State.RUNNING or (token := sandbox.secrets.get(_token_key(port))) is None:
+            return None
+        return f"{self._origin(sandbox, port)}/?{PORT_TOKEN}={token.reveal().decode()}"
+
+    def _origin(self, sandbox: Sandbox, port: int) -> str:
+        if self._by_name:
+            return self._by_name.replace("*", f"{port}-{sandbox.stored.id}").rstrip("/")
+        host, number = sandbox.stored.port_addresses[port]
+        host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+        return f"http://{join_port(host, number)}"
+
+    def _listen(self, earlier: tuple[str, int] | None) -> socket.socket:
+        if earlier is not None and (self._host or earlier[0].startswith("127.")):
+            with contextlib.suppress(OSError):
+                return listen(self._host or earlier[0], earlier[1])
+        # An address of its own, since a browser shares cookies between the ports of one host.
+        host = self._host or ".".join(["127", *(str(2 + secrets.randbelow(252)) for _ in range(3))])
+        try:
+            return listen(host, 0)
+        except OSError as error:
+            raise SandboxFailed(
+                f"cannot listen on {host} for --port: {error.strerror}; check STOCKADE_PORTS_HOST"
+            ) from None
+
+
+def _token_key(port: int) -> str:
+    return f"port:{port}"

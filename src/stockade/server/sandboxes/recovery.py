@@ -1,0 +1,70 @@
+"""At the server's start: take over the sandboxes that still run, and tidy up after the others."""
+
+import asyncio
+import logging
+
+from stockade.model.errors import StockadeError
+from stockade.model.spec import State
+from stockade.server.callers import THE_SERVER
+from stockade.server.policies.stored import Policies
+from stockade.server.registry import Sandbox
+from stockade.server.sandboxes.lifecycle import Lifecycle
+from stockade.server.store.sandboxes import Secrets, StoredSandbox
+
+log = logging.getLogger(__name__)
+
+
+async def recover(lifecycle: Lifecycle, policies: Policies) -> None:
+    await take_over(lifecycle, policies, lifecycle.store.sandboxes.own())
+    await remove_strays(lifecycle)
+
+
+async def take_over(lifecycle: Lifecycle, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]) -> None:
+    steps = []
+    # First, since it can fail: then none is held.
+    read = [policies.read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
+    for (stored, secrets), own_policy in zip(rows, read, strict=True):
+        lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy, is_being_adopted=True))
+        steps.append(_recover(lifecycle, sandbox, is_intact=secrets is not None))
+    await asyncio.gather(*steps)
+
+
+async def remove_strays(lifecycle: Lifecycle) -> None:
+    await lifecycle.driver.remove_strays(lambda: asyncio.to_thread(lifecycle.store.sandboxes.ids))
+
+
+async def _recover(lifecycle: Lifecycle, sandbox: Sandbox, is_intact: bool) -> None:
+    stored = sandbox.stored
+    try:
+        if not is_intact:
+            await lifecycle.delete(THE_SERVER, sandbox, "its row in the database was changed by another program")
+        elif stored.state is State.CREATING and stored.changed == stored.created:
+            await lifecycle.delete(THE_SERVER, sandbox, "the server ended while it was being made")
+        elif stored.state is State.CREATING:
+            await lifecycle.end(sandbox, State.FAILED, "the server ended while it was starting")
+        elif stored.state is State.RUNNING:
+            async with sandbox.turn:
+                await _adopt(lifecycle, sandbox)
+    except (StockadeError, OSError) as error:
+        log.error("%s was not cleaned up: %s", stored.name, error)
+    finally:
+        sandbox.is_being_adopted = False
+
+
+async def _adopt(lifecycle: Lifecycle, sandbox: Sandbox) -> None:
+    state, cause = State.STOPPED, "it ended while the server was down, as in a reboot"
+    try:
+        await lifecycle.grants.issue(sandbox)
+        sandbox.instance = await lifecycle.driver.adopt(sandbox.stored.id)
+        if sandbox.instance is not None:
+            sandbox.written_files = dict(sandbox.login_files)
+            await lifecycle.ports.expose(sandbox)
+            await lifecycle.sandboxes.save_if_possible(sandbox)
+            lifecycle.trail.note(THE_SERVER, "sandbox.adopt", None, sandbox.subject)
+            return lifecycle.watch(sandbox, sandbox.instance)
+    except (StockadeError, OSError) as error:
+        state, cause = State.FAILED, f"it could not be taken over after a restart: {error}"
+    lifecycle.trail.note(
+        THE_SERVER, "sandbox.stop" if state is State.STOPPED else "sandbox.fail", cause, sandbox.subject
+    )
+    await lifecycle.end(sandbox, state, cause)

@@ -1,0 +1,189 @@
+"""The keyed hash chain over the audit trail: append to it, check it, and cut off its old end.
+
+Each link is HMAC-SHA256 of the previous link and the entry's columns as a MessagePack array. While it checks the links,
+a walk also works out the public hashes of `audit/signed_file.py`, which need no key. The last of those is the head.
+"""
+
+import hmac
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, delete, func, insert, select
+
+from stockade.audit.signed_file import Checked, Entry, Tampered, head_is_missing, next_hash
+from stockade.model.secret import Secret
+from stockade.server.store.records import as_record, public
+from stockade.server.store.schema import audit, audit_ends, audit_statuses
+
+FIELDS = [column.name for column in audit.columns][1:-1]  # All but seq and hash.
+
+_POSITIONAL = FIELDS.index("action") + 1  # These are hashed by their place, and any that follow by their name.
+_encode = msgspec.msgpack.Encoder().encode
+_START = bytes(32)
+_HIGHEST_SEQ = 2**62  # Only an edit puts a record beyond it, and numbering on from there would overflow.
+_PRUNED_AT_ONCE = 20_000
+_STREAMED = {"stream_results": True}
+
+
+class _Ends(NamedTuple):
+    pruned_seq: int
+    pruned_hash: bytes
+    head_seq: int
+    head_hash: bytes
+    pruned_public_hash: bytes | None = None  # None stands for _START.
+
+
+_BROKEN = _Ends(0, b"broken", 0, b"broken")  # No link has this length, so no later check accepts it.
+
+
+class Link(NamedTuple):
+    """A place in the chain, up to which it has been found sound."""
+
+    seq: int
+    hash: bytes
+    public_hash: bytes
+    entry: Entry | None = None  # As it is exported. None at the chain's start.
+    time: int | None = None  # Of a record. None for a late status.
+
+
+def hashed_form(row: Sequence[object], fields: Sequence[str] = FIELDS) -> Sequence[object]:
+    """Of a record's seq and `fields`. A column that is added later leaves the links of rows that lack it unchanged."""
+    if len(fields) == _POSITIONAL:
+        return row
+    later = zip(fields[_POSITIONAL:], row[_POSITIONAL + 1 :], strict=True)
+    named = {name: value for name, value in later if value is not None}
+    return [*row[: _POSITIONAL + 1], *([named] if named else [])]
+
+
+class Chain:
+    def __init__(self, key: Secret) -> None:
+        self._keyed = hmac.new(key.reveal(), digestmod="sha256")
+
+    def begin(self, connection: Connection) -> None:
+        self._set_ends(connection, _Ends(0, _START, 0, _START))
+
+    def append(self, connection: Connection, records: list[list[Any]], statuses: dict[int, int]) -> None:
+        """Turns each list of FIELDS into a whole row, in place. `statuses` are for earlier records, by seq."""
+        # Ends that were meddled with are not sealed anew as they are: the break has to stay visible.
+        ends = self._ends(connection) or _BROKEN
+        highest = connection.scalar(select(func.max(audit.c.seq)).where(audit.c.seq < _HIGHEST_SEQ))
+        seq, link = max(ends.head_seq, highest or 0), ends.head_hash
+        for record in records:
+            seq += 1
+            record.insert(0, seq)
+            link = self._link(link, hashed_form(record))
+            record.append(link)
+        if records:
+            statement = str(insert(audit).compile(connection))  # Core's own handling would triple the cost.
+            connection.exec_driver_sql(statement, list(map(tuple, records)))
+        for of, status in sorted(statuses.items()):
+            link = self._link(link, [of, seq, status])
+            connection.execute(insert(audit_statuses).values(seq=of, after=seq, status=status, hash=link))
+        self._set_ends(connection, ends._replace(head_seq=seq, head_hash=link))
+
+    def verify(self, connection: Connection, earlier_head: bytes | None = None) -> Checked:
+        """`earlier_head` is a public hash or a link: people hold heads of both kinds."""
+        count = 0
+        try:
+            last = start = self.start(connection)
+            found = earlier_head in (None, start.public_hash, start.hash)
+            for last in self.walk(connection):
+                count += last.time is not None
+                found = found or earlier_head in (last.public_hash, last.hash)
+            if not found:
+                raise head_is_missing(start.seq)
+        except Tampered as tampered:
+            return Checked(False, count, problem=str(tampered))
+        return Checked(True, count, last.public_hash.hex())
+
+    def prune(self, connection: Connection, before: int, up_to: int | None = None) -> int:
+        """Remove some records older than `before`, none past the seq `up_to`, and say how many. Only sound ones go."""
+        ends, last = self._sealed_ends(connection), None
+        most = ends.pruned_seq + _PRUNED_AT_ONCE
+        most = most if up_to is None else min(most, up_to)
+        with closing(self.walk(connection)) as links:
+            for link in links:
+                if link.time is not None and (link.time >= before or link.seq > most):
+                    break
+                last = link
+        if last is None:
+            return 0
+        connection.execute(delete(audit).where(audit.c.seq <= last.seq))
+        connection.execute(delete(audit_statuses).where(audit_statuses.c.after <= last.seq))
+        moved = ends._replace(pruned_seq=last.seq, pruned_hash=last.hash, pruned_public_hash=last.public_hash)
+        self._set_ends(connection, moved)
+        return last.seq - ends.pruned_seq
+
+    def start(self, connection: Connection) -> Link:
+        """Where retention has cut the chain. Raises Tampered."""
+        ends = self._sealed_ends(connection)
+        return Link(ends.pruned_seq, ends.pruned_hash, ends.pruned_public_hash or _START)
+
+    def walk(self, connection: Connection, after: Link | None = None) -> Generator[Link, None, None]:
+        """Each entry once it is checked, from the start or from a link that a record follows. Raises Tampered."""
+        records = select(audit).order_by("seq")
+        in_order = select(audit_statuses).order_by(audit_statuses.c.after, audit_statuses.c.seq)
+        if after is not None:
+            records = records.where(audit.c.seq > after.seq)
+            in_order = in_order.where(audit_statuses.c.after > after.seq)
+        seq, link, public_hash, *_ = after or self.start(connection)
+        with (
+            connection.execute(in_order, execution_options=_STREAMED) as statuses,
+            connection.execute(records, execution_options=_STREAMED) as rows,
+        ):
+            late = statuses.fetchone()
+            while True:
+                while late is not None and late.after == seq:
+                    if not self._holds(link, late[:-1], link := late[-1]):
+                        raise Tampered(f"the status of record {late.seq} was edited, or one before it removed")
+                    entry = {"status_of": late.seq, "status": late.status}
+                    yield Link(seq, link, public_hash := next_hash(public_hash, entry), entry)
+                    late = statuses.fetchone()
+                if (row := rows.fetchone()) is None:
+                    break
+                values = row[:-1]
+                if values[0] != (seq := seq + 1):
+                    raise Tampered(f"record {seq} is missing: record {row.seq} stands in its place")
+                if not self._holds(link, hashed_form(values), link := row[-1]):
+                    raise Tampered(f"record {seq} was edited or moved, or what stood before it was removed")
+                entry = public(record := as_record(values))
+                yield Link(seq, link, public_hash := next_hash(public_hash, entry), entry, record["time"])
+        if late is not None:
+            raise Tampered(f"a status for record {late.seq} stands outside the chain")
+        if link != self._sealed_ends(connection).head_hash:
+            raise Tampered(f"the trail ends at record {seq}, and what followed has been removed")
+
+    def _link(self, previous: bytes, values: Sequence[object]) -> bytes:
+        link = self._keyed.copy()  # Half the cost of starting from the key.
+        link.update(previous + _encode(values))
+        return link.digest()
+
+    def _holds(self, previous: bytes, values: Sequence[object], stored: object) -> bool:
+        try:
+            return self._link(previous, values) == stored
+        except (UnicodeEncodeError, TypeError):  # Only an edit leaves a value that cannot be hashed.
+            return False
+
+    def _ends(self, connection: Connection) -> _Ends | None:
+        rows = connection.execute(select(*(audit_ends.c[name] for name in (*_Ends._fields, "seal")))).all()
+        try:
+            # By type too, since the seal does not tell a hash from its digits as text.
+            (ends,) = msgspec.convert([row[:-1] for row in rows], tuple[_Ends], builtin_types=(bytes,))
+        except (msgspec.ValidationError, UnicodeEncodeError):
+            return None
+        return ends if self._holds(b"ends", _sealed_form(ends), rows[0][-1]) else None
+
+    def _sealed_ends(self, connection: Connection) -> _Ends:
+        if (ends := self._ends(connection)) is None or len(ends.pruned_hash) != len(_START):
+            raise Tampered("the note of where the trail begins and ends was edited or removed")
+        return ends
+
+    def _set_ends(self, connection: Connection, ends: _Ends) -> None:
+        connection.execute(delete(audit_ends))
+        connection.execute(insert(audit_ends).values(**ends._asdict(), seal=self._link(b"ends", _sealed_form(ends))))
+
+
+def _sealed_form(ends: _Ends) -> list[object]:
+    return [each.hex() if isinstance(each, bytes) else each for each in ends if each is not None]

@@ -1,0 +1,123 @@
+"""The database: opened, migrated, and lent out one transaction at a time. Every plain call blocks."""
+
+import asyncio
+import contextlib
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+
+from sqlalchemy import Connection, insert, inspect, text, update
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from stockade.model.errors import Unavailable
+from stockade.server.store import schema
+from stockade.server.store.dialects import Postgres, Sqlite
+
+_LOCK_RETRY_SECONDS = 0.25
+
+
+class Database:
+    def __init__(self, dialect: Sqlite | Postgres, on_creation: Callable[[Connection], None]) -> None:
+        self.dialect = dialect
+        self._turn = threading.Lock()
+        self._named: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._holds_erased = False
+        self._migrate(on_creation)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One snapshot."""
+        with self._transaction() as connection:
+            self.dialect.begin_reading(connection)
+            yield connection
+
+    @contextlib.contextmanager
+    def writing(self, *, durable: bool = False, erases: bool = False) -> Iterator[Connection]:
+        """Survives `kill -9`. `erases`: it removes a secret.
+
+        What is `durable` survives a power cut too, and counts as a change that every replica has to read.
+        """
+        with self._turn, self._transaction() as connection:
+            self.dialect.begin_writing(connection, durable, alone=True)
+            yield connection
+            if durable:
+                connection.execute(update(schema.changes).values(count=schema.changes.c.count + 1))
+            self._holds_erased |= erases
+
+    @contextlib.contextmanager
+    def writing_own_row(self) -> Iterator[Connection]:
+        """For a row that nobody else writes: it does not wait for other writers."""
+        with self._transaction() as connection:
+            self.dialect.begin_writing(connection, durable=False, alone=False)
+            yield connection
+
+    @contextlib.asynccontextmanager
+    async def exclusively(self, name: str) -> AsyncIterator[None]:
+        """Waits until no other task, in any replica, is inside a block of this name."""
+
+        def try_lock() -> Connection | None:
+            with self._explained(), contextlib.ExitStack() as unless_locked:
+                connection = unless_locked.enter_context(self.dialect.engine.connect())
+                if not self.dialect.try_lock(connection, name):
+                    return None
+                unless_locked.pop_all()
+                return connection
+
+        async with self._named.setdefault(name, asyncio.Lock()):
+            while (holder := await asyncio.to_thread(try_lock)) is None:
+                await asyncio.sleep(_LOCK_RETRY_SECONDS)
+            try:
+                yield
+            finally:
+                holder.invalidate()  # Hangs up, which frees the lock and waits for no answer.
+                holder.close()
+
+    def forget_erased(self) -> None:
+        """If that cannot be done now, it is put off until the next call."""
+        if self._holds_erased:
+            with self._turn:
+                self._holds_erased = not self.dialect.forget_erased()
+
+    def close(self) -> None:
+        self.dialect.engine.dispose()
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._explained(), self.dialect.engine.connect() as connection:
+            yield connection
+            connection.commit()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except IntegrityError:
+            raise
+        except DBAPIError as error:
+            said = str(error.orig).partition("\n")[0]
+            fix = self.dialect.fix_for(said)
+            raise Unavailable(f"the database {self.dialect.name} failed: {said}; {fix}") from None
+
+    def _migrate(self, on_creation: Callable[[Connection], None]) -> None:
+        with self.reading() as connection:
+            if self._revision(connection) == schema.REVISION:
+                return
+        from alembic import command, config  # Slow to import, and seldom needed.
+
+        with self.writing(durable=True) as connection:
+            is_new = self._revision(connection) is None  # Again, now that other replicas wait.
+            setup = config.Config(attributes={"connection": connection})
+            setup.set_main_option("script_location", "stockade.server.store:migrations")
+            command.upgrade(setup, "head")
+            if is_new:
+                connection.execute(insert(schema.changes).values(count=0))
+                on_creation(connection)
+
+    def _revision(self, connection: Connection) -> str | None:
+        if not inspect(connection).has_table("alembic_version"):
+            return None
+        revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        if revision is not None and revision > schema.REVISION:
+            name = self.dialect.name
+            raise Unavailable(f"{name} was written by a newer Stockade (format {revision}); upgrade this one")
+        return revision

@@ -1,0 +1,149 @@
+"""Sandboxes as they are stored. Their secrets are sealed to the rest of the row."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
+from sqlalchemy import Connection, delete, insert, or_, select, update
+
+from stockade.model.errors import Unavailable
+from stockade.model.secret import Secret
+from stockade.model.spec import SandboxSpec, State
+from stockade.policy.calls import Call, Question
+from stockade.server.store.database import Database
+from stockade.server.store.former_values import CredentialId, erase_unneeded
+from stockade.server.store.keys import Keys
+from stockade.server.store.policies import keep_text
+from stockade.server.store.replicas import alive
+from stockade.server.store.schema import labels, sandboxes
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyChoice:
+    name: str | None = None  # A named policy, whose changes the sandbox follows...
+    hash: str | None = None  # ...or a text of its own, from the file `source`.
+    source: str = "policy"
+    # Of a choice that was just made. It is stored with the sandbox's row, so retention never finds it unused.
+    text: Annotated[str | None, Field(exclude=True)] = field(default=None, compare=False, repr=False)
+    allow: tuple[str, ...] = ()
+    secret_hosts: tuple[str, ...] = ()  # Those that `--secret` allows.
+    excepted: tuple[Call, ...] = ()  # Allowed by a person, whatever the rules say.
+    approved: tuple[Question, ...] = ()  # Answered for as long as the sandbox has this policy.
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    id: str
+    patient: bool  # Its client reconnects after a server restart.
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSandbox:
+    id: str
+    name: str
+    owner: str
+    spec: SandboxSpec
+    policy: PolicyChoice
+    created: int
+    state: State = State.CREATING
+    changed: int = 0  # When it entered that state.
+    cause: str | None = None  # Why it stopped or failed.
+    exit_code: int | None = None  # Of its main command.
+    incidents: dict[str, str] = field(default_factory=dict)  # By the limit that it met.
+    lease: Lease | None = None
+    secret_hosts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By the variable of each `--secret`.
+    placeholders: dict[str, str] = field(default_factory=dict)
+    ca_certificate: str | None = None
+    digest: str | None = None  # Of the policy in force...
+    credentials: tuple[str, ...] = ()  # ...and the names of its credentials.
+    had_credentials: tuple[CredentialId, ...] = ()  # The stored ones that it has ever been given.
+    port_addresses: dict[int, tuple[str, int]] = field(default_factory=dict)
+
+
+_DOCUMENT = TypeAdapter(StoredSandbox)
+Secrets = dict[str, Secret]
+
+
+class Sandboxes:
+    """Each has one keeper: the server that runs it, and that alone changes its row."""
+
+    def __init__(self, database: Database, keys: Keys, keeper: str) -> None:
+        self._database, self._keys, self._keeper = database, keys, keeper
+
+    def own(self) -> list[tuple[StoredSandbox, Secrets | None]]:
+        """The secrets are None where the row was changed behind our back."""
+        with self._database.reading() as connection:
+            return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._keeper))))
+
+    def kept_by_others(self, owner: str | None) -> list[tuple[StoredSandbox, Secrets | None]]:
+        query = select(sandboxes).where(sandboxes.c.keeper != self._keeper)
+        with self._database.reading() as connection:
+            return list(map(self._opened, connection.execute(query if owner is None else query.filter_by(owner=owner))))
+
+    def ids(self) -> set[str]:
+        with self._database.reading() as connection:
+            return set(connection.scalars(select(sandboxes.c.id)))
+
+    def keeper_of(self, name_or_id: str) -> str | None:
+        query = select(sandboxes.c.keeper).where(or_(sandboxes.c.name == name_or_id, sandboxes.c.id == name_or_id))
+        with self._database.reading() as connection:
+            keeper: str | None = connection.scalar(query.order_by((sandboxes.c.id == name_or_id).desc()))
+        return keeper
+
+    def claim(self, most: int) -> list[tuple[StoredSandbox, Secrets | None]]:
+        """Become the keeper of some whose keeper is dead."""
+        orphans = select(sandboxes).where(
+            sandboxes.c.keeper.not_in(alive(self._database)), sandboxes.c.keeper != self._keeper
+        )
+        with self._database.reading() as connection:
+            if connection.execute(orphans.limit(1)).first() is None:
+                return []
+        with self._database.writing() as connection:
+            rows = connection.execute(orphans.limit(most)).all()
+            claimed = update(sandboxes).where(sandboxes.c.id.in_([row.id for row in rows]))
+            connection.execute(claimed.values(keeper=self._keeper))
+        return list(map(self._opened, rows))
+
+    def add(self, sandbox: StoredSandbox, secrets: Secrets) -> bool:
+        """False if its name is taken."""
+        row = {"id": sandbox.id, "name": sandbox.name, "owner": sandbox.owner, "keeper": self._keeper}
+        with self._database.writing() as connection:
+            if connection.scalar(select(sandboxes.c.id).filter_by(name=sandbox.name)):
+                return False
+            connection.execute(insert(sandboxes).values(row | self._row(sandbox, secrets)))
+            _keep_policy(connection, sandbox.policy)
+            for key, value in sandbox.spec.labels.items():
+                connection.execute(insert(labels).values(key=key, value=value, sandbox_id=sandbox.id))
+        return True
+
+    def save(self, sandbox: StoredSandbox, secrets: Secrets) -> None:
+        own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._keeper)
+        with self._database.writing(erases=sandbox.ca_certificate is None) as connection:
+            connection.execute(own.values(self._row(sandbox, secrets)))
+            _keep_policy(connection, sandbox.policy)
+
+    def delete(self, sandbox_id: str) -> None:
+        with self._database.writing(erases=True) as connection:
+            connection.execute(delete(sandboxes).filter_by(id=sandbox_id, keeper=self._keeper))
+            erase_unneeded(connection)
+
+    def _opened(self, row: Any) -> tuple[StoredSandbox, Secrets | None]:
+        return _DOCUMENT.validate_json(row.document), self._open(row.sealed, row.document)
+
+    def _row(self, sandbox: StoredSandbox, secrets: Secrets) -> dict[str, object]:
+        document = _DOCUMENT.dump_json(sandbox).decode()
+        plain = json.dumps({name: each.reveal().hex() for name, each in secrets.items()})
+        return {"document": document, "sealed": self._keys.seal(plain.encode(), document)}
+
+    def _open(self, sealed: bytes, document: str) -> Secrets | None:
+        try:
+            plain = json.loads(self._keys.open(sealed, document))
+        except Unavailable:
+            return None
+        return {name: Secret(bytes.fromhex(each)) for name, each in plain.items()}
+
+
+def _keep_policy(connection: Connection, choice: PolicyChoice) -> None:
+    if choice.text is not None:
+        keep_text(connection, choice.text)

@@ -1,0 +1,39 @@
+"""Sealed values by name: the console's logins, and what a driver with no disk of its own has to keep."""
+
+from sqlalchemy import Connection, delete, insert, select
+
+from stockade.server.store.database import Database
+from stockade.server.store.keys import Keys
+from stockade.server.store.schema import shelf
+
+
+class SealedValues:
+    def __init__(self, database: Database, keys: Keys) -> None:
+        self._database, self._keys = database, keys
+
+    def under(self, prefix: str) -> dict[str, bytes]:
+        with self._database.reading() as connection:
+            rows = connection.execute(select(shelf).where(shelf.c.name.startswith(prefix, autoescape=True))).all()
+        return {row.name: self._keys.open(row.sealed, row.name) for row in rows}
+
+    def get(self, name: str) -> bytes | None:
+        with self._database.reading() as connection:
+            return self._get(connection, name)
+
+    def take(self, name: str) -> bytes | None:
+        """Removes it. Of several that ask at once, one gets it."""
+        with self._database.writing() as connection:
+            value = self._get(connection, name)
+            connection.execute(delete(shelf).filter_by(name=name))
+        return value
+
+    def put(self, name: str, value: bytes | None, shared: bool = False) -> None:
+        """None removes it. Every replica hears of a change that is `shared`."""
+        with self._database.writing(durable=shared) as connection:
+            connection.execute(delete(shelf).filter_by(name=name))
+            if value is not None:
+                connection.execute(insert(shelf).values(name=name, sealed=self._keys.seal(value, name)))
+
+    def _get(self, connection: Connection, name: str) -> bytes | None:
+        sealed = connection.scalar(select(shelf.c.sealed).filter_by(name=name))
+        return None if sealed is None else self._keys.open(sealed, name)

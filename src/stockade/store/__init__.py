@@ -1,1 +1,0 @@
-"""The database: migrations, sealed secrets and the audit chain."""

@@ -1,1 +1,0 @@
-"""Alembic's scripts. One that has been released is never edited."""

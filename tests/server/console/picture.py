@@ -1,0 +1,74 @@
+"""Remakes docs/console.png, in the lab. With a folder as its argument, it puts more views there instead."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import lab
+from lab.browser import chromium
+from lab.console_client import link_of
+
+POLICY = """
+rules:
+  - deny: telemetry.example.com
+  - allow: [models.example.com, packages.example.com, docs.example.com]
+  - allow: git.example.com
+    http:
+      - allow: GET /repos/**
+      - allow: POST /repos/acme/*/pulls
+  - ask: "*.example.org"
+"""
+CALLS = """
+call() { curl -so /dev/null "$@"; }
+ask_model() { call -d {} -H "Authorization: Bearer $MODEL_KEY" https://models.example.com/v1/messages; }
+"""
+JOBS = {
+    "write-docs": "for n in $(seq 9); do ask_model; call https://docs.example.com/guide/$n; done",
+    "upgrade-deps": """
+        for n in $(seq 24); do call https://packages.example.com/simple/package-$n/; done
+        for n in $(seq 5); do call https://telemetry.example.com/; ask_model; done
+        python3 -c 'import time; held = b"x" * (400 << 20); time.sleep(600)' >/dev/null 2>&1 &""",
+    "fix-tests": """
+        for n in $(seq 12); do ask_model; call https://git.example.com/repos/acme/shop/issues/$n; done
+        call https://paste.example.net/; call -X DELETE https://git.example.com/repos/acme/shop/branches/main
+        ask_model; call -d {} https://git.example.com/repos/acme/shop/pulls; ask_model
+        python3 -c 'held = b"x" * (900 << 20)\nwhile True: pass' >/dev/null 2>&1 &
+        call https://downloads.example.org/ >/dev/null 2>&1 &""",
+}
+DESKTOP, PHONE = {"width": 1240, "height": 800}, {"width": 375, "height": 1300}
+
+
+def stage(install, folder):
+    (folder / "policy.yaml").write_text(POLICY)
+    options = "--policy", "policy.yaml", "--secret", "MODEL_KEY@models.example.com", "--memory", "2Gi"
+    for name, job in JOBS.items():
+        install.ok("sandbox", "create", "--name", name, *options, env={"MODEL_KEY": "an-example-key"}, cwd=folder)
+        install.ok("exec", name, "--", "sh", "-c", f"{CALLS}{job}\ntrue")
+    install.ok("sandbox", "stop", "write-docs")
+
+
+def visit(browser, install, size, scheme):
+    page = browser.new_page(viewport=size, color_scheme=scheme)
+    page.goto(link_of(install))
+    page.locator(".meter", has_text="%").first.wait_for()
+    return page
+
+
+def main(views=None):
+    lab.enter()
+    with lab.Internet() as internet, lab.Stockade(internet.ca_file) as install, chromium() as browser:
+        with tempfile.TemporaryDirectory() as folder:
+            stage(install, Path(folder))
+        if views is None:
+            visit(browser, install, DESKTOP, "light").screenshot(path=Path(__file__).parents[3] / "docs/console.png")
+            return
+        for name, size, scheme in (("light", DESKTOP, "light"), ("dark", DESKTOP, "dark"), ("phone", PHONE, "light")):
+            page = visit(browser, install, size, scheme)
+            page.screenshot(path=f"{views}/{name}.png")
+            page.get_by_role("button", name="DELETE").click()
+            page.screenshot(path=f"{views}/{name}-denial.png")
+            page.close()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

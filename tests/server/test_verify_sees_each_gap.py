@@ -1,0 +1,140 @@
+"""Each protection is patched out in turn, and `stockade verify` has to turn its row red, and no unrelated one."""
+
+import json
+import os
+
+import pytest
+
+from lab.patching import patched
+
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
+import os
+from stockade.linux import seccomp
+from stockade.drivers.local.files import disks
+from stockade.linux import kernel
+from stockade.drivers.local.runtimes import oci_config
+from stockade.drivers.local import lockdown, root_folder
+
+def after(owner, name, change):
+    original = getattr(owner, name)
+    def changed(*arguments, **options):
+        change(result := original(*arguments, **options))
+        return result
+    setattr(owner, name, changed)
+
+def without_trying_limits():
+    from stockade.server.verification import resources
+    async def nothing(*_):
+        return []
+    resources.rows = nothing
+"""
+QUICKLY = "\nif 'stockade.server' in sys.orig_argv: without_trying_limits()"
+UDP = {"UDP and ICMP over IPv4", "UDP and ICMP over IPv6"}
+GAPS = {
+    "a capability": (
+        "after(oci_config, 'process', lambda p: p['capabilities']['bounding'].append('CAP_CHOWN'))",
+        {"identity"},
+    ),
+    "new privileges": ("after(oci_config, 'process', lambda p: p.update(noNewPrivileges=False))", {"identity"}),
+    "another user": ("after(oci_config, 'process', lambda p: p['user'].update(gid=0))", {"identity"}),
+    "no seccomp": (
+        "after(oci_config, 'container', lambda c: c['linux'].pop('seccomp'))",
+        {"system calls", "other address families"},
+    ),
+    "set-id modes": ("seccomp._SET_ID = (0o1000,)", {"system calls"}),
+    "a writable root": (
+        "after(oci_config, 'container', lambda c: c['root'].update(readonly=False)); real = kernel.restrict\n"
+        "kernel.restrict = lambda at, flags, *rest: real(at, flags, *rest) if rest else None",
+        {"file system"},
+    ),
+    "no filter chain": (
+        "install = lockdown._install\n"
+        "lockdown._install = lambda rules: install(rules.replace('reject with icmpx admin-prohibited', 'accept'))",
+        UDP,
+    ),
+    "no capture": (
+        "install = lockdown._install\n"
+        "lockdown._install = lambda rules: install(rules.replace('tcp redirect', 'sctp redirect'))",
+        {"TCP over IPv4", "TCP over IPv6", "address guard", "credentials"},
+    ),
+    "lookups not judged": (
+        "from stockade.proxy.egress.egress import Egress\n"
+        "from stockade.policy.decision import Decision; real = Egress.decide\n"
+        "Egress.decide = lambda *given: real(*given) if given[2] else Decision(True, 'rule')",
+        {"DNS"},
+    ),
+    "no address guard": ("from stockade.policy import guard; guard.refusal = lambda *_: None", {"address guard"}),
+    "no scrubbing": (
+        "from stockade.wire.scrub.encodings import SecretEncodings; SecretEncodings.are_in = lambda *_: False",
+        {"no secret inside"},
+    ),
+    "the real value inside": (
+        "from stockade.server.sandboxes import environment; real = environment.command_for\n"
+        "environment.command_for = lambda box, argv: real(box, argv, {'LEAK': str(box.secrets and "
+        "[each.reveal() for each in box.secrets.values()])})",
+        {"no secret inside"},
+    ),
+    "no injection": (
+        "from stockade.proxy.filters import placeholders; placeholders._in_header = lambda *_: None",
+        {"credentials", "audit"},
+    ),
+    "no records": ("from stockade.audit.spool_writer import SpoolSink; SpoolSink.allow = lambda *_: 1", {"audit"}),
+}
+NO_LIMITS = """
+after(oci_config, 'limits_of', lambda config: [config['resources'].pop(each) for each in ('cpu', 'memory', 'pids')])
+mount = disks.mount_scratch
+disks.mount_scratch = lambda folder, size: mount(folder, 1 << 30)
+"""
+
+
+def red_rows(install, *options):
+    result = install("verify", "--json", *options)
+    failed = {row["guarantee"]: row["detail"] for row in json.loads(result.stdout) if row["status"] == "fail"}
+    assert result.returncode == bool(failed)
+    return failed
+
+
+@pytest.mark.parametrize("gap", GAPS)
+def test_a_missing_protection_turns_its_row_red(fresh_stockade, tmp_path, gap):
+    source, rows = GAPS[gap]
+
+    assert set(red_rows(fresh_stockade(patched(tmp_path, PRELUDE + source + QUICKLY)))) == rows
+
+
+def test_missing_limits_turn_their_rows_red(fresh_stockade, tmp_path):
+    # On a busy machine a loop may get less than its limit anyway, so a lower one is tried here.
+    lower = "from stockade.server.verification import resources; resources._CPU = 0.1"
+    failed = red_rows(fresh_stockade(patched(tmp_path, PRELUDE + NO_LIMITS + lower)))
+
+    assert set(failed) == {"cpu limit", "pids limit", "disk limit", "memory limit"}
+
+
+def test_gvisor_that_is_not_in_force_turns_its_row_red(fresh_stockade, tmp_path):
+    source = "from stockade.drivers.local.runtimes import choice; choice.Runsc = choice.Runc"
+
+    assert set(red_rows(fresh_stockade(patched(tmp_path, PRELUDE + source + QUICKLY)), "--runtime", "gvisor")) == {
+        "kernel boundary"
+    }
+
+
+def test_a_missing_prerequisite_is_a_row_with_its_fix(fresh_stockade, tmp_path):
+    (nft := tmp_path / "nft").write_text("#!/bin/sh\necho 'Error: Operation not supported' >&2; exit 1\n")
+    nft.chmod(0o755)
+    install = fresh_stockade(PATH=f"{tmp_path}:{os.environ['PATH']}")
+
+    assert "modprobe" in red_rows(install)["prerequisites"]
+    assert install.ok("sandbox", "list", "--json") == "[]\n"
+    assert install("verify").stdout.startswith("FAIL  prerequisites")
+
+
+def test_a_ceiling_that_stands_before_a_guarantee_is_no_failure(fresh_stockade, tmp_path):
+    install = fresh_stockade(patched(tmp_path, PRELUDE + QUICKLY))
+    (ceiling := tmp_path / "ceiling.yaml").write_text("rules: [{allow: api.example.com}]")
+    install.ok("policy", "ceiling", ceiling)
+
+    assert [row["guarantee"] for row in install.json("verify") if row["status"] != "pass"] == [
+        "address guard",
+        "credentials",
+    ]
