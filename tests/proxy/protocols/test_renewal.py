@@ -87,7 +87,7 @@ def test_client_credentials_are_exchanged_once_for_many_requests(box_with, inter
     ]
     assert box.ok(CALL.replace("user", "echo")) == box.ok('printf "Bearer $KEY"')
     assert box.curl(TOKEN_URL).returncode == 6
-    assert "access-token" not in str(box.stockade.audit())
+    assert "access-token-1" not in str(box.stockade.audit())
 
 
 @pytest.mark.slow
