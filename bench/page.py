@@ -10,13 +10,13 @@ from pathlib import Path
 from bench.processes import BenchError
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "internals" / "performance.md"
 README = ROOT / "README.md"
 MISSED = "**missed**"
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--write", action="store_true", help="put the results into docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the results into docs/internals/performance.md")
 
 
 def machine() -> str:

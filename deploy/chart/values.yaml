@@ -8,7 +8,7 @@ image:
 
 clusterDomain: cluster.local
 
-# A Secret of your own, in place of the generated one. docs/kubernetes.md lists its keys.
+# A Secret of your own, in place of the generated one. docs/guides/kubernetes.md lists its keys.
 existingSecret: ""
 # Generated if empty. The key can never change: it seals credentials and keys the audit chain.
 encryptionKey: ""
@@ -55,7 +55,7 @@ upstreamProxy:
   resolves: false
 # Such as 90d. If empty, records are kept for ever.
 auditRetention: ""
-# Where records are streamed to, by one server at a time. docs/export.md has the details.
+# Where records are streamed to, by one server at a time. docs/guides/export.md has the details.
 export:
   # As JSON lines on that server's standard output, for the cluster's log shipper.
   stdout: false

@@ -1,4 +1,4 @@
-"""What docs/security.md says that Stockade does not stop. If one of these fails, that page can promise more."""
+"""What docs/start/security.md says that Stockade does not stop. If one of these fails, that page can promise more."""
 
 import lab
 from lab.box import Box

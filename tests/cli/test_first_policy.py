@@ -8,7 +8,7 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[2] / "docs/first-policy.md"
+PAGE = Path(__file__).parents[2] / "docs/start/first-policy.md"
 
 
 def test_each_step_prints_what_the_page_says(stockade, internet, tmp_path):

@@ -12,11 +12,12 @@ MANUAL = reference.FOLDER.parent
 
 def test_the_reference_pages_are_those_that_the_code_gives():
     found = {file: file.read_text() for file in reference.FOLDER.iterdir()}
+    found = {file: text for file, text in found.items() if text.startswith(reference.NOTE)}
     assert found == reference.pages(), "run `make reference`"
 
 
 def test_the_settings_page_names_exactly_the_variables_that_the_code_reads():
-    rows = re.findall(r"^\|(.*?)\|", (MANUAL / "settings.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\|(.*?)\|", (MANUAL / "reference/settings.md").read_text(), re.MULTILINE)
     assert set(re.findall(r"STOCKADE_[A-Z_]+", " ".join(rows))) == vocabulary.variables()
 
 

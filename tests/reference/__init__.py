@@ -12,12 +12,12 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 FOLDER = CHECKOUT / "docs/reference"
 CHANGELOG = CHECKOUT / "CHANGELOG.md"
 SURFACE = CHECKOUT / "tests/compatibility/surface.txt"
+NOTE = "<!-- Made from the code by `make reference`. -->"
 
 
 def pages():
     modules = {"commands": commands, "policy": policy, "api": api, "sdk": sdk}
-    note = "<!-- Made from the code by `make reference`. -->"
-    return {FOLDER / f"{name}.md": f"{note}\n{module.page()}\n" for name, module in modules.items()}
+    return {FOLDER / f"{name}.md": f"{NOTE}\n{module.page()}\n" for name, module in modules.items()}
 
 
 def surface():

@@ -15,8 +15,8 @@ def page():
     return "\n\n".join(
         [
             "# Routes",
-            "[The API](../api.md) explains tokens, roles and the WebSocket, and `/openapi.json` gives each field's "
-            "type. A `!` marks what is required.",
+            "[The API](../guides/api.md) explains tokens, roles and the WebSocket, and `/openapi.json` gives "
+            "each field's type. A `!` marks what is required.",
             table(("Route", "Query", "JSON body", "Purpose"), routes),
             "## Failures",
             table(("Code", "Status"), failures),

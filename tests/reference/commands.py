@@ -11,7 +11,7 @@ _SHARED_BY = "stockade sandbox create"  # Other commands refer to its options, i
 def page():
     parsers = dict(_walk(build_parser()))
     shared = _options(parsers[_SHARED_BY])
-    parts, shown = ["# Commands", "Each also takes `--help`. [Settings](../settings.md) has the variables."], {}
+    parts, shown = ["# Commands", "Each also takes `--help`. [Settings](settings.md) has the variables."], {}
     for name, parser in parsers.items():
         options = _options(parser)
         if not options and not parser.get_default("handler"):

@@ -10,7 +10,7 @@ _SCHEMA = json.loads(resources.files("stockade.policy").joinpath("schema.json").
 
 
 def page():
-    parts = ["# Policy keys", "[Policies](../policy.md) explains the patterns, and how rules combine."]
+    parts = ["# Policy keys", "[Policies](../guides/policy.md) explains the patterns, and how rules combine."]
     for place, shape in _shapes(_SCHEMA):
         rows = [
             (code([key]), code(_choices(value)), _resolved(value).get("description"))
@@ -24,7 +24,7 @@ def page():
             parts.append(f"It needs {code(shape['required'])}.")
         parts.append(table(("Key", "One of", "Meaning"), rows))
     keys = code(dict.fromkeys(name.replace("_", "-") for name in profile._NAMES.values()))
-    return "\n\n".join([*parts, "## Profiles", f"A [profile](../lifecycle.md#profiles) takes {keys}."])
+    return "\n\n".join([*parts, "## Profiles", f"A [profile](../guides/lifecycle.md#profiles) takes {keys}."])
 
 
 def surface():

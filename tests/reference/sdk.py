@@ -19,8 +19,8 @@ _KEYWORDS = (CreateOptions, ExecOptions, Server)
 def page():
     parts = [
         "# SDK reference",
-        "[The SDK](../sdk.md) and [Agent frameworks](../integrations.md) explain these. An `Async` class has the "
-        "methods of its plain twin, to be awaited.",
+        "[The SDK](../guides/sdk.md) and [Agent frameworks](../guides/integrations.md) explain these. An `Async` "
+        "class has the methods of its plain twin, to be awaited.",
     ]
     failures = []
     for name, node in _classes():

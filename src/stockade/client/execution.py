@@ -56,7 +56,7 @@ async def start(
 
 
 class AsyncExecution:
-    """`Execution`, for `async for` and `async with`. It speaks the protocol that docs/api.md describes, for both."""
+    """`Execution`, for `async for` and `async with`. It speaks the protocol of docs/guides/api.md, for both."""
 
     def __init__(self, socket: WebSocket, waiter: Waiter, on_waiting: OnWaiting | None) -> None:
         self._socket, self._waiter, self._on_waiting = socket, waiter, on_waiting

@@ -1,4 +1,4 @@
-"""Every bound and time-out, with its reason. docs/limits.md lists them for users."""
+"""Every bound and time-out, with its reason. docs/reference/limits.md lists them for users."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -1,4 +1,4 @@
-"""Remakes docs/console.png, in the lab. With a folder as its argument, it puts more views there instead."""
+"""Remakes docs/guides/console.png, in the lab. With a folder as its argument, it puts more views there instead."""
 
 import sys
 import tempfile
@@ -60,7 +60,9 @@ def main(views=None):
         with tempfile.TemporaryDirectory() as folder:
             stage(install, Path(folder))
         if views is None:
-            visit(browser, install, DESKTOP, "light").screenshot(path=Path(__file__).parents[3] / "docs/console.png")
+            visit(browser, install, DESKTOP, "light").screenshot(
+                path=Path(__file__).parents[3] / "docs/guides/console.png"
+            )
             return
         for name, size, scheme in (("light", DESKTOP, "light"), ("dark", DESKTOP, "dark"), ("phone", PHONE, "light")):
             page = visit(browser, install, size, scheme)

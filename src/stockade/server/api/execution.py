@@ -1,4 +1,4 @@
-"""`exec` over a WebSocket. docs/api.md describes the messages."""
+"""`exec` over a WebSocket. docs/guides/api.md describes the messages."""
 
 import asyncio
 import contextlib
