@@ -4,6 +4,7 @@ import argparse
 
 from reference.markdown import code, table
 from stockade.cli.main import build_parser
+from stockade.model.options import OPTIONS
 
 _SHARED_BY = "stockade sandbox create"  # Other commands refer to its options, if they have them all.
 
@@ -24,6 +25,9 @@ def page():
         if name != _SHARED_BY and all(each in options for each in shared):
             options = [each for each in options if each not in shared]
             said += f" Takes the options of `{_SHARED_BY}`."
+        if name == _SHARED_BY:
+            refused = [each.flags[-1] for each in OPTIONS.values() if "kubernetes" in each.unsupported]
+            said += f" A cluster refuses {code(refused)}."
         if options == [("`--json`", "print JSON")]:
             options, said = [], f"{said} Takes `--json`."
         parts += [said, table(("Option", "Meaning"), options)] if options else [said]

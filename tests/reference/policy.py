@@ -23,12 +23,12 @@ def page():
         if shape.get("required"):
             parts.append(f"It needs {code(shape['required'])}.")
         parts.append(table(("Key", "One of", "Meaning"), rows))
-    keys = code(dict.fromkeys(name.replace("_", "-") for name in profile._NAMES.values()))
+    keys = code(dict.fromkeys(name.replace("_", "-") for name in profile.KEYS.values()))
     return "\n\n".join([*parts, "## Profiles", f"A [profile](../guides/lifecycle.md#profiles) takes {keys}."])
 
 
 def surface():
-    found = {"profile": profile._NAMES}
+    found = {"profile": profile.KEYS}
     for place, shape in _shapes(_SCHEMA):
         keys = shape["properties"]
         found[f"policy {place}".strip()] = [

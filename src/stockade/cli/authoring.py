@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from stockade.cli.output import counted, print_json, print_list, print_rows, say
 from stockade.cli.parsing import Arguments, Commands, command, names_of, repeated
 from stockade.client.api import Api, ServerNotRunning, path
-from stockade.client.options import policy_request
+from stockade.client.local_files import policy_request
 from stockade.model.text import printable
 
 if TYPE_CHECKING:

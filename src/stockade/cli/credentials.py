@@ -6,7 +6,7 @@ import sys
 from stockade.cli.output import print_list
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of, repeated
 from stockade.client.api import Api, path
-from stockade.client.options import read_text
+from stockade.client.local_files import read_text
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.text import Mistake, decode

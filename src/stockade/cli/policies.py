@@ -6,7 +6,7 @@ from stockade.cli import authoring
 from stockade.cli.output import counted, print_json, print_list, say
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of
 from stockade.client.api import Api, ServerNotRunning, path
-from stockade.client.options import policy_file
+from stockade.client.local_files import policy_file
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.text import printable
 

@@ -13,80 +13,40 @@ from stockade.client.connection import ServerFrozen
 from stockade.client.lease import Lease
 from stockade.client.waiting import finish
 from stockade.model.errors import InvalidInput, NotFound
+from stockade.model.options import OPTIONS, RUN_OPTIONS, Option, names_shaped
 from stockade.model.quantities import parse_duration
 
 
 def register(commands: Commands) -> None:
     parser = command(commands, "run", run, "create a sandbox and run a command in it (default: a shell)")
     parser.set_defaults(failure=OWN_FAILURE)
-    parser.add_argument("--rm", action="store_true", default=None, help="delete the sandbox when the command ends")
-    _timeout(parser)
-    sandbox_options(parser)
+    _add(parser, *RUN_OPTIONS.values(), *OPTIONS.values())
 
     parser = command(commands, "exec", execute, "run a command in a sandbox")
     parser.set_defaults(failure=OWN_FAILURE)
-    _environment(parser)
-    _timeout(parser)
+    _add(parser, OPTIONS["env"], OPTIONS["workdir"], RUN_OPTIONS["timeout"])
     names_of(parser, "sandboxes")
-    _command(parser)
+    _add(parser, OPTIONS["command"])
 
 
 def sandbox_options(parser: Parser) -> None:
-    parser.add_argument("--name", help="default: generated")
-    parser.add_argument(
-        "--image",
-        metavar="REF",
-        help="a registry reference, oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE; default: host",
-    )
-    changeable_options(parser)
-    repeated(
-        parser,
-        "--secret",
-        "secrets",
-        "VAR@PATTERN",
-        "keep $VAR outside, and add it to requests for these hosts",
-    )
-    _environment(parser)
-    parser.add_argument("--workspace", metavar="DIR", help="a host folder to work in, at /workspace")
-    repeated(parser, "--read-only", "read_only", "GLOB", "paths in the workspace that the agent cannot change")
-    repeated(parser, "--hide", "hide", "GLOB", "paths in the workspace that look empty to the agent")
-    parser.add_argument(
-        "--writable-git", action="store_true", default=None, help="let the agent change git's hooks and config"
-    )
-    repeated(parser, "--mount", "mounts", "DIR", "a host folder, read-only, at its own path")
-    repeated(parser, "--writable", "writable", "PATH", "a throw-away, writable copy of a folder of the image")
-    repeated(parser, "--volume", "volumes", "NAME:/PATH", "a folder that outlives the sandbox")
-    repeated(parser, "--port", "ports", "PORT", "expose an HTTP port, behind a token")
-    repeated(parser, "--label", "labels", "K=V", "a label to filter by")
-    parser.add_argument("--profile", metavar="FILE", help="YAML that holds these options and a command")
-    parser.add_argument("--cpu", metavar="N", help="such as 500m or 2; default: 2")
-    parser.add_argument("--memory", metavar="SIZE", help="such as 512Mi; default: 4Gi")
-    parser.add_argument("--pids", metavar="N", help="processes and threads; default: 1024")
-    parser.add_argument("--disk", metavar="SIZE", help="default: 10Gi")
-    parser.add_argument("--runtime", metavar="NAME", help="runc (default), or gvisor for a kernel of its own")
-    _command(parser)
+    _add(parser, *OPTIONS.values())
 
 
 def changeable_options(parser: Parser) -> None:
-    parser.add_argument("--policy", metavar="FILE|NAME", help="the rules for its calls; without any, all are denied")
-    repeated(parser, "--allow", "allow", "PATTERN", "allow a host, after the policy's own rules")
-    parser.add_argument("--auto-stop", metavar="DURATION", help="idle time until it stops, or `off`")
-    parser.add_argument("--auto-delete", metavar="DURATION", help="stopped time until it is deleted, or `off`")
+    _add(parser, *(option for option in OPTIONS.values() if option.changeable))
 
 
-def _environment(parser: Parser) -> None:
-    repeated(parser, "-e --env", "env", "K=V", "set a variable")
-    parser.add_argument("-w", "--workdir", metavar="DIR", help="the working folder")
-
-
-def _timeout(parser: Parser) -> None:
-    parser.add_argument(
-        "--timeout", metavar="DURATION", help="then kill the command and all it started, and exit with 124"
-    )
-
-
-def _command(parser: Parser) -> None:
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND").required = False
+def _add(parser: Parser, *added: Option) -> None:
+    for option in added:
+        if option.name == "command":
+            parser.add_argument("command", nargs=argparse.REMAINDER, metavar=option.metavar).required = False
+        elif option.shape == "switch":  # None when absent, so that a profile decides.
+            parser.add_argument(*option.flags, dest=option.name, action="store_true", default=None, help=option.help)
+        elif option.shape == "value":
+            parser.add_argument(*option.flags, dest=option.name, metavar=option.metavar, help=option.help)
+        else:
+            repeated(parser, " ".join(option.flags), option.name, option.metavar or "", option.help)
 
 
 def run(api: Api, arguments: Arguments) -> int:
@@ -122,9 +82,12 @@ def execute(api: Api, arguments: Arguments) -> int:
 
 def given_options(arguments: Arguments) -> dict[str, Any]:
     """What `sandbox_options` has parsed, as the SDK takes it."""
-    given = {name: getattr(arguments, name) for name in options.Options.__annotations__}
-    given["secrets"] = {each: options.secret_from_environment(each) for each in arguments.secrets}
-    given |= {"env": _pairs(arguments.env, "-e"), "labels": _pairs(arguments.labels, "--label")}
+    given = {name: getattr(arguments, name) for name in OPTIONS}
+    for name in names_shaped("mapping"):
+        if name == "secrets":
+            given[name] = {each: options.secret_from_environment(each) for each in given[name]}
+        else:
+            given[name] = _pairs(given[name], OPTIONS[name].flags[0])
     return {**given, "command": arguments.command or None}
 
 

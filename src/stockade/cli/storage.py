@@ -4,7 +4,7 @@ from stockade.cli.output import Progress, print_list
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of
 from stockade.client import creation
 from stockade.client.api import Api, path
-from stockade.client.options import image_reference
+from stockade.client.local_files import image_reference
 from stockade.client.waiting import finish
 from stockade.model.errors import Unavailable
 

@@ -4,7 +4,7 @@ import os
 
 from stockade.cli.output import Progress, cell, print_json
 from stockade.cli.parsing import Arguments, Commands, command
-from stockade.client import creation, options
+from stockade.client import creation, local_files
 from stockade.client.api import Api, path
 from stockade.client.waiting import finish
 from stockade.model.errors import Unavailable
@@ -19,7 +19,7 @@ def register(parent: Commands) -> None:
 
 
 def verify(api: Api, arguments: Arguments) -> int:
-    image = arguments.image and options.image_reference(arguments.image)
+    image = arguments.image and local_files.image_reference(arguments.image)
     try:
         with Progress() as progress:
             finish(creation.fetch_image(api, {"image": image or "host"}, progress))

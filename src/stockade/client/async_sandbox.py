@@ -12,10 +12,10 @@ from stockade.client.downloads import Download
 from stockade.client.execution import AsyncExecution, ExecResult
 from stockade.client.keywords import CreateOptions, ExecOptions, Server
 from stockade.client.lease import Lease
-from stockade.client.options import Options, Path, PolicySource
 from stockade.client.waiting import Waiter
 from stockade.model import limits
 from stockade.model.errors import FileTooLarge, NotFound
+from stockade.model.options import Options, Path, PolicySource
 
 
 def in_loop() -> Waiter:

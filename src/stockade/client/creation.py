@@ -9,9 +9,10 @@ from typing import Any
 from stockade.client.api import Api, as_body, path
 from stockade.client.connection import lost
 from stockade.client.http import Reply
-from stockade.client.options import PolicySource, policy_request
+from stockade.client.local_files import policy_request
 from stockade.client.waiting import BLOCKING, finish
 from stockade.model.errors import NotFound, StockadeError, error_for
+from stockade.model.options import PolicySource
 
 Progress = Callable[[str], None]
 

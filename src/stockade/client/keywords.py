@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypedDict
 
-from stockade.client.options import Options
+from stockade.model.options import Options
 
 
 class Server(TypedDict, total=False):

@@ -1,57 +1,20 @@
-"""The options of a new sandbox, from the caller's side: files are read, and paths made absolute."""
+"""Turns the options that the command or the SDK was given into the API's request for a new sandbox."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
-from stockade.model import limits
-from stockade.model.errors import InvalidInput, NotFound
-from stockade.model.image_names import InFile, parse_image
-from stockade.model.text import Mistake, decode, is_name, is_variable
+from stockade.client.local_files import image_reference, policy_request
+from stockade.model.errors import InvalidInput
+from stockade.model.options import OPTIONS, names_shaped
+from stockade.model.text import is_variable
 from stockade.text import globs
-
-Path = str | os.PathLike[str]
-PolicySource = Path | Mapping[str, Any]
-
-LISTS = ("allow", "read_only", "hide", "mounts", "writable", "volumes", "ports")
-MAPS = ("env", "labels", "secrets")
-
-
-class Options(TypedDict, total=False):
-    """One for each option of `stockade sandbox create`."""
-
-    name: str | None
-    image: str | None
-    policy: PolicySource | None  # A file, a stored policy's name, or the policy itself: {"rules": [...]}.
-    allow: Sequence[str]
-    secrets: Mapping[str, str]  # Values by VAR@PATTERN.
-    env: Mapping[str, str]
-    workdir: str | None
-    workspace: Path | None
-    read_only: Sequence[str]  # Globs in the workspace, as is the next.
-    hide: Sequence[str]
-    writable_git: bool
-    mounts: Sequence[Path]
-    writable: Sequence[str]
-    profile: Path | None
-    labels: Mapping[str, str]
-    volumes: Sequence[str]  # Each is NAME:/PATH.
-    ports: Sequence[int]
-    cpu: str | float | None
-    memory: str | int | None
-    pids: int | None
-    disk: str | int | None
-    auto_stop: str | float | None
-    auto_delete: str | float | None
-    runtime: str | None
-    command: Sequence[str] | str | None
 
 
 def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Holds `rm` too, if a profile says so."""
+    """The profile is merged in, files are read and paths made absolute. Holds `rm` too, if the profile does."""
     options = {name: value for name, value in given.items() if value is not None}
-    for name in LISTS:
+    for name in names_shaped("list"):
         values = options.get(name, ())
         options[name] = [str(each) for each in ([values] if isinstance(values, str | int | os.PathLike) else values)]
     if (profile := options.pop("profile", None)) is not None:
@@ -64,10 +27,14 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
         own_files += [] if isinstance(policy, Mapping) or isinstance(options["policy"], str) else [policy]
     if "image" in options:
         options["image"] = image_reference(options["image"])
+    for name, value in options.items():
+        if name in OPTIONS and (option := OPTIONS[name]).host_folder:
+            flag = option.flags[-1]
+            options[name] = (
+                [_folder(each, flag) for each in value] if option.shape == "list" else _folder(os.fspath(value), flag)
+            )
     if "workspace" in options:
-        options["workspace"] = _folder(os.fspath(options["workspace"]), "--workspace")
         options["read_only"] += globs.of_files(own_files, options["workspace"])  # The rules of its next run.
-    options["mounts"] = [_folder(each, "--mount") for each in options["mounts"]]
     options["command"] = argv_of(options.get("command", ()))
     return {name: plain(value) for name, value in options.items()}
 
@@ -82,46 +49,6 @@ def plain(value: object) -> Any:
 def argv_of(command: Sequence[str] | str) -> list[str]:
     """A string is a shell's script."""
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(str, command))
-
-
-def policy_request(policy: PolicySource) -> dict[str, str] | str:
-    if isinstance(policy, Mapping):
-        return {"text": json.dumps(policy, indent=1, ensure_ascii=False), "source": "policy"}
-    text = os.fspath(policy)
-    is_file = (os.path.lexists(text) and not os.path.isdir(text)) or not isinstance(policy, str) or not is_name(text)
-    return policy_file(text) if is_file else text
-
-
-def policy_file(file: str) -> dict[str, str]:
-    source = os.fsencode(file if len(file) <= 60 else os.path.basename(file)).decode(errors="replace")
-    return {"text": read_text(file, "policy"), "source": source}
-
-
-def read_text(file: str, what: str) -> str:
-    try:
-        with open(file, "rb") as opened:
-            data = opened.read(limits.POLICY_BYTES + 1)
-        if len(data) > limits.POLICY_BYTES:
-            raise Mistake(1, f"the file is larger than {limits.POLICY_BYTES} bytes; is it the {what}?")
-        text = decode(data)
-        if "\0" in text:
-            raise Mistake(
-                text.count("\n", 0, text.index("\0")) + 1,
-                f"this is not UTF-8 text; if it is the {what}, save it as UTF-8",
-            )
-    except OSError as error:
-        kind = NotFound if isinstance(error, FileNotFoundError) else InvalidInput
-        raise kind(f"cannot read the {what} {file}: {error.strerror}; check the path") from None
-    except Mistake as mistake:
-        raise InvalidInput(f"{file}:{mistake.line}: {mistake}") from None
-    return text
-
-
-def image_reference(reference: str, base: str = "") -> str:
-    name = parse_image(reference)
-    if isinstance(name, InFile):
-        return str(name._replace(path=os.path.abspath(os.path.join(base, os.path.expanduser(name.path)))))
-    return reference
 
 
 def secret_from_environment(option: str) -> str:
@@ -159,12 +86,12 @@ def _merged(profile: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     merged = {**profile, **options}
     places = {each.partition(":")[2] for each in options["volumes"]}
     profile["volumes"] = [each for each in profile.get("volumes", ()) if each.partition(":")[2] not in places]
-    for name in LISTS:
+    for name in names_shaped("list"):
         merged[name] = [*profile.get(name, ()), *options[name]]
     given = {key.partition("@")[0]: value for key, value in options.get("secrets", {}).items()}
     profile["secrets"] = {
         key: given.get(key.partition("@")[0]) or secret_from_environment(key) for key in profile.get("secrets", ())
     }
-    for name in MAPS:
+    for name in names_shaped("mapping"):
         merged[name] = {**profile.get(name, {}), **options.get(name, {})}
     return merged

@@ -4,15 +4,19 @@ import os
 from difflib import get_close_matches
 from typing import Any
 
-from stockade.client.options import LISTS, Options, image_reference, read_text
+from stockade.client.local_files import image_reference, read_text
 from stockade.model.errors import InvalidInput
+from stockade.model.options import OPTIONS, RUN_OPTIONS
 from stockade.model.text import Mistake, is_name, quoted
 from stockade.text.document import Fields, Items, Node, Text, read
 
-# Each under the command's spelling too.
-_NAMES = {name.replace("_", "-"): name for name in [*Options.__annotations__, "rm"] if name != "profile"}
-_NAMES |= {name[:-1]: name for name in ("secrets", "mounts", "labels", "volumes", "ports")}
-_NAMES |= {"e": "env", "w": "workdir"}
+_OPTIONS = {name: option for name, option in (OPTIONS | RUN_OPTIONS).items() if option.in_profile}
+# An option's name by each spelling of its key: the SDK's and the command's.
+KEYS = {
+    spelling.lstrip("-").replace("_", "-"): name
+    for name, option in _OPTIONS.items()
+    for spelling in (name, *option.flags)
+}
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -35,9 +39,9 @@ def read_profile(file: str) -> dict[str, Any]:
 def _name(key: Node) -> str:
     written = key.value if isinstance(key, Text) else ""
     spelling = written.lower().lstrip("-").replace("_", "-")
-    if spelling in _NAMES:
-        return _NAMES[spelling]
-    near = get_close_matches(spelling, _NAMES, n=1)
+    if spelling in KEYS:
+        return KEYS[spelling]
+    near = get_close_matches(spelling, KEYS, n=1)
     fix = f"did you mean `{near[0]}`?" if near else "the keys are the options of `stockade run --help`"
     raise Mistake(
         key.line,
@@ -46,12 +50,13 @@ def _name(key: Node) -> str:
 
 
 def _value(name: str, node: Node) -> Any:
-    if name in ("env", "labels"):
-        return _pairs(name, node)
-    if name in (*LISTS, "secrets") or (name == "command" and isinstance(node, Items)):
+    shape = _OPTIONS[name].shape
+    if shape == "list" or name == "secrets" or (name == "command" and isinstance(node, Items)):
         return [_text(name, each, may_be_empty=name == "command") for each in _items(node)]
+    if shape == "mapping":
+        return _pairs(name, node)
     text = _text(name, node)
-    if name not in ("rm", "writable_git"):
+    if shape != "switch":
         return text
     if text.lower() not in _TRUTHS:
         raise Mistake(node.line, f"`{name.replace('_', '-')}` is true or false; write one of them")
@@ -90,9 +95,9 @@ def _placed(options: dict[str, Any], base: str) -> dict[str, Any]:
 
     if "policy" in options and (os.path.isfile(placed(options["policy"])) or not is_name(options["policy"])):
         options["policy"] = placed(options["policy"])
-    if "workspace" in options:
-        options["workspace"] = placed(options["workspace"])
     if "image" in options:
         options["image"] = image_reference(options["image"], base)
-    options["mounts"] = list(map(placed, options.get("mounts", ())))
+    for name, value in options.items():
+        if _OPTIONS[name].host_folder:
+            options[name] = list(map(placed, value)) if isinstance(value, list) else placed(value)
     return options

@@ -8,9 +8,9 @@ from stockade.client import async_sandbox
 from stockade.client.async_sandbox import AsyncSandbox
 from stockade.client.execution import ExecResult, Execution
 from stockade.client.keywords import CreateOptions, ExecOptions, Server
-from stockade.client.options import Path, PolicySource
 from stockade.client.waiting import BLOCKING, finish
 from stockade.model import limits
+from stockade.model.options import Path, PolicySource
 
 
 class Sandbox:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from stockade.model.options import DriverKind
 from stockade.model.secret import Secret
 from stockade.model.spec import Image, SandboxSpec
 
@@ -154,6 +155,9 @@ class Instance(Protocol):
 
 
 class Driver(Protocol):
+    @property
+    def kind(self) -> DriverKind: ...
+
     @property
     def images(self) -> Images: ...
 

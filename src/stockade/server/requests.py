@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
+from stockade.model.options import OPTIONS
 from stockade.model.text import quoted
 from stockade.server.callers import Role
 
@@ -67,10 +68,21 @@ class PolicyText(Body):
     source: str = Field("policy", max_length=255, description="The file's name, for messages and records")
 
 
+def _describe_options(schema: dict[str, Any]) -> None:
+    """In the OpenAPI document, a field without a description of its own gets its option's help."""
+    for name, field in schema["properties"].items():
+        if name in OPTIONS:
+            field.setdefault("description", OPTIONS[name].help)
+
+
 class PolicyOptions(Body):
+    """The options of a sandbox that can change while it runs."""
+
+    model_config = ConfigDict(json_schema_extra=_describe_options)
+
     policy: PolicyText | str | None = Field(None, description="A policy's text, or the name of a stored one")
     allow: list[str] = Field([], max_length=10_000)
-    auto_stop: str | None = Field(None, description="A duration such as 10m, or `off`")
+    auto_stop: str | None = None
     auto_delete: str | None = None
 
 
@@ -80,15 +92,17 @@ class LeaseRequest(Body):
 
 
 class CreateRequest(PolicyOptions):
+    """The options of a new sandbox."""
+
     name: str | None = None
     image: str | None = None
     secrets: dict[str, SecretStr] = Field({}, max_length=limits.LIST_ITEMS, description="Values by VAR@PATTERN")
     env: dict[str, str] = {}
     workdir: str | None = None
     workspace: str | None = None
-    read_only: Texts = Field([], description="Globs in the workspace")
-    hide: Texts = Field([], description="Globs in the workspace")
-    writable_git: bool = Field(False, description="Let the agent change the hooks and settings of repositories")
+    read_only: Texts = []
+    hide: Texts = []
+    writable_git: bool = False
     mounts: Texts = []
     writable: Texts = []
     volumes: Texts = Field([], description="Each is NAME:/PATH")

@@ -19,6 +19,7 @@ from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.volumes import Claims
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError, Unavailable
+from stockade.model.options import DriverKind
 from stockade.model.placement import Placement
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 
@@ -26,6 +27,8 @@ _LOOK_SECONDS = 1.0
 
 
 class KubernetesDriver:
+    kind: DriverKind = "kubernetes"
+
     def __init__(
         self,
         api: Api,
@@ -45,18 +48,8 @@ class KubernetesDriver:
         self.watch, self.runtime_class = self._pods.watch, placement.runtime_class
 
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
-        if spec.workspace is not None or spec.mounts:
-            raise InvalidInput(
-                "a cluster has no host folders for --workspace or --mount; use `stockade sandbox cp` or --volume"
-            )
         if spec.image.reference == HOST_IMAGE:
             raise InvalidInput("a cluster has no host image; leave --image out, or name one in a registry")
-        if spec.runtime is not None:
-            raise InvalidInput("on a cluster only sandbox.k8s.runtimeClassName chooses the runtime; drop --runtime")
-        if "pids" in spec.asked_limits:
-            raise InvalidInput(
-                "Kubernetes has no limit of processes for one pod; drop --pids, and set the kubelet's podPidsLimit"
-            )
         return dataclasses.replace(spec, resources=dataclasses.replace(spec.resources, pids=0))
 
     async def start(self, plan: Plan) -> PodInstance:

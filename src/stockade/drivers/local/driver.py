@@ -28,6 +28,7 @@ from stockade.linux import kernel, no_links, user_namespace
 from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
+from stockade.model.options import DriverKind
 from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class CaptureWorkers(Protocol):
 
 
 class LocalDriver:
+    kind: DriverKind = "local"
     default_image, runtime_class = HOST_IMAGE, None
 
     def __init__(self, home: Path, supervisors: CaptureWorkers, roots: str, required_runtime: str | None) -> None:

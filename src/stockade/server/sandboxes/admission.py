@@ -31,6 +31,7 @@ class Admission:
         sandbox_id = secrets.token_hex(12)
         name = f"box-{sandbox_id[:8]}" if request.name is None else check_name(request.name, "sandbox")
         spec = options.spec_of(caller, request, self._settings)
+        options.check_supported(request, self._driver.kind)
         values, hosts = options.secrets_of(request)
         Policy.EMPTY.allowing(request.allow)
         choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
+from stockade.model.options import OPTIONS, DriverKind
 from stockade.model.quantities import (
     format_millicpu,
     format_size,
@@ -70,6 +71,12 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         hidden=_globs(tops, [*request.hide, *_own_files(settings, tops, *_PRIVATE_TO_THE_SERVER)], "--hide"),
         writable_git=request.writable_git,
     )
+
+
+def check_supported(request: CreateRequest, driver: DriverKind) -> None:
+    for name, option in OPTIONS.items():
+        if (refusal := option.refusal(driver)) and getattr(request, name) != CreateRequest.model_fields[name].default:
+            raise InvalidInput(refusal)
 
 
 def secrets_of(request: CreateRequest) -> tuple[dict[str, Secret], dict[str, tuple[str, ...]]]:

@@ -5,6 +5,7 @@ import time
 
 from stockade.model.errors import InvalidInput
 from stockade.model.limits import MIB
+from stockade.model.options import OPTIONS
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
 from stockade.server.verification.rows import Row, judged
@@ -21,6 +22,8 @@ async def rows(platform: Platform, caller: Caller, first: Trial, options: dict[s
     if platform.store.replica:
         untried["disk"] = "not tried: on a cluster the kubelet evicts a pod that goes over it"
     for name in wanted:
+        if unsupported := OPTIONS[name].refusal(platform.driver.kind):
+            untried[name] = unsupported
         try:
             await platform.driver.check(dataclasses.replace(first.spec, asked_limits=(name,)))
         except InvalidInput as refusal:
