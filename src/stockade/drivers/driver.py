@@ -1,4 +1,8 @@
-"""What the server needs from whatever runs sandboxes."""
+"""The interface between the server and a driver, which runs sandboxes: on this machine, or on Kubernetes.
+
+A driver implements `Driver`, and returns an `Instance` for each running sandbox. Both are unions of small protocols,
+and each part of the server is given only the one that it needs.
+"""
 
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,16 +18,20 @@ STDOUT, STDERR = 1, 2
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """All that a driver needs to start one sandbox."""
+
     id: str
     name: str
     owner: str
     spec: SandboxSpec
     trust_bundle: str
-    proxy_password: Secret  # For a supervisor that runs beside the sandbox.
+    proxy_password: Secret  # With it a pod's sidecar authenticates to the gateway.
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """A program to start in a running sandbox."""
+
     argv: tuple[str, ...]
     env: dict[str, str]
     workdir: str
@@ -33,6 +41,8 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """A running sandbox's use of resources, and the limits that it has hit."""
+
     memory: int
     pids: int
     disk: int | None  # None where it is not known.
@@ -45,6 +55,8 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Volume:
+    """A user's named folder, which outlives the sandboxes that mount it."""
+
     name: str
     owner: str
     size: int | None  # None where nothing limits it.
@@ -53,7 +65,7 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
-    """A grant whose policy and guard bind a download."""
+    """How an image's download reaches the proxy, so that a policy and the address guard apply to it."""
 
     id: str
     proxy_password: Secret
@@ -62,6 +74,8 @@ class Confinement:
 
 @dataclass(frozen=True, slots=True)
 class Pull:
+    """A request to download an image for a user."""
+
     reference: str
     owner: str
     login: Secret | None = None  # JSON: the registry's entry in a Docker config.
@@ -70,6 +84,8 @@ class Pull:
 
 @dataclass(frozen=True, slots=True)
 class ListedImage:
+    """One row of `stockade image list`."""
+
     reference: str
     owner: str
     digest: str
@@ -77,7 +93,9 @@ class ListedImage:
     pulled: int
 
 
-class Images(Protocol):
+class ImageStore(Protocol):
+    """The images that users have pulled. Used by `server.sandboxes.images`."""
+
     are_intercepted: bool  # Every pull needs a confinement, and reaches its registry through the forward proxy.
 
     async def find(self, owner: str, reference: str) -> Image | None:
@@ -94,6 +112,8 @@ class Images(Protocol):
 
 
 class Process(Protocol):
+    """A command that runs in a sandbox. Used for `exec` and for copying files."""
+
     notices: list[str]  # For its user, about what it ran into.
 
     def output(self) -> AsyncIterator[tuple[int, bytes]]:
@@ -113,13 +133,20 @@ class Process(Protocol):
     async def kill_tree(self) -> None: ...
 
     def close(self) -> None:
-        """Let go. A process that still runs is hung up on."""
+        """Release its streams. A process that still runs gets a hang-up."""
 
 
-class Instance(Protocol):
-    """A sandbox from its start to its end."""
+class Access(Protocol):
+    """The ways into a running sandbox. Used for commands, copies, login files and exposed ports."""
 
-    warnings: list[str]  # For whoever started it.
+    async def exec(self, command: Command) -> Process: ...
+
+    async def connect(self, port: int) -> socket.socket:
+        """To a server on the sandbox's own loopback. Raises OSError."""
+
+
+class Monitor(Protocol):
+    """The state of a running sandbox's main command and resources. Used by the API's views and the idle timers."""
 
     @property
     def main_running(self) -> bool: ...
@@ -127,22 +154,23 @@ class Instance(Protocol):
     @property
     def main_status(self) -> int | None: ...
 
-    async def exec(self, command: Command) -> Process: ...
+    async def refresh(self) -> None:
+        """Bring `usage` and `main_status` up to date, where they are not always so."""
 
-    async def launch(self, command: Command) -> None:
-        """Start the main command in the background, with its output in the log."""
+    def usage(self) -> Usage | None: ...
 
-    async def connect(self, port: int) -> socket.socket:
-        """To a server on the sandbox's own loopback. Raises OSError."""
+
+class Instance(Access, Monitor, Protocol):
+    """A sandbox from its start to its end. The members that it adds are for the server's `Lifecycle` alone."""
+
+    warnings: list[str]  # For whoever started it.
 
     @property
     def image(self) -> Image | None:
         """What the image says, if that came to light only at the start."""
 
-    async def refresh(self) -> None:
-        """Bring `usage` and `main_status` up to date, where they are not always so."""
-
-    def usage(self) -> Usage | None: ...
+    async def launch(self, command: Command) -> None:
+        """Start the main command in the background, with its output in the log."""
 
     async def wait(self) -> str | None:
         """Until the sandbox has ended, for whatever reason. Returns that, if it is known."""
@@ -154,12 +182,11 @@ class Instance(Protocol):
         """Ask its processes to stop, kill them after `grace` seconds, and release all that it held."""
 
 
-class Driver(Protocol):
-    @property
-    def kind(self) -> DriverKind: ...
+class Capabilities(Protocol):
+    """What a driver can build. Asked before a sandbox is created, and by `stockade verify`."""
 
     @property
-    def images(self) -> Images: ...
+    def kind(self) -> DriverKind: ...
 
     @property
     def default_image(self) -> str: ...
@@ -171,11 +198,12 @@ class Driver(Protocol):
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
         """Refuse what cannot or must not be built, and return the spec as it will be."""
 
+
+class Runner(Protocol):
+    """Starts sandboxes and cleans up after them. Used by the server's `Lifecycle`."""
+
     async def start(self, plan: Plan) -> Instance:
         """Invariant 1: returns only with the lockdown in place, and no instruction of the agent's has run."""
-
-    async def adopt(self, sandbox_id: str) -> Instance | None:
-        """Take over a sandbox that an earlier server started. None if it has ended."""
 
     async def discard(self, sandbox_id: str) -> None:
         """Release whatever is left of a sandbox that has no instance, but for its log."""
@@ -183,11 +211,33 @@ class Driver(Protocol):
     async def remove(self, sandbox_id: str) -> None:
         """The same, log included."""
 
-    async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
+
+class Recovery(Protocol):
+    """Deals with what an earlier server left behind. Used at a server's start, and when a replica is lost."""
+
+    async def adopt(self, sandbox_id: str) -> Instance | None:
+        """Take over a sandbox that an earlier server started. None if it has ended."""
+
+    async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:
         """Remove all that belongs to none of the ids that `known` gives. It is asked after the driver has looked."""
 
-    async def logs(self, sandbox_id: str) -> bytes: ...
 
-    async def volumes(self) -> list[Volume]: ...
+class Logs(Protocol):
+    """The output of a sandbox's main command, which is kept after it stops. Used by the API."""
+
+    async def read_log(self, sandbox_id: str) -> bytes: ...
+
+
+class Volumes(Protocol):
+    """The volumes of all users. Used by the API, and for quotas."""
+
+    async def list_volumes(self) -> list[Volume]: ...
 
     async def delete_volume(self, owner: str, name: str) -> None: ...
+
+
+class Driver(Capabilities, Runner, Recovery, Logs, Volumes, Protocol):
+    """A whole driver. Only the server's `Platform` sees it, and hands out the parts."""
+
+    @property
+    def images(self) -> ImageStore: ...

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stockade.drivers.driver import Driver
+from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, Volumes
 from stockade.model.errors import Unavailable
 from stockade.server.access.tokens import Tokens
 from stockade.server.audit.trail import Trail
@@ -54,7 +54,11 @@ class Platform:
         proxy_address: str,
         ports_url: str | None = None,
     ) -> None:
-        self.home, self.settings, self.store, self.driver = home, settings, store, driver
+        self.home, self.settings, self.store = home, settings, store
+        self.capabilities: Capabilities = driver
+        self.recovery: Recovery = driver
+        self.logs: Logs = driver
+        self.volumes: Volumes = driver
         self.data_plane, self.proxy_address = data_plane, proxy_address
         self.api_address: str | None = None
         self.stopping = asyncio.Event()
@@ -72,8 +76,8 @@ class Platform:
         self.lifecycle = Lifecycle(
             store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots
         )
-        self.images = Images(self.lifecycle, data_plane, settings.corporate_proxy)
-        self.admission = Admission(settings, self.lifecycle, self.images)
+        self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
+        self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
         self.commands = Commands(store, trail)
         self.files = Files(self.commands)
         self.timers = Timers(self.lifecycle, data_plane)
@@ -84,7 +88,7 @@ class Platform:
     async def running(self) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         self.trail.note(THE_SERVER, "server.start")
-        await recover(self.lifecycle, self.policies)
+        await recover(self.lifecycle, self.recovery, self.policies)
         chores = [asyncio.create_task(each) for each in (self.trail.keep(), self.timers.run(), self.stopping.wait())]
         stopper = asyncio.create_task(self._stop_with_any(chores))
         try:
@@ -113,10 +117,10 @@ class Platform:
         return await asyncio.shield(task)
 
     async def connect(self, sandbox_id: str, port: int) -> socket.socket:
-        if (sandbox := self.sandboxes.by_id(sandbox_id)) is None or sandbox.instance is None:
+        if (sandbox := self.sandboxes.by_id(sandbox_id)) is None or sandbox.access is None:
             raise Unavailable("the sandbox has ended")
         try:
-            return await sandbox.instance.connect(port)
+            return await sandbox.access.connect(port)
         except OSError:
             raise Unavailable(f"nothing answers on port {port} of the sandbox's localhost") from None
 

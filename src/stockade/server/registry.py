@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from stockade.drivers.driver import Instance
+from stockade.drivers.driver import Access, Instance, Monitor
 from stockade.model import clock
 from stockade.model.errors import Conflict, NotFound, Unavailable
 from stockade.model.record import Subject
@@ -47,6 +47,14 @@ class Sandbox:
             self.stored.name, self.stored.id, self.stored.owner, self.grant.policy.digest if self.grant else None
         )
 
+    @property
+    def access(self) -> Access | None:
+        return self.instance
+
+    @property
+    def monitor(self) -> Monitor | None:
+        return self.instance
+
     def change(self, **changes: Any) -> None:
         self.stored = dataclasses.replace(self.stored, **changes)
 
@@ -54,7 +62,7 @@ class Sandbox:
         assert state in NEXT_STATES[self.stored.state], f"{self.stored.state} cannot become {state}"
         self.change(state=state, changed=clock.now(), cause=cause)
 
-    def running(self) -> Instance:
+    def running(self) -> Access:
         stored = self.stored
         if self.is_deleted:
             raise NotFound(f"the sandbox {stored.name} has been deleted")

@@ -132,7 +132,7 @@ class KubernetesDriver:
     async def _release(self, sandbox_id: str, log: bytes) -> None:
         await self.discard(sandbox_id)
         if log:
-            log = (await self.logs(sandbox_id) + log)[-limits.KEPT_LOG_BYTES :]
+            log = (await self.read_log(sandbox_id) + log)[-limits.KEPT_LOG_BYTES :]
             await asyncio.to_thread(self._shelf.put, f"log {sandbox_id}", log)
 
     async def discard(self, sandbox_id: str) -> None:
@@ -150,19 +150,19 @@ class KubernetesDriver:
         await self.discard(sandbox_id)
         await asyncio.to_thread(self._shelf.put, f"log {sandbox_id}", None)
 
-    async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
+    async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:
         found = {labels[SANDBOX] for labels in self._pods.labels() if SANDBOX in labels}
         for sandbox_id in found - await known():
             await self.remove(sandbox_id)
 
-    async def logs(self, sandbox_id: str) -> bytes:
+    async def read_log(self, sandbox_id: str) -> bytes:
         earlier = b"".join((await asyncio.to_thread(self._shelf.under, f"log {sandbox_id}")).values())
         with contextlib.suppress(StockadeError):
             if instance := self._instances.get(sandbox_id):
                 return earlier + await instance.logs()
         return earlier
 
-    async def volumes(self) -> list[Volume]:
+    async def list_volumes(self) -> list[Volume]:
         return await self._claims.list()
 
     async def delete_volume(self, owner: str, name: str) -> None:

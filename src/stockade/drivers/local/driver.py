@@ -174,14 +174,14 @@ class LocalDriver:
         shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
         self._disks.reserve.release()
 
-    async def remove_strays(self, known: Callable[[], Awaitable[set[str]]]) -> None:
+    async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:
         for sandbox_id in set(os.listdir(self._sandboxes)) - await known():
             await self.remove(sandbox_id)
 
-    async def logs(self, sandbox_id: str) -> bytes:
+    async def read_log(self, sandbox_id: str) -> bytes:
         return Log(self._sandboxes / sandbox_id).read()
 
-    async def volumes(self) -> list[Volume]:
+    async def list_volumes(self) -> list[Volume]:
         return await asyncio.to_thread(self._disks.volumes)
 
     async def delete_volume(self, owner: str, name: str) -> None:

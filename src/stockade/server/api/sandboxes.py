@@ -144,8 +144,8 @@ async def list_sandboxes(platform: ThePlatform, caller: TheCaller, labels: Label
 @router.get("/sandboxes/{name}")
 async def get_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
     sandbox = platform.sandboxes.find(caller, name)
-    if sandbox.instance is not None:
-        await sandbox.instance.refresh()
+    if sandbox.monitor is not None:
+        await sandbox.monitor.refresh()
     return _view(platform, caller, sandbox)
 
 
@@ -186,7 +186,7 @@ async def delete_sandbox(platform: ThePlatform, caller: TheCaller, name: str) ->
 @router.get("/sandboxes/{name}/logs", response_class=Response)
 async def get_logs(platform: ThePlatform, caller: TheCaller, name: str) -> Response:
     """The latest output of the main command."""
-    output = await platform.driver.logs(platform.sandboxes.find(caller, name).stored.id)
+    output = await platform.logs.read_log(platform.sandboxes.find(caller, name).stored.id)
     return Response(output, media_type="application/octet-stream")
 
 
@@ -216,7 +216,7 @@ async def hold_lease(platform: ThePlatform, caller: TheCaller, lease: str) -> St
 
 @router.get("/volumes")
 async def list_volumes(platform: ThePlatform, caller: TheCaller) -> list[Volume]:
-    return [each for each in await platform.driver.volumes() if caller.sees(each.owner)]
+    return [each for each in await platform.volumes.list_volumes() if caller.sees(each.owner)]
 
 
 @router.delete("/volumes/{name}", status_code=204)
@@ -226,5 +226,5 @@ async def delete_volume(platform: ThePlatform, caller: TheCaller, name: str, own
     for stored in (each.stored for each in await platform.sandboxes.everywhere(owner)):
         if any(each.name == name for each in stored.spec.volumes):
             raise Conflict(f"the sandbox {stored.name} uses the volume {name}; delete the sandbox first")
-    await platform.driver.delete_volume(owner, check_name(name, "volume"))
+    await platform.volumes.delete_volume(owner, check_name(name, "volume"))
     platform.trail.note(caller, "volume.delete", name, Subject(owner=owner))

@@ -142,9 +142,9 @@ class Replication:
                 else:
                     is_in_doubt = True
                     claimed = await asyncio.to_thread(self._store.sandboxes.claim, _CLAIMED_AT_ONCE)
-                await recovery.take_over(platform.lifecycle, platform.policies, claimed)
+                await recovery.take_over(platform.lifecycle, platform.recovery, platform.policies, claimed)
                 is_in_doubt = False
                 if time.monotonic() > strays_at:
                     strays_at = time.monotonic() + _STRAYS_SECONDS
-                    await recovery.remove_strays(platform.lifecycle)
+                    await recovery.remove_orphans(platform.lifecycle, platform.recovery)
             await asyncio.sleep(limits.LOOK_SECONDS)

@@ -86,8 +86,8 @@ async def get_overview(platform: ThePlatform, caller: TheCaller, name: _Text = N
 @router.get("/sandboxes/{name}/usage")
 async def get_usage(platform: ThePlatform, caller: TheCaller, name: str) -> Usage | None:
     sandbox = platform.sandboxes.find(caller, name)
-    if sandbox.instance is not None:
-        await sandbox.instance.refresh()
+    if sandbox.monitor is not None:
+        await sandbox.monitor.refresh()
     return incidents.observe(sandbox)
 
 

@@ -16,11 +16,11 @@ _SCRIPT = 'umask 077; $0 mkdir -p "$2" && $0 rm -f "$1" && exec $0 cat >"$1"'
 async def write_new(sandbox: Sandbox) -> None:
     """Those that it has not been given since its start. Raises SandboxFailed."""
     for path, text in sandbox.login_files.items():
-        if sandbox.instance is None or sandbox.written_files.get(path) == text:
+        if sandbox.access is None or sandbox.written_files.get(path) == text:
             continue
         command = Command((FILE_TOOLS, "sh", "-c", _SCRIPT, FILE_TOOLS, path, posixpath.dirname(path)), {}, "/")
         try:
-            with contextlib.closing(await sandbox.instance.exec(command)) as process:
+            with contextlib.closing(await sandbox.access.exec(command)) as process:
                 async with asyncio.timeout(limits.STOP_SECONDS):
                     await process.write(text.encode())
                     process.end_input()

@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 
+from stockade.drivers.driver import Capabilities, Volumes
 from stockade.model import clock, limits
 from stockade.model.errors import Forbidden, InvalidInput
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
@@ -20,9 +21,12 @@ from stockade.server.store.sandboxes import Lease, StoredSandbox
 
 
 class Admission:
-    def __init__(self, settings: Settings, lifecycle: Lifecycle, images: Images) -> None:
+    def __init__(
+        self, settings: Settings, lifecycle: Lifecycle, images: Images, driver: Capabilities, volumes: Volumes
+    ) -> None:
         self._settings, self._lifecycle, self._images = settings, lifecycle, images
-        self._sandboxes, self._grants, self._driver = lifecycle.sandboxes, lifecycle.grants, lifecycle.driver
+        self._sandboxes, self._grants = lifecycle.sandboxes, lifecycle.grants
+        self._driver, self._volumes = driver, volumes
 
     async def create(self, caller: Caller, request: CreateRequest) -> tuple[Sandbox, list[str]]:
         """The running sandbox, and warnings."""
@@ -96,7 +100,7 @@ class Admission:
         return dataclasses.replace(spec, image=image, command=command)
 
     async def _check_quotas(self, caller: Caller, spec: SandboxSpec) -> None:
-        volumes = {each.name for each in await self._driver.volumes() if each.owner == caller.user}
+        volumes = {each.name for each in await self._volumes.list_volumes() if each.owner == caller.user}
         own = [each.stored for each in await self._sandboxes.everywhere(caller.user)]
         if len(own) >= (most := self._settings.sandboxes_per_user):
             raise Forbidden(f"a user has at most {most} sandboxes (STOCKADE_MAX_SANDBOXES); delete one first")

@@ -88,7 +88,7 @@ class Execution:
         self.warnings = warnings
         self._store, self._trail, self._sandbox, self._request = store, trail, sandbox, request
         self._began, self._before = clock.now(), incidents.observe(sandbox)
-        self._instance = sandbox.instance
+        self._instance = sandbox.access
         self._timed_out = False
 
     def follow(self, process: Process) -> asyncio.Task[None]:
@@ -125,7 +125,7 @@ class Execution:
         notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
         if status == _NOT_FOUND and sandbox.stored.spec.image.reference == HOST_IMAGE:
             notices.append(f"a command was not found; {_MOUNT_HINT}")
-        if status == _KILLED and (sandbox.instance is not self._instance or sandbox.turn.locked()):
+        if status == _KILLED and (sandbox.access is not self._instance or sandbox.turn.locked()):
             notices.append("the sandbox ended while the command ran")
         if problem := await self._trail.catch_up():
             notices.append(problem)

@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import Callable
 
-from stockade.drivers.driver import Confinement, ListedImage, Pull
+from stockade.drivers.driver import Confinement, ImageStore, ListedImage, Pull
 from stockade.model import limits
 from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from stockade.model.image_names import InFile, parse_image
@@ -30,12 +30,10 @@ _GUARD_ONLY = Policy(tuple(dataclasses.replace(rule, transport=Transport.DIRECT)
 
 
 class Images:
-    def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane, proxy: CorporateProxy | None) -> None:
-        self._images, self._sandboxes, self._trail = (
-            lifecycle.driver.images,
-            lifecycle.sandboxes,
-            lifecycle.trail,
-        )
+    def __init__(
+        self, images: ImageStore, lifecycle: Lifecycle, data_plane: DataPlane, proxy: CorporateProxy | None
+    ) -> None:
+        self._images, self._sandboxes, self._trail = images, lifecycle.sandboxes, lifecycle.trail
         self._halt, self._data_plane, self._proxy = lifecycle.halt, data_plane, proxy
 
     async def find(self, caller: Caller, reference: str) -> Image | None:

@@ -7,7 +7,7 @@ from stockade.server.registry import Sandbox
 
 def observe(sandbox: Sandbox) -> Usage | None:
     """Its use of resources now. Incidents are kept until its next start."""
-    if sandbox.instance is None or (usage := sandbox.instance.usage()) is None:
+    if sandbox.monitor is None or (usage := sandbox.monitor.usage()) is None:
         return None
     resources, found = sandbox.stored.spec.resources, {}
     if usage.oom_kills:
@@ -21,6 +21,6 @@ def observe(sandbox: Sandbox) -> Usage | None:
         found["disk"] = f"the disk was full at the limit of {format_size(resources.disk)} (--disk)"
     if found:
         sandbox.change(incidents=sandbox.stored.incidents | found)
-    if (status := sandbox.instance.main_status) is not None:
+    if (status := sandbox.monitor.main_status) is not None:
         sandbox.change(exit_code=status)
     return usage

@@ -7,7 +7,7 @@ import logging
 import shlex
 import time
 
-from stockade.drivers.driver import Driver, Instance, Plan
+from stockade.drivers.driver import Instance, Plan, Runner
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.record import Subject
@@ -34,7 +34,7 @@ class Lifecycle:
     grants: Grants
     halt: Halt
     ports: Ports
-    driver: Driver
+    runner: Runner
     roots: str
     _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
 
@@ -89,7 +89,7 @@ class Lifecycle:
             await self._remove(caller, sandbox, cause, subject)
 
     async def _remove(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
-        await self.driver.remove(sandbox.stored.id)
+        await self.runner.remove(sandbox.stored.id)
         await asyncio.to_thread(self.store.sandboxes.delete, sandbox.stored.id)
         self.sandboxes.drop(sandbox)
         self.trail.note(caller, "sandbox.delete", cause, subject)
@@ -99,7 +99,7 @@ class Lifecycle:
         incidents.observe(sandbox)
         instance, sandbox.is_ending = sandbox.instance, True
         try:
-            await (self.driver.discard(sandbox.stored.id) if instance is None else instance.end(grace))
+            await (self.runner.discard(sandbox.stored.id) if instance is None else instance.end(grace))
         finally:
             if instance is not None and instance.main_status is not None:
                 sandbox.change(exit_code=instance.main_status)
@@ -134,7 +134,7 @@ class Lifecycle:
             plan = Plan(
                 stored.id, stored.name, stored.owner, stored.spec, trust_bundle, sandbox.secrets[PROXY_PASSWORD]
             )
-            sandbox.instance = instance = await self.driver.start(plan)
+            sandbox.instance = instance = await self.runner.start(plan)
             if instance.image is not None:
                 sandbox.change(spec=dataclasses.replace(stored.spec, image=instance.image))
             sandbox.written_files = {}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from stockade.drivers.driver import Recovery
 from stockade.model.errors import StockadeError
 from stockade.model.spec import State
 from stockade.server.callers import THE_SERVER
@@ -14,26 +15,28 @@ from stockade.server.store.sandboxes import Secrets, StoredSandbox
 log = logging.getLogger(__name__)
 
 
-async def recover(lifecycle: Lifecycle, policies: Policies) -> None:
-    await take_over(lifecycle, policies, lifecycle.store.sandboxes.own())
-    await remove_strays(lifecycle)
+async def recover(lifecycle: Lifecycle, driver: Recovery, policies: Policies) -> None:
+    await take_over(lifecycle, driver, policies, lifecycle.store.sandboxes.own())
+    await remove_orphans(lifecycle, driver)
 
 
-async def take_over(lifecycle: Lifecycle, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]) -> None:
+async def take_over(
+    lifecycle: Lifecycle, driver: Recovery, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]
+) -> None:
     steps = []
     # First, since it can fail: then none is held.
     read = [policies.read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
     for (stored, secrets), own_policy in zip(rows, read, strict=True):
         lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy, is_being_adopted=True))
-        steps.append(_recover(lifecycle, sandbox, is_intact=secrets is not None))
+        steps.append(_recover(lifecycle, driver, sandbox, is_intact=secrets is not None))
     await asyncio.gather(*steps)
 
 
-async def remove_strays(lifecycle: Lifecycle) -> None:
-    await lifecycle.driver.remove_strays(lambda: asyncio.to_thread(lifecycle.store.sandboxes.ids))
+async def remove_orphans(lifecycle: Lifecycle, driver: Recovery) -> None:
+    await driver.remove_orphans(lambda: asyncio.to_thread(lifecycle.store.sandboxes.ids))
 
 
-async def _recover(lifecycle: Lifecycle, sandbox: Sandbox, is_intact: bool) -> None:
+async def _recover(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox, is_intact: bool) -> None:
     stored = sandbox.stored
     try:
         if not is_intact:
@@ -44,18 +47,18 @@ async def _recover(lifecycle: Lifecycle, sandbox: Sandbox, is_intact: bool) -> N
             await lifecycle.end(sandbox, State.FAILED, "the server ended while it was starting")
         elif stored.state is State.RUNNING:
             async with sandbox.turn:
-                await _adopt(lifecycle, sandbox)
+                await _adopt(lifecycle, driver, sandbox)
     except (StockadeError, OSError) as error:
         log.error("%s was not cleaned up: %s", stored.name, error)
     finally:
         sandbox.is_being_adopted = False
 
 
-async def _adopt(lifecycle: Lifecycle, sandbox: Sandbox) -> None:
+async def _adopt(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox) -> None:
     state, cause = State.STOPPED, "it ended while the server was down, as in a reboot"
     try:
         await lifecycle.grants.issue(sandbox)
-        sandbox.instance = await lifecycle.driver.adopt(sandbox.stored.id)
+        sandbox.instance = await driver.adopt(sandbox.stored.id)
         if sandbox.instance is not None:
             sandbox.written_files = dict(sandbox.login_files)
             await lifecycle.ports.expose(sandbox)

@@ -76,10 +76,10 @@ class Timers:
     def _look_at(self, sandbox: Sandbox, had_traffic: bool) -> None:
         stored, spec, lifecycle = sandbox.stored, sandbox.stored.spec, self._lifecycle
         halted = lifecycle.halt.since is not None  # Then every sandbox is evidence.
-        busy = had_traffic or sandbox.commands or (sandbox.instance is not None and sandbox.instance.main_running)
+        busy = had_traffic or sandbox.commands or (sandbox.monitor is not None and sandbox.monitor.main_running)
         if busy or halted or spec.auto_stop is None:
             sandbox.active_at = time.monotonic()
-        if sandbox.instance is not None and sandbox.instance.main_status not in (None, stored.exit_code):
+        if sandbox.monitor is not None and sandbox.monitor.main_status not in (None, stored.exit_code):
             incidents.observe(sandbox)
             return self._end(sandbox, lifecycle.sandboxes.save_if_possible(sandbox))
         if halted:

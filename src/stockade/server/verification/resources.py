@@ -22,10 +22,10 @@ async def rows(platform: Platform, caller: Caller, first: Trial, options: dict[s
     if platform.store.replica:
         untried["disk"] = "not tried: on a cluster the kubelet evicts a pod that goes over it"
     for name in wanted:
-        if unsupported := OPTIONS[name].refusal(platform.driver.kind):
+        if unsupported := OPTIONS[name].refusal(platform.capabilities.kind):
             untried[name] = unsupported
         try:
-            await platform.driver.check(dataclasses.replace(first.spec, asked_limits=(name,)))
+            await platform.capabilities.check(dataclasses.replace(first.spec, asked_limits=(name,)))
         except InvalidInput as refusal:
             untried[name] = str(refusal)
     asked = {name: amount for name, amount in wanted.items() if name not in untried}

@@ -20,7 +20,7 @@ async def verify(platform: Platform, caller: Caller, image: str | None, runtime:
             trial(platform, caller, **options, **canaries.options) as box,
         ):
             seen = await box.ask("inside", str(platform.home / home.LOCK))
-            rows += [_optional_programs(platform), *confinement.rows(box, seen, platform.driver.runtime_class)]
+            rows += [_optional_programs(platform), *confinement.rows(box, seen, platform.capabilities.runtime_class)]
             rows += await network.rows(box, canaries, seen)
         rows += await resources.rows(platform, caller, box, options)
     except (StockadeError, OSError) as error:

@@ -60,8 +60,10 @@ class Trial:
             raise SandboxFailed(f"the probe failed while it tried {function}: {said or 'it gave no answer'}") from None
 
     async def cpu_seconds(self) -> float:
-        await (instance := self._sandbox.running()).refresh()
-        if (usage := instance.usage()) is None:
+        self._sandbox.running()
+        if monitor := self._sandbox.monitor:
+            await monitor.refresh()
+        if monitor is None or (usage := monitor.usage()) is None:
             raise SandboxFailed("the sandbox's use of the CPU cannot be read")
         return usage.cpu_seconds
 
@@ -74,7 +76,9 @@ class Trial:
 @contextlib.asynccontextmanager
 async def trial(platform: Platform, caller: Caller, **options: Any) -> AsyncIterator[Trial]:
     python = "python3"
-    if (options.get("image") or platform.driver.default_image) == HOST_IMAGE and not os.path.exists("/usr/bin/python3"):
+    if (options.get("image") or platform.capabilities.default_image) == HOST_IMAGE and not os.path.exists(
+        "/usr/bin/python3"
+    ):
         python, options["mounts"] = os.path.realpath(sys.executable), [sys.base_prefix]
     # The timers remove it if the server dies meanwhile.
     request = CreateRequest(
