@@ -44,7 +44,7 @@ def test_one_connection_does_not_wait_for_anothers_hundreds():
             await asyncio.sleep(0)
         return order
 
-    assert uvloop.run(main()).index("quiet") <= 2 * limits.READS_ALONE
+    assert uvloop.run(main()).index("quiet") <= 2 * limits.READS_UNCONTENDED
 
 
 def test_what_waits_for_its_turn_arrives_whole_and_before_the_end():

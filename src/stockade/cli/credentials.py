@@ -9,7 +9,7 @@ from stockade.client.api import Api, path
 from stockade.client.local_files import read_text
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.text import Mistake, decode
+from stockade.text.decoding import Mistake, decode
 
 
 def register(parent: Commands) -> None:

@@ -11,7 +11,8 @@ from stockade.model import limits
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.image_names import InFile, parse_image
 from stockade.model.options import PolicySource
-from stockade.model.text import Mistake, decode, is_name
+from stockade.model.text import is_name
+from stockade.text.decoding import Mistake, decode
 
 
 def policy_request(policy: PolicySource) -> dict[str, str] | str:

@@ -7,7 +7,8 @@ from typing import Any
 from stockade.client.local_files import image_reference, read_text
 from stockade.model.errors import InvalidInput
 from stockade.model.options import OPTIONS, RUN_OPTIONS
-from stockade.model.text import Mistake, is_name, quoted
+from stockade.model.text import is_name, quoted
+from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
 _OPTIONS = {name: option for name, option in (OPTIONS | RUN_OPTIONS).items() if option.in_profile}

@@ -1,4 +1,4 @@
-"""Work that runs side by side until one part ends."""
+"""Runs coroutines side by side until the first ends. Used by the server and the Kubernetes driver."""
 
 import asyncio
 from collections.abc import Coroutine

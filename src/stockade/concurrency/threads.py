@@ -1,4 +1,6 @@
-"""Blocking work in a thread that ends with it."""
+"""Runs blocking work in a new thread, not a pooled one, for callers whose work changes the thread's
+state or may hang.
+"""
 
 import threading
 from collections.abc import Callable

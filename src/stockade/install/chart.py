@@ -1,4 +1,4 @@
-"""What the Helm chart tells the servers and the gateways, beside the STOCKADE_ variables."""
+"""The configuration, secrets and ports that the Helm chart gives to a cluster's servers and gateways."""
 
 import logging
 import resource
@@ -19,6 +19,8 @@ SIDECAR_PORT, PROXY_PORT, VISITOR_PORT, READY_PORT = 7443, 3128, 8080, 8081  # O
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """The chart's `cluster.json`: the settings that are no STOCKADE_ variables."""
+
     release: str  # A gateway serves only servers of the same release: what they send it is not versioned.
     placement: Placement
     servers: str  # A name for the addresses of all servers.

@@ -1,4 +1,4 @@
-"""Where an install keeps its state, and the variables that its server reads."""
+"""Finds STOCKADE_HOME and the server's socket, and lists the server's variables. Used by client and server alike."""
 
 import contextlib
 import os
@@ -70,7 +70,7 @@ def make_home(folder: str) -> str:
 
 
 def comparable(variables: dict[str, str]) -> dict[str, int]:
-    """Enough to tell that a value differs. One may hold a password, so the values themselves stay put."""
+    """The variables in a form that shows only whether two values differ, since one may hold a password."""
     return {name: zlib.crc32(os.fsencode(value)) for name, value in variables.items()}
 
 

@@ -1,4 +1,6 @@
-"""The folders that a sandbox's containers share, as its sidecar fills them before the agent's starts."""
+"""The layout of the volumes that a pod's containers share. The sidecar fills them before the
+agent's container starts.
+"""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""How this install reaches origins: the roots that it trusts, and a company's proxy. Servers and gateways read it."""
+"""Reads the settings for reaching origins: trusted CA roots and the corporate proxy. Used by servers and gateways."""
 
 import os
 import ssl
@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stockade.model.errors import InvalidInput
-from stockade.model.text import Mistake, decode, quoted
+from stockade.model.text import quoted
 from stockade.policy.corporate_proxy import CorporateProxy
+from stockade.text.decoding import Mistake, decode
 
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",

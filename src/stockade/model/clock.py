@@ -1,4 +1,4 @@
-"""Moments, as microseconds since 1970 and as people write them."""
+"""Timestamps, which are microseconds since 1970 in records and in the database, and their text for people."""
 
 import time
 from datetime import UTC, datetime, timedelta

@@ -9,26 +9,32 @@ class StockadeError(Exception):
 
 
 class InvalidInput(StockadeError):
+    """An option, a file or a request is malformed."""
+
     code = "invalid-input"
     status = 400
 
 
 class IsAFolder(InvalidInput):
-    """A file was to be read or written."""
+    """A file was to be read or written, and the path names a folder."""
 
     code = "is-a-folder"
 
 
 class FileTooLarge(InvalidInput):
-    """Over the bound that the caller of `read_file` has set."""
+    """The file is larger than the `max_bytes` of `read_file`."""
 
 
 class Unauthenticated(StockadeError):
+    """The API token is missing, unknown or expired."""
+
     code = "unauthenticated"
     status = 401
 
 
 class Forbidden(StockadeError):
+    """The caller's role or quota does not permit this."""
+
     code = "forbidden"
     status = 403
 

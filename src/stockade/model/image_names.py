@@ -1,4 +1,4 @@
-"""What `--image` can name."""
+"""Parses the image references that `--image` takes. Used by the client, the server and both drivers."""
 
 import re
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _REST = re.compile(rf"({_PART}(?:/{_PART})*)(?::(\w[\w.-]{{0,127}}))?(?:@(sha256
 
 
 class InRegistry(NamedTuple):
+    """A reference to an image in a registry."""
+
     registry: str
     repository: str
     version: str  # `:TAG` or `@DIGEST`.
@@ -29,6 +31,8 @@ class InRegistry(NamedTuple):
 
 
 class InFile(NamedTuple):
+    """A reference to an image in an OCI layout or an archive on the server's machine."""
+
     kind: str
     path: str
     tag: str  # With its colon, or empty.

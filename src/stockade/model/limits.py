@@ -68,7 +68,7 @@ LOG_BYTES_SCARCE = 64 * KIB  # In place of LOG_BYTES, once only the room for rec
 CONNECTIONS = 1024  # Open at once for one sandbox, and as many sockets to origins. Package managers stay far below.
 CONNECTIONS_ASSURED = 32  # What a sandbox still gets when its neighbours have filled the worker.
 ANONYMOUS_CONNECTIONS = 256  # At the forward proxy, before they show a credential.
-ANONYMOUS_SIDECARS = 2048  # The same at a gateway's door for sidecars, each of which opens 16 at a time.
+ANONYMOUS_SIDECARS = 2048  # The same at a gateway's listener for sidecars, each of which opens 16 at a time.
 OPENING_SECONDS = 10.0  # For a ClientHello, a TLS handshake or a request's head to arrive whole...
 OPENINGS_AT_FULL_SPEED = 32  # ...with the default CPU and up to this many connections. Beyond, it grows in proportion.
 IDLE_SECONDS = 300.0  # Between two requests. A response in progress has no deadline.
@@ -78,9 +78,9 @@ CLIENT_HELLO_BYTES = 32 * KIB  # Post-quantum key shares need about 2 KiB.
 HEAD_BYTES = 64 * KIB  # A request's line and headers. Kerberos tickets are the largest in use.
 RESPONSE_HEAD_BYTES = 256 * KIB  # Origins send long cookies and security policies.
 HEADER_COUNT = 256  # In one message, trailers included.
-READS_ALONE = 32  # Of one sandbox's connections in one round of the event loop: enough to batch the writes...
-READS_IN_COMPANY = 1  # ...and when another sandbox of the same worker has been active too...
-COMPANY_SECONDS = 2.0  # ...for this long.
+READS_UNCONTENDED = 32  # Of one sandbox's connections in one round of the event loop: enough to batch the writes...
+READS_CONTENDED = 1  # ...and when another sandbox of the same worker has been active too...
+CONTENTION_SECONDS = 2.0  # ...for this long.
 RECORD_TEXT = 1024  # Characters that a record keeps of a path or a detail.
 
 # Origins
@@ -89,8 +89,8 @@ DIAL_SECONDS = 20.0  # To connect, and again for the TLS handshake.
 DIAL_ADDRESSES = 8  # Tried for one name. The guard sees all of them.
 IDLE_ORIGINS = 64  # Connections that one sandbox keeps for reuse.
 IDLE_ORIGIN_SECONDS = 30.0  # Shorter than any NAT's memory of a quiet connection.
-LEAVES = 128  # Certificates cached for one sandbox.
-LEAF_SECONDS = 24 * 3600  # A leaf's validity. It is replaced at half of this.
+CACHED_CERTIFICATES = 128  # Certificates cached for one sandbox.
+LEAF_SECONDS = 24 * 3600  # The validity of a certificate made for interception. It is replaced at half of this.
 
 # Names
 
@@ -202,7 +202,7 @@ WINDOW_GROWTH = 64 * MIB  # For all the streams of one sandbox together.
 STREAM_BUFFER = 64 * KIB  # Waiting for a slow reader, before the stream's source is held back.
 CONTROL_BYTES = 256 * KIB  # Acknowledgements that a peer leaves unread, before we stop reading it.
 STREAMS_PER_ORIGIN_CONNECTION = 900  # Then we change connections, before nginx does so at 1,000.
-TURN_SECONDS = 0.002  # Of one connection's frames, before others get the event loop.
+TIME_SLICE_SECONDS = 0.002  # Of one connection's frames, before others get the event loop.
 
 # Credentials
 
@@ -215,7 +215,7 @@ GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
 HELD_BODY_BYTES = 32 * MIB  # In memory for AWS signatures, git pushes and answers, for one sandbox at once.
-ISSUED_TOKENS = 8192  # That origins have handed to one sandbox. Git LFS takes a few hundred in each batch.
+ISSUED_TOKENS = 8192  # That origins have issued to one sandbox. Git LFS takes a few hundred in each batch.
 TOKEN_BODY_BYTES = 2 * MIB  # Of the responses that are being searched for those, for one sandbox at once.
 RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.
 RENEWAL_BYTES = 64 * KIB  # Its answer.

@@ -1,4 +1,4 @@
-"""Where and how the install runs its sandboxes. No request can change any of it."""
+"""The Helm chart's settings for sandbox pods, which the Kubernetes driver reads."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """Where and how a cluster runs its sandboxes. No request can change any of it."""
+
     namespace: str
     install: str  # Tells this install's objects from another's in the namespace.
     platform_image: str

@@ -1,4 +1,4 @@
-"""What a git push would change."""
+"""The refs that a git push would change: read from the request by the proxy, and judged by a policy's git rules."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Sizes, CPU shares and durations, as people write them."""
+"""Parses and formats sizes, CPU shares and durations as people write them in options, settings and policies."""
 
 import re
 

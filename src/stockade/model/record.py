@@ -1,4 +1,4 @@
-"""The audit record and its vocabulary."""
+"""The fields of an audit record. The proxy and the server write records, and the store chains them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Kind(StrEnum):
+    """What a record is about."""
+
     DNS = "dns"
     CONNECT = "connect"
     HTTP = "http"
@@ -19,6 +21,8 @@ class Verdict(StrEnum):
 
 
 class Reason(StrEnum):
+    """Why a call was allowed or denied. Users see these words in records and in a denial's response."""
+
     RULE = "rule"
     NO_RULE = "no-rule"
     HTTP_RULE = "http-rule"
@@ -38,13 +42,15 @@ class Reason(StrEnum):
 
 
 class Transport(StrEnum):
+    """How an allowed connection is carried: intercepted by the proxy (`upstream`), or relayed unread (`direct`)."""
+
     UPSTREAM = "upstream"
     DIRECT = "direct"
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """Whose record it is. Empty for what concerns no sandbox."""
+    """The sandbox that a record is about. Empty in a record that concerns none."""
 
     sandbox: str | None = None
     sandbox_id: str | None = None

@@ -1,4 +1,4 @@
-"""A value that must not be printed."""
+"""The wrapper in which every credential, key and password is passed around, so that none is printed (invariant 7)."""
 
 
 class Secret:

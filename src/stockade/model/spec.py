@@ -1,4 +1,4 @@
-"""What a sandbox is made of, and the states that it passes through. Nothing here is secret."""
+"""A sandbox's specification and states. The server stores the spec, and a driver builds it. Nothing here is secret."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -17,6 +17,8 @@ PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
 
 class State(StrEnum):
+    """Where a sandbox is in its lifecycle."""
+
     CREATING = "creating"
     RUNNING = "running"
     STOPPED = "stopped"
@@ -34,6 +36,8 @@ NEXT_STATES = {
 
 @dataclass(frozen=True, slots=True)
 class Resources:
+    """A sandbox's resource limits. Memory and disk are in bytes."""
+
     millicpu: int
     memory: int
     pids: int
@@ -42,6 +46,8 @@ class Resources:
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """A resolved image, with the defaults from its OCI config."""
+
     reference: str = HOST_IMAGE
     digest: str | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -52,12 +58,16 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class VolumeMount:
+    """A named volume, and its path in the sandbox."""
+
     name: str
     path: str
 
 
 @dataclass(frozen=True, slots=True)
 class SandboxSpec:
+    """The validated options of one sandbox, from which a driver builds it at each start."""
+
     resources: Resources
     image: Image = field(default_factory=Image)
     env: dict[str, str] = field(default_factory=dict)
@@ -81,6 +91,6 @@ class SandboxSpec:
 
     @property
     def writable_places(self) -> tuple[str, ...]:
-        """But for /dev/shm."""
+        """The folders in which the agent can write, apart from /dev/shm."""
         own = ("/tmp", HOME, WORKSPACE, *self.writable, *(each.path for each in self.volumes))
         return own if self.workspace is None else (*own, self.workspace)

@@ -1,4 +1,4 @@
-"""Text from people's files and from sandboxes, made safe to read and to show."""
+"""Validates names, and escapes untrusted text for messages and terminals. Used by every package."""
 
 import re
 
@@ -8,23 +8,6 @@ QUOTED_LENGTH = 80  # Enough to recognise a value, too little to flood a log.
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
-
-
-class Mistake(Exception):
-    """Something to fix at one line of a file. The message is `cause; fix`."""
-
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(message)
-        self.line = line
-
-
-def decode(data: bytes) -> str:
-    """The text of a file that a person wrote: UTF-8, with or without a byte order mark."""
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Mistake(line, "this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def quoted(text: str) -> str:

@@ -13,17 +13,17 @@ class Contention:
 
     def __init__(self) -> None:
         self.latest: FairShare | None = None
-        self.reads = limits.READS_ALONE
+        self.reads = limits.READS_UNCONTENDED
         self._timer: asyncio.TimerHandle | None = None
 
     def note(self, share: "FairShare") -> None:
         earlier, self.latest = self.latest, share
         if earlier is not None and self._timer is None:
-            self.reads = limits.READS_IN_COMPANY
-            self._timer = asyncio.get_running_loop().call_later(limits.COMPANY_SECONDS, self._forget)
+            self.reads = limits.READS_CONTENDED
+            self._timer = asyncio.get_running_loop().call_later(limits.CONTENTION_SECONDS, self._forget)
 
     def _forget(self) -> None:
-        self.reads, self._timer = limits.READS_ALONE, None
+        self.reads, self._timer = limits.READS_UNCONTENDED, None
 
 
 class FairShare:

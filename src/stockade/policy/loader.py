@@ -11,12 +11,13 @@ from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.quantities import parse_duration
 from stockade.model.record import Transport
-from stockade.model.text import Mistake, quoted
+from stockade.model.text import quoted
 from stockade.policy.git import GitRule, option_pattern, ref_pattern, repo_pattern
 from stockade.policy.hidden import hidden_rules
 from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import HttpRule, Policy, Rule
 from stockade.policy.trials import Expectation, Outcome, Trial
+from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
 MISTAKES_SHOWN = 20  # A screenful.

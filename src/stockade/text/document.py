@@ -1,4 +1,4 @@
-"""A policy's or profile's bytes as a tree of text with line numbers.
+"""Parses a policy's or profile's YAML into a tree of strings with line numbers, for their loaders.
 
 Only YAML's syntax is used. Its types, tags and aliases are not, so `no` never turns into false and
 a small file never turns into a large one. The text is parsed as it was written.
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import yaml
 
 from stockade.model.limits import POLICY_BYTES
-from stockade.model.text import Mistake, decode, quoted
+from stockade.model.text import quoted
+from stockade.text.decoding import Mistake, decode
 
 DEPTH = 10  # A policy nests six deep.
 
@@ -28,6 +29,8 @@ _QUOTE_STARS = 'a value that starts with * is an alias in YAML; put it in quotes
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """A YAML scalar."""
+
     line: int
     exact: str
     bare: bool  # Written without quotes.
@@ -39,12 +42,16 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Items:
+    """A YAML sequence."""
+
     line: int
     items: tuple["Node", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Fields:
+    """A YAML mapping, in the order written and with any repeated keys."""
+
     line: int
     pairs: tuple[tuple["Node", "Node"], ...]
 

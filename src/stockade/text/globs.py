@@ -1,4 +1,4 @@
-"""Globs for paths in a workspace."""
+"""The glob patterns of `--read-only` and `--hide`: normalised by the server, and matched by the local driver."""
 
 import os
 import re
@@ -16,7 +16,7 @@ def escape(path: str) -> str:
 
 
 def of_files(files: Iterable[str | os.PathLike[str]], workspace: str) -> list[str]:
-    """For those that lie in the workspace, and for each link there through which one is reached."""
+    """Globs for those of `files` that lie in the workspace, and for each link there that leads to one."""
     top, found = os.path.realpath(workspace), []
     for file in map(os.path.abspath, files):
         steps = [file[:at] for at, each in enumerate(f"{file}/") if each == "/" and os.path.islink(file[:at])]

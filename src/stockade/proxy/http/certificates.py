@@ -33,7 +33,7 @@ class LeafCertificates:
         if entry is None or not 0 <= time.time() - entry[0] < limits.LEAF_SECONDS / 2:
             entry = time.time(), self._context(self._issue(host))
         self._contexts[host] = entry
-        if len(self._contexts) > limits.LEAVES:
+        if len(self._contexts) > limits.CACHED_CERTIFICATES:
             del self._contexts[next(iter(self._contexts))]
         return entry[1]
 

@@ -267,7 +267,7 @@ class Connection(ABC):
             self.wake()
 
     def _read(self) -> None:
-        self._resuming, turn_ends = None, time.monotonic() + limits.TURN_SECONDS
+        self._resuming, turn_ends = None, time.monotonic() + limits.TIME_SLICE_SECONDS
         while self._unread and self.is_open:
             if (delay := self.backoff()) or time.monotonic() > turn_ends:
                 self._resuming = self._loop.call_later(delay, self._read)
