@@ -27,7 +27,7 @@ class Heard:
 async def connect(share, name, order):
     theirs, ours = socket.socketpair()
     link = await SocketLink.of(ours)
-    link.take_turns(share)
+    link.schedule_reads(share)
     link.attach(heard := Heard(name, order))
     theirs.setblocking(False)
     return theirs, heard

@@ -1,4 +1,8 @@
-"""The sockets that the ruleset redirects to. They are bound inside the sandbox's network, and held outside."""
+"""The sockets to which the firewall redirects a sandbox's TCP and DNS.
+
+The local driver or the sidecar binds them inside the sandbox's network namespace. A worker or the sidecar accepts on
+them.
+"""
 
 import asyncio
 import ipaddress
@@ -15,7 +19,7 @@ _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 @dataclass(frozen=True, slots=True)
 class Listeners:
-    """Those of one address family."""
+    """The TCP and DNS listening sockets of one address family."""
 
     tcp: socket.socket
     dns_tcp: socket.socket

@@ -1,4 +1,4 @@
-"""Waiting on descriptors and on processes from the event loop."""
+"""Waits for file descriptors and processes (by pidfd) from the event loop. Used by the local driver."""
 
 import asyncio
 import contextlib
@@ -45,7 +45,7 @@ def stat_of(pid: int | str) -> list[str]:
 
 
 def start_time_of(pid: int) -> int:
-    """With its id, this names a process for good."""
+    """When a process started. With its pid, which may be reused, this identifies it."""
     return int(stat_of(pid)[19])
 
 

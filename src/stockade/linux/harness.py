@@ -1,4 +1,6 @@
-"""The files that every sandbox gets, whatever its image holds and whichever driver runs it."""
+"""Generates the files that both drivers add to every sandbox, whatever its image holds: accounts
+and CA trust stores.
+"""
 
 import binascii
 import hashlib

@@ -1,4 +1,4 @@
-"""System calls that Python 3.11 does not wrap."""
+"""ctypes wrappers for the system calls that Python 3.11 lacks. Used by the local driver, and to confine workers."""
 
 import contextlib
 import ctypes
@@ -84,7 +84,10 @@ def landlock_abi() -> int:
 
 
 def keep_from_outside_sockets(roots: Iterable[int]) -> None:
-    """For this thread and all that it starts. Beneath `roots` files can still move, which any domain would stop."""
+    """Landlock: this thread and its children cannot connect to Unix sockets that were bound outside.
+
+    Any Landlock domain forbids moving files between folders, so that is allowed again beneath `roots`.
+    """
     ruleset = _syscall(_LANDLOCK_CREATE_RULESET, struct.pack("=Q", _LANDLOCK_REFER | _LANDLOCK_RESOLVE_UNIX), 8, 0)
     try:
         for root in roots:

@@ -1,4 +1,6 @@
-"""The same rules for legacy iptables. gVisor has neither nftables' redirect nor its reject."""
+"""The lockdown's firewall rules for legacy iptables. The sidecar uses them under gVisor, whose nftables cannot redirect
+or reject.
+"""
 
 from stockade.linux.ruleset import Family
 

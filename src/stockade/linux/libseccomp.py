@@ -1,4 +1,6 @@
-"""A seccomp filter for the calling thread and all that it starts, built by the library that the runtimes use."""
+"""Applies a seccomp filter to the calling thread and its children, through libseccomp. Used to
+confine gVisor's runsc.
+"""
 
 import ctypes
 import os
@@ -10,6 +12,8 @@ _MASKED_EQ, _NO_NEW_PRIVILEGES = 7, 3
 
 
 class _Condition(ctypes.Structure):
+    """libseccomp's `struct scmp_arg_cmp`."""
+
     _fields_ = (("index", ctypes.c_uint), ("op", ctypes.c_int), ("mask", ctypes.c_uint64), ("value", ctypes.c_uint64))
 
 

@@ -1,4 +1,4 @@
-"""Free what ended sandboxes have left: cycles that hold their secrets, and pages that the C library keeps."""
+"""Frees the memory of ended sandboxes in the server and in proxy processes."""
 
 import asyncio
 import ctypes
@@ -10,6 +10,8 @@ _LEAST_SECONDS = 1.0
 
 
 class MemoryTrimmer:
+    """Schedules a garbage collection, for cycles that hold secrets, and has the C library return free pages."""
+
     def __init__(self) -> None:
         self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
         self._timer: asyncio.TimerHandle | None = None
@@ -18,9 +20,9 @@ class MemoryTrimmer:
     def soon(self) -> None:
         if self._timer is None:
             delay = max(self._not_before - time.monotonic(), _LEAST_SECONDS)
-            self._timer = asyncio.get_running_loop().call_later(delay, self._tidy)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._collect)
 
-    def _tidy(self) -> None:
+    def _collect(self) -> None:
         self._timer, began = None, time.monotonic()
         gc.collect()
         if self._trim is not None:

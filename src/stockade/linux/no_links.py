@@ -1,4 +1,7 @@
-"""Invariant 8: root opens paths that a sandbox may have shaped one name at a time, and follows no link."""
+"""Opens paths one component at a time, and follows no symbolic link (invariant 8).
+
+The local driver uses it wherever root opens a path that a sandbox may have shaped.
+"""
 
 import contextlib
 import errno

@@ -1,4 +1,6 @@
-"""The lockdown's firewall rules, as the output of a pure function."""
+"""Renders the nftables rules that capture a sandbox's traffic and drop the rest, for the local
+driver and the sidecar.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +12,7 @@ OWN_V6 = "fd73:746f:636b::2"
 
 @dataclass(frozen=True, slots=True)
 class Ports:
-    """Where the supervisor listens on the sandbox's loopback, in one address family."""
+    """Where the capture listeners are on the sandbox's loopback, in one address family."""
 
     tcp: int
     dns_tcp: int
@@ -19,7 +21,7 @@ class Ports:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A network with an uplink. It exchanges packets with the gateway's Service, and with nothing else."""
+    """What the rules need to know of a pod, whose network has an uplink: it may reach the gateway's Service alone."""
 
     addresses: tuple[str, ...]
     gateway: str
@@ -29,6 +31,8 @@ class Pod:
 
 @dataclass(frozen=True, slots=True)
 class Family:
+    """What the rules need to know of one address family, IPv4 or IPv6."""
+
     name: str
     header: str
     own: tuple[str, ...]

@@ -1,4 +1,6 @@
-"""The system calls that an agent may make. Every other one fails with ENOSYS, so programs fall back."""
+"""The seccomp profile of a sandbox: the system calls that an agent may make. Others fail with ENOSYS, so programs fall
+back.
+"""
 
 import errno
 import os

@@ -1,4 +1,6 @@
-"""Without root, the server works in a user namespace. It keeps the user's ids, and is privileged only in there."""
+"""Enters the user namespace in which a rootless server works. It keeps the user's ids, and is
+privileged only in there.
+"""
 
 import contextlib
 import fcntl

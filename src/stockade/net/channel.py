@@ -1,4 +1,4 @@
-"""Calls in both directions between a server and a process that carries traffic."""
+"""Remote procedure calls, in both directions, between the server and a proxy process (a worker or a gateway)."""
 
 import asyncio
 import contextlib
@@ -27,11 +27,15 @@ Handlers = Mapping[str, Callable[..., Any]]
 
 
 class Answer(NamedTuple):
+    """The result of a call, with the file descriptors that came with it."""
+
     value: Any
     descriptors: list[int]
 
 
 class Codec(NamedTuple):
+    """How one end of a channel serialises what it sends, and parses what it receives."""
+
     encode: Callable[[Any], bytes]
     decode: Callable[[bytes], Any]
 
@@ -42,6 +46,8 @@ TO_THE_SERVER = Codec(lambda message: json.dumps(message).encode(), pickle.loads
 
 
 class Channel(ABC):
+    """One end of an RPC connection: it matches replies to calls, and runs handlers. Subclasses carry the bytes."""
+
     def __init__(self, codec: Codec, handlers: Handlers, on_close: Callable[[], None]) -> None:
         """A handler gets the call's arguments, then its descriptors if any. It may return a socket or a file."""
         self._codec, self._handlers, self._on_close = codec, handlers, on_close

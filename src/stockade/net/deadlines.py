@@ -1,15 +1,15 @@
-"""A time-out that can grow while it runs, for the first bytes of a client whose sandbox is short of CPU."""
+"""A time-out that can be extended while it runs. The proxy uses it for a client whose sandbox is short of CPU."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
-Patience = Callable[[], float]
+TimeAllowed = Callable[[], float]
 """The seconds that a client has in all, as things stand now."""
 
 
 @contextlib.asynccontextmanager
-async def within(patience: Patience) -> AsyncIterator[None]:
+async def within(time_allowed: TimeAllowed) -> AsyncIterator[None]:
     """Raises TimeoutError, as `asyncio.timeout` does."""
     loop = asyncio.get_running_loop()
     start = loop.time()
@@ -17,13 +17,13 @@ async def within(patience: Patience) -> AsyncIterator[None]:
 
     def look_again(allowed: float) -> None:
         nonlocal timer
-        if (longer := patience()) > allowed:
+        if (longer := time_allowed()) > allowed:
             timer = loop.call_at(start + longer, look_again, longer)
         else:
             timeout.reschedule(loop.time())
 
     async with asyncio.timeout(None) as timeout:
-        timer = loop.call_later(seconds := patience(), look_again, seconds)
+        timer = loop.call_later(seconds := time_allowed(), look_again, seconds)
         try:
             yield
         finally:

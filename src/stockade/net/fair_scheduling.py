@@ -1,5 +1,8 @@
-"""Sandboxes share an event loop, which reads every connection that is ready before it looks again. So one with
-hundreds of busy connections would make each step of another's wait for all of them. Here they take turns."""
+"""Fair scheduling of socket reads among the sandboxes that share a proxy process.
+
+The event loop reads every ready connection before it polls again. Without a quota, a sandbox with hundreds of busy
+connections would make each step of another's wait for all of them.
+"""
 
 import asyncio
 from collections import deque
@@ -9,7 +12,7 @@ from stockade.model import limits
 
 
 class Contention:
-    """Whether more than one sandbox of this process has sent something lately."""
+    """Tracks whether several sandboxes of this process have sent something lately, and sets the read quota by that."""
 
     def __init__(self) -> None:
         self.latest: FairShare | None = None
@@ -27,7 +30,7 @@ class Contention:
 
 
 class FairShare:
-    """One sandbox's. Its reads beyond a few wait, in order, for later rounds of the loop. The loop never idles."""
+    """One sandbox's quota of reads in a round of the event loop. Further reads queue for later rounds."""
 
     def __init__(self, contention: Contention) -> None:
         self._contention = contention

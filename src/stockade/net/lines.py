@@ -1,4 +1,4 @@
-"""Short lines of words on a link, in both directions."""
+"""The line-based control connection between a sidecar and a gateway."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,14 @@ _LINE_BYTES = 4 * limits.DNS_QUERY_BYTES
 
 
 class Lines:
-    def __init__(self, link: Link, hear: Callable[[list[str]], None], backoff: Callable[[], float] = lambda: 0) -> None:
-        """`hear` may raise ValueError, which ends the link. `backoff` says how long to leave it unread."""
+    """Sends and receives short lines of words on a link, with keep-alives."""
+
+    def __init__(
+        self, link: Link, on_line: Callable[[list[str]], None], backoff: Callable[[], float] = lambda: 0
+    ) -> None:
+        """`on_line` may raise ValueError, which ends the link. `backoff` says how long to leave it unread."""
         self.has_room = True
-        self._link, self._hear, self._backoff = link, hear, backoff
+        self._link, self._on_line, self._backoff = link, on_line, backoff
         self._loop = asyncio.get_running_loop()
         self._unread, self._heard_at = b"", self._loop.time()
         self._closed = asyncio.Event()
@@ -57,7 +61,7 @@ class Lines:
         *lines, self._unread = self._unread.split(b"\n", 16)
         try:
             for line in lines:
-                self._hear(line.decode("ascii").split())
+                self._on_line(line.decode("ascii").split())
         except ValueError:
             return self.ended()
         if has_more := b"\n" in self._unread:

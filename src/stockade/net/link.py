@@ -1,4 +1,7 @@
-"""A byte stream with back-pressure, driven by callbacks so that a request costs no task."""
+"""`Link`, the byte stream with back-pressure on which the proxy and the sidecar do all their socket I/O.
+
+It is driven by callbacks, so that a request costs no asyncio task.
+"""
 
 import asyncio
 import contextlib
@@ -18,6 +21,8 @@ T = TypeVar("T")
 
 
 class Receiver(Protocol):
+    """The callbacks through which a link delivers its data and its state."""
+
     def received(self, data: bytes) -> None: ...
 
     def ended(self) -> None:
@@ -31,7 +36,7 @@ class Receiver(Protocol):
 
 
 class Link(ABC):
-    """Keeps what arrives until a receiver is attached, so that an opening can be read more than once."""
+    """A two-way byte stream. It buffers input until a receiver is attached, so the first bytes can be parsed twice."""
 
     def __init__(self) -> None:
         self._backlog = _Backlog(self)
@@ -56,7 +61,7 @@ class Link(ABC):
         return self._backlog.data
 
     async def peek(self, parse: Callable[[bytes], T | None]) -> T | None:
-        """Wait until `parse` makes something of the backlog, which it must bound. None if the peer leaves."""
+        """Wait until `parse` returns a result for the buffered input, which it must bound. None if the peer closes."""
         backlog = self._backlog
         while (result := parse(backlog.data)) is None and not backlog.is_ended:
             backlog.changed.clear()
@@ -80,6 +85,8 @@ class Link(ABC):
 
 
 class _Backlog:
+    """The receiver that buffers a link's input until the real one is attached."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self.data = b""
@@ -104,7 +111,7 @@ class _Backlog:
 
 
 class WholeLink(Link):
-    """A link that is a whole connection: it is counted, and one direction can end before the other."""
+    """A link that owns its TCP connection: it counts against the connection limit, and can be half-closed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,7 +123,7 @@ class WholeLink(Link):
         """Send no more, and go on reading."""
 
     @abstractmethod
-    def take_turns(self, share: FairShare) -> None: ...
+    def schedule_reads(self, share: FairShare) -> None: ...
 
 
 class SocketLink(WholeLink, asyncio.Protocol):
@@ -155,7 +162,7 @@ class SocketLink(WholeLink, asyncio.Protocol):
         else:
             self._transport.pause_reading()
 
-    def take_turns(self, share: FairShare) -> None:
+    def schedule_reads(self, share: FairShare) -> None:
         self._share = share
 
     def end(self) -> None:

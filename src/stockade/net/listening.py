@@ -1,4 +1,4 @@
-"""Opens TCP listeners, with keep-alive for the connections that they accept."""
+"""Opens the TCP listeners of servers and gateways, with keep-alive for the connections that they accept."""
 
 import socket
 

@@ -1,4 +1,4 @@
-"""Which addresses are this machine's own, asked of the kernel each time, because they come and go."""
+"""Tells the address guard which IP addresses are this machine's own."""
 
 import socket
 import struct
@@ -12,6 +12,8 @@ _ROUTE_TYPE_OFFSET = _HEADER.size + 7
 
 
 class OwnAddresses:
+    """A container of this machine's addresses. It asks the kernel each time, because they come and go."""
+
     def __contains__(self, address: object) -> bool:
         assert isinstance(address, IPv4Address | IPv6Address)
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6

@@ -1,4 +1,4 @@
-"""A channel on a Unix socket, which also carries descriptors.
+"""The RPC channel between the server and a local worker: a Unix socket, which also carries file descriptors.
 
 Each message lies in a memory file, and the packet on the socket only carries descriptors. So a message of any
 size is sent whole or not at all, and a peer that has stopped reading cannot block the sender.
@@ -15,6 +15,8 @@ _DESCRIPTORS = 16
 
 
 class PacketChannel(Channel):
+    """A `Channel` on a Unix packet socket."""
+
     def __init__(self, peer: socket.socket, codec: Codec, handlers: Handlers, on_close: Callable[[], None]) -> None:
         super().__init__(codec, handlers, on_close)
         self._peer = peer

@@ -1,4 +1,4 @@
-"""Copy bytes between two links, unread, with back-pressure and half-close."""
+"""Copies bytes between two links, unparsed, with back-pressure and half-close: for direct connections and sidecars."""
 
 import asyncio
 
@@ -15,6 +15,8 @@ def relay(client: WholeLink, origin: WholeLink) -> None:
 
 
 class _Direction:
+    """Copies from one link to the other. A relay is two of these."""
+
     opposite: "_Direction"
 
     def __init__(self, source: WholeLink, sink: WholeLink) -> None:

@@ -1,4 +1,4 @@
-"""A channel on a TLS connection. Each message follows its length."""
+"""The RPC channel between a server and a gateway on a cluster."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,6 +7,8 @@ from stockade.net.link import Link
 
 
 class StreamChannel(Channel):
+    """A `Channel` on a TLS connection, with a length before each message."""
+
     def __init__(self, link: Link, codec: Codec, handlers: Handlers, on_close: Callable[[], None]) -> None:
         super().__init__(codec, handlers, on_close)
         self._link, self._unread = link, bytearray()

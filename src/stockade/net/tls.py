@@ -1,4 +1,4 @@
-"""TLS over a link.
+"""TLS on top of a `Link`: for interception, for origins, and between the parts of a cluster.
 
 The event loop's own TLS cannot start on a connection whose ClientHello has been read already, and
 that is how every intercepted connection starts. OpenSSL does the work; this only moves its bytes.
@@ -16,6 +16,8 @@ _RECORD_BYTES = 1 << 14
 
 
 class TlsLink(Link):
+    """The plaintext side of a TLS session that runs on another link."""
+
     def __init__(self, lower: Link, context: ssl.SSLContext, server_name: str | None) -> None:
         super().__init__()
         self._lower = lower
@@ -146,8 +148,8 @@ class WholeTlsLink(TlsLink, WholeLink):
         self._send()
         self._lower.end()
 
-    def take_turns(self, share: FairShare) -> None:
-        self._lower.take_turns(share)
+    def schedule_reads(self, share: FairShare) -> None:
+        self._lower.schedule_reads(share)
 
     def write(self, data: bytes) -> None:
         self.was_used = True
@@ -165,7 +167,9 @@ class WholeTlsLink(TlsLink, WholeLink):
 
 
 def pinned(protocol: "ssl._SSLMethod", peer: str | None, own: str | None = None) -> ssl.SSLContext:
-    """Between the platform's own parts. `peer` is the one certificate to accept, and `own` a path without suffix."""
+    """A TLS context for Stockade's own peers. It accepts only the certificate `peer`. `own` is a
+    path with no suffix.
+    """
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False

@@ -96,7 +96,7 @@ class Connections:
             link.on_lost()
         self._open[link] = None
         self._capacity.free -= 1
-        link.take_turns(self._share)
+        link.schedule_reads(self._share)
         link.on_lost = lambda: self._remove(link)
 
     def release(self, link: WholeLink) -> None:

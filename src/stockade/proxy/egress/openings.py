@@ -2,7 +2,7 @@
 
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Reason
-from stockade.net.deadlines import Patience, within
+from stockade.net.deadlines import TimeAllowed, within
 from stockade.net.link import Link
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host, Target, parse_authority
@@ -17,13 +17,13 @@ _NO_PROXY_NEEDED = Decision.refusal(
 )
 
 
-async def read_opening(client: Link, patience: Patience) -> Opening | None:
+async def read_opening(client: Link, time_allowed: TimeAllowed) -> Opening | None:
     """Leaves the bytes unread. None if the client left without sending any."""
     try:
-        async with within(patience):
+        async with within(time_allowed):
             opening = await client.peek(classify)
     except TimeoutError:
-        return too_slow(client.backlog, patience())
+        return too_slow(client.backlog, time_allowed())
     if opening is None and client.backlog:
         return Unknown("the client left in the middle of its opening")
     return opening

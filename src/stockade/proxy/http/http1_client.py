@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 
 from stockade.model import limits
-from stockade.net.deadlines import Patience
+from stockade.net.deadlines import TimeAllowed
 from stockade.net.link import Link
 from stockade.proxy.http.streams import ClientListener, Handler
 from stockade.wire import http1_writer
@@ -15,8 +15,10 @@ _REQUESTS_PER_TURN = 16  # Refused in a row, before other connections get the ev
 
 
 class Http1Client:
-    def __init__(self, link: Link, handler: Handler, patience: Patience = lambda: limits.OPENING_SECONDS) -> None:
-        self._link, self._handler, self._patience = link, handler, patience
+    def __init__(
+        self, link: Link, handler: Handler, time_allowed: TimeAllowed = lambda: limits.OPENING_SECONDS
+    ) -> None:
+        self._link, self._handler, self._time_allowed = link, handler, time_allowed
         self._loop = asyncio.get_running_loop()
         self._reader = RequestReader()
         self._events: deque[RequestEvent] = deque()
@@ -163,7 +165,7 @@ class Http1Client:
         if self._ended and (self._listener is None or self._body_pending or self._watches_for_leaving):
             self._close()
         elif self._reader.in_head and self._listener is None and self._head_timer is None:
-            self._head_timer = self._loop.call_later(seconds := self._patience(), self._too_slow, seconds)
+            self._head_timer = self._loop.call_later(seconds := self._time_allowed(), self._too_slow, seconds)
 
     def _deliver(self) -> None:
         events, begun = self._events, 0
@@ -213,10 +215,10 @@ class Http1Client:
 
     def _watch(self) -> None:
         """Close a connection that is idle, or that gets nothing after the client has stopped sending."""
-        patience = limits.HALF_CLOSED_SECONDS if self._ended else limits.IDLE_SECONDS
-        left = self._active_at + patience - self._loop.time()
+        time_allowed = limits.HALF_CLOSED_SECONDS if self._ended else limits.IDLE_SECONDS
+        left = self._active_at + time_allowed - self._loop.time()
         if self._listener is not None and not (self._ended and self._room):
-            left = patience
+            left = time_allowed
         if left > 0:
             self._watchdog = self._loop.call_later(left + 0.01, self._watch)
         else:

@@ -64,14 +64,18 @@ class Postgres:
             raise InvalidInput("the database's URL must look like postgresql://user:password@db.example.com/stockade")
         self.host = parsed.host
         self.name = f"{parsed.host or ''}/{parsed.database or ''}"
-        patience = int(limits.DATABASE_SECONDS)
+        time_allowed = int(limits.DATABASE_SECONDS)
         self.engine: Engine = create_engine(
             parsed.set(drivername="postgresql+psycopg"),
             hide_parameters=True,
             paramstyle="format",
             pool_pre_ping=True,
             max_overflow=-1,
-            connect_args={"connect_timeout": patience, "tcp_user_timeout": 1000 * patience, "keepalives_idle": 1},
+            connect_args={
+                "connect_timeout": time_allowed,
+                "tcp_user_timeout": 1000 * time_allowed,
+                "keepalives_idle": 1,
+            },
         )
 
     def begin_reading(self, connection: Connection) -> None:

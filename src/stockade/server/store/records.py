@@ -70,11 +70,12 @@ def as_record(row: Sequence[Any]) -> Record:
     return dict(zip(_NAMES, row, strict=True))
 
 
-def is_settled(record: Record, patience: float = limits.STATUS_WAIT_SECONDS) -> bool:
+def is_settled(record: Record, time_allowed: float = limits.STATUS_WAIT_SECONDS) -> bool:
     """False for a request whose status may still come. A clock that was set back holds nothing up."""
     waiting = record["kind"] == "http" and record["verdict"] == "allow" and record["status"] is None
     return (
-        not (waiting and isinstance(record["time"], int)) or abs(clock.now() - record["time"]) > patience * clock.SECOND
+        not (waiting and isinstance(record["time"], int))
+        or abs(clock.now() - record["time"]) > time_allowed * clock.SECOND
     )
 
 
