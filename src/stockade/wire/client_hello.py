@@ -1,4 +1,6 @@
-"""The server name in a TLS ClientHello (RFC 8446 section 4.1.2, RFC 6066 section 3)."""
+"""Reads the server name from a TLS ClientHello, for the proxy's classifier (RFC 8446 section 4.1.2, RFC 6066 section
+3).
+"""
 
 from dataclasses import dataclass
 
@@ -17,10 +19,14 @@ _RECORDS = 64  # Bounds the work of parsing again as each piece arrives.
 
 @dataclass(frozen=True, slots=True)
 class ClientHello:
+    """The start of a TLS connection, with the name (SNI) that it asks for, if any."""
+
     server_name: str | None
 
 
 class _Cursor:
+    """Reads TLS's length-prefixed fields from bytes, with bounds checks."""
+
     def __init__(self, data: bytes) -> None:
         self.rest = data
 

@@ -1,4 +1,4 @@
-"""DNS queries to questions, and answers to bytes."""
+"""Parses DNS queries and builds their answers, for the proxy's DNS stub."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _VERSIONS = {dns.rdatatype.A: 4, dns.rdatatype.AAAA: 6}
 
 
 class Outcome(IntEnum):
+    """The DNS response codes that the stub uses."""
+
     FOUND = dns.rcode.NOERROR
     FAILED = dns.rcode.SERVFAIL
     NO_SUCH_NAME = dns.rcode.NXDOMAIN
@@ -33,6 +35,8 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A parsed DNS query."""
+
     name: str
     ip_version: int | None  # None for every type but A and AAAA.
     query: dns.message.Message

@@ -1,4 +1,4 @@
-"""HTTP messages as events that are the same for every version of the protocol.
+"""The HTTP messages that the proxy works on, the same for HTTP/1.1 and HTTP/2.
 
 Framing and hop-by-hop fields never appear in `headers`: each side's writer makes its own.
 They are msgspec structs, which are made and copied five times as fast as named tuples.
@@ -12,6 +12,8 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Request(Struct, frozen=True, gc=False):
+    """A request's head. Its body follows as bytes, and then an `End`."""
+
     method: str
     authority: str | None
     path: str
@@ -28,6 +30,8 @@ class Request(Struct, frozen=True, gc=False):
 
 
 class Response(Struct, frozen=True, gc=False):
+    """A response's head. Its body follows as bytes, and then an `End`."""
+
     status: int
     phrase: bytes
     headers: Headers
@@ -41,6 +45,8 @@ class Response(Struct, frozen=True, gc=False):
 
 
 class End(Struct, frozen=True, gc=False):
+    """The end of a message's body, with its trailers."""
+
     trailers: Headers
 
 
@@ -65,6 +71,6 @@ NOT_FORWARDED = frozenset(
 
 
 def field(headers: Headers, lower_name: bytes) -> bytes | None:
-    """With its repeats joined."""
+    """The value of a header, with its repeats joined."""
     values = [value for name, value in headers if name.lower() == lower_name]
     return b", ".join(values) if values else None

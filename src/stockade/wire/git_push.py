@@ -1,6 +1,7 @@
-"""The head of a git push, which lists the refs, and the report that refuses them (gitprotocol-pack(5)).
+"""Parses the list of refs that begins a git push, and writes git's report of a refusal (gitprotocol-pack(5)). Used by
+the proxy's push filter.
 
-It takes less than git's server does, so that no server can find a ref in what is read here as something else.
+It is stricter than git's server, so that no server can find a ref that this parser has missed.
 """
 
 import re
@@ -31,6 +32,8 @@ class _Unreadable(Exception):
 
 
 class PushReader:
+    """Reads the refs and options from the start of one push's body, piece by piece."""
+
     def __init__(self, content_encoding: bytes | None) -> None:
         self._encoding = (content_encoding or b"identity").lower()
         self._inflater = zlib.decompressobj(31) if self._encoding in (b"gzip", b"x-gzip") else None

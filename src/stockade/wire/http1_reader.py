@@ -1,4 +1,6 @@
-"""HTTP/1.1 bytes to events. llhttp parses, in its strict mode; this adds bounds and one reading of framing."""
+"""Parses HTTP/1.1 into events, for the proxy. llhttp parses, in strict mode; this adds limits and
+unambiguous framing.
+"""
 
 import re
 from typing import Generic, NamedTuple, TypeVar
@@ -14,7 +16,7 @@ Head = TypeVar("Head", Request, Response)
 
 
 class Hop(NamedTuple):
-    """What a request says about its own connection."""
+    """The hop-by-hop facts of a request, which concern its connection and are not forwarded."""
 
     keep_alive: bool
     modern: bool  # HTTP/1.1: it understands chunks and interim responses.
@@ -22,6 +24,8 @@ class Hop(NamedTuple):
 
 
 class _Reader(Generic[Head]):
+    """What the request and response parsers share: llhttp's callbacks, and the limits on a head."""
+
     def __init__(self, head_limit: int) -> None:
         self.in_head = False
         self._head_limit = head_limit

@@ -1,4 +1,4 @@
-"""Events to HTTP/1.1 bytes. Messages are always written anew, never copied from the wire."""
+"""Serialises events as HTTP/1.1, for the proxy. Messages are always written anew, never copied from the wire."""
 
 from stockade.wire.events import Headers, Request, Response
 

@@ -1,4 +1,4 @@
-"""HTTP/2 header lists to events and back. Nothing passes that HTTP/1.1 would read in another way."""
+"""Converts HTTP/2 header lists to events and back, for the proxy. It refuses what HTTP/1.1 would read differently."""
 
 import re
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""h2's state machine, with our settings, a bound on all that a peer can grow in it, and a graceful GOAWAY."""
+"""Adapts the h2 library for the proxy's HTTP/2 connections."""
 
 from typing import Any
 
@@ -18,6 +18,8 @@ _CONNECTION_WINDOW = 1 << 30
 
 
 class _Encoder(hpack.Encoder):
+    """An HPACK encoder that bounds its table and uses no Huffman coding."""
+
     @property
     def header_table_size(self) -> int:
         return self.header_table.maxsize
@@ -33,7 +35,7 @@ class _Encoder(hpack.Encoder):
 
 
 class _Decoder(hpack.Decoder):
-    """A block that left the table as it was means the same when it comes again next, as responses' often do."""
+    """An HPACK decoder that caches its last block, if that left the table unchanged: responses often repeat one."""
 
     _last: tuple[bytes, list[Any]] | None = None
 
@@ -51,6 +53,8 @@ class _Decoder(hpack.Decoder):
 
 
 class Http2State(h2.connection.H2Connection):
+    """h2's state machine, with our settings, a bound on all that a peer can grow in it, and a graceful GOAWAY."""
+
     MAX_CLOSED_STREAMS = 4 * limits.STREAMS_PER_CONNECTION
 
     def __init__(self, to_origin: bool) -> None:

@@ -1,4 +1,6 @@
-"""Tell TLS from HTTP from anything else, by the first bytes that a client sends."""
+"""Classifies a connection's opening, the first bytes that its client sends, as TLS, HTTP or
+neither. Used by the proxy.
+"""
 
 import re
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ _HEAD_END = re.compile(rb"\n\r?\n")
 
 @dataclass(frozen=True, slots=True)
 class PlainRequest:
+    """An opening that is an unencrypted HTTP/1.1 request."""
+
     request: Request
     head_bytes: int
     proxy_authorization: bytes | None
@@ -25,7 +29,7 @@ class PlainRequest:
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """TLS or HTTP that is malformed, too large or too slow."""
+    """An opening that is TLS or HTTP, but malformed, too large or too slow."""
 
     tls: bool
     broken: Broken
@@ -33,12 +37,14 @@ class Unreadable:
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
+    """An opening that is neither TLS nor HTTP."""
+
     detail: str = f"the connection is neither TLS nor HTTP; {_FOR_OTHER_PROTOCOLS}"
 
 
 @dataclass(frozen=True, slots=True)
 class PlainHttp2:
-    """It names no host before it hears from the server."""
+    """The preface of unencrypted HTTP/2, whose client names no host before it hears from the server."""
 
 
 Opening = ClientHello | PlainRequest | PlainHttp2 | Unreadable | Unknown

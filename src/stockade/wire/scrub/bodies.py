@@ -1,4 +1,6 @@
-"""Scrub a body, plain or compressed. Each piece of output is a bounded amount of work."""
+"""Scrubs secrets from a response's body, plain or compressed, in bounded steps. Used by the proxy's
+scrubbing filter.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -11,10 +13,12 @@ READABLE_CODINGS = (b"gzip", b"x-gzip", b"deflate")
 
 
 class Unreadable(Exception):
-    """What cannot be read cannot be scrubbed, and so does not pass."""
+    """A body cannot be decoded. So it cannot be scrubbed, and is not passed on."""
 
 
 class Body(Protocol):
+    """A streaming scrubber for one kind of body."""
+
     def feed(self, data: bytes) -> Iterator[bytes]: ...
 
     def finish(self) -> Iterator[bytes]:
@@ -22,8 +26,10 @@ class Body(Protocol):
 
 
 class Plain:
-    def __init__(self, forms: SecretEncodings, same_length: bool) -> None:
-        self._scrubber = Scrubber(forms, same_length)
+    """Scrubs a body that is neither compressed nor framed."""
+
+    def __init__(self, secrets: SecretEncodings, same_length: bool) -> None:
+        self._scrubber = Scrubber(secrets, same_length)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         yield self._scrubber.feed(data)
@@ -33,10 +39,10 @@ class Plain:
 
 
 class Compressed:
-    """Decompressed, scrubbed, and compressed again in the same coding."""
+    """Decompresses a body, scrubs it, and compresses it again in the same coding."""
 
-    def __init__(self, forms: SecretEncodings, coding: bytes) -> None:
-        self._scrubber, self._coding = Scrubber(forms), coding
+    def __init__(self, secrets: SecretEncodings, coding: bytes) -> None:
+        self._scrubber, self._coding = Scrubber(secrets), coding
         self._deflater = zlib.compressobj(1, wbits=zlib.MAX_WBITS + (0 if coding == b"deflate" else 16))
         self._inflater: zlib._Decompress | None = None
         self._start = b""

@@ -1,4 +1,6 @@
-"""The spellings of a secret that are looked for, and a search that works across the pieces of a stream."""
+"""Finds secrets in bytes, in each encoding that an origin may echo them in, and replaces them with
+their placeholders.
+"""
 
 import base64
 import copy
@@ -40,19 +42,19 @@ _ESCAPINGS: tuple[Callable[[bytes], str], ...] = (
 )
 
 
-def spellings(real: bytes, stand_in: bytes) -> Iterator[Pair]:
+def spellings(real: bytes, placeholder: bytes) -> Iterator[Pair]:
     if len(real) < limits.SCRUBBED_LENGTH:
         return
-    yield real, stand_in
+    yield real, placeholder
     is_unescaped = not real.translate(None, _NEVER_ESCAPED)  # As most tokens are.
     for spell in () if is_unescaped else _ESCAPINGS:
-        yield spell(real).encode(), spell(stand_in).encode()
-    yield base64.b64encode(real), base64.b64encode(stand_in)
+        yield spell(real).encode(), spell(placeholder).encode()
+    yield base64.b64encode(real), base64.b64encode(placeholder)
     # Within a longer base64 text, such as a Basic field, its spelling depends on where it starts.
     for offset in range(3):
         if len(core := _base64_core(real, offset)) >= _BASE64_LENGTH:
-            yield core, _base64_core(stand_in, offset)
-            yield _url_safe(core), _url_safe(_base64_core(stand_in, offset))
+            yield core, _base64_core(placeholder, offset)
+            yield _url_safe(core), _url_safe(_base64_core(placeholder, offset))
 
 
 def _base64_core(value: bytes, offset: int) -> bytes:
@@ -66,13 +68,13 @@ def _url_safe(text: bytes) -> bytes:
 
 def _first_of_each(pairs: Iterable[Pair]) -> dict[bytes, bytes]:
     first: dict[bytes, bytes] = {}
-    for real, stand_in in pairs:
-        first.setdefault(real, stand_in)
+    for real, placeholder in pairs:
+        first.setdefault(real, placeholder)
     return first
 
 
 class SecretEncodings:
-    """Real values in each of their spellings, with what replaces each."""
+    """A set of secrets, each in all its encodings, with the placeholder that replaces each."""
 
     def __init__(self, pairs: Iterable[Pair]) -> None:
         self._pairs = _first_of_each(pairs)
@@ -85,7 +87,7 @@ class SecretEncodings:
         return bool(self._pairs or self._added)
 
     def __repr__(self) -> str:
-        return "Forms(...)"
+        return "SecretEncodings(...)"
 
     def adding(self, pairs: Iterable[Pair]) -> "SecretEncodings":
         """For the few of one request. Looking for each by itself costs less than preparing a new search."""
@@ -95,7 +97,7 @@ class SecretEncodings:
         return more
 
     def _allow_for(self, pairs: dict[bytes, bytes]) -> None:
-        self.fit = self.fit and all(len(stand_in) <= len(real) for real, stand_in in pairs.items())
+        self.fit = self.fit and all(len(placeholder) <= len(real) for real, placeholder in pairs.items())
         self._reach = max(self._reach, (max(map(len, pairs), default=0) // _ROUNDING + 1) * _ROUNDING)
         if b"".join(pairs).translate(None, _TOKEN_BYTES):
             self._alphabet = _ALL_BUT_CONTROLS
@@ -126,28 +128,28 @@ class SecretEncodings:
         return len(data) - len(tail) + len(tail.rstrip(self._alphabet))
 
     def scrub_before(self, data: bytes, end: int, same_length: bool) -> tuple[bytes, bytes]:
-        """Replace each form that starts before `end`, the longest where several do. Returns that, and the rest."""
+        """Replace each secret that starts before `end`, the longest where several do. Returns that, and the rest."""
         if not (found := self._matches(data)):
             return data[:end], data[end:]
         done, at = [], 0
         for start, real in sorted(found, key=lambda match: (match[0], -len(match[1]))):
             if at <= start < end:
-                stand_in = self._added[real] if real in self._added else self._pairs[real]
-                done += [data[at:start], stand_in[: len(real)].ljust(len(real)) if same_length else stand_in]
+                placeholder = self._added[real] if real in self._added else self._pairs[real]
+                done += [data[at:start], placeholder[: len(real)].ljust(len(real)) if same_length else placeholder]
                 at = start + len(real)
         return b"".join([*done, data[at:end]]), data[max(at, end) :]
 
 
 class Scrubber:
-    """For one stream. Its output is the same however the input is cut."""
+    """Replaces secrets in one stream. Its output is the same however the input is cut into pieces."""
 
-    def __init__(self, forms: SecretEncodings, same_length: bool = False) -> None:
-        """With `same_length`, a stand-in is padded with spaces or shortened, so that no length changes."""
-        self._forms, self._same_length = forms, same_length
+    def __init__(self, secrets: SecretEncodings, same_length: bool = False) -> None:
+        """With `same_length`, a placeholder is padded with spaces or shortened, so that no length changes."""
+        self._secrets, self._same_length = secrets, same_length
         self._held = b""
 
     def feed(self, data: bytes, last: bool = False) -> bytes:
         data = self._held + data
-        end = len(data) if last else self._forms.settled(data)
-        clean, self._held = self._forms.scrub_before(data, end, self._same_length)
+        end = len(data) if last else self._secrets.settled(data)
+        clean, self._held = self._secrets.scrub_before(data, end, self._same_length)
         return clean

@@ -1,4 +1,7 @@
-"""Scrub streams of binary messages. Nothing is held back past a message's end, where its reader may be waiting."""
+"""Scrubs secrets from framed streams (WebSocket, gRPC, AWS events), for the proxy's scrubbing filter.
+
+Nothing is held back past a message's end, where its reader may be waiting.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -11,12 +14,12 @@ _FRAMES_PER_STEP = 256
 
 
 class _Frames(ABC):
-    """A header that gives a length, that many bytes, and so on."""
+    """The base of scrubbers for streams in which a header gives the length of each payload."""
 
     def __init__(self) -> None:
         self._unread = bytearray()
         self._left: int | None = None  # Of the payload. None while a header is due.
-        self._whole = False  # This payload is handed over in one piece.
+        self._whole = False  # This payload is passed on in one piece.
 
     @abstractmethod
     def header(self, data: bytes) -> tuple[int, int, bool] | None:
@@ -52,11 +55,11 @@ class _Frames(ABC):
 
 
 class WebSocketFrames(_Frames):
-    """From a server (RFC 6455 section 5.2), with no extension. A large frame becomes several."""
+    """Scrubs a server's WebSocket frames (RFC 6455 section 5.2), with no extension. A large one becomes several."""
 
-    def __init__(self, forms: SecretEncodings) -> None:
+    def __init__(self, secrets: SecretEncodings) -> None:
         super().__init__()
-        self._forms, self._scrubber = forms, Scrubber(forms)
+        self._secrets, self._scrubber = secrets, Scrubber(secrets)
         self._is_final, self._opcode = False, 0
 
     def header(self, data: bytes) -> tuple[int, int, bool] | None:
@@ -70,7 +73,7 @@ class WebSocketFrames(_Frames):
 
     def payload(self, data: bytes, last: bool) -> bytes:
         opcode, self._opcode, ends = self._opcode, 0, last and self._is_final
-        clean = self._forms.scrub(data)[:125] if opcode & 0x08 else self._scrubber.feed(data, ends)
+        clean = self._secrets.scrub(data)[:125] if opcode & 0x08 else self._scrubber.feed(data, ends)
         size = len(clean)
         length = (
             bytes([size]) if size < 126 else b"\x7e" + size.to_bytes(2) if size < 65536 else b"\x7f" + size.to_bytes(8)
@@ -79,11 +82,11 @@ class WebSocketFrames(_Frames):
 
 
 class GrpcMessages(_Frames):
-    """A flag and a length before each. No length changes, since Protocol Buffers hold more of them inside."""
+    """Scrubs gRPC messages. No length changes, since Protocol Buffers hold more lengths inside."""
 
-    def __init__(self, forms: SecretEncodings, coding: bytes) -> None:
+    def __init__(self, secrets: SecretEncodings, coding: bytes) -> None:
         super().__init__()
-        self._scrubber, self._coding = Scrubber(forms, same_length=True), coding
+        self._scrubber, self._coding = Scrubber(secrets, same_length=True), coding
         self._prefix = b""
 
     def header(self, data: bytes) -> tuple[int, int, bool] | None:
@@ -106,11 +109,11 @@ class GrpcMessages(_Frames):
 
 
 class AwsEvents(_Frames):
-    """AWS's event stream, in which a message begins with its whole length."""
+    """Scrubs AWS's event stream, in which a message begins with its whole length."""
 
-    def __init__(self, forms: SecretEncodings) -> None:
+    def __init__(self, secrets: SecretEncodings) -> None:
         super().__init__()
-        self._scrubber = Scrubber(forms, same_length=True)
+        self._scrubber = Scrubber(secrets, same_length=True)
 
     def header(self, data: bytes) -> tuple[int, int, bool] | None:
         if len(data) < 4:

@@ -13,7 +13,7 @@ _SEARCHED_BYTES = 128
 
 
 class Search:
-    """For one thread."""
+    """A compiled Hyperscan database for a set of byte strings. Not thread-safe."""
 
     def __init__(self, needles: Iterable[bytes]) -> None:
         by_end: dict[bytes, list[bytes]] = {}
@@ -24,7 +24,7 @@ class Search:
         self._database.compile(list(by_end), ids=list(range(len(by_end))), literal=True)
 
     def matches(self, data: bytes) -> list[Match]:
-        """Those that overlap too, in no order."""
+        """Every match, overlapping ones too, in no order."""
         ends: list[tuple[int, int]] = []
         self._database.scan(data, _note_end, 0, ends)
         if not ends:
