@@ -1,4 +1,4 @@
-"""One call, named exactly, and the question that an `ask` rule puts about it."""
+"""The values of an approval: the network call, the question that an `ask` rule raises about it, and the answer."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ _METHOD = re.compile(r"[A-Z][A-Z_-]{0,31}")
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A request; without method and path, a connection; without a port too, a lookup."""
+    """One network call: an HTTP request; without method and path, a connection; without a port too, a DNS lookup."""
 
     host: str
     port: int | None = None
@@ -43,7 +43,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class RequestSummary:
-    """What a person is shown of the request that a question holds. Its texts are cut short, and secrets masked."""
+    """What an approver is shown of a waiting request. Its texts are cut short, and secrets masked."""
 
     method: str
     path: str
@@ -61,7 +61,7 @@ class RequestSummary:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """It stays the same question when its rule moves to another line."""
+    """A call that needs approval, and the rule that says so. It stays equal when the rule moves to another line."""
 
     call: Call
     by_ceiling: bool
@@ -70,6 +70,8 @@ class Question:
 
 
 class Answer(StrEnum):
+    """How a request for approval ended."""
+
     ONCE = "once"  # For the calls that are waiting.
     SANDBOX = "sandbox"
     DENY = "deny"

@@ -1,4 +1,4 @@
-"""The setting for a proxy that all egress has to pass."""
+"""Parses STOCKADE_UPSTREAM_PROXY and its bypass list, for the proxy's egress."""
 
 import base64
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from stockade.policy.patterns import HostPattern
 
 @dataclass(frozen=True, slots=True)
 class CorporateProxy:
+    """An HTTP proxy through which connections to origins have to go, and the hosts that bypass it."""
+
     place: Target
     basic: Secret | None
     bypass: tuple[HostPattern, ...]

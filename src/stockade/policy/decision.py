@@ -1,4 +1,4 @@
-"""What a policy says about one call. The 403 body and the audit record come from the same value."""
+"""The result of judging one call against a policy, on which the proxy acts."""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +8,8 @@ from stockade.policy.calls import Question
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """A verdict with its reason and rule. The 403 body and the audit record are both made from it."""
+
     allowed: bool
     reason: Reason
     rule: str | None = None

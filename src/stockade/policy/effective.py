@@ -1,4 +1,7 @@
-"""The effective policy: a sandbox's own policy under the ceiling. A call needs both to allow it."""
+"""Judges lookups, connections and requests, for the proxy and for `stockade policy`.
+
+The effective policy is a sandbox's own policy under the install's ceiling. A call needs both to allow it.
+"""
 
 import hashlib
 import json
@@ -11,7 +14,7 @@ from stockade.model.push import Push
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Call, Question
 from stockade.policy.decision import Decision
-from stockade.policy.guard import forms_of
+from stockade.policy.guard import reachable_addresses
 from stockade.policy.hosts import Address, Host, Target
 from stockade.policy.layers import Layer, Match, RequestRules, at_port
 from stockade.policy.paths import RequestPath
@@ -22,12 +25,14 @@ ANY_BYTES = "protocol: tcp"  # The detail of such a connection's record.
 
 
 class _Route(NamedTuple):
+    """What is cached for one host and port: the decision, and the rules that judge its requests."""
+
     decision: Decision
     rules: tuple[RequestRules, ...] = ()
 
 
 class EffectivePolicy:
-    """Never changes: a new policy is a new object, so no cached decision outlives its rules."""
+    """A sandbox's policy and the ceiling together. Immutable, so that no cached decision outlives its rules."""
 
     def __init__(
         self,
@@ -82,7 +87,7 @@ class EffectivePolicy:
         """
         if self._refusal is not None:
             return self._refusal
-        for host in dict.fromkeys(map(Host.of, forms_of(address))):
+        for host in dict.fromkeys(map(Host.of, reachable_addresses(address))):
             for layer in self._layers:
                 table = layer.by_port(host) if host == called else layer.as_written(host)
                 if port is None and any(match.rule.allows for match in table.values()):

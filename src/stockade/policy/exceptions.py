@@ -1,4 +1,6 @@
-"""An exception allows one call that a sandbox's own rules would not, and nothing else."""
+"""Builds the rule for an exception, which allows one exact call that a sandbox's own rules would deny. Used by
+`layers`.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Git rules, and which requests they judge (gitprotocol-http(5))."""
+"""A policy's `git:` rules, and the recognition of the HTTP requests that they judge (gitprotocol-http(5))."""
 
 import re
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ FETCH_PATH = "/git-upload-pack"
 
 
 class Service(Enum):
+    """What a git request does: fetch, push, or read a file of the repository directly."""
+
     FETCH = auto()  # With the list of refs, which a push reads too.
     PUSH = auto()
     FILE = auto()  # Of the dumb protocol. Other APIs have such paths too.
@@ -35,6 +37,8 @@ _SUFFIX = re.compile(r"(?:\.git)?(?:/\.git)?/*\Z")
 
 
 class GitRequest(NamedTuple):
+    """An HTTP request that is git's, with the repository that it names."""
+
     service: Service
     repo: RequestPath
 
@@ -53,7 +57,7 @@ class GitRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class GitRule:
-    """Lets a repository be fetched, and some of its refs be changed."""
+    """One entry under `git:`. It lets a repository be fetched, and some of its refs be changed."""
 
     repo: PathPattern
     where: str

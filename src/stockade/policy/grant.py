@@ -1,4 +1,4 @@
-"""All that one sandbox may do, as the server hands it to the gateway."""
+"""The grant: all that the proxy needs to serve one sandbox. The server builds it, and sends it to a proxy process."""
 
 import time
 from collections.abc import Mapping
@@ -20,6 +20,8 @@ USUAL_HEADERS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Value:
+    """A credential's real value, and when to renew it."""
+
     secret: Secret
     renew_at: float | None = None  # Seconds since 1970.
     aws_key_id: Secret | None = None
@@ -32,6 +34,8 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class Credential:
+    """A secret, its placeholder, and the hosts and request fields in which the proxy swaps one for the other."""
+
     name: str
     placeholder: bytes
     value: Value | None  # None until a short-lived one is first needed.
@@ -48,13 +52,15 @@ class Credential:
 
 @dataclass(frozen=True, slots=True)
 class Tunnel:
+    """A service that a sandbox may reach under a tunnel's name."""
+
     service: Target
     takes_credentials: bool  # Over plain HTTP too.
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """Made at each start of a sandbox, and destroyed when it stops."""
+    """A sandbox's CA and its proxy password. Made at each start, and destroyed when it stops."""
 
     ca_certificate: str
     ca_key: Secret
@@ -63,6 +69,8 @@ class Identity:
 
 @dataclass(frozen=True, slots=True)
 class Grant:
+    """One sandbox's policy, credentials, tunnels and identity. A change is a new grant, which replaces it whole."""
+
     id: str
     subject: Subject
     identity: Identity

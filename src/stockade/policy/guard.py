@@ -1,4 +1,4 @@
-"""The address guard: the addresses that no rule can open."""
+"""The address guard: IP addresses that the proxy never connects to, whatever a rule allows."""
 
 from collections.abc import Container
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_network
@@ -32,16 +32,16 @@ _LOCAL_NAT64 = IPv6Network("64:ff9b:1::/48")
 
 def refusal(address: Address, own: Container[Address]) -> str | None:
     """Why this address must not be dialled, or None. `own` holds the platform host's addresses."""
-    for form in forms_of(address):
+    for reached in reachable_addresses(address):
         for network, phrase in _REFUSED:
-            if form in network:
+            if reached in network:
                 return phrase
-        if form in own:
+        if reached in own:
             return "an address of the platform's own host"
     return None
 
 
-def forms_of(address: Address) -> tuple[Address, ...]:
+def reachable_addresses(address: Address) -> tuple[Address, ...]:
     """The address without its zone, then each IPv4 address that a packet to it may reach."""
     if isinstance(address, IPv4Address):
         return (address,)
@@ -57,7 +57,7 @@ def _wrapped_in(address: IPv6Address) -> tuple[IPv4Address, ...]:
         # A layout that starts with a zero byte has only read the padding of another.
         packed = address.packed[:8] + address.packed[9:]
         layouts = tuple(IPv4Address(packed[start : start + 4]) for start in (6, 7, 8, 11))
-        return tuple(form for form in layouts if form.packed[0]) or layouts
+        return tuple(reached for reached in layouts if reached.packed[0]) or layouts
     if address.sixtofour is not None:
         return (address.sixtofour,)
     return address.teredo or ()

@@ -1,4 +1,6 @@
-"""Warnings for rules that can never decide, because an earlier one matches all that they do."""
+"""Finds shadowed rules, which never decide because an earlier one matches all that they do. The
+loader warns of them.
+"""
 
 from collections.abc import Iterator
 from itertools import islice

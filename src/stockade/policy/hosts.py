@@ -1,4 +1,4 @@
-"""The one place that turns text into a host. Two spellings of one host become one value."""
+"""Parses and normalises host names and addresses, for all of Stockade. Two spellings of one host become one value."""
 
 import re
 from dataclasses import dataclass, field
@@ -62,6 +62,8 @@ class Host:
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A host and a port."""
+
     host: Host
     port: int
 

@@ -1,4 +1,6 @@
-"""A sandbox's own certificate authority, which nothing but that sandbox trusts."""
+"""Generates a sandbox's CA, which only that sandbox trusts, and its proxy password. The server does
+so at each start.
+"""
 
 import datetime
 import secrets

@@ -1,4 +1,4 @@
-"""Finds the few patterns that could match, so that a long policy is as quick as a short one."""
+"""A prefix index over host and path patterns, so that judging a call takes no longer under a long policy."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 
 class Index(Generic[T]):
+    """Maps each pattern's anchor, its literal prefix, to a value, and finds the few that could match."""
+
     def __init__(self, entries: Iterable[tuple[Anchor, T]]) -> None:
         self._entries: dict[Anchor, list[tuple[int, T]]] = {}
         for position, (anchor, value) in enumerate(entries):

@@ -1,4 +1,6 @@
-"""One policy as a layer of the effective policy: which of its rules decides, and what that rule says."""
+"""Finds the deciding rule within one policy. `EffectivePolicy` has a layer for the sandbox's policy, and one for the
+ceiling.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -20,6 +22,8 @@ _FEW_RULES = 12  # Trying this many in turn is quicker than looking them up.
 
 
 class Match(NamedTuple):
+    """A rule, and the one of its host patterns that matched."""
+
     rule: Rule
     pattern: HostPattern
 
@@ -37,6 +41,8 @@ def at_port(table: ByPort, port: int | None) -> Match | None:
 
 
 class Layer:
+    """One policy, with its exceptions, indexed by host."""
+
     def __init__(self, policy: Policy, excepted: Iterable[Call] = (), *, is_ceiling: bool) -> None:
         self.is_ceiling = is_ceiling
         self.title = "the ceiling policy" if is_ceiling else "the policy"

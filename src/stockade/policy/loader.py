@@ -1,4 +1,6 @@
-"""From a policy file to a policy. Whatever could be misread is an error with its line and its fix."""
+"""Loads a policy file, for the command and the server. Whatever could be misread is an error with
+its line and its fix.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,6 +40,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
+    """A parsed policy file: the policy, warnings about it, and its `tests:`."""
+
     policy: Policy
     warnings: tuple[str, ...]
     tests: tuple[Expectation, ...]

@@ -1,4 +1,4 @@
-"""Request paths and their patterns.
+"""Parses request paths, and matches them against the path patterns of HTTP and git rules.
 
 A path is forwarded as it was sent, and servers disagree on what it then means. So an allow is
 matched against the literal reading alone, and a deny against every reading that a server may take.
@@ -58,6 +58,8 @@ _REWRITES: tuple[Callable[[bytes], bytes], ...] = (
 
 @dataclass(frozen=True, slots=True)
 class RequestPath:
+    """A request's path: as sent, as read literally, and in every other reading that a server may take."""
+
     raw: str
     literal: bytes
     readings: frozenset[bytes]
@@ -131,6 +133,8 @@ _MISTAKES = (
 
 @dataclass(frozen=True)
 class PathPattern:
+    """A path with wildcards, as a rule has it."""
+
     segments: tuple[Segment, ...]
 
     @classmethod
@@ -183,8 +187,8 @@ class PathPattern:
         """Folded as readings are, with an encoded slash both as text and as a separator."""
         folded = [tuple(map(_fold, segment)) for segment in self.segments if segment != _EMPTY]
         split = [tuple(part.split(b"\0")) for segment in folded for part in b"\0".join(segment).split(b"/")]
-        forms = {_expression((s for s in form if s != _EMPTY), strict=False) for form in (folded, split)}
-        return re.compile(b"|".join(forms))
+        expressions = {_expression((s for s in form if s != _EMPTY), strict=False) for form in (folded, split)}
+        return re.compile(b"|".join(expressions))
 
     def __str__(self) -> str:
         encode = partial(quote, safe="!$&'()+,;=:@")

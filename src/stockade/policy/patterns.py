@@ -1,4 +1,4 @@
-"""Host patterns: a name with wildcards, an address or a range, each with or without a port."""
+"""The host patterns of rules and credentials: a name with wildcards, an address or a range, with or without a port."""
 
 import re
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _MISTAKES = (
 
 @dataclass(frozen=True, slots=True)
 class HostPattern:
-    """Either `labels` or `network` is set. Without a port it covers every port."""
+    """A parsed host pattern. Either `labels` or `network` is set. Without a port it covers every port."""
 
     labels: tuple[str, ...]
     network: Network | None

@@ -1,4 +1,4 @@
-"""A question as one line for a person, with what tells its request from others that wait under the same call."""
+"""Formats a pending approval as one line for the approver, with what tells its request from others that are waiting."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,6 @@
-"""A policy as values: its rules in order, each with the place where it was written."""
+"""A parsed policy: its rules in order, each with its place in the file. `loader` makes it, and
+`layers` evaluates it.
+"""
 
 import re
 from collections.abc import Iterable
@@ -22,6 +24,8 @@ METHODS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class HttpRule:
+    """One entry under `http:`, which allows, denies or asks about requests by method and path."""
+
     allows: bool
     methods: frozenset[str] | None  # None is every method.
     path: PathPattern
@@ -67,6 +71,8 @@ class HttpRule:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One entry under `rules:`, with its host patterns, its verdict, and what applies to allowed connections."""
+
     allows: bool
     patterns: tuple[HostPattern, ...]
     where: str  # `policy.yaml:4`, or the option that made the rule.
@@ -96,6 +102,8 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """An ordered list of rules. The first that matches decides."""
+
     rules: tuple[Rule, ...]
 
     EMPTY: ClassVar["Policy"]

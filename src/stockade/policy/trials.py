@@ -1,4 +1,4 @@
-"""A call that is tried against a policy without being made: by `policy explain`, `tests:` and `policy replay`."""
+"""Judges a call against a policy without making it: for `policy explain`, `policy replay` and a file's `tests:`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -20,11 +20,13 @@ from stockade.policy.rules import METHODS, Policy
 
 _URL = re.compile(r"(?:(?P<scheme>[A-Za-z0-9+]+)://)?(?:[^/?#]*@)?(?P<place>[^/?#]*)(?P<path>/[^?#]*)?(?:[?#].*)?")
 _PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80, "tcp": None}
-_FORMS = "write `[METHOD] URL`, `HOST:PORT`, `tcp://HOST:PORT`, `git fetch URL` or `git push URL BRANCH`"
+_SYNTAX_HINT = "write `[METHOD] URL`, `HOST:PORT`, `tcp://HOST:PORT`, `git fetch URL` or `git push URL BRANCH`"
 _NOT_ANY_BYTES = "only TLS and HTTP pass here: the rule has no `protocol: tcp`"
 
 
 class Outcome(StrEnum):
+    """What a policy does with a call, in the words of `tests:`."""
+
     ALLOW = "allow"
     DENY = "deny"
     ASK = "ask"
@@ -40,6 +42,8 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """A hypothetical call, parsed from text such as `GET https://example.com/a`."""
+
     call: Call
     push: Push | None = None
     any_bytes: bool = False
@@ -59,10 +63,10 @@ class Trial:
                 return cls(call, Push() if (call.path or "").endswith(PUSH_PATH) else None)
             case [url] if url.upper() not in METHODS:
                 return cls(_call(url, None), any_bytes=url.lower().startswith("tcp://"))
-        raise InvalidInput(f"this is not a call; {_FORMS}")
+        raise InvalidInput(f"this is not a call; {_SYNTAX_HINT}")
 
     def decide(self, policy: EffectivePolicy) -> Decision:
-        """As the gateway would, short of what only a lookup can show."""
+        """As the proxy would, short of what only a lookup can show."""
         call, host = self.call, Host.parse(self.call.host)
         if call.port is None:
             decision = policy.decide_lookup(host)
@@ -105,7 +109,7 @@ def _call(url: str, method: str | None) -> Call:
     found = _URL.fullmatch(url)
     scheme = (found["scheme"] or "https").lower() if found else ""
     if found is None or scheme not in _PORTS:
-        raise InvalidInput(f"{quoted(scheme)} is not a scheme that rules know; {_FORMS}")
+        raise InvalidInput(f"{quoted(scheme)} is not a scheme that rules know; {_SYNTAX_HINT}")
     host, port = split_port(found["place"])
     port = port or _PORTS[scheme]
     if scheme == "tcp" and (port is None or method or found["path"]):

@@ -1,4 +1,4 @@
-"""A decision as `policy explain` shows it."""
+"""Builds the output of `stockade policy explain`, for the command and the API."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _LINE = re.compile(r":([0-9]+) (?:allow|deny|ask|repo) ")
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    """The decision about one call, with the rule and the layer that made it."""
+
     call: str
     verdict: Outcome
     reason: Reason

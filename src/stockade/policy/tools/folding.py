@@ -1,4 +1,4 @@
-"""From the paths that were requested to a few patterns that match them all, and little else."""
+"""Generalises requested paths into a few patterns that match them all, for `policy learn` and for suggested rules."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,6 @@
-"""The least policy under which recorded calls pass, as a file to review. A sandbox chose its names and paths."""
+"""`stockade policy learn`: writes the narrowest policy that allows the recorded calls. Their names and paths are
+untrusted.
+"""
 
 import json
 import re

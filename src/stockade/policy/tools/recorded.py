@@ -1,4 +1,4 @@
-"""The calls that a sandbox made, read back from its records."""
+"""Reads a sandbox's calls back from its audit records, for `policy learn` and `policy replay`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from stockade.policy.trials import Trial
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
+    """One distinct call, with its recorded verdict and how often it was made."""
+
     trial: Trial
     allowed: bool
     reason: Reason

@@ -1,4 +1,4 @@
-"""Which recorded calls another policy would decide differently."""
+"""`stockade policy replay`: finds the recorded calls that another policy would decide differently."""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ _BY_RULES = (Reason.RULE, Reason.NO_RULE, Reason.HTTP_RULE, Reason.APPROVAL)
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """A call whose verdict would change."""
+
     call: str
     was: Outcome
     now: Outcome
