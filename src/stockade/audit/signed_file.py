@@ -1,4 +1,4 @@
-"""What `stockade audit export` prints, which the store writes and `audit verify --file` checks with a public key.
+"""The format of a signed audit export. The store writes it, and `audit verify --file` checks it with a public key.
 
 Each line is a JSON object: an entry (a record, or a status that came late) or a checkpoint. An entry's `hash` is the
 SHA-256 of the hash before it and of its other fields, whichever those are, so records can gain fields. A checkpoint
@@ -46,11 +46,15 @@ class Checked:
 
 @dataclass(frozen=True, slots=True)
 class CheckedFile(Checked):
+    """The result of `audit verify --file`, with what the export's checkpoints say about it."""
+
     exported: str | None = None  # When the export began.
     removed: int = 0  # Records that retention had removed by then.
 
 
 class _Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A checkpoint line, as parsed."""
+
     checkpoint: Place
     format: int
     exported: str  # With `removed`, it ties the checkpoints of one export together.

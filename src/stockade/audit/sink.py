@@ -1,4 +1,4 @@
-"""What the supervisor and the gateway need from the audit trail."""
+"""The interface through which the proxy writes audit records."""
 
 from typing import Protocol
 
@@ -10,7 +10,7 @@ class AuditUnavailable(Exception):
 
 
 class AuditSink(Protocol):
-    """One sandbox's way into the trail."""
+    """Writes the audit records of one sandbox. `SpoolSink` implements it."""
 
     def allow(self, event: Event) -> int:
         """Write the record, or raise AuditUnavailable. Returns a ticket for `complete`."""

@@ -1,4 +1,7 @@
-"""A folder of spools, as whoever empties them sees it. It knows no database."""
+"""The reading side of audit spools, the files that hold records until they are in the database.
+
+Used by the server's store, and by a gateway to ship its records.
+"""
 
 import contextlib
 import fcntl
@@ -10,6 +13,8 @@ from stockade.model import limits
 
 
 class SpoolFile:
+    """One spool, opened to read its records and to free those that are stored."""
+
     def __init__(self, path: Path) -> None:
         self.name, self._path = path.name, path
         self._descriptor = os.open(path, os.O_RDWR)
@@ -44,6 +49,8 @@ class SpoolFile:
 
 
 class SpoolFolder:
+    """The folder of spools, with a file for each writer."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._open: dict[str, SpoolFile] = {}

@@ -1,4 +1,5 @@
-"""Records on their way into the trail. One counts as written once it is in the spool, which survives kill -9.
+"""Appends audit records to a spool file, for proxy processes and the server. A record there survives kill -9, and
+counts as written.
 
 A spool holds a JSON array on each line: `[ticket, time, count, *subject, *event]`, or `[ticket, status]`.
 """
@@ -21,6 +22,8 @@ _HOLD_SECONDS = 0.05
 
 
 class Spool:
+    """One process's spool file, open for appending."""
+
     def __init__(self, descriptor: int, on_failure: Callable[[], None] = lambda: None) -> None:
         self.failure: str | None = None
         self.tickets = itertools.count(1)
@@ -72,7 +75,7 @@ class Spool:
 
 
 class SpoolSink:
-    """An AuditSink for one subject."""
+    """The `AuditSink` of one sandbox. It counts equal denials in one record, and slows a flood of them."""
 
     def __init__(self, spool: Spool, subject: Subject) -> None:
         self.was_used = False

@@ -1,4 +1,4 @@
-"""The sidecar. Root builds the boundary, and then gives way to a user that only forwards.
+"""The sidecar's entry point. As root it installs the pod's firewall rules; then it drops to a user that only forwards.
 
 It imports little, since every sandbox waits for it and pays for its memory.
 """

@@ -1,4 +1,4 @@
-"""The sidecar's half of a supervisor. It judges nothing: each lookup and connection goes whole to a gateway.
+"""Forwards a pod's captured DNS lookups and TCP connections to a gateway, which judges them.
 
 Every connection to the gateway is TLS, and opens with one line: `ID PASSWORD VERB ARGUMENT...`.
 
@@ -32,6 +32,8 @@ _NUMBERS = 4 * limits.LOOKUPS_WAITING
 
 
 class Forwarder:
+    """Accepts on the pod's capture listeners, and relays each connection to the gateway over TLS."""
+
     def __init__(self, gateway: tuple[str, int], context: ssl.SSLContext, credential: Secret) -> None:
         self._gateway, self._context, self._credential = gateway, context, credential
         self._handshakes = asyncio.Semaphore(_HANDSHAKES)
@@ -102,7 +104,7 @@ class Forwarder:
         except OSError:
             gateway.abort()
 
-    async def _answer_knock(self, port: int, ticket: str, gateway: str) -> None:
+    async def _connect_to_port(self, port: int, ticket: str, gateway: str) -> None:
         inside = None
         for address in ("127.0.0.1", "::1"):
             with contextlib.suppress(OSError):
@@ -160,4 +162,4 @@ class Forwarder:
                     with contextlib.suppress(OSError):
                         asker[0].sendto(bytes.fromhex(reply), asker[1])  # type: ignore[call-overload]
             case ["port", port, ticket, gateway]:
-                self._start(self._answer_knock(int(port), ticket, gateway))
+                self._start(self._connect_to_port(int(port), ticket, gateway))

@@ -1,4 +1,6 @@
-"""Put the rules into the pod's network. Unlike a local one it has an uplink, so here they are the boundary."""
+"""Installs the firewall rules in a pod, for the sidecar. A pod's network has an uplink, so these rules are the
+boundary.
+"""
 
 import contextlib
 import os
