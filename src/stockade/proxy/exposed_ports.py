@@ -1,4 +1,6 @@
-"""The way in to a sandbox's exposed port: HTTP and WebSocket, for callers that hold its access token."""
+"""The reverse proxy for `--port`: inbound HTTP and WebSocket to a sandbox, for callers that hold the port's access
+token.
+"""
 
 import hmac
 import secrets
@@ -33,6 +35,8 @@ _NO_TOKEN = Decision.refusal(Reason.UNAUTHENTICATED, "open the whole URL that `s
 
 
 class ExposedPort:
+    """One exposed port of one sandbox. It checks each request's token."""
+
     def __init__(
         self,
         port: int,
@@ -52,7 +56,7 @@ class ExposedPort:
         self._cookie = b"%b_%d" % (_COOKIE, listener.getsockname()[1])
 
         async def serve(link: SocketLink) -> None:
-            link.attach(Http1Client(link, _Visitor(link, self, lambda _: self)))
+            link.attach(Http1Client(link, _InboundConnection(link, self, lambda _: self)))
 
         with listener:
             await self.connections.accept(listener, lambda _: serve)
@@ -97,7 +101,7 @@ class PortsByName:
 
     async def run(self, listener: socket.socket) -> None:
         async def serve(link: SocketLink) -> None:
-            link.attach(Http1Client(link, _Visitor(link, self._nowhere, self._port_of)))
+            link.attach(Http1Client(link, _InboundConnection(link, self._nowhere, self._port_of)))
 
         await self._nowhere.connections.accept(listener, lambda _: serve)
 
@@ -119,7 +123,9 @@ def _is_from_own_pages(request: Request) -> bool:
     )
 
 
-class _Visitor:
+class _InboundConnection:
+    """The `Handler` of one client connection to an exposed port."""
+
     def __init__(self, link: WholeLink, port: ExposedPort, port_of: Callable[[Request], ExposedPort]) -> None:
         self._link, self._port, self.port_of = link, port, port_of
 
@@ -133,8 +139,8 @@ class _Visitor:
         port.connections.watch(self._link, lambda: None)
         return True
 
-    def begin(self, client: ClientStream) -> "_Visit":
-        return _Visit(self, client, self._port.audit)
+    def begin(self, client: ClientStream) -> "_InboundRequest":
+        return _InboundRequest(self, client, self._port.audit)
 
     def broken(self, broken: Broken) -> Reply:
         self._port.audit.deny(self._port.event(refusal_of(broken), None))
@@ -144,16 +150,18 @@ class _Visitor:
         return self._port.audit.backoff()
 
 
-class _Visit(HttpRelay):
-    def __init__(self, visitor: _Visitor, client: ClientStream, audit: AuditSink) -> None:
+class _InboundRequest(HttpRelay):
+    """One request to an exposed port: checked, recorded, and relayed into the sandbox."""
+
+    def __init__(self, connection: _InboundConnection, client: ClientStream, audit: AuditSink) -> None:
         super().__init__(client, audit)
-        self._visitor = visitor
+        self._connection = connection
         self._added: Headers = []
 
     def request_head(self, request: Request) -> None:
-        port = self._visitor.port_of(request)
+        port = self._connection.port_of(request)
         decision, self._request, self._added = port.judge(request)
-        if decision.allowed and not self._visitor.admit(port):
+        if decision.allowed and not self._connection.admit(port):
             decision = Decision.refusal(Reason.LIMIT, "too many connections")
         self._audit, event = port.audit, port.event(decision, request)
         if not decision.allowed:

@@ -1,4 +1,4 @@
-"""Use, once and on made-up input, the libraries that import parts of themselves on first use.
+"""Triggers the lazy imports of the proxy's libraries, by using each once on made-up input.
 
 A worker does this before it drops root, since Python itself may lie in a folder that only root can read.
 """
@@ -17,8 +17,8 @@ from stockade.wire import dns_messages
 from stockade.wire.events import Request
 
 
-def rehearse() -> None:
-    identity = new_identity("rehearsal")
+def preload_imports() -> None:
+    identity = new_identity("preload")
     LeafCertificates(identity.ca_certificate, identity.ca_key).context_for(Host.parse("bücher.example"))
     for kind, address in (("A", "192.0.2.1"), ("AAAA", "2001:db8::1")):
         question = dns_messages.parse(dns.message.make_query("example.com", kind, use_edns=True).to_wire())

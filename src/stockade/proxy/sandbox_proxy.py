@@ -1,4 +1,4 @@
-"""One sandbox in a worker: its supervisor, its gateway and its exposed ports, wired together."""
+"""Assembles the proxy of one sandbox. `ProxyService` has one for each grant."""
 
 import asyncio
 import dataclasses
@@ -50,7 +50,7 @@ class OwningServer(Protocol):
 
 @dataclasses.dataclass(slots=True)
 class Shared:
-    """What the sandboxes of one worker have in common."""
+    """What all the sandboxes of one proxy process have in common."""
 
     server: OwningServer
     spool: Spool
@@ -63,6 +63,8 @@ class Shared:
 
 
 class SandboxProxy:
+    """One sandbox's classifier, interceptor, egress, exposed ports and audit sink, under its current grant."""
+
     def __init__(self, grant: Grant, shared: Shared) -> None:
         self.grant, self._shared = grant, shared
         self.audit = audit = SpoolSink(shared.spool, grant.subject)
@@ -90,7 +92,7 @@ class SandboxProxy:
         else:
             self.interceptor.replace(grant.policy, grant.credentials, grant.tunnels, grant.former)
 
-    def supervise(self, descriptors: list[int]) -> None:
+    def serve_listeners(self, descriptors: list[int]) -> None:
         self._start(self.classifier.run(Listeners.from_descriptors(descriptors)))
 
     def expose(self, port: int, token: Secret, listener: socket.socket | None = None) -> None:

@@ -1,4 +1,4 @@
-"""All the sandboxes whose traffic one process carries: a worker on one machine, a gateway on a cluster."""
+"""The core of a proxy process, the same in a worker on one machine and in a gateway on a cluster."""
 
 import asyncio
 import hmac
@@ -28,6 +28,8 @@ _LAST_WORDS_SECONDS = 0.1  # For the request that met a full disk to get its 503
 
 
 class ProxyService:
+    """Keeps a `SandboxProxy` for each grant, and carries out the server's calls: grant, revoke, halt and flush."""
+
     def __init__(
         self, server: OwningServer, spool: int, roots: str, proxy: CorporateProxy | None, own: Container[Address]
     ) -> None:
@@ -48,16 +50,16 @@ class ProxyService:
         else:
             self.sandboxes[grant.id] = SandboxProxy(grant, self._shared)
 
-    async def post(self, grant_id: str, form: RenewalRequest) -> tuple[int, str, bool]:
+    async def post(self, grant_id: str, renewal: RenewalRequest) -> tuple[int, str, bool]:
         headers = [
             (b"Content-Type", b"application/x-www-form-urlencoded"),
             (b"Accept", b"application/json"),
             (b"User-Agent", b"stockade"),
         ]
-        headers += [(b"Authorization", form.authorization.reveal())] if form.authorization else []
-        request = Request("POST", form.authority, form.path, form.query, headers)
+        headers += [(b"Authorization", renewal.authorization.reveal())] if renewal.authorization else []
+        request = Request("POST", renewal.authority, renewal.path, renewal.query, headers)
         return await self.sandboxes[grant_id].interceptor.post(
-            PoolKey(form.target, form.tls), request, form.body.reveal()
+            PoolKey(renewal.target, renewal.tls), request, renewal.body.reveal()
         )
 
     def revoke(self, sandbox_id: str) -> None:

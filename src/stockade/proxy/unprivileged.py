@@ -1,4 +1,4 @@
-"""How a worker gives up all that it does not need."""
+"""Drops a worker's privileges and its access to files, before it reads any traffic."""
 
 import os
 import signal

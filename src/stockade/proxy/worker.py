@@ -1,4 +1,5 @@
-"""A worker: the process that parses sandboxes' bytes. It has no root, no database and no key of the install's.
+"""The entry point of a worker: the proxy process on one machine. It has no root, no database and no key of the
+install's.
 
 Usage: python -m stockade.proxy.worker CHANNEL SPOOL, both inherited descriptors.
 """
@@ -26,6 +27,8 @@ from stockade.proxy.unprivileged import become_unprivileged
 
 
 class Worker:
+    """Connects a `ProxyService` to the server that started this process: answers its calls, and makes the proxy's."""
+
     _service: ProxyService
 
     def __init__(self, peer: socket.socket, spool: int) -> None:
@@ -38,14 +41,14 @@ class Worker:
     def configure(self, roots: str, proxy: CorporateProxy | None, halted: bool) -> None:
         self._service = ProxyService(self, self._spool, roots, proxy, OwnAddresses())
         self._service.halt(halted)
-        self._calls |= {name: getattr(self, name) for name in ("proxy", "supervise", "expose", "active")}
+        self._calls |= {name: getattr(self, name) for name in ("proxy", "serve_listeners", "expose", "active")}
         self._calls |= {name: getattr(self._service, name) for name in ("grant", "post", "revoke", "halt", "flush")}
 
     def proxy(self, descriptors: list[int]) -> None:
         self._proxy = asyncio.create_task(self._service.forward_proxy.run(_listener(descriptors)))
 
-    def supervise(self, sandbox_id: str, descriptors: list[int]) -> None:
-        self._service.sandboxes[sandbox_id].supervise(descriptors)
+    def serve_listeners(self, sandbox_id: str, descriptors: list[int]) -> None:
+        self._service.sandboxes[sandbox_id].serve_listeners(descriptors)
 
     def expose(self, sandbox_id: str, port: int, token: Secret, descriptors: list[int]) -> None:
         self._service.sandboxes[sandbox_id].expose(port, token, _listener(descriptors))
@@ -82,7 +85,7 @@ def _listener(descriptors: list[int]) -> socket.socket:
 
 
 async def _serve(channel: int, spool: int) -> None:
-    preload.rehearse()
+    preload.preload_imports()
     become_unprivileged()
     gc.freeze()
     gc.set_threshold(20_000)  # A request leaves no cycles behind, so frequent collections would find nothing.

@@ -38,7 +38,7 @@ _GIT_NOTE, _FENCE_NOTE = "repositories", "fenced"  # In a sandbox's folder.
 
 
 class CaptureWorkers(Protocol):
-    async def supervise(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
+    async def serve_listeners(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
         """Takes over the listeners, and serves them until the sandbox's grant is revoked."""
 
 
@@ -51,7 +51,7 @@ class LocalDriver:
         self._supervisors, self._required_runtime = supervisors, required_runtime
         self._home, self._sandboxes = home, home / "sandboxes"
         self._folders, self._disks = HostFolders(home), Disks(home)
-        self.images = LocalImages(home / "images", roots, supervisors.supervise)
+        self.images = LocalImages(home / "images", roots, supervisors.serve_listeners)
         self._turn, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._sandboxes.mkdir(exist_ok=True)
         kernel.become_subreaper()
@@ -150,7 +150,7 @@ class LocalDriver:
         runtime, fenced = choice.runtime_of(self._home, sandbox_id), (folder / _FENCE_NOTE).exists()
         instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id), self._disks)
         try:
-            await self._supervisors.supervise(sandbox_id, listeners)
+            await self._supervisors.serve_listeners(sandbox_id, listeners)
         except BaseException:
             instance.let_go()
             raise

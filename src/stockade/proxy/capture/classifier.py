@@ -1,4 +1,4 @@
-"""Every TCP connection of a sandbox arrives here: classified, judged by name, and sent on its way."""
+"""The entry point for a sandbox's captured TCP connections."""
 
 import asyncio
 import functools
@@ -20,7 +20,7 @@ from stockade.proxy.egress.failures import Refused, Unreachable
 from stockade.proxy.egress.openings import named_host, read_opening
 from stockade.proxy.egress.questions import GAVE_UP, Approvals, approved
 from stockade.proxy.egress.resolver import Address
-from stockade.proxy.egress.verdicts import event_of, failure_reply, refuse, turn_away, with_failure
+from stockade.proxy.egress.verdicts import event_of, failure_reply, refuse, reply_and_close, with_failure
 from stockade.wire.client_hello import INTERNAL_ERROR_ALERT
 from stockade.wire.opening import Opening, Unknown
 
@@ -31,12 +31,16 @@ _SENT_TOO_MUCH = Decision.refusal(
 
 
 class Upstream(Protocol):
-    """The hand-off to the gateway. The client's opening is still unread."""
+    """Where connections go that are to be intercepted: the sandbox's `Interceptor`. Their first
+    bytes are still unread.
+    """
 
     async def carry(self, client: WholeLink, target: Target) -> None: ...
 
 
 class Classifier:
+    """Finds each connection's host and protocol, judges it, and then refuses, intercepts or relays it."""
+
     def __init__(self, egress: Egress, upstream: Upstream) -> None:
         self._egress, self._upstream = egress, upstream
         self.stub = DnsStub(egress)
@@ -95,7 +99,7 @@ class Classifier:
             origin, addresses = await self._egress.connect(target)
         except Unreachable as failure:
             self._egress.audit.allow(with_failure(event_of(decision, target), failure))
-            return turn_away(client, opening, failure_reply(failure), INTERNAL_ERROR_ALERT)
+            return reply_and_close(client, opening, failure_reply(failure), INTERNAL_ERROR_ALERT)
         objection = functools.partial(_objection, target, functools.partial(judge, addresses), approvals)
         if denial := objection():
             self._egress.audit.deny(denial)

@@ -1,4 +1,4 @@
-"""The sandbox's resolver. It forwards no query: it judges the name, then makes a lookup of its own."""
+"""The DNS server that a sandbox sees. It forwards no query: it judges the name, and then makes a lookup of its own."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from stockade.net.link import Link
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host
 from stockade.policy.patterns import is_tunnel
-from stockade.proxy.capture.names import FakeAddresses
+from stockade.proxy.capture.names import AddressNames
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import NoSuchName, Refused, Unreachable
 from stockade.proxy.egress.openings import refusal_of
@@ -31,9 +31,11 @@ Remember = Callable[[Host, list[Address]], None]
 
 
 class DnsStub:
+    """Answers one sandbox's DNS queries, over UDP and TCP."""
+
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
-        self.names = FakeAddresses()
+        self.names = AddressNames()
         self._waiting = 0
 
     def has_room(self) -> bool:

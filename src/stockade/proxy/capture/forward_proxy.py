@@ -1,4 +1,4 @@
-"""The gateway's door for callers that hold a sandbox's proxy credential: HTTP CONNECT with Basic."""
+"""The explicit HTTP proxy, for programs that hold a sandbox's proxy credential, and for image pulls."""
 
 import base64
 import binascii
@@ -16,7 +16,7 @@ from stockade.policy.hosts import Target, parse_authority
 from stockade.proxy.egress.connections import Capacity, Connections
 from stockade.proxy.egress.failures import Refused, Unreachable
 from stockade.proxy.egress.openings import named_host, read_opening
-from stockade.proxy.egress.verdicts import denial_reply, refuse, turn_away
+from stockade.proxy.egress.verdicts import denial_reply, refuse, reply_and_close
 from stockade.proxy.http.interceptor import Interceptor
 from stockade.wire.events import Request
 from stockade.wire.opening import Opening, PlainRequest
@@ -28,6 +28,8 @@ _UNAUTHENTICATED = Decision.refusal(Reason.UNAUTHENTICATED, "the proxy credentia
 
 
 class ForwardProxy:
+    """Authenticates a CONNECT request (Basic), and passes the connection to that sandbox's `Interceptor`."""
+
     def __init__(self, authenticate: Authenticate, audit: AuditSink, capacity: Capacity) -> None:
         """`audit` takes the records that belong to no sandbox."""
         self._authenticate, self._audit = authenticate, audit
@@ -46,7 +48,9 @@ class ForwardProxy:
             interceptor = self._caller(head.proxy_authorization)
             audit = interceptor.egress.audit
             if client.is_gone or not interceptor.egress.connections.has_room():
-                return turn_away(client, opening, denial_reply(Decision.refusal(Reason.LIMIT, "too many connections")))
+                return reply_and_close(
+                    client, opening, denial_reply(Decision.refusal(Reason.LIMIT, "too many connections"))
+                )
             interceptor.egress.connections.add(client)
             target = _target(head.request)
             decision = interceptor.decide(target)

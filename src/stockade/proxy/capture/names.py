@@ -1,4 +1,4 @@
-"""Which name an address stands for, as far as this sandbox was told."""
+"""Maps the addresses in the DNS stub's answers back to names, so that a connection can be judged by its name."""
 
 import hashlib
 from ipaddress import IPv4Address, IPv4Network
@@ -10,7 +10,9 @@ from stockade.proxy.egress.resolver import Address
 SYNTHETIC = IPv4Network("240.0.0.0/5")  # Reserved (RFC 1112), so no real host has one of these.
 
 
-class FakeAddresses:
+class AddressNames:
+    """One sandbox's table from address to name. It also makes up an address for a name that is not resolved yet."""
+
     def __init__(self) -> None:
         self._names: dict[Address, Host] = {}  # Least recently answered first.
 

@@ -1,4 +1,4 @@
-"""The open connections of one sandbox: counted, served, judged again, and cut."""
+"""Tracks a sandbox's open connections, to limit their number and to cut them after a policy change or a halt."""
 
 import asyncio
 import functools
@@ -27,6 +27,8 @@ class Capacity:
 
 
 class Connections:
+    """The open connections of one sandbox or one listener, with their accept loop and their limit."""
+
     def __init__(self, audit: AuditSink, capacity: Capacity, most: int = limits.CONNECTIONS) -> None:
         self._audit, self._capacity, self._most = audit, capacity, most
         self._open: dict[WholeLink, Callable[[], Event | None] | None] = {}

@@ -1,4 +1,6 @@
-"""One sandbox's way out. The only code that looks up a name or opens a connection for it."""
+"""The only code that resolves a name or opens a connection for a sandbox. Used by the DNS stub, the classifier and
+HTTP.
+"""
 
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -21,6 +23,8 @@ from stockade.proxy.egress.resolver import Address, Resolver
 
 
 class Egress:
+    """One sandbox's outbound path: it asks the policy, resolves the name, applies the address guard, and connects."""
+
     def __init__(
         self,
         policy: EffectivePolicy,
@@ -93,7 +97,7 @@ class Egress:
             try:
                 at = await self._lookup(proxy.place.host, lambda: None)  # The guard judges the destination only.
             except Unreachable as error:
-                raise ProxyFailed(f"the corporate proxy is not there: {error}") from None
+                raise ProxyFailed(f"the corporate proxy cannot be reached: {error}") from None
             link = await sockets.dial_through(proxy, at, target, addresses, self.connections, judge)
         try:
             judge()  # The policy may have changed meanwhile.

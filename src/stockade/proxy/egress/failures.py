@@ -1,4 +1,6 @@
-"""The two ways in which a call does not reach its origin: we said no, or something failed."""
+"""The proxy's exceptions for a call that does not reach its origin: a denial (`Refused`) or a
+failure (`Unreachable`).
+"""
 
 from http import HTTPStatus
 
@@ -6,6 +8,8 @@ from stockade.policy.decision import Decision
 
 
 class Refused(Exception):
+    """The call is denied. `decision` says why."""
+
     def __init__(self, decision: Decision) -> None:
         super().__init__(decision.describe())
         self.decision = decision
@@ -19,38 +23,54 @@ class Unreachable(Exception):
 
 
 class Unresolved(Unreachable):
+    """The DNS lookup failed."""
+
     code = "origin-unresolved"
 
 
 class NoSuchName(Unresolved):
-    pass
+    """DNS says that the name does not exist."""
 
 
 class TooSlow(Unreachable):
+    """The origin did not answer in time."""
+
     code = "origin-timeout"
     status = HTTPStatus.GATEWAY_TIMEOUT
 
 
 class BadOriginTls(Unreachable):
+    """TLS with the origin failed."""
+
     code = "origin-tls"
 
 
 class BrokenOff(Unreachable):
+    """The origin closed the connection or broke the protocol before its response was complete."""
+
     code = "origin-broke-off"
 
 
 class ProxyFailed(Unreachable):
+    """The corporate proxy is down, or refused the connection."""
+
     code = "corporate-proxy"
 
 
 class NotRenewed(Unreachable):
+    """A short-lived credential could not be renewed."""
+
     code = "credential-renewal"
 
 
 class Unscrubbable(Unreachable):
+    """The response cannot be searched for secrets, and so is withheld."""
+
     code = "unscrubbable"
 
 
 class OwnFault(Unreachable):
+    """Stockade itself cannot serve the call now."""
+
     code = "stockade"
     status = HTTPStatus.SERVICE_UNAVAILABLE

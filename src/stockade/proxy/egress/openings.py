@@ -1,4 +1,6 @@
-"""Read how a connection opens, and which host it names."""
+"""Reads a connection's first bytes and the host that they name (SNI or `Host`), for the classifier
+and the interceptor.
+"""
 
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Reason

@@ -1,4 +1,4 @@
-"""Hold a call until a person has answered each question about it. Anything but a yes is a denial."""
+"""Holds a call that an `ask` rule matches until a person has approved it. Anything but a yes is a denial."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -25,7 +25,7 @@ _TOO_MANY = Decision.refusal(
 
 
 class Questions:
-    """One sandbox's. The server makes one question of equal ones, and bounds their number."""
+    """One sandbox's calls that wait for approval. The server merges equal questions, and bounds their number."""
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask

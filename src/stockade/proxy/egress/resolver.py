@@ -1,4 +1,4 @@
-"""One sandbox's lookups at the host's resolver: cached, shared while they wait, and bounded."""
+"""Resolves names with the host's resolver, for `Egress`."""
 
 import asyncio
 import ipaddress
@@ -16,14 +16,16 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Resolver:
+    """One sandbox's DNS lookups: cached, bounded in number, and shared by callers that want the same name."""
+
     def __init__(self, threads: Executor) -> None:
         self._threads = threads
-        self._turn = asyncio.Semaphore(limits.LOOKUP_THREADS)
+        self._slots = asyncio.Semaphore(limits.LOOKUP_THREADS)
         self._waiting: dict[str, asyncio.Task[tuple[Address, ...] | Exception]] = {}
         self._cache: dict[str, tuple[float, tuple[Address, ...]]] = {}
 
     async def lookup(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...]:
-        """`judge_again` raises Refused if the name may no longer be looked up when its turn has come."""
+        """`judge_again` raises Refused if the name may no longer be looked up once a thread is free."""
         expires, addresses = self._cache.get(name, (0.0, ()))
         if time.monotonic() < expires:
             return addresses
@@ -44,7 +46,7 @@ class Resolver:
 
     async def _ask(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...] | Exception:
         try:
-            async with self._turn:
+            async with self._slots:
                 judge_again()
                 addresses = await asyncio.get_running_loop().run_in_executor(self._threads, _getaddrinfo, name)
         except Refused as refused:

@@ -1,4 +1,4 @@
-"""Open a connection to addresses that have been checked: straight, or through the corporate proxy."""
+"""Opens TCP connections, for `Egress`, to addresses that it has checked: directly, or through the corporate proxy."""
 
 import asyncio
 import errno
@@ -82,7 +82,7 @@ async def dial_through(
         try:
             link = await dial(proxy.place, at, quota)
         except Unreachable as error:
-            raise ProxyFailed(f"the corporate proxy is not there: {error}") from None
+            raise ProxyFailed(f"the corporate proxy cannot be reached: {error}") from None
         try:
             judge_again()
             async with asyncio.timeout(limits.DIAL_SECONDS):

@@ -1,4 +1,6 @@
-"""A decision as a record, and as what the client is told. Both say the same."""
+"""Turns a decision or a failure into its audit record and into the client's error response, so that
+both say the same.
+"""
 
 from http import HTTPStatus
 
@@ -73,10 +75,10 @@ def refuse(client: Link, audit: AuditSink, opening: Opening, target: Target | No
     """Record the denial of a connection, say so in the client's own protocol, and close."""
     request = opening.request if isinstance(opening, PlainRequest) else None
     audit.deny(event_of(decision, target, None if request is None or request.method == "CONNECT" else request))
-    turn_away(client, opening, denial_reply(decision))
+    reply_and_close(client, opening, denial_reply(decision))
 
 
-def turn_away(client: Link, opening: Opening, reply: Reply, alert: bytes = ACCESS_DENIED_ALERT) -> None:
+def reply_and_close(client: Link, opening: Opening, reply: Reply, alert: bytes = ACCESS_DENIED_ALERT) -> None:
     match opening:
         case ClientHello() | Unreadable(tls=True):
             client.write(alert)

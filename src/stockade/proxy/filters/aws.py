@@ -31,7 +31,7 @@ _PATH_AS_SENT = ("s3", "s3-outposts", "s3-object-lambda", "s3express")
 
 
 class Claim(NamedTuple):
-    """What the agent's own signature says."""
+    """The parts of the agent's own Authorization header."""
 
     key_id: bytes
     region: bytes
@@ -42,6 +42,8 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AwsSigner:
+    """The `Signer` that replaces a signature made with placeholder keys by one made with the real keys."""
+
     credentials: tuple[Credential]
     claim: Claim
     declared_hash: bytes | None  # Of the body.

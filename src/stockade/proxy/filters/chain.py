@@ -22,7 +22,7 @@ from stockade.wire.scrub.encodings import SecretEncodings
 
 
 class SandboxFilters:
-    """What one sandbox's filters remember from request to request. The HTTP code is given `for_host`."""
+    """The state that one sandbox's filters keep between requests. The HTTP code is given its `for_host`."""
 
     def __init__(self) -> None:
         self.issued_tokens, self.pushes = IssuedTokens(), PushQuota()
@@ -32,7 +32,7 @@ class SandboxFilters:
 
 
 class _Chain:
-    """Implements FilterChain."""
+    """The `FilterChain` of one request: its signers, its scrubber and its token learner."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class _Chain:
         outgoing = Outgoing(replace(request, headers=self._headers), self._secrets)
         for signer in self._signers:
             outgoing = signer.sign(outgoing, authority, body)
-        return outgoing.request, scrubber.Scrubbed(origin, outgoing.secrets) if outgoing.secrets else origin
+        return outgoing.request, scrubber.ScrubbingStream(origin, outgoing.secrets) if outgoing.secrets else origin
 
     def inspector_for(self, request: Request, response: Response) -> ResponseInspector | None:
         return self._learner.inspector_for(request, response, bool(self.credentials)) if self._learner else None
@@ -71,7 +71,7 @@ _NO_FILTERS = _Chain()
 
 
 class _HostFilters:
-    """Implements HostFilters."""
+    """The `HostFilters` of one connection: it knows the credentials for that host, and builds each chain."""
 
     def __init__(self, sandbox: SandboxContext, pool_key: PoolKey, kept: SandboxFilters) -> None:
         self._pushes = kept.pushes
@@ -80,7 +80,7 @@ class _HostFilters:
         self.credentials = [each for each in self._granted if any(host.matches(target) for host in each.hosts)]
         self._secrets = sandbox.known_secrets.encodings_for(target.host)
         self._learner = TokenLearner(kept.issued_tokens, target) if self.credentials else None
-        self._guard = foreign_credentials.Guard(
+        self._guard = foreign_credentials.ForeignCredentialCheck(
             self.credentials, sandbox.known_secrets.placeholders, kept.issued_tokens
         )
 
@@ -98,7 +98,7 @@ class _HostFilters:
                 detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
                 raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
             self._guard.check(request, decision)
-        request = scrubber.asking_for_the_readable(request)
+        request = scrubber.with_scrubbable_encodings(request)
         granted = [each for each in self.credentials if not each.by_rule or each.name in decision.credentials]
         found = (
             PlaceholderSigner.for_request(request, granted, self._secrets),

@@ -34,8 +34,8 @@ _AWS_KEY_ID = re.compile(rb"AWS4-[\w-]+ +Credential=(\w+)/[\w/.-]+, *SignedHeade
 _IN_A_SUBPROTOCOL = re.compile(rb"api-key\.([^,\s]+)")
 
 
-class Guard:
-    """For one of a credential's hosts."""
+class ForeignCredentialCheck:
+    """Looks through the headers and query of requests to one credential's host for keys that are not the sandbox's."""
 
     def __init__(self, on_host: Sequence[Credential], placeholders: Container[bytes], issued: IssuedTokens) -> None:
         self._headers = USUAL_HEADERS.union(name.replace(b"_", b"-") for each in on_host for name in each.headers)

@@ -24,6 +24,8 @@ class PushQuota:
 
 
 class GitPushInspector:
+    """The `Inspector` that reads the refs from one push's body."""
+
     def __init__(self, quota: PushQuota, request: Request) -> None:
         self._quota, self._coding = quota, field(request.headers, b"content-encoding")
         self._found: Push | Broken | None = None

@@ -1,4 +1,4 @@
-"""Remembers the tokens that a credential's hosts hand to the sandbox, so that they do not count as foreign.
+"""Remembers the tokens that a credential's hosts issue to the sandbox, so that they do not count as foreign.
 
 An agent can make a host repeat any text, so a token is taken only from where a protocol has the origin put one.
 """
@@ -23,7 +23,7 @@ Extract = Callable[[bytes], Iterable[bytes]]
 
 
 class IssuedTokens:
-    """One sandbox's latest, as digests."""
+    """The digests of the tokens that origins have most recently issued to one sandbox."""
 
     def __init__(self) -> None:
         self.room_for_bodies = limits.TOKEN_BODY_BYTES
@@ -41,7 +41,7 @@ class IssuedTokens:
 
 
 class TokenLearner:
-    """For the responses of one of a credential's hosts."""
+    """Picks issued tokens out of the responses of one credential's host."""
 
     def __init__(self, issued: IssuedTokens, target: Target) -> None:
         self._issued, self._host = issued, target.host.text
@@ -76,6 +76,8 @@ class TokenLearner:
 
 
 class _BodyReader:
+    """The `ResponseInspector` that buffers one body, within a bound, and extracts its tokens at the end."""
+
     def __init__(self, issued: IssuedTokens, coding: bytes | None, extract: Extract) -> None:
         self._issued, self._coding, self._extract = issued, coding, extract
         self._body: bytearray | None = bytearray()  # None once it is too large.

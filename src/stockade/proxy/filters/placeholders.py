@@ -20,7 +20,7 @@ _BASIC_FIELDS_SCRUBBED = 4  # A request has one. The bound is for an agent that 
 
 
 class PlaceholderSigner(Struct, frozen=True, gc=False):
-    """The swap is made ahead, so that a run of like requests pays for it once."""
+    """The `Signer` for placeholders. It swaps them when it is made, so a run of like requests pays for that once."""
 
     credentials: tuple[Credential, ...]
     headers: Headers

@@ -23,10 +23,10 @@ _NEGOTIATING = frozenset(
     (b"accept-encoding", b"grpc-accept-encoding", b"connect-accept-encoding", b"sec-websocket-extensions")
 )
 _OF_THE_BYTES = tuple(b"content-md5 digest content-digest repr-digest x-amz-checksum- x-amz-crc32 x-goog-hash".split())
-_STEPS_PER_TURN = 4
+_STEPS_PER_SLICE = 4
 
 
-def asking_for_the_readable(request: Request) -> Request:
+def with_scrubbable_encodings(request: Request) -> Request:
     if _NEGOTIATING.isdisjoint([name.lower() for name, _ in request.headers]):
         return request
     readable = READABLE_CODINGS if field(request.headers, b"range") is None else ()  # Not a slice of gzip, though.
@@ -43,16 +43,16 @@ def asking_for_the_readable(request: Request) -> Request:
     return replace(request, headers=headers)
 
 
-class Scrubbed:
-    """An OriginStream to its listener, and a listener to the stream that it wraps."""
+class ScrubbingStream:
+    """Wraps an `OriginStream`, and removes secrets from its response before the listener gets it."""
 
     _head: Response
     _coding: bytes
     _type: bytes
 
-    def __init__(self, origin: OriginStream, forms: SecretEncodings) -> None:
+    def __init__(self, origin: OriginStream, secrets: SecretEncodings) -> None:
         self._origin: OriginStream | None = origin  # None once it has ended, and may serve another request.
-        self._forms = forms
+        self._secrets = secrets
         self._listener: OriginListener | None = None
         self._to_head, self._wanted = False, True
         self._gathered: bytes | None = None
@@ -92,9 +92,9 @@ class Scrubbed:
     def response_head(self, response: Response) -> None:
         if self._listener is None:
             return
-        if self._forms.are_in(b"\n".join([response.phrase, *map(b"\n".join, response.headers)])):
+        if self._secrets.are_in(b"\n".join([response.phrase, *map(b"\n".join, response.headers)])):
             response = replace(
-                response, phrase=self._forms.scrub(response.phrase), headers=self._fields(response.headers)
+                response, phrase=self._secrets.scrub(response.phrase), headers=self._fields(response.headers)
             )
         if not (response.streamed or response.length) or self._to_head or response.status in (204, 304):
             return self._listener.response_head(response)
@@ -148,13 +148,13 @@ class Scrubbed:
     def _send_whole(self, body: bytes) -> None:
         """As it came, if it holds no secret."""
         plain = bodies.inflate(self._coding, body, 8 * limits.GATHERED_BYTES) if self._coding else body
-        is_clean = plain is not None and not self._forms.are_in(plain)
-        if _ENVELOPED.match(self._type) or (self._coding and (not is_clean or self._forms.are_in(body))):
+        is_clean = plain is not None and not self._secrets.are_in(plain)
+        if _ENVELOPED.match(self._type) or (self._coding and (not is_clean or self._secrets.are_in(body))):
             return self._stream()
         self._stop_timer()
         self._gathered, head = None, self._head
         if not is_clean:
-            body = self._forms.scrub(body)
+            body = self._secrets.scrub(body)
             head = _rewritten(head, len(body))
         if self._listener is not None:
             self._listener.response_head(head)
@@ -163,20 +163,25 @@ class Scrubbed:
 
     def _stream(self) -> None:
         self._stop_timer()
-        head, forms, gathered, self._gathered = replace(self._head, is_whole=False), self._forms, self._gathered, None
+        head, secrets, gathered, self._gathered = (
+            replace(self._head, is_whole=False),
+            self._secrets,
+            self._gathered,
+            None,
+        )
         keeps_length = False
         if head.status == 101:
-            self._body = messages.WebSocketFrames(forms)
+            self._body = messages.WebSocketFrames(secrets)
         elif self._coding:
-            self._body = bodies.Compressed(forms, self._coding)
+            self._body = bodies.Compressed(secrets, self._coding)
         elif _ENVELOPED.match(self._type):
             coding = field(head.headers, b"grpc-encoding") or field(head.headers, b"connect-content-encoding")
-            self._body = messages.GrpcMessages(forms, coding or b"")
+            self._body = messages.GrpcMessages(secrets, coding or b"")
         elif self._type == b"application/vnd.amazon.eventstream":
-            self._body, keeps_length = messages.AwsEvents(forms), True
+            self._body, keeps_length = messages.AwsEvents(secrets), True
         else:
-            keeps_length = bool(head.length) and forms.fit
-            self._body = bodies.Plain(forms, same_length=keeps_length)
+            keeps_length = bool(head.length) and secrets.fit
+            self._body = bodies.Plain(secrets, same_length=keeps_length)
         if self._listener is not None:
             self._listener.response_head(head if keeps_length else _rewritten(head, None, recoded=bool(self._coding)))
         if gathered:
@@ -188,7 +193,7 @@ class Scrubbed:
             return
         steps = 0
         while self._work and self._wanted and self._listener is not None:
-            if steps == _STEPS_PER_TURN:
+            if steps == _STEPS_PER_SLICE:
                 self._timer = asyncio.get_running_loop().call_soon(self._go_on)
                 break
             try:
@@ -223,7 +228,7 @@ class Scrubbed:
             listener.origin_failed(Unscrubbable(f"the response could not be checked for secrets: {cause}"), False)
 
     def _fields(self, headers: Headers) -> Headers:
-        scrub = self._forms.scrub
+        scrub = self._secrets.scrub
         return [(scrub(name), scrub(self._binary(text) if name[-4:] == b"-bin" else text)) for name, text in headers]
 
     def _binary(self, text: bytes) -> bytes:
@@ -232,7 +237,7 @@ class Scrubbed:
             data = base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
         except binascii.Error:
             return text
-        clean, _ = self._forms.scrub_before(data, len(data), same_length=True)
+        clean, _ = self._secrets.scrub_before(data, len(data), same_length=True)
         return text if clean == data else base64.b64encode(clean).rstrip(b"=")
 
 

@@ -1,4 +1,6 @@
-"""A gateway replica. It has no root, no database and no key of the install's, and serves any sandbox."""
+"""The entry point of a gateway: the proxy process on a cluster. It has no root, no database and no key of the
+install's, and serves any sandbox.
+"""
 
 import asyncio
 import contextlib
@@ -26,6 +28,8 @@ _LOOK_SECONDS = 0.5
 
 
 class Replica:
+    """Connects a `ProxyService` to the servers, the sidecars and the gateway's listeners."""
+
     def __init__(self, cluster: chart.Config, roots: str, corporate_proxy: CorporateProxy | None) -> None:
         self._cluster = cluster
         self._servers = servers = ServerLinks(cluster.release)
@@ -33,7 +37,11 @@ class Replica:
         self._own = own = PlatformAddresses(cluster.platform, cluster.refused)
         self._service = service = ProxyService(self, self._shipper.create(), roots, corporate_proxy, own)
         self._sidecars = Sidecars(service, roots, os.environ["POD_ADDRESS"], own.is_pod_or_service)
-        servers.service, servers.flush, servers.knock = service, self._flush, self._sidecars.knock
+        servers.service, servers.flush, servers.request_connection = (
+            service,
+            self._flush,
+            self._sidecars.request_connection,
+        )
 
     async def run(self, stopping: asyncio.Event) -> None:
         service = self._service

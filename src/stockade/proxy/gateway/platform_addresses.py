@@ -1,4 +1,4 @@
-"""The addresses of the platform's own pods and Services, which the guard refuses."""
+"""Tells a gateway's address guard the addresses of Stockade's own pods and Services, which no sandbox may reach."""
 
 import asyncio
 import ipaddress
@@ -10,6 +10,8 @@ from stockade.proxy.egress.resolver import Address
 
 
 class PlatformAddresses:
+    """A container of those addresses, refreshed from DNS and from what the servers report."""
+
     def __init__(self, names: Sequence[str], ranges: Sequence[str]) -> None:
         self.by_name: dict[str, set[str]] = {}
         self._names, self._ranges = names, [ipaddress.ip_network(each, strict=False) for each in ranges]

@@ -1,4 +1,4 @@
-"""A gateway's connections to the servers. A sandbox is served only while its keeper's lease lasts."""
+"""A gateway's RPC connections to the servers. A sandbox is served only while the server that runs it renews a lease."""
 
 import asyncio
 import contextlib
@@ -20,13 +20,15 @@ from stockade.proxy.service import ProxyService
 
 log = logging.getLogger(__name__)
 
-Knock = Callable[[str, int, str, str], bool]
+RequestConnection = Callable[[str, int, str, str], bool]
 
 
 class ServerLinks:
+    """Keeps a connection to each server, applies its grants, and revokes them when its heartbeats stop."""
+
     service: ProxyService
     flush: Callable[[], Awaitable[str | None]]
-    knock: Knock
+    request_connection: RequestConnection
 
     def __init__(self, release: str) -> None:
         self.reported: list[str] = []  # The addresses of all live servers, as the last one to answer knew them.
@@ -130,10 +132,18 @@ class ServerLinks:
                 self._revoke(sandbox_id)
 
         own = {each.__name__: each for each in (grant, expose, halt, active, leaving, changed)}
-        return {**own, "revoke": self._revoke, "post": service.post, "flush": self.flush, "knock": self.knock}
+        return {
+            **own,
+            "revoke": self._revoke,
+            "post": service.post,
+            "flush": self.flush,
+            "request_connection": self.request_connection,
+        }
 
 
 class _Lease:
+    """The connection to one server, under which that server's grants hold."""
+
     def __init__(self, link: TlsLink, handlers_for: Callable[["_Lease"], dict[str, Callable[..., Any]]]) -> None:
         self.is_leaving, self.closed = False, asyncio.Event()
         self.channel = StreamChannel(link, TO_THE_SERVER, handlers_for(self), self.closed.set)

@@ -1,4 +1,4 @@
-"""Move a gateway's spools to a server, which chains them. They lie in the pod, and outlast a crash of the process."""
+"""Sends a gateway's spooled audit records to a server, which stores them. The spools outlast a crash of the process."""
 
 import asyncio
 import base64
@@ -14,12 +14,14 @@ _SECONDS = 0.1
 
 
 class SpoolShipper:
+    """The gateway's task that sends what is spooled, and frees what a server has stored."""
+
     def __init__(self, folder: Path, servers: ServerLinks) -> None:
         self._folder, self._servers = SpoolFolder(folder), servers
         self.create = self._folder.create
         self._stored: dict[str, int] = {}
         self._ask_again_at = 0.0
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def run(self) -> None:
         while True:
@@ -28,7 +30,7 @@ class SpoolShipper:
 
     async def ship(self) -> str | None:
         """All that is spooled now. Returns what stands in the way, if anything does."""
-        async with self._turn:
+        async with self._lock:
             if time.monotonic() >= self._ask_again_at:  # Asking for an offset keeps retention from removing it.
                 self._stored, self._ask_again_at = {}, time.monotonic() + limits.SWEEP_SECONDS
             try:

@@ -1,4 +1,6 @@
-"""The gateway's door for sidecars. `sidecar/forwarder.py` describes what they say, and none of it is trusted."""
+"""A gateway's listener for sidecars. `sidecar/forwarder.py` describes their protocol. Nothing that they send is
+trusted.
+"""
 
 import asyncio
 import contextlib
@@ -31,14 +33,16 @@ AskOwner = Callable[..., Awaitable[object]]
 
 
 class Sidecars:
-    def __init__(self, service: ProxyService, roots: str, address: str, is_fellow: Callable[[str], bool]) -> None:
-        """`address` is this gateway's own. `is_fellow` says whether another is one of the platform's."""
-        self._service, self._roots, self._address, self._is_fellow = service, roots, address, is_fellow
+    """Authenticates each connection from a sidecar, and passes it to that sandbox's proxy."""
+
+    def __init__(self, service: ProxyService, roots: str, address: str, is_peer: Callable[[str], bool]) -> None:
+        """`address` is this gateway's own. `is_peer` says whether another address is one of the platform's."""
+        self._service, self._roots, self._address, self._is_peer = service, roots, address, is_peer
         self._anonymous = Connections(service.anonymous, service.capacity, limits.ANONYMOUS_SIDECARS)
         self._context = pinned(ssl.PROTOCOL_TLS_SERVER, None, f"{chart.SECRETS}/gateway")
-        self._to_fellow = pinned(ssl.PROTOCOL_TLS_CLIENT, chart.certificate("gateway"))
+        self._to_peer = pinned(ssl.PROTOCOL_TLS_CLIENT, chart.certificate("gateway"))
         self._listening: dict[str, Lines] = {}
-        self._knocks: dict[tuple[str, str], asyncio.Future[Link | None]] = {}
+        self._awaited_connections: dict[tuple[str, str], asyncio.Future[Link | None]] = {}
 
     async def run(self, listener: socket.socket) -> None:
         await self._anonymous.accept(listener, lambda _: self._serve)
@@ -46,21 +50,21 @@ class Sidecars:
     async def connect(self, sandbox_id: str, port: int, ask_owner: AskOwner) -> Link:
         """To an exposed port. The pod takes no connection, so its sidecar is asked to make one."""
         key = sandbox_id, secrets.token_hex(16)
-        answer = self._knocks[key] = asyncio.Future[Link | None]()
-        knock = sandbox_id, port, key[1], self._address
+        answer = self._awaited_connections[key] = asyncio.Future[Link | None]()
+        request = sandbox_id, port, key[1], self._address
         try:
-            if not (self.knock(*knock) or await ask_owner("knock", *knock)):
+            if not (self.request_connection(*request) or await ask_owner("request_connection", *request)):
                 raise Unavailable("the sandbox's sidecar is not in touch; try again")
             link = await asyncio.wait_for(answer, limits.DIAL_SECONDS)
         except TimeoutError:
             link = None
         finally:
-            del self._knocks[key]
+            del self._awaited_connections[key]
         if link is None:
             raise Unavailable(f"nothing answers on port {port} of the sandbox's localhost")
         return link
 
-    def knock(self, sandbox_id: str, port: int, ticket: str, gateway: str) -> bool:
+    def request_connection(self, sandbox_id: str, port: int, ticket: str, gateway: str) -> bool:
         if (lines := self._listening.get(sandbox_id)) is not None and lines.has_room:
             lines.send(f"port {port} {ticket} {gateway}")
         return lines is not None
@@ -75,7 +79,7 @@ class Sidecars:
         link.skip(len(line) + 1)
         user, password, *words = line.split() if line.count(b" ") > 1 else (b"", b"")
         if (sandbox := self._service.authenticate(user, password)) is None:
-            # The sidecar of a pod that is going away keeps ringing, which is no act of its agent's.
+            # The sidecar of a pod that is going away keeps reconnecting, which is no act of its agent's.
             if words != [b"lookups"] or user.decode("latin-1") not in self._service.lately_revoked:
                 self._service.anonymous.deny(_NO_CREDENTIAL)
             return link.abort()
@@ -108,11 +112,11 @@ class Sidecars:
             case ["lookups"]:
                 await self._answer_lookups(sandbox, link)
             case ["port", ticket, gateway, *refused] if gateway == self._address:
-                if (answer := self._knocks.get((sandbox.grant.id, ticket))) is None or answer.done():
+                if (answer := self._awaited_connections.get((sandbox.grant.id, ticket))) is None or answer.done():
                     raise ValueError
                 answer.set_result(None if refused else link)
-            case ["port", _, gateway, *_] if self._is_fellow(gateway):
-                await self._pass_to_fellow(link, gateway, line)
+            case ["port", _, gateway, *_] if self._is_peer(gateway):
+                await self._pass_to_peer(link, gateway, line)
             case _:
                 raise ValueError
 
@@ -141,15 +145,15 @@ class Sidecars:
             if self._listening.get(sandbox.grant.id) is lines:
                 del self._listening[sandbox.grant.id]
 
-    async def _pass_to_fellow(self, link: WholeTlsLink, gateway: str, line: bytes) -> None:
+    async def _pass_to_peer(self, link: WholeTlsLink, gateway: str, line: bytes) -> None:
         with contextlib.ExitStack() as unless_joined, contextlib.suppress(OSError):
             unless_joined.callback(link.abort)
             async with asyncio.timeout(limits.GRANT_SECONDS):
                 _, plain = await asyncio.get_running_loop().create_connection(SocketLink, gateway, chart.SIDECAR_PORT)
                 unless_joined.callback(plain.abort)
-                fellow = await WholeTlsLink.start(plain, self._to_fellow, "gateway")
-            fellow.write(line + b"\n")
-            relay(link, fellow)
+                peer = await WholeTlsLink.start(plain, self._to_peer, "gateway")
+            peer.write(line + b"\n")
+            relay(link, peer)
             unless_joined.pop_all()
 
 

@@ -1,4 +1,4 @@
-"""Certificates for intercepted hosts, signed by one sandbox's CA."""
+"""Issues the TLS certificates that the interceptor shows to a sandbox, signed by that sandbox's CA."""
 
 import datetime
 import os
@@ -19,6 +19,8 @@ _COMMON_NAME_LENGTH = 64  # RFC 5280, ub-common-name.
 
 
 class LeafCertificates:
+    """One sandbox's cache of server-side TLS contexts, by host."""
+
     def __init__(self, ca_certificate: str, ca_key: Secret) -> None:
         self._ca = x509.load_pem_x509_certificate(ca_certificate.encode())
         key = serialization.load_pem_private_key(ca_key.reveal(), None)

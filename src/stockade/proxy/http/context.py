@@ -1,4 +1,4 @@
-"""What the HTTP code holds for one sandbox, across all its connections."""
+"""The state that the interceptor shares with each route and exchange of one sandbox."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from stockade.proxy.http.origins import Origins, PoolKey
 
 @dataclass(slots=True)
 class SandboxContext:
+    """One sandbox's egress, connection pool, credentials and filters, across all its connections."""
+
     egress: Egress
     origins: Origins
     body_storage: BodyStorage

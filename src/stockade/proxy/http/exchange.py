@@ -34,6 +34,8 @@ _LONG_WAIT_SECONDS = 1.0  # A client that leaves after this long has given up on
 
 
 class Exchange(HttpRelay):
+    """The state machine of one intercepted request. The interceptor makes one for each."""
+
     # Set from SENT on: what it was sent under, its record, where it went, and when.
     _permit: Permit
     _event: Event

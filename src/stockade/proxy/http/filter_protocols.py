@@ -1,4 +1,4 @@
-"""The kinds of filter, as the exchange sees them."""
+"""The interfaces through which an exchange uses filters. `proxy/filters` implements them."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""A request's body while the proxy keeps it back: for an inspector, a signer, or a person's answer."""
+"""Buffers a request's body for an exchange, when an inspector, a signer or an approval needs it before it is sent."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ _WITHOUT_ASKING = "an `allow` rule lets it stream"
 
 @dataclass(slots=True)
 class BodyStorage:
-    """What one sandbox has left for held bodies."""
+    """The memory and disk space that one sandbox has left for buffered bodies."""
 
     open_file: Callable[[], Awaitable[int]]  # The descriptor of an empty file with no name. Raises Refused.
     memory: int = limits.HELD_BODY_BYTES
@@ -28,8 +28,9 @@ class BodyStorage:
 
 
 class HeldBody:
-    """Reads from the client only as far as it is asked to. It lies in memory, and from `read_for_question` on in
-    a file, if it is large."""
+    """One buffered body. It is read only as far as asked, into memory, or into a file if a large
+    one awaits approval.
+    """
 
     def __init__(self, client: ClientStream, storage: BodyStorage) -> None:
         self.start = b""  # As much as a question shows.

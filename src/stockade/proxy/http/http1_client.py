@@ -1,4 +1,4 @@
-"""The client's side of an HTTP/1.1 connection: one request at a time, in order."""
+"""Serves HTTP/1.1 to a client: an agent, or a caller of an exposed port."""
 
 import asyncio
 from collections import deque
@@ -11,10 +11,12 @@ from stockade.wire import http1_writer
 from stockade.wire.events import Broken, End, Headers, Request, RequestEvent, Response
 from stockade.wire.http1_reader import Hop, RequestReader
 
-_REQUESTS_PER_TURN = 16  # Refused in a row, before other connections get the event loop.
+_REQUESTS_PER_SLICE = 16  # Refused in a row, before other connections get the event loop.
 
 
 class Http1Client:
+    """One client connection. It gives its `Handler` one request at a time, and is that request's `ClientStream`."""
+
     def __init__(
         self, link: Link, handler: Handler, time_allowed: TimeAllowed = lambda: limits.OPENING_SECONDS
     ) -> None:
@@ -145,7 +147,7 @@ class Http1Client:
         self._link.close()
 
     def _advance(self) -> None:
-        """Deliver the events whose turn has come. The link is read only while none is waiting."""
+        """Deliver the events that are next in order. The link is read only while none is waiting."""
         if self._advancing or self._closed:
             return
         self._advancing = True
@@ -190,7 +192,7 @@ class Http1Client:
                 begun += 1
                 if self._listener is None and not self._closed:  # It was refused on the spot.
                     delay = self._handler.backoff()
-                    if delay or begun >= _REQUESTS_PER_TURN:
+                    if delay or begun >= _REQUESTS_PER_SLICE:
                         self._resume = self._loop.call_later(delay, self._go_on)
 
     def _begin(self, request: Request) -> None:

@@ -1,4 +1,4 @@
-"""The origin's side of an HTTP/1.1 connection."""
+"""Speaks HTTP/1.1 to an origin, or to the server behind an exposed port."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,8 @@ from stockade.wire.http1_reader import ResponseReader
 
 
 class Http1Origin:
+    """One reusable connection, which is the `OriginStream` of one request at a time."""
+
     def __init__(self, link: Link, on_idle: Callable[["Http1Origin"], None]) -> None:
         self.is_open = True
         self._link, self._on_idle = link, on_idle

@@ -1,4 +1,4 @@
-"""What both sides of HTTP/2 share: streams with back-pressure in each direction, on one link."""
+"""The base classes of the proxy's HTTP/2 connections to clients and to origins: streams, flow control and limits."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,15 @@ _SLICE = 32 * limits.KIB
 
 @dataclass(slots=True)
 class StreamQuota:
-    """What is left for all the HTTP/2 streams of one sandbox."""
+    """How many more streams, and how much more window, one sandbox's HTTP/2 connections may have."""
 
     streams: int = limits.STREAMS
     window: int = limits.WINDOW_GROWTH
 
 
 class Stream(ABC):
+    """One HTTP/2 stream, with back-pressure in each direction."""
+
     def __init__(self, connection: "Connection") -> None:
         self.id = 0  # Until its head is sent, on a connection to an origin.
         self.expected: int | None = None  # Bytes of the incoming body, if it has a declared length.
@@ -171,6 +173,8 @@ class Stream(ABC):
 
 
 class Connection(ABC):
+    """One HTTP/2 connection on a link. It dispatches frames to its streams, and schedules their output."""
+
     def __init__(self, link: Link, allowance: StreamQuota, to_origin: bool) -> None:
         self.allowance, self.is_open = allowance, True
         self._link, self._state = link, Http2State(to_origin)
@@ -267,9 +271,9 @@ class Connection(ABC):
             self.wake()
 
     def _read(self) -> None:
-        self._resuming, turn_ends = None, time.monotonic() + limits.TIME_SLICE_SECONDS
+        self._resuming, slice_ends = None, time.monotonic() + limits.TIME_SLICE_SECONDS
         while self._unread and self.is_open:
-            if (delay := self.backoff()) or time.monotonic() > turn_ends:
+            if (delay := self.backoff()) or time.monotonic() > slice_ends:
                 self._resuming = self._loop.call_later(delay, self._read)
                 break
             data, self._unread = self._unread[:_SLICE], self._unread[_SLICE:]

@@ -1,4 +1,4 @@
-"""The client's side of an HTTP/2 connection: each stream is one request."""
+"""Serves HTTP/2 to an agent, for the interceptor."""
 
 from h2 import events
 from h2.errors import ErrorCodes
@@ -12,6 +12,8 @@ from stockade.wire.events import Broken, Headers, Response
 
 
 class Http2Client(Connection):
+    """One client connection. It gives each new stream to its `Handler` as a request."""
+
     def __init__(self, link: Link, handler: Handler, allowance: StreamQuota) -> None:
         super().__init__(link, allowance, to_origin=False)
         self.handler = handler
@@ -60,7 +62,7 @@ class Http2Client(Connection):
 
 
 class _Request(Stream):
-    """A ClientStream."""
+    """The `ClientStream` of one HTTP/2 request."""
 
     def __init__(self, connection: Http2Client, number: int) -> None:
         super().__init__(connection)

@@ -1,4 +1,4 @@
-"""The origin's side of an HTTP/2 connection, which the requests of one sandbox share."""
+"""Speaks HTTP/2 to an origin, for the connection pool."""
 
 from collections.abc import Callable
 
@@ -17,6 +17,8 @@ _ASSUMED_STREAMS = 100  # RFC 9113 section 6.5.2 recommends no fewer.
 
 
 class Http2Origin(Connection):
+    """One connection to an origin, which the requests of one sandbox share."""
+
     def __init__(self, link: Link, allowance: StreamQuota, tls: bool, on_http1_required: Callable[[], None]) -> None:
         super().__init__(link, allowance, to_origin=True)
         self.tls, self._on_http1_required = tls, on_http1_required
@@ -77,7 +79,7 @@ class Http2Origin(Connection):
 
 
 class _Response(Stream):
-    """An OriginStream."""
+    """The `OriginStream` of one HTTP/2 request."""
 
     def __init__(self, connection: Http2Origin) -> None:
         super().__init__(connection)

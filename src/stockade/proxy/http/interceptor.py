@@ -1,4 +1,4 @@
-"""The gateway of one sandbox. It is told a target, and judges everything about it for itself."""
+"""Intercepts a sandbox's connections: terminates TLS, parses HTTP, and starts an `Exchange` for each request."""
 
 import contextlib
 import ssl
@@ -36,6 +36,8 @@ from stockade.wire.opening import PlainHttp2
 
 
 class Interceptor:
+    """One sandbox's HTTP proxy. The classifier or the forward proxy names a target, which it judges again itself."""
+
     def __init__(
         self,
         egress: Egress,
@@ -115,7 +117,7 @@ class Interceptor:
 
 
 class _Session:
-    """The requests of one client connection."""
+    """The `Handler` of one intercepted connection, which tracks its open exchanges."""
 
     def __init__(self, interceptor: Interceptor, route: Route) -> None:
         self._interceptor, self._route = interceptor, route

@@ -1,4 +1,4 @@
-"""The real values that one sandbox's responses are scrubbed of, by host."""
+"""Tells the scrubber which secrets to look for in the responses from each host."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ _Hosts = tuple[HostPattern, ...]
 
 
 class KnownSecrets:
-    """A search is prepared when a connection first needs it, and serves all later ones under the same grant."""
+    """One grant's secrets by host. A search is compiled when first needed, and serves all later connections."""
 
     def __init__(self, credentials: Sequence[Credential] = ()) -> None:
         self.placeholders = {text for each in credentials for text in (each.placeholder, each.aws_key_id) if text}

@@ -1,4 +1,4 @@
-"""One sandbox's connections to origins: dialled, verified, and kept for reuse. Never shared with another."""
+"""The pool of one sandbox's connections to origins, from which exchanges take theirs. No two sandboxes share one."""
 
 import asyncio
 import ssl
@@ -23,7 +23,7 @@ from stockade.proxy.http.streams import OriginStream
 
 
 class Trust(NamedTuple):
-    """For origins: both check the chain and the name."""
+    """The TLS contexts for connections to origins, with and without HTTP/2. Both verify the chain and the name."""
 
     any_version: ssl.SSLContext
     http1: ssl.SSLContext
@@ -42,12 +42,16 @@ class PoolKey(NamedTuple):
 
 
 class Origin(Struct, frozen=True, gc=False):
+    """A stream to an origin for one request, and the addresses that its host resolved to."""
+
     stream: OriginStream
     addresses: tuple[Address, ...]
 
 
 @dataclass(slots=True)
-class _Kept:
+class _Pooled:
+    """A connection in the pool."""
+
     connection: Http1Origin | Http2Origin
     key: PoolKey
     addresses: tuple[Address, ...]
@@ -60,28 +64,30 @@ class _NoHttp1(Refused):
 
 
 class Origins:
+    """Dials origins, verifies their certificates, and keeps the connections for reuse."""
+
     def __init__(self, egress: Egress, trust: Trust, allowance: StreamQuota) -> None:
         self._egress, self._trust, self._allowance = egress, trust, allowance
         self._loop = asyncio.get_running_loop()
-        self._kept: list[_Kept] = []  # Idle or shared, the longest unused first.
+        self._pooled: list[_Pooled] = []  # Idle or shared, the longest unused first.
         self._sweeper: asyncio.TimerHandle | None = None
         self._generation = 0
         self._first_dials: dict[PoolKey, asyncio.Event] = {}
         self._speaks_http1: dict[PoolKey, bool] = {}  # True if it has said that it insists.
 
     def take(self, key: PoolKey, websocket: bool) -> Origin | None:
-        kept = self._kept
-        for at in range(len(kept) - 1, -1, -1):
-            each = kept[at]
+        pooled = self._pooled
+        for at in range(len(pooled) - 1, -1, -1):
+            each = pooled[at]
             if each.key is not key and each.key != key:
                 continue
             connection = each.connection
             if isinstance(connection, Http1Origin):
                 if connection.is_open:
-                    del kept[at]
+                    del pooled[at]
                     return Origin(connection, each.addresses)
             elif connection.has_room and not websocket:
-                self._keep(kept.pop(at))
+                self._add_to_pool(pooled.pop(at))
                 return Origin(connection.stream(), each.addresses)
         return None
 
@@ -109,11 +115,11 @@ class Origins:
         self._drop_idle()
 
     def _drop_idle(self) -> None:
-        while self._kept:
-            self._kept.pop().connection.retire()
+        while self._pooled:
+            self._pooled.pop().connection.retire()
 
     async def _dial(self, key: PoolKey, http1_only: bool) -> Origin:
-        if self._kept and not self._egress.connections.has_room_for_origin():
+        if self._pooled and not self._egress.connections.has_room_for_origin():
             self._drop_idle()
             await asyncio.sleep(0)  # For their sockets to close.
         link: Link
@@ -135,11 +141,13 @@ class Origins:
         if http2:
             shared = Http2Origin(link, self._allowance, key.tls, lambda: self._note_http1(key, insists=True))
             stream = shared.stream()
-            self._keep(_Kept(shared, key, addresses, generation))
+            self._add_to_pool(_Pooled(shared, key, addresses, generation))
             return Origin(stream, addresses)
         if not http1_only:
             self._note_http1(key, insists=False)
-        return Origin(Http1Origin(link, lambda idle: self._keep(_Kept(idle, key, addresses, generation))), addresses)
+        return Origin(
+            Http1Origin(link, lambda idle: self._add_to_pool(_Pooled(idle, key, addresses, generation))), addresses
+        )
 
     def _note_http1(self, key: PoolKey, insists: bool) -> None:
         if len(self._speaks_http1) >= limits.NAMES_REMEMBERED:
@@ -161,21 +169,23 @@ class Origins:
                 raise kind(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
             raise
 
-    def _keep(self, kept: _Kept) -> None:
-        if kept.generation != self._generation:
-            return kept.connection.retire()
-        kept.since = self._loop.time()
-        self._kept.append(kept)
-        if len(self._kept) > limits.IDLE_ORIGINS:
-            self._kept.pop(0).connection.retire()
+    def _add_to_pool(self, pooled: _Pooled) -> None:
+        if pooled.generation != self._generation:
+            return pooled.connection.retire()
+        pooled.since = self._loop.time()
+        self._pooled.append(pooled)
+        if len(self._pooled) > limits.IDLE_ORIGINS:
+            self._pooled.pop(0).connection.retire()
         if self._sweeper is None:
             self._sweep()
 
     def _sweep(self) -> None:
         expired = self._loop.time() - limits.IDLE_ORIGIN_SECONDS
-        while self._kept and self._kept[0].since <= expired:
-            self._kept.pop(0).connection.retire()
-        self._sweeper = self._loop.call_later(self._kept[0].since - expired + 1, self._sweep) if self._kept else None
+        while self._pooled and self._pooled[0].since <= expired:
+            self._pooled.pop(0).connection.retire()
+        self._sweeper = (
+            self._loop.call_later(self._pooled[0].since - expired + 1, self._sweep) if self._pooled else None
+        )
 
 
 def _verifying(roots: str, protocols: list[str]) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""A small request that the platform makes for itself, as to a token endpoint. It takes the path that any other does."""
+"""Sends a request of Stockade's own, as to an OAuth token endpoint, through the same checks as a sandbox's."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from stockade.wire.events import Headers, Request, Response, field
 
 
 class OwnRequest:
-    """A ClientStream."""
+    """A `ClientStream` with no connection behind it, which collects the response in memory."""
 
     _listener: ClientListener
 
@@ -22,7 +22,7 @@ class OwnRequest:
         self._done = asyncio.Event()
 
     async def send(self, request: Request, listener: ClientListener) -> tuple[int, str, bool]:
-        """The status, the body, and whether the gateway answered in the origin's place."""
+        """The status, the body, and whether the proxy answered in the origin's place."""
         self._listener = listener
         try:
             listener.request_head(replace(request, length=len(self._body or b"")))
@@ -41,7 +41,7 @@ class OwnRequest:
             self._listener.request_end([])
 
     def watch_for_leaving(self, wanted: bool) -> None:
-        """It leaves by being cancelled."""
+        """There is no connection to watch: the caller gives up by cancelling."""
 
     def send_response(self, response: Response) -> None:
         self._response = response

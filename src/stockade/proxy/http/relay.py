@@ -1,4 +1,4 @@
-"""Streams one request to its origin and the response back, each side holding the other back.
+"""Streams one request to its origin and the response back, with back-pressure in both directions.
 
 It judges nothing. `Exchange` builds on it for a sandbox's requests, and an exposed port for its visitors'.
 """
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class HttpRelay:
-    """A subclass reads the request's head. If that may pass, it sets `_origin` and enters SENT."""
+    """The base of a proxied request. A subclass reads its head; if that may pass, it sets `_origin` and enters SENT."""
 
     _request: Request
     _origin_has_room = True

@@ -1,4 +1,4 @@
-"""What a person is shown of a request that waits for their answer, with whatever looks like a secret masked."""
+"""Builds what an approver is shown of a waiting request, with whatever looks like a secret masked."""
 
 import hashlib
 import re

@@ -17,13 +17,15 @@ _PATH_OVERRIDES = frozenset((b"x-original-url", b"x-rewrite-url"))
 
 
 class Permit(Struct, frozen=True, gc=False):
-    """A request may leave, through these filters, once the decision's questions are answered."""
+    """The result of judging a request: it may be sent, through these filters, once any approvals are given."""
 
     decision: Decision
     filters: FilterChain
 
 
 class Route:
+    """One client connection's target and filters. Its exchanges ask it for a `Permit`."""
+
     def __init__(self, sandbox: SandboxContext, pool_key: PoolKey) -> None:
         self.sandbox, self.pool_key, self.target = sandbox, pool_key, pool_key.target
         self.authority = str(pool_key.target)

@@ -4,6 +4,8 @@ from enum import IntEnum, auto
 
 
 class State(IntEnum):
+    """Where an `HttpRelay` is, between the request's head and the response's end."""
+
     READING = auto()  # Its head has arrived, and is being judged.
     INSPECTING = auto()  # A filter reads the start of its body, for facts that the policy needs.
     ASKING = auto()  # It waits for a person's answer.

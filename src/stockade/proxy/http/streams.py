@@ -1,4 +1,6 @@
-"""The two sides of one request and its response. Each version of HTTP implements them; nothing else knows it."""
+"""The interfaces between a proxied request and its two connections. They hide the version of HTTP
+from all other code.
+"""
 
 from typing import Protocol
 
@@ -8,6 +10,8 @@ from stockade.wire.events import Broken, Headers, Request, Response
 
 
 class ClientStream(Protocol):
+    """The client's side of one request, to which the response is written."""
+
     def send_response(self, response: Response) -> None: ...
 
     def send_data(self, data: bytes) -> None: ...
@@ -28,6 +32,8 @@ class ClientStream(Protocol):
 
 
 class OriginStream(Protocol):
+    """The origin's side of one request, to which the request is written."""
+
     def send_request(self, request: Request, authority: str, listener: "OriginListener") -> None: ...
 
     def send_data(self, data: bytes) -> None: ...
@@ -42,6 +48,8 @@ class OriginStream(Protocol):
 
 
 class ClientListener(Protocol):
+    """Receives a request's events from the client's side."""
+
     def request_head(self, request: Request) -> None: ...
 
     def request_data(self, data: bytes) -> None: ...
@@ -54,6 +62,8 @@ class ClientListener(Protocol):
 
 
 class OriginListener(Protocol):
+    """Receives a response's events from the origin's side."""
+
     def response_head(self, response: Response) -> None: ...
 
     def response_data(self, data: bytes) -> None: ...

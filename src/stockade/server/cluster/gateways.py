@@ -130,7 +130,7 @@ class Gateways:
             "beat": beat,
             "records": self._records,
             "renew": self._renew,
-            "knock": self._knock,
+            "request_connection": self._request_connection,
             "ask": self._ask,
         }
         channel = StreamChannel(link, FOR_THE_SERVER, handlers, closed.set)
@@ -161,8 +161,8 @@ class Gateways:
     async def _ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
         return await self.services.ask(sandbox_id, question)
 
-    async def _knock(self, sandbox_id: str, port: int, ticket: str, gateway: str) -> bool:
-        """Have the gateway that the sandbox's sidecar listens to pass this on."""
+    async def _request_connection(self, sandbox_id: str, port: int, ticket: str, gateway: str) -> bool:
+        """Ask every gateway, so that the one that the sandbox's sidecar is connected to passes the request on."""
         return port in self._ports.get(sandbox_id, {}) and any(
-            await self._tell("knock", sandbox_id, port, ticket, gateway)
+            await self._tell("request_connection", sandbox_id, port, ticket, gateway)
         )

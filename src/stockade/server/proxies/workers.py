@@ -76,10 +76,10 @@ class Workers:
             placed = self._placed[grant.id] = _Placed(grant, self._least_loaded())
         await self._tell({_PROXY, placed.home}, "grant", grant)
 
-    async def supervise(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
+    async def serve_listeners(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
         placed = self._placed[sandbox_id]
         placed.listeners = listeners
-        await self._tell([placed.home], "supervise", sandbox_id, descriptors=_descriptors(listeners))
+        await self._tell([placed.home], "serve_listeners", sandbox_id, descriptors=_descriptors(listeners))
         if not await self._is_up(placed.home):
             raise SandboxFailed("no worker could be started to judge its traffic; see the server's log")
 
@@ -192,7 +192,7 @@ class Workers:
             if slot in (_PROXY, placed.home):
                 channel.call("grant", placed.grant)
             if slot == placed.home and placed.listeners:
-                channel.call("supervise", sandbox_id, descriptors=_descriptors(placed.listeners))
+                channel.call("serve_listeners", sandbox_id, descriptors=_descriptors(placed.listeners))
             for port, token, listener in placed.ports if slot == placed.home else ():
                 channel.call("expose", sandbox_id, port, token, descriptors=[listener.fileno()])
         if slot == _PROXY:

@@ -32,8 +32,8 @@ class _Entry:
 class LocalImages:
     are_intercepted = False
 
-    def __init__(self, folder: Path, roots: str, supervise: Supervise) -> None:
-        self._folder, self._supervise = folder, supervise
+    def __init__(self, folder: Path, roots: str, serve_listeners: Supervise) -> None:
+        self._folder, self._supervise = folder, serve_listeners
         self._index, self._drafts = folder / "index.json", folder / "drafts"
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._drafts.mkdir(parents=True, exist_ok=True)
