@@ -1,4 +1,4 @@
-"""Whatever the agent sends goes to the supervisor, stays on its own loopback, or is rejected."""
+"""Whatever the agent sends goes to the proxy, stays on its own loopback, or is rejected."""
 
 import socket
 

@@ -60,7 +60,7 @@ def test_an_edit_is_named(exported, verify):
     [
         (("--file", "trail"), {}, 2, "go together"),
         (("--file", "missing", "--key", "key"), {}, 1, "No such file"),
-        (("--file", "trail", "--key", "MCowBQYDK2VwAyEA"), {}, 1, "no whole public key"),
+        (("--file", "trail", "--key", "MCowBQYDK2VwAyEA"), {}, 1, "neither a whole public key"),
         ((), {"trail": ""}, 1, "the file is empty"),
         ((), {"trail": '{"seq": 1}\n'}, 1, "whole output of `stockade audit export`"),
         ((), {"encoding": "utf-16"}, 1, "in UTF-8"),

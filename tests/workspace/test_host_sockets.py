@@ -56,9 +56,9 @@ def test_sandbox_that_gets_no_worker_leaves_no_namespace_held(fresh_stockade, tm
     failing = """
         from stockade.model.errors import SandboxFailed
         from stockade.server.proxies.workers import Workers
-        async def supervise(*_):
+        async def serve_listeners(*_):
             raise SandboxFailed("no worker")
-        Workers.supervise = supervise
+        Workers.serve_listeners = serve_listeners
     """
     stockade = fresh_stockade(patched(tmp_path / "patch", failing))
     (workspace := tmp_path / "workspace").mkdir()

@@ -1,4 +1,4 @@
-"""`stockade approval`."""
+"""`stockade approval`: lists and answers the calls that `ask` rules hold."""
 
 from stockade.cli.output import print_json, print_list
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group

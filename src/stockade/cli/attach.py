@@ -1,4 +1,4 @@
-"""Join the caller's input, output, terminal and signals to a command in a sandbox."""
+"""Connects the caller's input, output, terminal and signals to a command in a sandbox, for `run` and `exec`."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""`stockade audit`: the table of records, and the parsers of its subcommands."""
+"""`stockade audit`: prints audit records, and declares the subcommands of `audit_proof.py`."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""`stockade audit verify`, `export` and `key`: showing that the trail is as it was written."""
+"""`stockade audit verify`, `export` and `key`: the commands that show that the audit trail was not altered."""
 
 import dataclasses
 import json
@@ -77,5 +77,5 @@ def _read_key_file(name: str) -> str:
             return file.read(_KEY_CHARACTERS)
     except OSError as error:  # The name is not shown: it may be a secret that was pasted by mistake.
         raise InvalidInput(
-            f"--key is no whole public key, and no file to read ({error.strerror}); {_KEY_FIX}"
+            f"--key is neither a whole public key nor a readable file ({error.strerror}); {_KEY_FIX}"
         ) from None

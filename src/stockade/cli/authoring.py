@@ -27,8 +27,8 @@ def register(commands: Commands) -> None:
     source.add_argument("--sandbox", metavar="NAME", help="all that is in force for this sandbox")
     repeated(parser, "--allow", "allow", "PATTERN", _ALLOW)
     repeated(parser, "-o", "options", "OPTION", "an option of a `git push`")
-    forms = "[METHOD] URL, HOST:PORT, tcp://HOST:PORT, git fetch URL, or git push URL BRANCH..."
-    parser.add_argument("call", nargs="+", metavar="CALL", help=forms)
+    syntax = "[METHOD] URL, HOST:PORT, tcp://HOST:PORT, git fetch URL, or git push URL BRANCH..."
+    parser.add_argument("call", nargs="+", metavar="CALL", help=syntax)
 
     summary = "show which of a sandbox's recorded calls a policy would decide differently"
     parser = command(commands, "replay", replay, summary, json=True)

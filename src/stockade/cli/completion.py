@@ -1,4 +1,4 @@
-"""`stockade completion`."""
+"""`stockade completion`: prints a shell's completion script."""
 
 from stockade.cli.parsing import Arguments, Commands, command
 from stockade.client.api import Api

@@ -1,4 +1,4 @@
-"""`stockade console`."""
+"""`stockade console`: gets a login link for the web console, and opens it."""
 
 import html
 import os

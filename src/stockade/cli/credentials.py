@@ -1,4 +1,4 @@
-"""`stockade credential`."""
+"""`stockade credential`: sets, lists and deletes stored credentials."""
 
 import getpass
 import sys

@@ -1,4 +1,4 @@
-"""`stockade mcp`."""
+"""`stockade mcp`: creates a sandbox, and serves it as MCP tools on standard input and output."""
 
 import signal
 import warnings

@@ -1,4 +1,4 @@
-"""What the command prints. Whatever came from a sandbox stays text."""
+"""Prints messages, tables, JSON and progress for all commands. Text from a sandbox is escaped for the terminal."""
 
 import json
 import os

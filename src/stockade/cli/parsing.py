@@ -1,4 +1,4 @@
-"""What all commands' parsers share."""
+"""The argument parser, and the functions with which each command's module declares its arguments."""
 
 import argparse
 import functools
@@ -19,14 +19,14 @@ Handler = Callable[[Api, Arguments], int | None]
 
 
 class _Formatter(argparse.HelpFormatter):
-    """argparse makes one for each option, and its own way to learn the width imports half the compressors."""
+    """A help formatter that is quick to make: argparse's own imports shutil to learn the terminal's width."""
 
     def __init__(self, prog: str) -> None:
         super().__init__(prog, width=((os.isatty(1) and os.get_terminal_size(1).columns) or 80) - 2)
 
 
 class _StoreOnce(argparse.Action):
-    """In place of argparse's default action, under which a second value silently replaces the first."""
+    """Refuses an option that is given twice. Under argparse's default action, the second value would silently win."""
 
     def __call__(self, parser: Any, namespace: Arguments, values: object, option_string: str | None = None) -> None:
         if option_string is not None:

@@ -1,4 +1,4 @@
-"""`stockade policy`."""
+"""`stockade policy`: checks policy files, and manages stored policies and the ceiling."""
 
 from typing import Any
 

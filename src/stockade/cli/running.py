@@ -1,4 +1,4 @@
-"""`run`, `create` and `exec`."""
+"""`stockade run`, `exec` and `sandbox create`. Their options come from the table in `model/options.py`."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""`stockade sandbox`."""
+"""`stockade sandbox`: lists, shows, updates, stops, starts and deletes sandboxes, and copies files."""
 
 import shlex
 import sys

@@ -1,4 +1,4 @@
-"""`stockade server`, `halt` and `resume`."""
+"""`stockade server`, `halt` and `resume`: the commands that act on the install as a whole."""
 
 import os
 import time

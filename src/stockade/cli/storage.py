@@ -1,4 +1,4 @@
-"""`stockade volume` and `stockade image`."""
+"""`stockade volume` and `stockade image`: list and delete both, and pull images."""
 
 from stockade.cli.output import Progress, print_list
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of

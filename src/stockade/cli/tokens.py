@@ -1,4 +1,4 @@
-"""`stockade token`."""
+"""`stockade token`: creates, lists and revokes API tokens."""
 
 from stockade.cli.output import print_json, print_list, say
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group

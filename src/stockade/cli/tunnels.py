@@ -1,4 +1,4 @@
-"""`stockade tunnel`."""
+"""`stockade tunnel`: adds, lists and deletes tunnels to private services."""
 
 from stockade.cli.output import print_list
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of

@@ -1,4 +1,4 @@
-"""`stockade verify`."""
+"""`stockade verify`: has the server test each guarantee, and prints the results."""
 
 import os
 

@@ -1,4 +1,6 @@
-"""Calls to the server, local or remote. The command, `Sandbox` and `AsyncSandbox` all make theirs here."""
+"""The client of the server's API, local or remote. The command, `Sandbox` and `AsyncSandbox` all
+make their calls here.
+"""
 
 import json
 import os
@@ -28,7 +30,7 @@ _WEBSOCKET = (
 
 
 class ServerNotRunning(Unavailable):
-    pass
+    """No local server runs, and the call was one that starts none."""
 
 
 def path(*parts: str) -> str:
@@ -39,7 +41,7 @@ def path(*parts: str) -> str:
 
 
 class Api:
-    """One server, and one way to wait for it. `call` and `open` are `acall` and `aopen` for a waiter that blocks."""
+    """Calls one server's API, through one `Waiter`. `call` and `open` are the blocking forms of `acall` and `aopen`."""
 
     def __init__(
         self,

@@ -12,6 +12,8 @@ from stockade.client.waiting import BLOCKING, Waiter, finish
 
 @dataclass(frozen=True, slots=True)
 class _Question:
+    """The fields that `Approval` and `AsyncApproval` share."""
+
     id: str
     sandbox: str
     sandbox_id: str
@@ -40,7 +42,7 @@ class _Question:
 
 
 class Approval(_Question):
-    """A question that an `ask` rule has put. Answering one that no longer waits raises NotFound."""
+    """A call that an `ask` rule holds for an answer. Answering one that no longer waits raises NotFound."""
 
     @classmethod
     def list(

@@ -1,4 +1,4 @@
-"""The SDK's sandbox for asyncio. What each method does is written here, for `Sandbox` too."""
+"""`AsyncSandbox`, the SDK's class for asyncio. It holds the implementation that `Sandbox` uses too."""
 
 import builtins
 import os
@@ -30,7 +30,7 @@ def exec_request(command: Sequence[str] | str, given: ExecOptions) -> dict[str, 
 
 
 class _Creation(Coroutine[Any, Any, "AsyncSandbox"]):
-    """Can be awaited, or entered at once with `async with`."""
+    """What `AsyncSandbox.create` returns. It can be awaited, or entered at once with `async with`."""
 
     def __init__(self, creating: Coroutine[Any, Any, "AsyncSandbox"]) -> None:
         self._creating = creating

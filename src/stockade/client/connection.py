@@ -1,4 +1,4 @@
-"""A socket to the server, on which no wait outlasts the server's signs of life.
+"""The client's socket to the server, which detects a frozen server without a time-out on the call itself.
 
 A silent connection proves nothing: a command or a pull can be quiet for hours. So after some silence the server is
 asked on a second connection whether it is alive, and the wait goes on for as long as it answers.
@@ -25,7 +25,7 @@ _TLS_WAITS = {"SSLWantReadError": False, "SSLWantWriteError": True}
 
 
 class ServerFrozen(Unavailable):
-    """The server is there, and does not answer."""
+    """The server's socket is open, and the server does not answer."""
 
     def __init__(self, message: str = "") -> None:
         super().__init__(
@@ -40,7 +40,7 @@ def lost() -> Unavailable:
 
 
 class Connection:
-    """For one reader, and any number of threads or tasks that write. A cancelled wait loses no bytes."""
+    """A non-blocking socket for one reader and any number of writers. A cancelled wait loses no bytes."""
 
     def __init__(self, connected: socket.socket, waiter: Waiter) -> None:
         self.waiter = waiter

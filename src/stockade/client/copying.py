@@ -1,4 +1,4 @@
-"""Files and folders between the caller's machine and a sandbox, placed as `cp -r` places them."""
+"""Copies files and folders to and from a sandbox, placed as `cp -r` places them: for `sandbox cp` and the SDK."""
 
 import contextlib
 import os
@@ -121,5 +121,7 @@ def _reporting(place: str) -> Iterator[None]:
 
 
 class _Sink:
+    """A file object that has only `write`, for tarfile."""
+
     def __init__(self, write: Write) -> None:
         self.write = write

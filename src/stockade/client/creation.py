@@ -1,4 +1,4 @@
-"""Making, changing and deleting a sandbox. Its image is pulled first, with the caller's login."""
+"""The API calls that create, update and delete a sandbox and pull its image, for the command and the SDK."""
 
 import contextlib
 import json

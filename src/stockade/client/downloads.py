@@ -1,4 +1,4 @@
-"""A file or an archive on its way out of a sandbox, for `read_file` and `copy_out`."""
+"""Streams a file or an archive out of a sandbox, for `read_file` and `copy_out`."""
 
 import os
 from collections.abc import Iterator
@@ -15,8 +15,11 @@ _TAIL = 4 * limits.KIB  # The cause of a failure fits.
 
 
 class Download:
-    """Never takes a part for the whole. A reverse proxy may end the body by closing the connection, whether or not
-    the server had finished it. So the server is asked to end a whole one with a mark, which no sandbox can guess."""
+    """A download that notices when it is cut short.
+
+    A reverse proxy may end the body by closing the connection, whether or not the server had finished it. So the server
+    is asked to end a whole one with a mark, which no sandbox can guess.
+    """
 
     def __init__(self, reply: Reply, mark: bytes) -> None:
         self._reply = reply

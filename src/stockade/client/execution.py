@@ -1,4 +1,4 @@
-"""A command that runs in a sandbox, seen from outside."""
+"""The client's side of `exec`: a running command's input, output and result, for the command and the SDK."""
 
 import json
 import threading
@@ -16,17 +16,23 @@ TIMED_OUT = 124
 
 
 class Output(NamedTuple):
+    """A piece of a command's standard output or standard error."""
+
     stream: Literal["stdout", "stderr"]
     data: bytes
 
 
 class Denial(NamedTuple):
+    """A network call that was denied while a command ran, and what would allow it."""
+
     call: str
     reason: str
     fix: str
 
 
 class ExecResult(NamedTuple):
+    """How a command ended, with its output."""
+
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -169,7 +175,7 @@ class AsyncExecution:
 
 
 class Execution:
-    """Iterate for the output as it comes. The other methods can be called from any thread."""
+    """A running command. Iterate for its output as it comes. The other methods can be called from any thread."""
 
     def __init__(self, api: Api, sandbox: str, request: dict[str, Any], on_waiting: OnWaiting | None = None) -> None:
         self._async = finish(start(api, sandbox, request, on_waiting))

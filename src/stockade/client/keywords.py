@@ -7,17 +7,21 @@ from stockade.model.options import Options
 
 
 class Server(TypedDict, total=False):
-    """In place of STOCKADE_SERVER and STOCKADE_TOKEN."""
+    """Which server to call, in place of STOCKADE_SERVER and STOCKADE_TOKEN."""
 
     server: str | None
     token: str | None
 
 
 class CreateOptions(Options, Server, total=False):
+    """The keywords of `create`."""
+
     keep: bool  # Outlive this process and the `with` block.
 
 
 class ExecOptions(TypedDict, total=False):
+    """The keywords of `exec` and `stream`."""
+
     env: Mapping[str, str] | None
     workdir: str | None  # A relative one starts at the working folder.
     timeout: float | None  # Seconds. Then the command is killed, with all that it started.

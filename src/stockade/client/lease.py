@@ -1,4 +1,4 @@
-"""A connection that stands for this process's life. When it ends, the server deletes the sandbox."""
+"""Ties a sandbox's life to this process, for `run --rm` and the SDK."""
 
 import contextlib
 import os
@@ -12,8 +12,11 @@ from stockade.model.errors import StockadeError
 
 
 class Lease:
-    """`take` comes first. A patient lease is taken up again after a restart of the server, by a thread of its own:
-    that has to happen while its owner is busy, and after an event loop has ended."""
+    """An open connection whose end makes the server delete the sandbox. `take` opens it.
+
+    A patient lease reconnects after a restart of the server, in a thread of its own: that has to happen while its owner
+    is busy, and after an event loop has ended.
+    """
 
     _reply: Reply
 

@@ -1,4 +1,4 @@
-"""Reach the server of this machine's install, starting it if none runs."""
+"""Connects `Api` to the server on this machine, and starts that if none runs."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The caller's login for one registry, from where Docker, Podman and skopeo keep it."""
+"""Finds the caller's registry login where Docker, Podman and skopeo keep it, to send with an image pull."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""A profile: a YAML file that holds the options of `run` and `create`. Its paths start at its own folder."""
+"""Reads a profile: a YAML file with options for `run` and `create`. Its paths start at its own folder."""
 
 import os
 from difflib import get_close_matches
@@ -27,7 +27,7 @@ def read_profile(file: str) -> dict[str, Any]:
     try:
         root = read(read_text(file, "profile"), "write options such as `memory: 2Gi`")
         if not isinstance(root, Fields):
-            raise Mistake(root.line, "this is no list of options; write one on each line, like `memory: 2Gi`")
+            raise Mistake(root.line, "this is not a list of options; write one on each line, like `memory: 2Gi`")
         for key, node in root.pairs:
             if (name := _name(key)) in options:
                 raise Mistake(key.line, f"`{name}` is repeated; merge the two")

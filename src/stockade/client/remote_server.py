@@ -1,4 +1,4 @@
-"""Reach the server that STOCKADE_SERVER names, over TLS."""
+"""Connects `Api` to the server that STOCKADE_SERVER names."""
 
 import contextlib
 import os
@@ -13,6 +13,8 @@ from stockade.model.errors import InvalidInput, Unauthenticated, Unavailable
 
 
 class RemoteServer:
+    """A remote server's address, TLS settings and API token."""
+
     def __init__(self, url: str, token: str | None) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"https://{url}")

@@ -1,4 +1,4 @@
-"""The SDK's sandbox. Each method runs that of `AsyncSandbox` to its end, with waits that block."""
+"""`Sandbox`, the SDK's blocking class. Each method runs that of `AsyncSandbox` to its end, with no event loop."""
 
 import builtins
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from stockade.model.options import Path, PolicySource
 
 
 class Sandbox:
-    """Get one from `create`, `get` or `list`. Safe to use from several threads."""
+    """A handle on one sandbox, from `create`, `get` or `list`. Safe to use from several threads."""
 
     def __init__(self, blocking: AsyncSandbox) -> None:
         self.name: str = blocking.name

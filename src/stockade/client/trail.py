@@ -1,4 +1,4 @@
-"""Reading the audit trail, a page at a time."""
+"""Reads the audit trail from the API a page at a time, for `stockade audit` and the SDK."""
 
 import time
 from collections.abc import Iterator

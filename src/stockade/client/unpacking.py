@@ -1,4 +1,4 @@
-"""Unpack an archive that a sandbox made. Nothing is written beyond the destination, and no link is followed."""
+"""Unpacks an untrusted archive, for `copy_out`. Nothing is written beyond the destination, and no link is followed."""
 
 import contextlib
 import os
@@ -39,6 +39,8 @@ def unpack(pieces: Iterator[bytes], top: str, folder: str, name: str) -> None:
 
 
 class _Member(tarfile.TarInfo):
+    """A tar header whose damage is an error."""
+
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         """tarfile would take a damaged header for the archive's end, and leave the rest out in silence."""
@@ -49,6 +51,8 @@ class _Member(tarfile.TarInfo):
 
 
 class _Source:
+    """The download as a file object for tarfile, with a bound on what it may read outside files' contents."""
+
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self.allowance = _HEADER_BYTES
         self._pieces, self._unread = pieces, b""
@@ -67,6 +71,8 @@ class _Source:
 
 
 class _Tree:
+    """The destination folder, in which it creates each of the archive's entries."""
+
     def __init__(self, folder: str, old_top: list[str], new_top: list[str]) -> None:
         self._folder, self._old_top, self._new_top = folder, old_top, new_top
         self._read_only: list[tuple[list[str], int]] = []

@@ -24,7 +24,7 @@ def finish(call: Coroutine[Any, Any, T]) -> T:
 
 
 class Waiter:
-    """Blocks the calling thread."""
+    """The ways in which the client waits. This base class blocks the calling thread."""
 
     cancellation: tuple[type[BaseException], ...] = ()  # What a wait raises when its caller has been cancelled.
 
@@ -35,7 +35,7 @@ class Waiter:
         return bool(poll.poll(1000 * seconds))
 
     async def pause(self) -> None:
-        """Between two steps of a transfer that never has to wait: others get a turn, and it can be cancelled."""
+        """Between two steps of a transfer that never has to wait: other tasks can run, and it can be cancelled."""
 
     async def woken(self, enlist: Callable[[Callable[[], None]], None]) -> None:
         """Until the function that `enlist` is given has been called."""

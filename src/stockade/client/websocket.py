@@ -1,4 +1,4 @@
-"""The client's side of a WebSocket (RFC 6455), for one reader and any number of writers."""
+"""The WebSocket client (RFC 6455) that carries `exec`."""
 
 import contextlib
 import threading
@@ -78,6 +78,8 @@ class QuickFraming:
 
 
 class WebSocket:
+    """An upgraded connection, for one reader and any number of writers."""
+
     def __init__(self, upgraded: Reply, framing: Callable[[Write], Framing]) -> None:
         self._connection = upgraded.connection
         self._framing = framing(self._connection.queue)

@@ -20,7 +20,9 @@ _FILE_ERRORS: dict[type[Exception], str] = {
 
 
 class StockadeSandbox(BaseSandbox):
-    """It neither stops nor deletes its sandbox. The file tools of deepagents need `python3` in its image."""
+    """A deepagents backend for a `Sandbox`, which it neither stops nor deletes. The file tools need `python3` in its
+    image.
+    """
 
     def __init__(
         self, box: Sandbox, *, timeout: int = limits.TOOL_SECONDS, max_output: int = limits.DEEPAGENTS_OUTPUT_BYTES

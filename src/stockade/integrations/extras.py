@@ -1,11 +1,11 @@
-"""The frameworks are optional."""
+"""Turns the failed import of an optional framework into an error that names the extra to install."""
 
 import contextlib
 from collections.abc import Iterator
 
 
 class MissingExtra(ImportError):
-    pass
+    """An adapter's framework is not installed."""
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ def serve(box: Sandbox) -> None:
 
 
 class _Tools:
-    """The docstrings are for the model."""
+    """The MCP tools. Their docstrings are the descriptions that the model reads."""
 
     def __init__(self, box: AsyncSandbox) -> None:
         self._box = box

@@ -1,4 +1,4 @@
-"""A model's shell command, and what the model is told of it."""
+"""Runs a model's shell command and shortens its output, for the deepagents and MCP adapters."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ _SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" -c -- "$0"
 
 
 class Report(NamedTuple):
+    """The result of a command, as a model is told it."""
+
     exit_code: int
     output: str
     truncated: bool
@@ -47,7 +49,7 @@ def _notes(result: ExecResult, timeout: float | None) -> list[str]:
 
 
 class _Ends:
-    """The start and the end of an output: a long build says what failed last."""
+    """Keeps the start and the end of a long output, since a build says last what failed."""
 
     def __init__(self, most: int) -> None:
         self._most, self._half = most, most // 2
