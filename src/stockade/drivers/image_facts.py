@@ -1,4 +1,4 @@
-"""What skopeo says about an image, in our terms."""
+"""Converts skopeo's output into an `Image`, and its errors into messages. Used by both drivers."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The Kubernetes API, within the sandboxes' namespace. Objects stay JSON."""
+"""The Kubernetes driver's client of the API server. Objects stay plain JSON."""
 
 import contextlib
 import json
@@ -19,12 +19,16 @@ _WATCH_SECONDS = 300
 
 
 class Refused(Unavailable):
+    """The API server answered with an error status."""
+
     def __init__(self, status: int, said: str) -> None:
         super().__init__(f"Kubernetes refused: {printable(said)}")
         self.answer, self.said = status, said
 
 
 class Api:
+    """Calls, watches and `exec` within the sandboxes' namespace."""
+
     def __init__(self, plain: client.ApiClient, upgrading: WsApiClient, namespace: str) -> None:
         self._plain, self._upgrading, self._namespace = plain, upgrading, namespace
 

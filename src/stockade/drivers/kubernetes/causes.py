@@ -1,4 +1,4 @@
-"""Why a pod has not started, or has ended, in plain words. Pure."""
+"""Reads from a pod's status and events why it has not started or has ended, as a message for the user. No I/O."""
 
 from collections.abc import Iterable
 
@@ -47,7 +47,7 @@ def of_eviction(said: str) -> str:
 
 
 def of_failed_start(pod: Object) -> str | None:
-    """None while there is hope."""
+    """None while the pod may still start."""
     for name, container in _containers(pod).items():
         state = container.get("state", {})
         reason, said = (

@@ -27,6 +27,8 @@ _LOOK_SECONDS = 1.0
 
 
 class KubernetesDriver:
+    """The `Driver` on a cluster. It creates and deletes each sandbox's pod, secret and claims."""
+
     kind: DriverKind = "kubernetes"
 
     def __init__(
@@ -34,13 +36,19 @@ class KubernetesDriver:
         api: Api,
         placement: Placement,
         gateway: GatewayContact,
-        shelf: SealedValues,
+        sealed_values: SealedValues,
         revoke: Callable[[str], Awaitable[None]],
     ) -> None:
         """`revoke` ends a sandbox's egress."""
-        self._api, self._placement, self._gateway, self._shelf, self._revoke = api, placement, gateway, shelf, revoke
+        self._api, self._placement, self._gateway, self._sealed_values, self._revoke = (
+            api,
+            placement,
+            gateway,
+            sealed_values,
+            revoke,
+        )
         self.default_image = placement.default_image
-        self.images = ClusterImages(placement, gateway, shelf)
+        self.images = ClusterImages(placement, gateway, sealed_values)
         self._ours = f"{INSTALL}={placement.install}"
         self._pods, self._claims = Pods(api, self._ours), Claims(api, placement)
         self._instances: dict[str, PodInstance] = {}
@@ -133,7 +141,7 @@ class KubernetesDriver:
         await self.discard(sandbox_id)
         if log:
             log = (await self.read_log(sandbox_id) + log)[-limits.KEPT_LOG_BYTES :]
-            await asyncio.to_thread(self._shelf.put, f"log {sandbox_id}", log)
+            await asyncio.to_thread(self._sealed_values.put, f"log {sandbox_id}", log)
 
     async def discard(self, sandbox_id: str) -> None:
         """Egress ends first, since a pod's processes can outlive its object."""
@@ -148,7 +156,7 @@ class KubernetesDriver:
 
     async def remove(self, sandbox_id: str) -> None:
         await self.discard(sandbox_id)
-        await asyncio.to_thread(self._shelf.put, f"log {sandbox_id}", None)
+        await asyncio.to_thread(self._sealed_values.put, f"log {sandbox_id}", None)
 
     async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:
         found = {labels[SANDBOX] for labels in self._pods.labels() if SANDBOX in labels}
@@ -156,7 +164,7 @@ class KubernetesDriver:
             await self.remove(sandbox_id)
 
     async def read_log(self, sandbox_id: str) -> bytes:
-        earlier = b"".join((await asyncio.to_thread(self._shelf.under, f"log {sandbox_id}")).values())
+        earlier = b"".join((await asyncio.to_thread(self._sealed_values.under, f"log {sandbox_id}")).values())
         with contextlib.suppress(StockadeError):
             if instance := self._instances.get(sandbox_id):
                 return earlier + await instance.logs()

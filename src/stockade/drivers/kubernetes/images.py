@@ -29,6 +29,8 @@ _OUTPUT_BYTES = 4 * limits.MIB
 
 
 class SealedValues(Protocol):
+    """Encrypted values by name in the server's database, where this driver keeps image entries and logs."""
+
     def under(self, prefix: str) -> dict[str, bytes]: ...
 
     def put(self, name: str, value: bytes | None, shared: bool = False) -> None: ...
@@ -36,6 +38,8 @@ class SealedValues(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
+    """What is stored of one user's image: its digest, its settings, and the login that nodes pull it with."""
+
     listed: ListedImage
     image: Image
     login: str | None
@@ -45,23 +49,25 @@ _ENTRY = TypeAdapter(_Entry)
 
 
 class _OutOfReach(Exception):
-    pass
+    """The image's registry cannot be reached."""
 
 
 class ClusterImages:
+    """The `ImageStore` on a cluster. It stores no layers."""
+
     are_intercepted = True
 
-    def __init__(self, placement: Placement, gateway: GatewayContact, shelf: SealedValues) -> None:
-        self._placement, self._gateway, self._shelf = placement, gateway, shelf
+    def __init__(self, placement: Placement, gateway: GatewayContact, sealed_values: SealedValues) -> None:
+        self._placement, self._gateway, self._sealed_values = placement, gateway, sealed_values
         self._entries: dict[tuple[str, str], _Entry] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         # Every tag of the platform's own: a sandbox that stopped before an upgrade names an older one.
         own = str(parse_image(placement.platform_image)).rpartition(":")[0] + ":*"
         self._defaults = (str(parse_image(placement.default_image)), own)
 
     async def reload(self) -> None:
-        async with self._turn:
-            entries = map(_ENTRY.validate_json, (await asyncio.to_thread(self._shelf.under, _PREFIX)).values())
+        async with self._lock:
+            entries = map(_ENTRY.validate_json, (await asyncio.to_thread(self._sealed_values.under, _PREFIX)).values())
             self._entries = {(each.listed.owner, each.listed.reference): each for each in entries}
 
     def source_of(self, owner: str, image: Image) -> Source:
@@ -104,7 +110,7 @@ class ClusterImages:
 
     async def _keep(self, owner: str, reference: str, entry: _Entry | None) -> None:
         await asyncio.to_thread(
-            self._shelf.put, f"{_PREFIX}{owner} {reference}", _ENTRY.dump_json(entry) if entry else None, True
+            self._sealed_values.put, f"{_PREFIX}{owner} {reference}", _ENTRY.dump_json(entry) if entry else None, True
         )
         await self.reload()
 

@@ -1,4 +1,4 @@
-"""A sandbox's pod while it runs."""
+"""Runs commands in a sandbox's pod, reads its usage and ends it, for the Kubernetes driver."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ _LOOK_SECONDS = (0.25, 30.0)  # Between two looks at a main command: at first, a
 
 
 class PodInstance:
+    """The `Instance` of one running pod."""
+
     def __init__(self, api: Api, pods: Pods, name: str, release: Callable[[bytes], Awaitable[None]]) -> None:
         """`release` deletes the pod, and is given the last of its log."""
         self.name, self.warnings = name, list[str]()

@@ -1,4 +1,4 @@
-"""A sandbox as Kubernetes objects. Pure: a plan goes in, and JSON comes out."""
+"""Builds the Kubernetes objects of a sandbox, for the driver to create. No I/O."""
 
 import json
 import posixpath
@@ -37,6 +37,8 @@ done"""
 
 @dataclass(frozen=True, slots=True)
 class GatewayContact:
+    """Where the gateways' Service is, and the certificate that it shows."""
+
     address: str
     sidecar_port: int
     proxy_port: int
@@ -45,7 +47,7 @@ class GatewayContact:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """How a node gets an image."""
+    """The image reference, pull policy and login with which a node gets an image."""
 
     name: str
     policy: str
@@ -54,6 +56,8 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    """The pod (or Sandbox object) and the secret for one start of a sandbox."""
+
     name: str
     plan: Plan
     placement: Placement

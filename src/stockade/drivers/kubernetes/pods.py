@@ -1,4 +1,4 @@
-"""The install's pods as they are now, from one watch."""
+"""A cache of the install's pods, kept current by one watch, for the Kubernetes driver."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ _PAGE = "500"
 
 
 class Pods:
+    """The pods by name, with a way to wait until one meets a condition."""
+
     def __init__(self, api: Api, selector: str) -> None:
         self._api, self._selector = api, selector
         self._by_name: dict[str, Object] = {}

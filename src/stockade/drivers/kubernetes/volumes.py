@@ -1,4 +1,4 @@
-"""Volumes as claims."""
+"""The Kubernetes driver's volumes, each of which is a PersistentVolumeClaim."""
 
 import hashlib
 
@@ -12,6 +12,8 @@ _KIND = "persistentvolumeclaims"
 
 
 class Claims:
+    """Creates, lists and deletes the claims of all users."""
+
     def __init__(self, api: Api, placement: Placement) -> None:
         self._api, self._placement = api, placement
 

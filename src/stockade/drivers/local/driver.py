@@ -1,4 +1,4 @@
-"""The local driver: builds the boundary as root, and hands the sandbox's traffic to a supervisor."""
+"""The local driver: builds a sandbox's namespaces, firewall and files, and passes its traffic to a proxy worker."""
 
 import asyncio
 import contextlib
@@ -38,21 +38,25 @@ _GIT_NOTE, _FENCE_NOTE = "repositories", "fenced"  # In a sandbox's folder.
 
 
 class CaptureWorkers(Protocol):
+    """What the driver needs from the server's pool of proxy workers."""
+
     async def serve_listeners(self, sandbox_id: str, listeners: Sequence[Listeners]) -> None:
         """Takes over the listeners, and serves them until the sandbox's grant is revoked."""
 
 
 class LocalDriver:
+    """The `Driver` on one machine. Each sandbox is an OCI container, with a folder under STOCKADE_HOME."""
+
     kind: DriverKind = "local"
     default_image, runtime_class = HOST_IMAGE, None
 
-    def __init__(self, home: Path, supervisors: CaptureWorkers, roots: str, required_runtime: str | None) -> None:
+    def __init__(self, home: Path, workers: CaptureWorkers, roots: str, required_runtime: str | None) -> None:
         """`roots` are the certificates that registries are checked against."""
-        self._supervisors, self._required_runtime = supervisors, required_runtime
+        self._workers, self._required_runtime = workers, required_runtime
         self._home, self._sandboxes = home, home / "sandboxes"
         self._folders, self._disks = HostFolders(home), Disks(home)
-        self.images = LocalImages(home / "images", roots, supervisors.serve_listeners)
-        self._turn, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
+        self.images = LocalImages(home / "images", roots, workers.serve_listeners)
+        self._start_slots, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._sandboxes.mkdir(exist_ok=True)
         kernel.become_subreaper()
 
@@ -78,7 +82,7 @@ class LocalDriver:
     async def start(self, plan: Plan) -> LocalInstance:
         self._starting += 1
         try:
-            async with self._turn:
+            async with self._start_slots:
                 pid, listeners, warnings = await in_own_thread(lambda: self._build(plan))
         except OSError as error:
             raise SandboxFailed(f"cannot build the sandbox: {error}") from None
@@ -135,7 +139,7 @@ class LocalDriver:
             return pid, lockdown.capture()
 
         try:
-            async with self._turn:
+            async with self._start_slots:
                 found = await in_own_thread(capture_again)
             if found is None:
                 return None
@@ -150,7 +154,7 @@ class LocalDriver:
         runtime, fenced = choice.runtime_of(self._home, sandbox_id), (folder / _FENCE_NOTE).exists()
         instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id), self._disks)
         try:
-            await self._supervisors.serve_listeners(sandbox_id, listeners)
+            await self._workers.serve_listeners(sandbox_id, listeners)
         except BaseException:
             instance.let_go()
             raise

@@ -1,4 +1,4 @@
-"""The top layer of a local sandbox's root folder."""
+"""Writes the top layer of a local sandbox's root file system: Stockade's own files, which no image can override."""
 
 from pathlib import Path
 

@@ -1,4 +1,6 @@
-"""A network namespace with a loopback device and nothing else, whose traffic goes to the supervisor."""
+"""Builds the network of a local sandbox or an image pull: only a loopback device, with TCP and DNS redirected to the
+proxy.
+"""
 
 import contextlib
 import os
@@ -63,6 +65,8 @@ def _install(rules: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Network:
+    """A locked-down network namespace, and the capture listeners in it."""
+
     descriptor: int
     listeners: list[Listeners]
 

@@ -1,4 +1,4 @@
-"""The latest output of a sandbox's main command."""
+"""Stores the output of a local sandbox's main command, for `stockade sandbox logs`."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,8 @@ from stockade.model import limits
 
 
 class Log:
+    """One sandbox's log: two rotating files of bounded size."""
+
     def __init__(self, folder: Path) -> None:
         self._current, self._previous, self._pipe = folder / "log", folder / "log.1", folder / "log.pipe"
 

@@ -1,4 +1,4 @@
-"""The programs that the local driver runs, and the threads that wait for them."""
+"""Finds and runs the host's programs that the local driver needs, such as the runtime and nft."""
 
 import asyncio
 import os
@@ -27,6 +27,8 @@ _ALSO_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/
 
 
 class ProgramFailed(SandboxFailed):
+    """One of those programs failed. The message holds its error output."""
+
     def __init__(self, program: str, said: str) -> None:
         super().__init__(f"{program} failed: {said}")
         self.said = said

@@ -1,4 +1,5 @@
-"""A sandbox sees all of a volume, so a volume's balloon has no name. An idle process keeps it open.
+"""Keeps a volume's balloon (see `backed_disk.py`) open in an idle process, for `Disks`. The file has no name, since a
+sandbox sees all of a volume.
 
 It therefore lasts while no server runs, and leaves nothing in the volume when that is no longer mounted.
 """

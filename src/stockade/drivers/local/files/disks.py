@@ -27,7 +27,10 @@ _IMAGE, _VOLUMES_NOTE = "disk.ext4", "volumes"  # In a sandbox's folder.
 
 
 class Disks:
-    """`sandbox` is a sandbox's folder. What mounts runs in a thread with private mounts."""
+    """Creates, mounts and deletes disks and volumes, for the local driver.
+
+    `sandbox` is a sandbox's folder. The methods that mount run in a thread with private mounts.
+    """
 
     def __init__(self, home: Path) -> None:
         self._home, self._volumes = home, home / "volumes"

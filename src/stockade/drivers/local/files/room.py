@@ -1,4 +1,7 @@
-"""Free space under STOCKADE_HOME, and the part of it that is kept for the audit trail and the database."""
+"""Measures the free space under STOCKADE_HOME, less what is reserved for the audit trail and the database.
+
+Whatever writes disks, images or logs asks here first.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,6 @@
-"""Trees of files that a sandbox or an image shaped. `find` walks any depth, where Python's own walks overflow."""
+"""Removes and measures the folder trees of disks and images. It uses `find`, since Python's walks overflow on deep
+ones.
+"""
 
 from pathlib import Path
 

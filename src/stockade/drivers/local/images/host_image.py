@@ -1,4 +1,4 @@
-"""The `host` image: this machine's programs and libraries, and none of its data."""
+"""Mounts the `host` image for a local sandbox: this machine's programs and libraries, and none of its data."""
 
 import errno
 import glob

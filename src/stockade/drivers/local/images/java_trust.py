@@ -1,4 +1,4 @@
-"""Put the sandbox's key store wherever a JDK will look for its own."""
+"""Mounts the sandbox's Java trust store over those of the JDKs in its root file system, so that Java trusts its CA."""
 
 import contextlib
 import os

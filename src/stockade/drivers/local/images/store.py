@@ -1,4 +1,4 @@
-"""Images on this machine: unpacked once under their digest, and listed under each name that a user pulled."""
+"""The local driver's images: unpacked once under their digest, and listed under each name that a user pulled."""
 
 import asyncio
 import contextlib
@@ -20,22 +20,26 @@ from stockade.model.errors import NotFound, SandboxFailed
 from stockade.model.image_names import InFile, parse_image
 from stockade.model.spec import Image
 
-Supervise = Callable[[str, Sequence[Listeners]], Awaitable[None]]
+ServeListeners = Callable[[str, Sequence[Listeners]], Awaitable[None]]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Entry:
+    """What is stored of one user's name for an image."""
+
     listed: ListedImage
     stamp: str  # For an image in a file: changes when the file does.
 
 
 class LocalImages:
+    """The `ImageStore` on one machine, in a folder under STOCKADE_HOME."""
+
     are_intercepted = False
 
-    def __init__(self, folder: Path, roots: str, serve_listeners: Supervise) -> None:
-        self._folder, self._supervise = folder, serve_listeners
+    def __init__(self, folder: Path, roots: str, serve_listeners: ServeListeners) -> None:
+        self._folder, self._serve_listeners = folder, serve_listeners
         self._index, self._drafts = folder / "index.json", folder / "drafts"
-        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._drafts.mkdir(parents=True, exist_ok=True)
         for draft in self._drafts.iterdir():  # Of pulls that a crash interrupted.
             _remove_draft(draft)
@@ -64,7 +68,7 @@ class LocalImages:
         async with self._tools(pull) as tools:
             progress("looking it up")
             digest = await tools.digest()
-            async with self._turns.setdefault(digest, asyncio.Lock()):
+            async with self._locks.setdefault(digest, asyncio.Lock()):
                 if not self._place(digest).exists():
                     await tools.download(digest, progress)
                     progress("unpacking")
@@ -85,7 +89,7 @@ class LocalImages:
         self._save()
 
     async def collect(self, in_use: Callable[[], set[str]]) -> None:
-        wanted = in_use() | {entry.listed.digest for entry in self._entries.values()} | set(self._turns)
+        wanted = in_use() | {entry.listed.digest for entry in self._entries.values()} | set(self._locks)
         unwanted = set(self._folder.glob("sha256-*")) - set(map(self._place, wanted))
         # Out of sight first, so that half an image is never taken for a whole one.
         for draft in [place.rename(self._drafts / os.urandom(8).hex()) for place in unwanted]:
@@ -102,7 +106,7 @@ class LocalImages:
             if pull.confinement is not None:
                 built = await programs.in_own_thread(lockdown.Network.build)
                 stack.callback(os.close, network := built.descriptor)
-                await self._supervise(pull.confinement.id, built.listeners)
+                await self._serve_listeners(pull.confinement.id, built.listeners)
             env = {"SSL_CERT_FILE": str(draft / "roots.pem")}
             tools = ImageTools(parse_image(pull.reference), draft, env, network)
             stack.callback(tools.close)

@@ -1,4 +1,4 @@
-"""skopeo and umoci, run for one pull."""
+"""Runs skopeo and umoci, for the local image store."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,8 @@ _OUTPUT_BYTES = 4 * limits.MIB  # Registries accept no larger manifest.
 
 
 class ImageTools:
+    """The steps of one pull: log in, find the digest, download and unpack."""
+
     def __init__(self, name: InRegistry | InFile, folder: Path, env: dict[str, str], network: int | None) -> None:
         """`folder` is for this pull alone. `network` is a namespace to download in."""
         self._name, self._folder, self._network = name, folder, network

@@ -1,4 +1,4 @@
-"""Which runtime a sandbox gets, and what that one cannot enforce."""
+"""Chooses a sandbox's OCI runtime for the local driver, and says which limits cannot be enforced with it."""
 
 import contextlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The cgroups that an ordinary user may make, where the machine delegates any."""
+"""Finds the cgroups that are delegated to an ordinary user, so that rootless sandboxes get resource limits."""
 
 import contextlib
 import functools
@@ -18,6 +18,8 @@ LIMITS = ("cpu", "memory", "pids")
 
 @dataclass(frozen=True, slots=True)
 class Delegation:
+    """The parent cgroups under which this user may create a sandbox's own."""
+
     parents: Cgroups
     limits: tuple[str, ...]  # Those that can be enforced.
 

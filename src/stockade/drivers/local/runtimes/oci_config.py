@@ -1,4 +1,4 @@
-"""What the OCI runtime is asked to build. Every process of a sandbox gets its identity from `process`."""
+"""Builds the OCI `config.json` of a sandbox, for all runtimes. Every process in it gets its identity from `process`."""
 
 import resource
 from pathlib import Path

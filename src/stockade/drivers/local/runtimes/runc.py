@@ -1,4 +1,4 @@
-"""runc, which also makes the sandbox's cgroups."""
+"""The default runtime when the server is root."""
 
 import json
 import os
@@ -14,6 +14,8 @@ from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 
 
 class Runc(Runtime):
+    """The `Runtime` that runs runc, which also creates the sandbox's cgroups."""
+
     PROGRAM = "runc"
     accounts: Cgroups
 
