@@ -1,4 +1,4 @@
-"""The TCP addresses on which the server listens, as its variables set them."""
+"""Opens the server's TCP listeners at the addresses that its variables set."""
 
 import contextlib
 import socket

@@ -1,4 +1,4 @@
-"""The routes, gathered."""
+"""Builds the FastAPI application from all routes, for the local server and a cluster's alike."""
 
 from typing import Any
 
@@ -50,7 +50,7 @@ def make_app(platform: Platform) -> FastAPI:
 
 
 def _declare_token(app: FastAPI) -> None:
-    """The doors check it before any route runs, so FastAPI does not know of it."""
+    """The listeners' middleware checks it before any route runs, so FastAPI does not know of it."""
     describe = app.openapi
 
     def with_token() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Who is asking, and what their role lets them do."""
+"""The identity and role of an API caller, and the permission checks that routes and services make."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,10 +7,12 @@ from stockade.model.errors import Forbidden
 
 
 class BeyondRole(Forbidden):
-    """The refusals that go into the audit trail."""
+    """The caller's role does not permit the request. These refusals go into the audit trail."""
 
 
 class Role(StrEnum):
+    """What a token permits: everything, its user's own things, or reading only."""
+
     ADMIN = "admin"
     USER = "user"
     AUDITOR = "auditor"
@@ -18,6 +20,8 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """The authenticated user behind a request."""
+
     user: str
     role: Role
     is_remote: bool = False

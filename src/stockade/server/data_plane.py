@@ -1,4 +1,4 @@
-"""What the server and the processes that carry traffic need from each other."""
+"""The interfaces between the server and its proxy processes: workers on one machine, gateways on a cluster."""
 
 import socket
 from collections.abc import Sequence
@@ -10,7 +10,9 @@ from stockade.policy.renewal import RenewalRequest
 
 
 class DataPlane(Protocol):
-    """When a call returns, nothing passes any more under what it replaced."""
+    """What the server asks of the proxy processes. When a call returns, nothing passes any more
+    under what it replaced.
+    """
 
     restarts: int
 
@@ -29,7 +31,7 @@ class DataPlane(Protocol):
         """Takes over the listener. On a cluster there is none: each port has a host name instead."""
 
     async def post(self, grant_id: str, form: RenewalRequest) -> tuple[int, str, bool]:
-        """Under that grant. The status, the body, and whether the gateway answered in the origin's place."""
+        """Under that grant. The status, the body, and whether the proxy answered in the origin's place."""
 
     async def halt(self, halted: bool) -> None: ...
 
@@ -41,6 +43,8 @@ class DataPlane(Protocol):
 
 
 class Services(Protocol):
+    """What the proxy processes ask of the server. `Platform` implements it."""
+
     async def connect(self, sandbox_id: str, port: int) -> socket.socket:
         """To an exposed port, inside the sandbox."""
 

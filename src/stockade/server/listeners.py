@@ -1,4 +1,4 @@
-"""The ways in to the API: a Unix socket for the machine's administrator, TLS with a token, and the console's."""
+"""The API's listeners, each with its authentication: the owner's Unix socket, TLS with a token, and the console's."""
 
 import asyncio
 import contextlib
@@ -63,8 +63,8 @@ def with_tokens(
     platform: Platform, app: ASGIApp, listener: socket.socket, certificate: str, key: str
 ) -> contextlib.AbstractAsyncContextManager[None]:
     _check_tls(certificate, key)
-    door = _with_console(with_reply_headers(app), platform, names_in(certificate))
-    return _serving(door, listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key)
+    middleware = _with_console(with_reply_headers(app), platform, names_in(certificate))
+    return _serving(middleware, listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key)
 
 
 def _with_console(app: ASGIApp, platform: Platform, names: list[str] | None) -> ASGIApp:
@@ -80,14 +80,14 @@ def _with_console(app: ASGIApp, platform: Platform, names: list[str] | None) -> 
 def _as_owner(app: ASGIApp, loopback: Loopback) -> ASGIApp:
     caller = Caller(owner_socket.own_name(), Role.ADMIN)
 
-    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         await app({**scope, CALLER: caller, LOOPBACK: loopback}, receive, send)
 
-    return door
+    return middleware
 
 
 class _BrieflyLingering(HttpToolsProtocol):
-    """Closing TLS waits for the peer, so a refused upload would go on, and be discarded, for half a minute."""
+    """An HTTP protocol that drops a refused upload soon. Closing TLS properly would discard it for half a minute."""
 
     def on_response_complete(self) -> None:
         if self.cycle.more_body and self.transport.is_closing():
@@ -96,7 +96,7 @@ class _BrieflyLingering(HttpToolsProtocol):
 
 
 def _with_token(app: ASGIApp, platform: Platform, find: Callable[[str], Awaitable[Token | None]]) -> ASGIApp:
-    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/health":
             return await app(scope, receive, send)
         try:
@@ -117,13 +117,13 @@ def _with_token(app: ASGIApp, platform: Platform, find: Callable[[str], Awaitabl
             return await app({**scope, CALLER: caller}, receive, answer.send)
         await answer.cut_short(Unauthenticated("the token expired or was revoked meanwhile; get a new one"))
 
-    return door
+    return middleware
 
 
 def _until_stopped(app: ASGIApp, platform: Platform) -> ASGIApp:
-    """A stopping server cancels the requests that outlast its patience. That is no crash."""
+    """A stopping server cancels the requests that outlast its grace period. That is no crash."""
 
-    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         answer = _Answer(scope, receive, send)
         try:
             await app(scope, receive, answer.send)
@@ -132,11 +132,11 @@ def _until_stopped(app: ASGIApp, platform: Platform) -> ASGIApp:
                 raise
             await answer.cut_short(Unavailable("the server stopped meanwhile; try again"))
 
-    return door
+    return middleware
 
 
 class _Answer:
-    """Tells the client why its request was cut short, unless a reply has begun. That one is left unfinished."""
+    """Wraps a request's `send`, to tell the client why it was cut short. A reply that has begun is left unfinished."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope, self._receive, self._send = scope, receive, send
@@ -154,7 +154,7 @@ class _Answer:
 def _bounded(app: ASGIApp) -> ASGIApp:
     """Files stream. Every other body is held in memory, so it has to say its size, and be small."""
 
-    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         too_large = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > limits.REQUEST_BYTES
         if too_large and not _STREAMED.fullmatch(scope["path"]):
@@ -163,7 +163,7 @@ def _bounded(app: ASGIApp) -> ASGIApp:
         is_parsed = scope["type"] == "http" and not _STREAMED.fullmatch(scope["path"])
         await app(scope, _counting_values(receive) if is_parsed else receive, send)
 
-    return door
+    return middleware
 
 
 def _counting_values(receive: Receive) -> Receive:
@@ -194,6 +194,8 @@ def _check_tls(certificate: str, key: str) -> None:
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that leaves signals to the process."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The process has handlers of its own.

@@ -1,4 +1,4 @@
-"""The parts of the server, joined."""
+"""Constructs the server's services, and connects them to each other."""
 
 import asyncio
 import contextlib
@@ -44,6 +44,8 @@ _LAST_CHANGES_SECONDS = 10.0
 
 
 class Platform:
+    """All the services of one server. Routes reach them through it, and it runs their background tasks."""
+
     def __init__(
         self,
         home: Path,

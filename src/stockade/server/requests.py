@@ -1,4 +1,4 @@
-"""What callers send. Only the shape is checked here; the meaning is checked where it is used."""
+"""The API's request bodies. Only their shape is checked here; the services check their meaning."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -21,6 +21,8 @@ _TOO_MANY = (
 
 
 class Body(BaseModel):
+    """The base of all request bodies: it refuses unknown fields, NUL characters and too many values."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -64,6 +66,8 @@ def _check_values(data: Any) -> None:
 
 
 class PolicyText(Body):
+    """A policy file's content and name."""
+
     text: str
     source: str = Field("policy", max_length=255, description="The file's name, for messages and records")
 
@@ -87,6 +91,8 @@ class PolicyOptions(Body):
 
 
 class LeaseRequest(Body):
+    """Names the lease to which a new sandbox's life is tied."""
+
     id: str = Field(max_length=64)
     patient: bool = Field(False, description="Wait for the holder to reconnect after a lost connection")
 
@@ -119,6 +125,8 @@ class CreateRequest(PolicyOptions):
 
 
 class ExecRequest(Body):
+    """The first message on an `exec` WebSocket: the command to run."""
+
     command: list[str] = []
     env: dict[str, str] = {}
     workdir: str | None = None
@@ -129,12 +137,16 @@ class ExecRequest(Body):
 
 
 class ExecControl(Body):
+    """A later text message on an `exec` WebSocket."""
+
     type: Literal["eof", "signal", "resize", "kill"]
     number: int = Field(15, ge=1, le=64)
     size: tuple[Dimension, Dimension] = (24, 80)
 
 
 class OAuthRequest(Body):
+    """How to get a credential's value from an OAuth 2 token endpoint."""
+
     grant: Literal["client-credentials", "refresh-token"]
     token_url: str = Field(max_length=2048)
     client_id: str = Field(max_length=2048)
@@ -145,6 +157,8 @@ class OAuthRequest(Body):
 
 
 class CredentialRequest(Body):
+    """The options of `stockade credential set`."""
+
     value: SecretStr | None = Field(None, description="The secret; for `oauth`, the client secret or refresh token")
     command: SecretStr | None = Field(None, description="A shell command on the server that prints the value")
     oauth: OAuthRequest | None = None
@@ -161,17 +175,23 @@ class CredentialRequest(Body):
 
 
 class TunnelRequest(Body):
+    """The options of `stockade tunnel add`."""
+
     name: str
     service: str = Field(description="HOST:PORT")
     allow_credentials: bool = False
 
 
 class PullRequest(Body):
+    """An image to pull, and the caller's registry logins."""
+
     reference: str
     logins: dict[str, dict[str, SecretStr]] = Field({}, description="As under `auths` in a Docker config")
 
 
 class TokenRequest(Body):
+    """The options of `stockade token create`."""
+
     user: str
     role: Role = Role.USER
     expires: str = Field("30d", description="A duration")

@@ -1,4 +1,4 @@
-"""Put the server together, run it until it is told to stop, and take it apart."""
+"""Assembles the server of one machine (store, workers, local driver and listeners), and runs it until it is stopped."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Tokens for the API over TCP. When one ends, so does all that is open under it."""
+"""The service behind `stockade token`, and the lookup with which the TCP listener authenticates a request."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,8 @@ _FIRST_SECONDS = 3650 * 86400
 
 
 class Tokens:
+    """The valid API tokens. When one expires or is revoked, the requests that are open under it end too."""
+
     def __init__(self, store: Store, trail: Trail) -> None:
         self._store, self._trail = store, trail
         self._in_use: dict[asyncio.Timeout, str] = {}

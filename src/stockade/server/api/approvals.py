@@ -16,7 +16,7 @@ router = APIRouter(tags=["approvals"])
 
 @dataclass
 class RequestView:
-    """The held request, cut short and with its secrets masked."""
+    """The waiting request, cut short and with its secrets masked."""
 
     method: str
     path: str
@@ -33,6 +33,8 @@ class RequestView:
 
 @dataclass
 class ApprovalView:
+    """A call that waits for approval."""
+
     id: str
     sandbox: str
     sandbox_id: str
@@ -72,6 +74,8 @@ class ApprovalView:
 
 
 class AnswerRequest(Body):
+    """An approver's answer."""
+
     answer: Literal["once", "sandbox", "deny"]
 
 

@@ -20,6 +20,8 @@ router = APIRouter(tags=["audit"])
 
 @dataclass(frozen=True, slots=True)
 class AuditKey:
+    """The public key that checks an exported trail."""
+
     key: str
 
 

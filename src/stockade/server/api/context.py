@@ -1,4 +1,4 @@
-"""What every route is handed."""
+"""The FastAPI dependencies that routes share: the platform, the caller, and label filters."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from stockade.model.text import quoted
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
 
-CALLER = "stockade.caller"  # The key under which a door puts the caller in the request's scope.
+CALLER = "stockade.caller"  # The key under which a listener's middleware puts the caller in the request's scope.
 LOOPBACK = "stockade.loopback"  # And the console's listener, for a caller on the Unix socket.
 
 

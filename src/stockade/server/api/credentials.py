@@ -15,6 +15,8 @@ router = APIRouter(tags=["credentials"])
 
 @dataclass
 class CredentialView:
+    """A stored credential's settings, without its value."""
+
     name: str
     owner: str
     env: str | None

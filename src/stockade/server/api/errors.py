@@ -1,4 +1,4 @@
-"""Every failure leaves the API as `{"code": ..., "message": ...}`."""
+"""Turns every exception in a route into the API's error response: `{"code": ..., "message": ...}`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,8 @@ from stockade.server.callers import BeyondRole
 
 
 class Failure(BaseModel):
+    """The body of an error response."""
+
     code: str
     message: str
 

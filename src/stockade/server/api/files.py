@@ -82,7 +82,7 @@ async def _finish(pieces: AsyncGenerator[bytes]) -> bytes:
 
 
 class _Download(Response):
-    """If the copy fails after its start, the body ends with the cause, and is left unfinished."""
+    """Streams a file or an archive. If the copy fails midway, the body ends with the cause, and is left unfinished."""
 
     def __init__(self, first: bytes, rest: AsyncGenerator[bytes], end_mark: str | None) -> None:
         super().__init__()

@@ -20,6 +20,8 @@ router = APIRouter(tags=["images"])
 
 @dataclass
 class ImageView:
+    """An image that a user has pulled."""
+
     reference: str
     owner: str
     digest: str

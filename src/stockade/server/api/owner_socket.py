@@ -39,7 +39,10 @@ def _is_owner(peer: socket.socket) -> bool:
 
 
 class OwnerOnly(HttpToolsProtocol):
-    """The socket's mode is not enough: through a workspace mount, a sandbox's user passes for a file's owner."""
+    """An HTTP protocol that checks each peer process.
+
+    The socket's mode is not enough: through a workspace mount, a sandbox's user passes for a file's owner.
+    """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

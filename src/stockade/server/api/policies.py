@@ -26,6 +26,8 @@ router = APIRouter(tags=["policies"])
 
 @dataclass
 class VersionView:
+    """One version of a named policy or of the ceiling."""
+
     name: str
     version: int
     time: str
@@ -39,6 +41,8 @@ class VersionView:
 
 @dataclass
 class StoredPolicy:
+    """The text of one version, and the list of all."""
+
     name: str
     version: int
     text: str | None
@@ -47,6 +51,8 @@ class StoredPolicy:
 
 @dataclass
 class Accepted:
+    """The result of checking or storing a policy."""
+
     rules: int
     warnings: list[str]
     version: int | None = None
@@ -54,6 +60,8 @@ class Accepted:
 
 @dataclass
 class EffectiveView:
+    """The parts of the effective policy that a digest stands for."""
+
     digest: str
     text: str | None
     allow: list[str]

@@ -1,4 +1,4 @@
-"""The headers that every reply to a known caller carries."""
+"""ASGI middleware that adds the headers which every reply to an authenticated caller carries."""
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -12,7 +12,7 @@ _HEADERS = [
 
 
 def with_reply_headers(app: ASGIApp) -> ASGIApp:
-    async def door(scope: Scope, receive: Receive, send: Send) -> None:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         async def add(message: Message) -> None:
             if message["type"] in ("http.response.start", "websocket.accept"):
                 message = {**message, "headers": [*message.get("headers", ()), *_HEADERS]}
@@ -20,4 +20,4 @@ def with_reply_headers(app: ASGIApp) -> ASGIApp:
 
         await app(scope, receive, add if CALLER in scope else send)
 
-    return door
+    return middleware

@@ -30,12 +30,16 @@ _HEARTBEAT_SECONDS = 15.0
 
 @dataclass
 class PortView:
+    """An exposed port and its URL."""
+
     port: int
     url: str | None
 
 
 @dataclass
 class PolicyView:
+    """Where a sandbox's rules come from."""
+
     name: str | None
     file: str | None
     allow: list[str]
@@ -45,6 +49,8 @@ class PolicyView:
 
 @dataclass
 class SandboxView:
+    """A sandbox, as `stockade sandbox get --json` prints it."""
+
     name: str
     id: str
     owner: str
@@ -78,7 +84,7 @@ class SandboxView:
 
 
 class CallRequest(Body):
-    """As an audit record names it."""
+    """One network call, as an audit record names it."""
 
     host: str
     port: int | None = None

@@ -32,6 +32,8 @@ _NAMES_SHOWN = 5  # They fit on a line.
 
 @dataclass
 class Status:
+    """The state of the server, as `stockade server status` shows it."""
+
     pid: int
     version: str
     home: str
@@ -115,6 +117,8 @@ async def get_metrics(platform: ThePlatform, caller: TheCaller) -> Response:
 
 
 class _Metrics(Collector):
+    """The Prometheus collector of the server's metrics."""
+
     def __init__(self, platform: Platform, exports: list[Progress]) -> None:
         self._platform, self._exports = platform, exports
 

@@ -14,6 +14,8 @@ router = APIRouter(tags=["tokens"])
 
 @dataclass
 class TokenView:
+    """An API token, without its secret."""
+
     id: str
     user: str
     role: str
@@ -23,6 +25,8 @@ class TokenView:
 
 @dataclass
 class NewToken(TokenView):
+    """A token that was just created, with its secret."""
+
     token: str
 
 

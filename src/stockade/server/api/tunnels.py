@@ -16,6 +16,8 @@ router = APIRouter(tags=["tunnels"])
 
 @dataclass
 class TunnelView:
+    """A tunnel, and the address under which sandboxes reach it."""
+
     name: str
     address: str
     service: str | None

@@ -1,4 +1,6 @@
-"""A server replica. It keeps the sandboxes that it made or took over, and passes on requests for the others."""
+"""The entry point of a server replica. It runs the sandboxes that it created or took over, and forwards requests for
+others.
+"""
 
 import asyncio
 import contextlib
@@ -68,9 +70,9 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
         app = listeners.guarded(platform, replication.settling(make_app(platform)))
         to_peers = pinned(ssl.PROTOCOL_TLS_CLIENT, chart.certificate("server"))
         forwarding = await stack.enter_async_context(Forwarding(app, replication, chart.PEER_PORT, to_peers))
-        for door, port, name in ((app, chart.PEER_PORT, "server"), (forwarding, _API_PORT, "api")):
+        for served, port, name in ((app, chart.PEER_PORT, "server"), (forwarding, _API_PORT, "api")):
             tls = f"{chart.SECRETS}/{name}.crt", f"{chart.SECRETS}/{name}.key"
-            await stack.enter_async_context(listeners.with_tokens(platform, door, listen_on_all(port), *tls))
+            await stack.enter_async_context(listeners.with_tokens(platform, served, listen_on_all(port), *tls))
         log.info("ready")
         await platform.stopping.wait()
 
@@ -107,7 +109,7 @@ def _address_of(service: str) -> str:
 
 
 def _start_afresh(cause: Fenced) -> NoReturn:
-    """Others may keep its sandboxes by now. Exiting would do too, but Kubernetes waits ever longer to restart."""
+    """Others may run its sandboxes by now. Exiting would do too, but Kubernetes waits ever longer to restart."""
     log.error("%s; starting afresh", cause)
     os.execv(sys.executable, sys.orig_argv)
 

@@ -1,4 +1,4 @@
-"""Pass a request for a sandbox on to the server that keeps it. The caller's token goes along, and is checked again."""
+"""Forwards an API request to the replica that runs its sandbox. The caller's token goes along, and is checked again."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,8 @@ _PASSED_ON = (b"authorization", b"content-type", b"content-length")
 
 
 class Forwarding:
+    """ASGI middleware that proxies HTTP and WebSocket requests to another replica."""
+
     def __init__(self, app: ASGIApp, replication: Replication, port: int, context: ssl.SSLContext) -> None:
         self._app, self._replication, self._port = app, replication, port
         self._session = aiohttp.ClientSession(
@@ -80,16 +82,16 @@ class Forwarding:
                     await send({"type": "http.response.body"})
 
     async def _websocket(self, url: URL, headers: dict[str, str], _: Scope, receive: Receive, send: Send) -> None:
-        async with self._session.ws_connect(url, headers=headers, max_msg_size=0) as keeper:
+        async with self._session.ws_connect(url, headers=headers, max_msg_size=0) as upstream:
 
             async def inward() -> None:
                 while (message := await receive())["type"] == "websocket.receive":
                     text = message.get("text")
                     with contextlib.suppress(ConnectionError):  # What it said last is still to be read.
-                        await (keeper.send_bytes(message["bytes"]) if text is None else keeper.send_str(text))
+                        await (upstream.send_bytes(message["bytes"]) if text is None else upstream.send_str(text))
 
             async def outward() -> None:
-                async for message in keeper:
+                async for message in upstream:
                     if message.type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
                         kind = "text" if message.type is aiohttp.WSMsgType.TEXT else "bytes"
                         await send({"type": "websocket.send", kind: message.data})

@@ -1,4 +1,4 @@
-"""On a cluster a question waits in the server that keeps its sandbox, so the API asks every server for it."""
+"""Sends a request about approvals to every replica, since each holds only those of its own sandboxes."""
 
 import asyncio
 import json

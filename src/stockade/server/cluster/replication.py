@@ -1,4 +1,4 @@
-"""One server among several. The database says who is alive, and how often something that all share has changed."""
+"""Coordinates a cluster's server replicas through the database, which says who is alive and counts shared changes."""
 
 import asyncio
 import contextlib
@@ -18,15 +18,17 @@ from stockade.server.store.replicas import Replica
 log = logging.getLogger(__name__)
 
 _CLAIMED_AT_ONCE = 50  # So that the replicas share a dead one's sandboxes.
-_STRAYS_SECONDS = 60.0
+_ORPHANS_SECONDS = 60.0
 _POLL_SECONDS = 0.03
 
 
 class Fenced(Exception):
-    """This server must not act on its sandboxes any more."""
+    """This replica may have been taken for dead, and must not act on its sandboxes any more."""
 
 
 class Replication:
+    """This replica's heartbeat, its reloading of the others' changes, and its takeover of a dead one's sandboxes."""
+
     def __init__(
         self, platform: Platform, name: str, address: str, on_change: Sequence[Callable[[], Awaitable[None]]]
     ) -> None:
@@ -43,12 +45,12 @@ class Replication:
         return [each.address for each in self._all]
 
     async def address_of_keeper(self, name_or_id: str) -> str | None:
-        """None if it is this server, or there is no such sandbox. Waits while it has no live keeper."""
+        """None if it is this server, or there is no such sandbox. Waits while it has no live replica."""
         deadline = time.monotonic() + limits.REPLICA_SECONDS + 2 * limits.BEAT_SECONDS
         while not self._platform.sandboxes.holds(name_or_id):
-            if (keeper := await asyncio.to_thread(self._store.sandboxes.keeper_of, name_or_id)) is None:
+            if (replica_id := await asyncio.to_thread(self._store.sandboxes.keeper_of, name_or_id)) is None:
                 break
-            if keeper != self._own.id and (found := [each.address for each in self._all if each.id == keeper]):
+            if replica_id != self._own.id and (found := [each.address for each in self._all if each.id == replica_id]):
                 return found[0]
             if time.monotonic() > deadline:
                 raise Unavailable("the sandbox's server has ended, and none has taken it over yet; try again")
@@ -95,7 +97,7 @@ class Replication:
     def settling(self, app: ASGIApp) -> ASGIApp:
         """A change is in force, and its record can be read, on every server before its request is answered."""
 
-        async def door(scope: Scope, receive: Receive, send: Send) -> None:
+        async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
             is_streamed = False  # As a pull's progress is. Its change comes at the end.
 
             async def send_once_settled(message: Message) -> None:
@@ -108,7 +110,7 @@ class Replication:
 
             await app(scope, receive, send if scope.get("method", "GET") == "GET" else send_once_settled)
 
-        return door
+        return middleware
 
     async def _settle(self) -> None:
         await self._platform.trail.store_own()
@@ -132,7 +134,7 @@ class Replication:
         self._looked_at = time.monotonic()
 
     async def _take_over(self) -> None:
-        platform, strays_at = self._platform, time.monotonic() + _STRAYS_SECONDS
+        platform, orphans_at = self._platform, time.monotonic() + _ORPHANS_SECONDS
         is_in_doubt = False  # A claim may have been committed, and not followed up.
         while not platform.stopping.is_set():
             with contextlib.suppress(Unavailable):
@@ -144,7 +146,7 @@ class Replication:
                     claimed = await asyncio.to_thread(self._store.sandboxes.claim, _CLAIMED_AT_ONCE)
                 await recovery.take_over(platform.lifecycle, platform.recovery, platform.policies, claimed)
                 is_in_doubt = False
-                if time.monotonic() > strays_at:
-                    strays_at = time.monotonic() + _STRAYS_SECONDS
+                if time.monotonic() > orphans_at:
+                    orphans_at = time.monotonic() + _ORPHANS_SECONDS
                     await recovery.remove_orphans(platform.lifecycle, platform.recovery)
             await asyncio.sleep(limits.LOOK_SECONDS)

@@ -1,4 +1,4 @@
-"""What a browser meets before the API: the checks of Host and Origin, the pages, and the login."""
+"""Protects the web console: checks Host and Origin, serves the static pages, and handles the login."""
 
 import functools
 import ipaddress
@@ -41,6 +41,8 @@ _HEADERS = [
 
 
 class ConsoleGuard:
+    """The ASGI middleware that a browser's request passes before it reaches the API."""
+
     def __init__(self, api: ASGIApp, logins: Logins, trail: Trail, names: Collection[str] | None) -> None:
         """`api` checks the session. `names` are the certificate's; None on loopback, which serves the console alone."""
         self._api, self._logins, self._trail, self._names = api, logins, trail, names

@@ -13,6 +13,8 @@ from stockade.server import addresses
 
 
 class Loopback(contextlib.AsyncExitStack):
+    """Opens the console's listener on first use, and closes it with the server."""
+
     def __init__(self, serve: Callable[[socket.socket], contextlib.AbstractAsyncContextManager[None]]) -> None:
         super().__init__()
         self._serve = serve
@@ -28,7 +30,7 @@ class Loopback(contextlib.AsyncExitStack):
 
 
 class BoundedHttp(HttpToolsProtocol):
-    """A stranger gets few connections, little time and little memory. The console's own requests are all small."""
+    """An HTTP protocol with tight limits on connections, time and memory, since any local user can connect."""
 
     _received = 0
 

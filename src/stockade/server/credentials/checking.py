@@ -1,4 +1,4 @@
-"""From `credential set` to what is stored. Each fault names its option and its fix."""
+"""Validates a `credential set` request into what the vault stores. Each error names its option and its fix."""
 
 import json
 import posixpath

@@ -1,4 +1,4 @@
-"""The values that stored credentials have had, as the vault keeps them in memory for the grants."""
+"""The former values of stored credentials, which grants carry so that responses are still scrubbed of them."""
 
 import functools
 import json
@@ -14,6 +14,8 @@ Known = tuple[tuple[HostPattern, ...], Value]  # A value, with the hosts that ma
 
 
 class History:
+    """The vault's parsed copy of those values, by credential."""
+
     def __init__(self) -> None:
         self._stored: ByCredential = {}
         self._parsed: dict[CredentialId, list[Known]] = {}

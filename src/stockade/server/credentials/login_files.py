@@ -1,4 +1,6 @@
-"""Put credentials' templates into a sandbox's home. Invariant 8: its own user writes them."""
+"""Writes credentials' login files, which hold placeholders, into a sandbox's home. Invariant 8: its own user writes
+them.
+"""
 
 import asyncio
 import contextlib

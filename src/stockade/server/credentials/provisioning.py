@@ -1,4 +1,4 @@
-"""A sandbox's credentials: what its gateway gets, and what its agent gets in their place."""
+"""Works out a sandbox's credentials for its grant: real values for the proxy, and placeholders for the agent."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _AWS_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID")
 
 @dataclass(slots=True)
 class Provisioned:
+    """The credentials for the proxy, and the variables and login files for the agent."""
+
     credentials: list[Credential] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # By path.
@@ -35,20 +37,22 @@ def variables_of(stored: StoredCredential) -> tuple[str, ...]:
 
 def hand(sandbox: Sandbox, stored: list[Held]) -> Provisioned:
     """Its own `--secret`s, then the stored credentials that its policy names. The first keeps a variable or file."""
-    handed = Provisioned()
+    provisioned = Provisioned()
     for variable, hosts in sandbox.stored.secret_hosts.items():
         value = Value(sandbox.secrets[secret_key(variable)])
-        handed.variables[variable] = placeholder = _kept(sandbox, secret_key(variable), value, placeholders.like)
+        provisioned.variables[variable] = placeholder = _placeholder_for(
+            sandbox, secret_key(variable), value, placeholders.like
+        )
         patterns = tuple(map(HostPattern.parse, hosts))
-        handed.credentials.append(Credential(variable, placeholder.encode(), value, patterns, by_rule=False))
+        provisioned.credentials.append(Credential(variable, placeholder.encode(), value, patterns, by_rule=False))
     for held in stored:
-        _hand_stored(sandbox, held, handed)
-    return handed
+        _provision_stored(sandbox, held, provisioned)
+    return provisioned
 
 
-def former(sandbox: Sandbox, vault: Vault, handed: Provisioned) -> Iterator[Credential]:
+def former(sandbox: Sandbox, vault: Vault, provisioned: Provisioned) -> Iterator[Credential]:
     """Every other value of each stored credential that it has ever had, under the placeholder that it was given."""
-    kept, present = sandbox.stored.placeholders, {each.value for each in handed.credentials}
+    kept, present = sandbox.stored.placeholders, {each.value for each in provisioned.credentials}
     for owner, name in sandbox.stored.had_credentials:
         placeholder = kept[f"credential:{name}"].encode()
         key_id = kept.get(f"key-id:{name}", "").encode() or placeholder
@@ -79,19 +83,21 @@ def unscrubbed(name: str, value: Value | None) -> list[str]:
     return [f"{name} has under {limits.SCRUBBED_LENGTH} characters, too few to be scrubbed from responses"]
 
 
-def _hand_stored(sandbox: Sandbox, held: Held, handed: Provisioned) -> None:
+def _provision_stored(sandbox: Sandbox, held: Held, provisioned: Provisioned) -> None:
     stored = held.stored
     if stored.id not in sandbox.stored.had_credentials:
         sandbox.change(had_credentials=(*sandbox.stored.had_credentials, stored.id))
-    placeholder = _kept(sandbox, f"credential:{stored.name}", held.value, placeholders.like)
-    key_id = _kept(sandbox, f"key-id:{stored.name}", held.value, placeholders.aws_key_id) if stored.aws else ""
+    placeholder = _placeholder_for(sandbox, f"credential:{stored.name}", held.value, placeholders.like)
+    key_id = (
+        _placeholder_for(sandbox, f"key-id:{stored.name}", held.value, placeholders.aws_key_id) if stored.aws else ""
+    )
     for variable, text in zip(variables_of(stored), (placeholder, key_id), strict=False):
-        handed.variables.setdefault(variable, text)
+        provisioned.variables.setdefault(variable, text)
     if stored.login_file is not None:
         text = stored.login_file.template.replace(PLACEHOLDER_MARK, placeholder).replace(KEY_ID_MARK, key_id)
-        handed.files.setdefault(stored.login_file.path, text)
+        provisioned.files.setdefault(stored.login_file.path, text)
     headers = USUAL_HEADERS | {each.lower().encode() for each in stored.headers}
-    handed.credentials.append(
+    provisioned.credentials.append(
         Credential(
             stored.name,
             placeholder.encode(),
@@ -105,7 +111,7 @@ def _hand_stored(sandbox: Sandbox, held: Held, handed: Provisioned) -> None:
     )
 
 
-def _kept(sandbox: Sandbox, key: str, value: Value | None, make: Callable[[Value | None], str]) -> str:
+def _placeholder_for(sandbox: Sandbox, key: str, value: Value | None, make: Callable[[Value | None], str]) -> str:
     """A placeholder is made once. It outlasts a rotation of the value, and a restart of the sandbox."""
     if key not in sandbox.stored.placeholders:
         sandbox.change(placeholders={**sandbox.stored.placeholders, key: make(value)})

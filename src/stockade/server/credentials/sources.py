@@ -1,4 +1,4 @@
-"""Where short-lived values come from: an OAuth 2 token endpoint, or an administrator's command."""
+"""Gets short-lived credential values for the vault, from an OAuth 2 token endpoint or an administrator's command."""
 
 import asyncio
 import base64
@@ -50,7 +50,7 @@ def endpoint(url: str) -> RenewalRequest:
 
 
 class TokenEndpoints:
-    """A worker makes the call, so it passes the guard, the corporate proxy and the halt, and is recorded."""
+    """Calls token endpoints through the proxy, so the guard, the corporate proxy, the halt and the trail apply."""
 
     def __init__(self, data_plane: DataPlane, policies: Policies, tunnels: Tunnels) -> None:
         self._data_plane, self._policies, self._tunnels = data_plane, policies, tunnels

@@ -1,4 +1,4 @@
-"""A secret's text, read and checked. No message here shows any of it."""
+"""Parses and validates a secret's text: a token, a token endpoint's JSON, or AWS keys. No message shows any of it."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from stockade.model.secret import Secret
 from stockade.policy.grant import Value
 
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
-_AWS_FORMS = "the JSON of `aws configure export-credentials`, AWS_ variables on a line each, or KEY_ID:SECRET"
+_AWS_FORMATS = "the JSON of `aws configure export-credentials`, AWS_ variables on a line each, or KEY_ID:SECRET"
 
 
 def parse_value(text: str, what: str) -> Secret:
@@ -49,7 +49,7 @@ def parse_aws(text: str, what: str, life: float | None = None) -> Value:
         parts = [*words, None][:3]
     key_id, secret, session = parts
     if not (isinstance(key_id, str) and re.fullmatch(r"[\w-]+", key_id, re.ASCII) and isinstance(secret, str)):
-        raise InvalidInput(f"{what} holds no AWS keys; give {_AWS_FORMS}")
+        raise InvalidInput(f"{what} holds no AWS keys; give {_AWS_FORMATS}")
     renew_at = None if life is None else renewal_time(fields, life)
     return Value(
         parse_value(secret, what),

@@ -1,4 +1,4 @@
-"""Stored credentials: whose they are, who may use them, and their current values."""
+"""The service behind `stockade credential`, from which grants get their values."""
 
 import asyncio
 import json
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Held:
+    """A stored credential in memory, decrypted, with its current value."""
+
     stored: StoredCredential
     sealed: Secret  # The value, or what is needed to get one.
     hosts: tuple[HostPattern, ...]
@@ -43,12 +45,14 @@ class Held:
 
 
 class Vault:
+    """All stored credentials: whose they are, who may use them, and the renewal of short-lived ones."""
+
     def __init__(
         self, store: Store, trail: Trail, endpoints: sources.TokenEndpoints, on_change: Callable[[str], Awaitable[None]]
     ) -> None:
         """`on_change` is told the credential's name."""
         self._store, self._trail, self._endpoints, self._on_change = store, trail, endpoints, on_change
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._held = {
             (stored.owner, stored.name): Held.of(stored, sealed) for stored, sealed in store.credentials.all()
         }
@@ -56,7 +60,7 @@ class Vault:
         self._history.replace(store.credentials.former())
 
     async def reload(self) -> None:
-        async with self._turn:
+        async with self._lock:
             found = {}
             for stored, sealed in await asyncio.to_thread(self._store.credentials.all):
                 held = self._held.get((stored.owner, stored.name))
@@ -88,7 +92,7 @@ class Vault:
         caller.require_writer("set a credential")
         held = Held.of(*checking.checked(caller, name, request))
         owner = held.stored.owner
-        async with self._turn:
+        async with self._lock:
             others = sum(each == owner and named != name for each, named in self._held)
             if not caller.is_admin and others >= limits.CREDENTIALS_PER_USER:
                 raise Forbidden(f"a user has at most {limits.CREDENTIALS_PER_USER} credentials; delete one first")
@@ -103,7 +107,7 @@ class Vault:
     async def delete(self, caller: Caller, name: str, owner: str | None) -> None:
         caller.require_writer("delete a credential")
         owner = caller.acting_for(owner)
-        async with self._turn:
+        async with self._lock:
             if (held := self._held.get((owner, name))) is None:
                 raise NotFound(f"{owner} has no credential {quoted(name)}; `stockade credential list` shows them")
             former = await asyncio.to_thread(self._store.credentials.delete, held.stored)
@@ -112,7 +116,7 @@ class Vault:
             await self._announce({(owner, name)}, former)
 
     async def _announce(self, changed: Set[CredentialId], former: ByCredential) -> None:
-        """With the turn held. `former` may also bring news from another server."""
+        """With the lock held. `former` may also bring news from another server."""
         for name in {name for _, name in changed | self._history.replace(former)}:
             await self._on_change(name)
 
@@ -136,7 +140,7 @@ class Vault:
 
     async def _put_in_force(self, held: Held, value: Value) -> None:
         """Raises Unavailable: a value that a restart would forget is not sent."""
-        async with self._turn:
+        async with self._lock:
             former = await asyncio.to_thread(
                 self._store.credentials.remember, held.stored, as_former(held.stored, value)
             )
@@ -155,7 +159,7 @@ class Vault:
         return values.parse_token(answer, "the access token", stored.life)
 
     async def _keep_rotated(self, held: Held, sealed: Secret) -> None:
-        async with self._turn:
+        async with self._lock:
             held.sealed = sealed
             try:
                 await asyncio.to_thread(self._store.credentials.reseal, held.stored, sealed)

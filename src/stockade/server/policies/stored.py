@@ -1,4 +1,4 @@
-"""Named policies and the ceiling: parsed once, and kept in every version."""
+"""The service behind `stockade policy set` and the ceiling, from which grants get their policies."""
 
 import asyncio
 import logging
@@ -19,19 +19,23 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Current:
+    """The latest version of a stored policy, parsed."""
+
     version: Version
     policy: Policy | None  # None if its text cannot be read any more.
 
 
 class Policies:
+    """The named policies and the ceiling, parsed once and cached. The store keeps every version."""
+
     def __init__(self, store: Store, trail: Trail, on_change: Callable[[], Awaitable[None]]) -> None:
         self._store, self._trail, self._on_change = store, trail, on_change
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.current: dict[str, Current] = {}
         self.current = self._stored()
 
     async def reload(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if (found := await asyncio.to_thread(self._stored)) != self.current:
                 self.current = found
                 await self._on_change()
@@ -80,7 +84,7 @@ class Policies:
             await self._add(caller, "policy.delete", name, None, None)
 
     async def _add(self, caller: Caller, action: str, name: str, text: str | None, policy: Policy | None) -> Version:
-        async with self._turn:
+        async with self._lock:
             self._trail.record(caller, action, name)
             version = await asyncio.to_thread(self._store.policies.add_version, name, text, caller.user)
             if text is None:

@@ -16,13 +16,15 @@ from stockade.server.store.tunnels import StoredTunnel
 
 
 class Tunnels:
+    """The service behind `stockade tunnel`, from which grants get their tunnels."""
+
     def __init__(self, store: Store, trail: Trail, on_change: Callable[[], Awaitable[None]]) -> None:
         self._store, self._trail, self._on_change = store, trail, on_change
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._set({each.name: each for each in store.tunnels.all()})
 
     async def reload(self) -> None:
-        async with self._turn:
+        async with self._lock:
             found = {each.name: each for each in await asyncio.to_thread(self._store.tunnels.all)}
             if found != self.stored:
                 self._set(found)
@@ -31,7 +33,7 @@ class Tunnels:
     async def add(self, caller: Caller, name: str, service: str, takes_credentials: bool) -> StoredTunnel:
         caller.require_admin("add a tunnel")
         tunnel = StoredTunnel(_name(name), str(_service(service)), takes_credentials, clock.now(), caller.user)
-        async with self._turn:
+        async with self._lock:
             if tunnel.name in self.stored:
                 raise Conflict(f"the tunnel {tunnel.name} exists; run `stockade tunnel delete {tunnel.name}` first")
             detail = f"{tunnel.name} to {tunnel.service}" + (
@@ -45,7 +47,7 @@ class Tunnels:
 
     async def delete(self, caller: Caller, name: str) -> None:
         caller.require_admin("delete a tunnel")
-        async with self._turn:
+        async with self._lock:
             if (name := _name(name)) not in self.stored:
                 raise NotFound(f"there is no tunnel {name}; `stockade tunnel list` shows them")
             await asyncio.to_thread(self._store.tunnels.delete, name)

@@ -1,4 +1,4 @@
-"""Work out what a sandbox may do now, and put that in force."""
+"""Builds each sandbox's grant from its policy, the ceiling, credentials and tunnels, and sends it to the proxy."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,8 @@ CA_KEY, PROXY_PASSWORD = "ca-key", "proxy-password"
 
 
 class Grants:
+    """Issues a grant at a sandbox's start, refreshes it when any part changes, and revokes it at the end."""
+
     def __init__(
         self,
         store: Store,
@@ -94,15 +96,18 @@ class Grants:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self.effective(sandbox, sandbox.stored.policy)
         usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
-        handed = provisioning.hand(sandbox, [each for each in usable if each])
-        sandbox.variables, sandbox.login_files = handed.variables, handed.files
+        provisioned = provisioning.hand(sandbox, [each for each in usable if each])
+        sandbox.variables, sandbox.login_files = provisioned.variables, provisioned.files
         stored, secrets = sandbox.stored, sandbox.secrets
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
-        credentials, former = tuple(handed.credentials), tuple(provisioning.former(sandbox, self._credentials, handed))
+        credentials, former = (
+            tuple(provisioned.credentials),
+            tuple(provisioning.former(sandbox, self._credentials, provisioned)),
+        )
         tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
         sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
-        sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in handed.credentials))
+        sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in provisioned.credentials))
         return sandbox.grant
 
     async def issue(self, sandbox: Sandbox) -> None:

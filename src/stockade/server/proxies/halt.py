@@ -15,6 +15,8 @@ HALT_SETTING = "halt"
 
 
 class Halt:
+    """The service behind `stockade halt` and `resume`. It tells the proxy processes, and stores the state."""
+
     def __init__(self, store: Store, trail: Trail, data_plane: DataPlane) -> None:
         self.since = store.setting(HALT_SETTING)  # Who and when, or None.
         self._store, self._trail, self._data_plane = store, trail, data_plane

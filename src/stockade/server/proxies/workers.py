@@ -1,4 +1,4 @@
-"""The server's workers. It keeps all that it has told them, so one that dies or hangs is simply replaced."""
+"""Starts and supervises the proxy workers on one machine."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,8 @@ _RESTART_SECONDS = 0.2
 
 @dataclass(slots=True)
 class _Placed:
+    """What the server has given the workers for one sandbox, kept so that a replacement can be given the same."""
+
     grant: Grant
     home: int
     listeners: Sequence[Listeners] = ()
@@ -43,18 +45,22 @@ class _Placed:
 
 @dataclass(slots=True)
 class _Process:
+    """One worker process and its RPC channel."""
+
     process: subprocess.Popen[bytes]
     channel: Channel
     ready: asyncio.Future[Answer]
 
 
 class Workers:
+    """The `DataPlane` on one machine: a pool of workers, in which one that dies or hangs is replaced."""
+
     services: Services
 
     def __init__(self, settings: Settings, proxy: socket.socket, new_spool: Callable[[], int], halted: bool) -> None:
         self.restarts = 0
         self._settings, self._proxy, self._new_spool, self._halted = settings, proxy, new_spool, halted
-        self._tidying = MemoryTrimmer()
+        self._trimmer = MemoryTrimmer()
         self._placed: dict[str, _Placed] = {}
         self._processes: dict[int, _Process] = {}
         self._most = min(len(os.sched_getaffinity(0)), limits.WORKERS)
@@ -99,7 +105,7 @@ class Workers:
                 family.close()
             for _, _, listener in placed.ports:
                 listener.close()
-            self._tidying.soon()
+            self._trimmer.soon()
             await self._tell({_PROXY, placed.home}, "revoke", sandbox_id)
 
     async def halt(self, halted: bool) -> None:

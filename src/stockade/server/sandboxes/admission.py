@@ -1,4 +1,4 @@
-"""Requests for a new or a changed sandbox: checked whole before anything is touched."""
+"""Handles the API's requests to create and to update a sandbox."""
 
 import dataclasses
 import secrets
@@ -21,6 +21,8 @@ from stockade.server.store.sandboxes import Lease, StoredSandbox
 
 
 class Admission:
+    """Validates a request whole (options, policy, image and quotas) before anything is changed."""
+
     def __init__(
         self, settings: Settings, lifecycle: Lifecycle, images: Images, driver: Capabilities, volumes: Volumes
     ) -> None:

@@ -1,4 +1,4 @@
-"""The questions that wait for a person. They live in the memory of the sandbox's server, as long as a call waits."""
+"""The service behind `stockade approval`: the proxy asks here, and waits until a person answers."""
 
 import asyncio
 import secrets
@@ -26,6 +26,8 @@ _ASKED = TypeAdapter[Asked](Asked)
 
 @dataclass(eq=False, slots=True)
 class Approval:
+    """One open question, and the calls that wait for its answer."""
+
     sandbox: Sandbox
     question: Question
     request: RequestSummary | None  # None for a connection, and for the plain reads of a host.
@@ -40,6 +42,8 @@ class Approval:
 
 
 class Approvals:
+    """The open questions of this server's sandboxes. They are in memory only, for as long as a call waits."""
+
     def __init__(self, sandboxes: Sandboxes, exceptions: Exceptions, trail: Trail) -> None:
         self._sandboxes, self._exceptions, self._trail = sandboxes, exceptions, trail
         self._open: dict[Sandbox, dict[Asked, Approval]] = {}
@@ -84,7 +88,7 @@ class Approvals:
             self._calls -= Counter([sandbox])
 
     async def _open_question(self, sandbox: Sandbox, asked: Asked) -> Approval | None:
-        """With too many open, a request waits its turn if a lasting answer to one of them would let it pass too."""
+        """With too many open, a request queues if a lasting answer to one of them would let it pass too."""
         while asked not in (open_now := self._open.get(sandbox, {})):
             if len(open_now) < limits.QUESTIONS:
                 self._open.setdefault(sandbox, {})[asked] = Approval(sandbox, *asked)

@@ -1,4 +1,4 @@
-"""The command as a sandbox gets it: its arguments, variables and working folder."""
+"""Builds the `Command` that a driver runs: its arguments, environment variables and working folder."""
 
 from collections.abc import Sequence
 

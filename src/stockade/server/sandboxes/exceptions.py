@@ -1,4 +1,6 @@
-"""What people allow one sandbox beyond its policy's text. A new `--policy` drops it all."""
+"""Policy exceptions: single calls that a person allows one sandbox beyond its rules. A new
+`--policy` drops them all.
+"""
 
 import dataclasses
 
@@ -14,6 +16,8 @@ from stockade.server.store.sandboxes import PolicyChoice
 
 
 class Exceptions:
+    """Adds an exception or a lasting approval to a sandbox, and puts it in force."""
+
     def __init__(self, sandboxes: Sandboxes, grants: Grants, trail: Trail) -> None:
         self._sandboxes, self._grants, self._trail = sandboxes, grants, trail
 

@@ -1,4 +1,6 @@
-"""Files in and out of a sandbox. Invariant 8: the server passes bytes, and the sandbox's user opens the paths."""
+"""Copies files in and out of a sandbox, for the API. Invariant 8: the server passes bytes, and the sandbox's user opens
+the paths.
+"""
 
 import asyncio
 import contextlib
@@ -46,6 +48,8 @@ _WRITABLE = "a sandbox can write in /workspace, /home/sandbox, /tmp, volumes and
 
 
 class Files:
+    """Runs each step of a copy as a command in the sandbox."""
+
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
 

@@ -1,4 +1,4 @@
-"""Who may pull and remove which image."""
+"""The service behind `stockade image`, which also pulls the image of a new sandbox."""
 
 import dataclasses
 import json
@@ -30,6 +30,8 @@ _GUARD_ONLY = Policy(tuple(dataclasses.replace(rule, transport=Transport.DIRECT)
 
 
 class Images:
+    """Applies roles, quotas and the address guard to the driver's `ImageStore`."""
+
     def __init__(
         self, images: ImageStore, lifecycle: Lifecycle, data_plane: DataPlane, proxy: CorporateProxy | None
     ) -> None:

@@ -1,4 +1,4 @@
-"""From the options of `run` and `create` to a spec. Each fault names its option and its fix."""
+"""Validates a `CreateRequest` into a `SandboxSpec`, for `Admission`. Each error names its option and its fix."""
 
 import os
 import posixpath

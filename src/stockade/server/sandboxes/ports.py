@@ -1,4 +1,4 @@
-"""Where a sandbox's exposed ports appear on the host."""
+"""The server's side of `--port`, used at each start of a sandbox."""
 
 import contextlib
 import secrets
@@ -14,6 +14,8 @@ from stockade.server.registry import Sandbox
 
 
 class Ports:
+    """Gives each exposed port a URL and, on one machine, a listener, which it passes to the proxy."""
+
     def __init__(self, data_plane: DataPlane, host: str | None, by_name: str | None) -> None:
         """`by_name` is for a cluster: a URL with a * where each port's own label goes."""
         self._data_plane, self._host, self._by_name = data_plane, host, by_name

@@ -1,4 +1,4 @@
-"""At the server's start: take over the sandboxes that still run, and tidy up after the others."""
+"""Adopts the running sandboxes of an earlier server or a dead replica, and cleans up after its others."""
 
 import asyncio
 import logging

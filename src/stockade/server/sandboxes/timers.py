@@ -1,4 +1,4 @@
-"""What ends a sandbox without a request: idleness, time spent stopped, and a lease that nobody holds."""
+"""Auto-stop, auto-delete and leases: all that ends a sandbox without a request."""
 
 import asyncio
 import contextlib
@@ -22,11 +22,13 @@ _RETRY_SECONDS = 5.0
 
 
 class Timers:
+    """The server's background task that checks each sandbox for idleness, time spent stopped, and a lost lease."""
+
     def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane) -> None:
         self._lifecycle, self._data_plane = lifecycle, data_plane
         self._store = lifecycle.store
         self._held: Counter[tuple[str, str]] = Counter()
-        self._patience: dict[tuple[str, str], float] = {}  # Until when a lost lease is waited for.
+        self._lease_deadlines: dict[tuple[str, str], float] = {}  # Until when a lost lease is waited for.
         self._ending: dict[Sandbox, asyncio.Task[None]] = {}
         self._look_now = asyncio.Event()
         self._elsewhere: set[tuple[str, str]] = set()  # Leases that any server holds.
@@ -45,7 +47,7 @@ class Timers:
             withdrawal.add_done_callback(self._withdrawals.discard)
             withdrawal.add_done_callback(lambda done: done.cancelled() or done.exception())
             # A Unix socket closes only when its client has ended. A network can also just fail.
-            self._patience[key] = time.monotonic() + (limits.LEASE_SECONDS if caller.is_remote else 0)
+            self._lease_deadlines[key] = time.monotonic() + (limits.LEASE_SECONDS if caller.is_remote else 0)
             self._look_now.set()
 
     async def run(self) -> None:
@@ -67,7 +69,7 @@ class Timers:
                 ):
                     self._look_at(sandbox, sandbox.stored.id in active)
             long_ago = time.monotonic() - limits.LEASE_SECONDS
-            self._patience = {key: until for key, until in self._patience.items() if until > long_ago}
+            self._lease_deadlines = {key: until for key, until in self._lease_deadlines.items() if until > long_ago}
 
     async def _publish(self, key: tuple[str, str]) -> None:
         if self._store.replica:
@@ -102,10 +104,10 @@ class Timers:
         if (lease := sandbox.stored.lease) is None or (key := (sandbox.stored.owner, lease.id)) in self._held:
             return False
         if key in self._elsewhere:
-            self._patience.pop(key, None)
+            self._lease_deadlines.pop(key, None)
             return False
         now = time.monotonic()
-        return not lease.patient or now >= self._patience.setdefault(key, now + limits.LEASE_SECONDS)
+        return not lease.patient or now >= self._lease_deadlines.setdefault(key, now + limits.LEASE_SECONDS)
 
     def _end(self, sandbox: Sandbox, ending: Coroutine[None, None, None]) -> None:
         async def end() -> None:

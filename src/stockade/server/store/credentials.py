@@ -1,4 +1,6 @@
-"""Stored credentials. A value is sealed to its settings, so editing the hosts in the database destroys it."""
+"""The table of stored credentials, for the vault. A value is sealed to its settings, so editing its hosts here destroys
+it.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class OAuth:
+    """The token endpoint and client with which a credential is renewed."""
+
     grant: str  # `client-credentials` or `refresh-token`.
     token_url: str
     client_id: str
@@ -28,12 +32,16 @@ class OAuth:
 
 @dataclass(frozen=True, slots=True)
 class LoginFile:
+    """A file to write in a sandbox's home, from a template that takes the placeholder."""
+
     path: str
     template: str
 
 
 @dataclass(frozen=True, slots=True)
 class StoredCredential:
+    """A credential's settings, without its value."""
+
     owner: str
     name: str
     env: str | None
@@ -67,7 +75,7 @@ _DOCUMENT = TypeAdapter(StoredCredential)
 
 
 class Credentials:
-    """A change that affects former values returns all of them, as it has left them."""
+    """Reads and writes credentials. A change that affects former values returns all of those."""
 
     def __init__(self, database: Database, keys: Keys) -> None:
         self._database, self._keys = database, keys

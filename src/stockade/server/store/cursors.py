@@ -1,4 +1,4 @@
-"""How far each export of the trail has come, and which server moves it on."""
+"""The table of export cursors: how far each export of the audit trail has come, and which replica runs it."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,15 @@ from stockade.server.store.schema import audit, replicas, settings
 
 
 class _Cursor(NamedTuple):
+    """The last exported record, and the replica that holds the cursor."""
+
     seq: int  # Of the last record that has arrived.
     holder: str
 
 
 class Cursors:
+    """Claims and advances cursors, for `Export`."""
+
     def __init__(self, database: Database, replica: str) -> None:
         self._database, self._replica = database, replica
 

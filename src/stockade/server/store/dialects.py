@@ -1,4 +1,4 @@
-"""Where SQLite and PostgreSQL differ. In both, one transaction writes at a time."""
+"""What `Database` does differently on SQLite and on PostgreSQL. In both, one transaction writes at a time."""
 
 import contextlib
 import functools
@@ -13,10 +13,12 @@ from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.secret import Secret
 
-_BUSY_MILLISECONDS = 5000  # Only another program can hold the lock: our own writers take turns.
+_BUSY_MILLISECONDS = 5000  # Only another program can hold the lock: our own writers are serialised.
 
 
 class Sqlite:
+    """The database of one machine: a file under STOCKADE_HOME."""
+
     now = literal_column("(julianday('now') - 2440587.5) * 86400", Float)
 
     def __init__(self, file: Path) -> None:
@@ -53,6 +55,8 @@ class Sqlite:
 
 
 class Postgres:
+    """The database that a cluster's replicas share."""
+
     now = literal_column("extract(epoch FROM clock_timestamp())::float8", Float)
 
     def __init__(self, url: Secret) -> None:

@@ -22,6 +22,8 @@ CredentialId = tuple[str, str]  # Its owner and name.
 
 @dataclass(frozen=True, slots=True)
 class FormerValue:
+    """One earlier value of a credential."""
+
     hosts: tuple[str, ...]  # That it could be sent to.
     aws: bool
     text: bytes = field(repr=False)  # As `credential set` takes it.
@@ -33,6 +35,8 @@ _decode = msgspec.msgpack.Decoder(tuple[FormerValue, ...]).decode
 
 
 class FormerValues:
+    """Reads and adds those values, within the transactions of `Credentials`."""
+
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
 

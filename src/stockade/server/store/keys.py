@@ -1,4 +1,4 @@
-"""The install's key, and those that derive from it: to seal secrets, to key the audit chain, and to sign it."""
+"""The install's master key, for the rest of the store."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,10 @@ _NONCE_BYTES = 12
 
 
 class Keys:
+    """The keys that derive from it: to seal (encrypt and authenticate) secrets, to key the audit
+    chain, and to sign it.
+    """
+
     def __init__(self, master: bytes) -> None:
         self._cipher = AESGCM(_derive(master, b"stockade secrets"))
         self.chain = Secret(_derive(master, b"stockade audit chain"))

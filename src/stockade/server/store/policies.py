@@ -1,4 +1,4 @@
-"""Policy texts, and the versions of each named policy and of the ceiling. Only retention removes any."""
+"""The tables of policy texts, and of the versions of each named policy and the ceiling. Only retention removes any."""
 
 import hashlib
 import json
@@ -16,6 +16,8 @@ CEILING = "(ceiling)"  # No policy can have this name.
 
 @dataclass(frozen=True, slots=True)
 class Version:
+    """One version of a named policy or of the ceiling."""
+
     name: str
     version: int
     hash: str | None  # None marks a deletion.
@@ -24,6 +26,8 @@ class Version:
 
 
 class Policies:
+    """Reads and adds texts, versions, and what each effective policy's digest stands for."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""The servers that share a database: which are alive, what each has read, and the clients' leases that they hold."""
+"""The tables of a cluster's servers: which are alive, what each has read, and the clients' leases that they hold."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from stockade.server.store.schema import changes, leases, replicas
 
 @dataclass(frozen=True, slots=True)
 class Replica:
+    """One server process of a cluster."""
+
     id: str
     address: str
     seen: int  # The count of changes that it has put in force.
@@ -22,6 +24,8 @@ def alive(database: Database) -> Select[str]:
 
 
 class Replicas:
+    """Reads and writes heartbeats and leases, for `Replication`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -34,7 +38,7 @@ class Replicas:
             connection.execute(insert(replicas).values(id=own.id, address=own.address, **self._news(own)))
 
     def renew(self, own: Replica) -> bool:
-        """False if it has been taken for dead, and its sandboxes may have another keeper."""
+        """False if it has been taken for dead, and its sandboxes may have been taken over."""
         mine = update(replicas).where(replicas.c.id == own.id, replicas.c.until > self._database.dialect.now)
         with self._database.writing_own_row() as connection:
             return connection.execute(mine.values(self._news(own))).rowcount == 1

@@ -28,7 +28,7 @@ _AT_ONCE = 500  # Values in one statement, of which each database takes only so 
 
 @dataclass(frozen=True, slots=True)
 class Unused:
-    """Named by no sandbox, and by no record up to `seq`."""
+    """The ids and digests that no sandbox names, and no record up to `seq`."""
 
     seq: int
     sandbox_ids: frozenset[str]  # That have labels.
@@ -36,6 +36,8 @@ class Unused:
 
 
 class Retention:
+    """Finds and removes the rows that have outlived the retention period."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""Sandboxes as they are stored. Their secrets are sealed to the rest of the row."""
+"""The table of sandboxes, for the server's registry. Their secrets are sealed to the rest of the row."""
 
 import json
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ from stockade.server.store.schema import labels, sandboxes
 
 @dataclass(frozen=True, slots=True)
 class PolicyChoice:
+    """Where a sandbox's rules come from: its policy, its options, and what people have allowed since."""
+
     name: str | None = None  # A named policy, whose changes the sandbox follows...
     hash: str | None = None  # ...or a text of its own, from the file `source`.
     source: str = "policy"
@@ -34,12 +36,16 @@ class PolicyChoice:
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """The client's lease whose end deletes a sandbox."""
+
     id: str
     patient: bool  # Its client reconnects after a server restart.
 
 
 @dataclass(frozen=True, slots=True)
 class StoredSandbox:
+    """All of a sandbox that outlasts a restart of the server, apart from its secrets."""
+
     id: str
     name: str
     owner: str
@@ -66,18 +72,20 @@ Secrets = dict[str, Secret]
 
 
 class Sandboxes:
-    """Each has one keeper: the server that runs it, and that alone changes its row."""
+    """Reads and writes the rows. Only the replica that runs a sandbox, named in the column
+    `keeper`, changes its row.
+    """
 
-    def __init__(self, database: Database, keys: Keys, keeper: str) -> None:
-        self._database, self._keys, self._keeper = database, keys, keeper
+    def __init__(self, database: Database, keys: Keys, replica_id: str) -> None:
+        self._database, self._keys, self._replica_id = database, keys, replica_id
 
     def own(self) -> list[tuple[StoredSandbox, Secrets | None]]:
         """The secrets are None where the row was changed behind our back."""
         with self._database.reading() as connection:
-            return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._keeper))))
+            return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._replica_id))))
 
     def kept_by_others(self, owner: str | None) -> list[tuple[StoredSandbox, Secrets | None]]:
-        query = select(sandboxes).where(sandboxes.c.keeper != self._keeper)
+        query = select(sandboxes).where(sandboxes.c.keeper != self._replica_id)
         with self._database.reading() as connection:
             return list(map(self._opened, connection.execute(query if owner is None else query.filter_by(owner=owner))))
 
@@ -88,13 +96,13 @@ class Sandboxes:
     def keeper_of(self, name_or_id: str) -> str | None:
         query = select(sandboxes.c.keeper).where(or_(sandboxes.c.name == name_or_id, sandboxes.c.id == name_or_id))
         with self._database.reading() as connection:
-            keeper: str | None = connection.scalar(query.order_by((sandboxes.c.id == name_or_id).desc()))
-        return keeper
+            replica_id: str | None = connection.scalar(query.order_by((sandboxes.c.id == name_or_id).desc()))
+        return replica_id
 
     def claim(self, most: int) -> list[tuple[StoredSandbox, Secrets | None]]:
-        """Become the keeper of some whose keeper is dead."""
+        """Take over some of the sandboxes of dead replicas."""
         orphans = select(sandboxes).where(
-            sandboxes.c.keeper.not_in(alive(self._database)), sandboxes.c.keeper != self._keeper
+            sandboxes.c.keeper.not_in(alive(self._database)), sandboxes.c.keeper != self._replica_id
         )
         with self._database.reading() as connection:
             if connection.execute(orphans.limit(1)).first() is None:
@@ -102,12 +110,12 @@ class Sandboxes:
         with self._database.writing() as connection:
             rows = connection.execute(orphans.limit(most)).all()
             claimed = update(sandboxes).where(sandboxes.c.id.in_([row.id for row in rows]))
-            connection.execute(claimed.values(keeper=self._keeper))
+            connection.execute(claimed.values(keeper=self._replica_id))
         return list(map(self._opened, rows))
 
     def add(self, sandbox: StoredSandbox, secrets: Secrets) -> bool:
         """False if its name is taken."""
-        row = {"id": sandbox.id, "name": sandbox.name, "owner": sandbox.owner, "keeper": self._keeper}
+        row = {"id": sandbox.id, "name": sandbox.name, "owner": sandbox.owner, "keeper": self._replica_id}
         with self._database.writing() as connection:
             if connection.scalar(select(sandboxes.c.id).filter_by(name=sandbox.name)):
                 return False
@@ -118,14 +126,14 @@ class Sandboxes:
         return True
 
     def save(self, sandbox: StoredSandbox, secrets: Secrets) -> None:
-        own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._keeper)
+        own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._replica_id)
         with self._database.writing(erases=sandbox.ca_certificate is None) as connection:
             connection.execute(own.values(self._row(sandbox, secrets)))
             _keep_policy(connection, sandbox.policy)
 
     def delete(self, sandbox_id: str) -> None:
         with self._database.writing(erases=True) as connection:
-            connection.execute(delete(sandboxes).filter_by(id=sandbox_id, keeper=self._keeper))
+            connection.execute(delete(sandboxes).filter_by(id=sandbox_id, keeper=self._replica_id))
             erase_unneeded(connection)
 
     def _opened(self, row: Any) -> tuple[StoredSandbox, Secrets | None]:

@@ -1,4 +1,4 @@
-"""Sealed values by name: the console's logins, and what a driver with no disk of its own has to keep."""
+"""Encrypted values by name: the console's logins, and what a driver with no disk of its own has to keep."""
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -8,6 +8,8 @@ from stockade.server.store.schema import shelf
 
 
 class SealedValues:
+    """A small key-value store, in the table `shelf`."""
+
     def __init__(self, database: Database, keys: Keys) -> None:
         self._database, self._keys = database, keys
 

@@ -19,6 +19,8 @@ from stockade.server.store.database import Database
 
 
 class SignedExport:
+    """Streams the export, and knows its public key."""
+
     def __init__(self, database: Database, chain: Chain, seed: Secret) -> None:
         self._database, self._chain = database, chain
         self._key = Ed25519PrivateKey.from_private_bytes(seed.reveal())

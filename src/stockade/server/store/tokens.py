@@ -1,4 +1,4 @@
-"""API tokens. Only a hash is stored; a token is random enough that a plain one will do."""
+"""The table of API tokens. Only a hash is stored; a token is random enough that a plain one will do."""
 
 import hashlib
 import secrets
@@ -14,6 +14,8 @@ _SHOWN = [column for column in tokens.columns if column.name != "hash"]
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """An API token's user, role and lifetime, without its secret."""
+
     id: str
     user: str
     role: str
@@ -22,6 +24,8 @@ class Token:
 
 
 class Tokens:
+    """Adds, finds and deletes the rows, for `server.access`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""Tunnels as they are stored."""
+"""The table of tunnels, for `server.policies`."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from stockade.server.store.schema import tunnels
 
 @dataclass(frozen=True, slots=True)
 class StoredTunnel:
+    """A tunnel's row."""
+
     name: str
     service: str
     takes_credentials: bool
@@ -22,6 +24,8 @@ _DOCUMENT = TypeAdapter(StoredTunnel)
 
 
 class Tunnels:
+    """Lists, adds and deletes the rows."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

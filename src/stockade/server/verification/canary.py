@@ -1,4 +1,4 @@
-"""Listeners of the server's own, which note whatever reaches them. The probes aim at nothing else."""
+"""Listeners that `stockade verify` opens to see whether traffic gets out. The probes aim at nothing else."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,8 @@ _REMEMBERED = 16
 
 @dataclass
 class Canary(asyncio.DatagramProtocol):
+    """One port, for TCP and UDP, that notes whatever reaches it."""
+
     address: str
     port: int = 0
     streams: list[bytes] = field(default_factory=list)  # How each connection began.

@@ -1,4 +1,4 @@
-"""The guarantees about who the agent is, and what it has."""
+"""The checks of `stockade verify` on the agent's identity, privileges and view of the host."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The limits, each tried by going over a small one."""
+"""The checks of `stockade verify` on resource limits. Each sets a small limit, and tries to exceed it."""
 
 import dataclasses
 import time

@@ -1,4 +1,4 @@
-"""A row for each guarantee."""
+"""The results of `stockade verify`, which the API returns and the command prints."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,8 @@ from stockade.model.text import printable
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """Whether one guarantee holds."""
+
     guarantee: str
     status: Literal["pass", "warn", "fail"]  # `warn`: this install does not offer it, or it could not be tried.
     detail: str

@@ -1,4 +1,4 @@
-"""All the rows, in order."""
+"""Runs all the checks of `stockade verify` in order, for its route."""
 
 from stockade.drivers.local import programs
 from stockade.install import home

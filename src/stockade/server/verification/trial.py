@@ -1,4 +1,4 @@
-"""A throw-away sandbox that runs the probe."""
+"""Creates the throw-away sandboxes in which `stockade verify` runs `probe.py`."""
 
 import asyncio
 import contextlib
@@ -25,10 +25,12 @@ _PROBE_SECONDS = 60
 
 
 class Killed(SandboxFailed):
-    pass
+    """The probe was killed, as by a memory limit."""
 
 
 class Trial:
+    """One such sandbox, with calls to the probe in it."""
+
     def __init__(self, platform: Platform, caller: Caller, sandbox: Sandbox, python: str) -> None:
         self.spec, self.is_gvisor = sandbox.stored.spec, sandbox.stored.spec.runtime == GVISOR
         self._platform, self._caller, self._sandbox, self._python = platform, caller, sandbox, python

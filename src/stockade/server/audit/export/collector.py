@@ -1,4 +1,4 @@
-"""An OpenTelemetry collector, reached by OTLP over HTTP. No message shows its URL, its headers or its own words."""
+"""Exports audit records to an OpenTelemetry collector. No message shows its URL, its headers or its responses."""
 
 import contextlib
 import email.utils
@@ -26,6 +26,8 @@ _URL, _HEADERS = "STOCKADE_EXPORT_OTLP", "STOCKADE_EXPORT_OTLP_HEADERS"
 
 
 class Collector:
+    """The `Destination` that speaks OTLP over HTTP."""
+
     name = "otlp"
 
     def __init__(self, url: str, headers: str, roots: str, proxy: CorporateProxy | None) -> None:

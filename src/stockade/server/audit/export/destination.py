@@ -1,4 +1,4 @@
-"""What an export needs from the place that it sends records to."""
+"""The interface between an audit export and the file or collector that it writes to."""
 
 from typing import Protocol
 
@@ -18,6 +18,8 @@ class TooLarge(NotDelivered):
 
 
 class Destination(Protocol):
+    """A place that takes batches of audit records."""
+
     name: str  # Also of its cursor.
 
     def send(self, records: list[Record]) -> int:

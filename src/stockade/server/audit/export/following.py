@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """How far behind one export is, for the server's status and metrics."""
+
     destination: str
     waiting: int  # Records that it has not taken yet.
     rejected: int  # Since this server started.
@@ -28,6 +30,8 @@ class Progress:
 
 
 class Export:
+    """The loop that sends records to one destination, and retries. `Trail` runs one for each."""
+
     def __init__(self, store: Store, destination: Destination) -> None:
         self.name = destination.name
         self._store, self._destination = store, destination

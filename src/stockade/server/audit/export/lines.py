@@ -1,4 +1,4 @@
-"""Records as JSON lines, at the end of a file or on standard output."""
+"""Exports audit records as JSON lines."""
 
 import json
 import os
@@ -12,6 +12,8 @@ _STANDARD_OUTPUT = "/dev/stdout"
 
 
 class Lines:
+    """The `Destination` that appends to a file or to standard output."""
+
     name = "file"
 
     def __init__(self, file: str, what: str) -> None:
