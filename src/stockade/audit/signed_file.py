@@ -205,7 +205,7 @@ class _Reader:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Entry:
     """Readers of JSON differ in which of two equal names they take."""
     if len(fields := dict(pairs)) != len(pairs):
-        raise Tampered("a field stands in it twice")
+        raise Tampered("it has the same field twice")
     return fields
 
 

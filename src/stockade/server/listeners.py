@@ -102,7 +102,7 @@ def _with_token(app: ASGIApp, platform: Platform, find: Callable[[str], Awaitabl
         try:
             token = await find(text) if (text := bearer_of(scope)) else None
         except Unavailable:  # Its details are not for a caller whom we cannot identify.
-            return await errors.reply(Unavailable("the server's database is out of reach"))(scope, receive, send)
+            return await errors.reply(Unavailable("the server cannot reach its database"))(scope, receive, send)
         if token is None:
             await platform.trail.refusal(None, f"no valid token, from {scope['client'][0]}")
             refusal = Unauthenticated(

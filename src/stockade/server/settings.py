@@ -73,7 +73,7 @@ class Settings:
 
 def _runtime(text: str, what: str) -> str:
     if text.lower() not in (RUNC, GVISOR):
-        raise InvalidInput(f"{what}: {quoted(text)} is no runtime; write {GVISOR}, or unset it")
+        raise InvalidInput(f"{what}: {quoted(text)} is not a runtime; write {GVISOR}, or unset it")
     return text.lower()
 
 

@@ -100,4 +100,4 @@ def _explained() -> Iterator[None]:
     except aiohttp.WSServerHandshakeError as error:  # Its text would hold our token.
         raise Refused(error.status, f"a command in the pod, with status {error.status}") from None
     except (aiohttp.ClientError, OSError) as error:
-        raise Unavailable(f"the Kubernetes API is out of reach ({type(error).__name__}); try again") from None
+        raise Unavailable(f"the Kubernetes API cannot be reached ({type(error).__name__}); try again") from None

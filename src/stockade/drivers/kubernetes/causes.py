@@ -55,7 +55,7 @@ def of_failed_start(pod: Object) -> str | None:
         )
         if reason == "ErrImageNeverPull":
             return (
-                f"cannot get the image {container['image']}: its registry is out of reach or not trusted, and the node "
+                f"cannot get the image {container['image']}: its registry is unreachable or not trusted, and the node "
                 "has no copy; `stockade audit` says which, and a private CA goes in the value extraCa"
             )
         if reason in _NO_IMAGE:

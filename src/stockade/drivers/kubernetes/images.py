@@ -93,7 +93,7 @@ class ClusterImages:
                 config = await self._inspect(pull, name._replace(version=f"@{digest}"), "--config")
                 image, size = image_of(pull.reference, digest, config), _size_in(manifest)
         except _OutOfReach:
-            progress("its registry is out of reach (see `stockade audit`), so it runs only on a node that has a copy")
+            progress("its registry is unreachable (see `stockade audit`), so it runs only on a node that has a copy")
         login = pull.login.reveal().decode() if pull.login else None
         listed = ListedImage(pull.reference, pull.owner, image.digest or "", size, clock.now())
         await self._keep(pull.owner, pull.reference, _Entry(listed, image, login))

@@ -56,7 +56,7 @@ class ServerLinks:
     async def ask_any(self, name: str, *arguments: object) -> Any:
         """Of the same server for as long as it lasts. At the end of an upgrade, of one of another release."""
         if not (channels := [each for each in (*self._leased.values(), *self._connected) if each.is_open]):
-            raise Unavailable("no server is in reach")
+            raise Unavailable("no server can be reached")
         return (await channels[0].call(name, *arguments)).value
 
     async def ask_owner(self, name: str, sandbox_id: str, *arguments: object) -> Any:

@@ -54,7 +54,7 @@ class Sidecars:
         request = sandbox_id, port, key[1], self._address
         try:
             if not (self.request_connection(*request) or await ask_owner("request_connection", *request)):
-                raise Unavailable("the sandbox's sidecar is not in touch; try again")
+                raise Unavailable("the sandbox's sidecar is not connected; try again")
             link = await asyncio.wait_for(answer, limits.DIAL_SECONDS)
         except TimeoutError:
             link = None

@@ -118,7 +118,7 @@ class Gateways:
 
         async def beat(release: str) -> list[str]:
             if release != self._release:
-                raise Unavailable(f"this server is of the release {self._release}")
+                raise Unavailable(f"this server runs release {self._release}, and the gateway another")
             addresses = self.replication.addresses()
             is_new = channel not in self._leases
             self._leases[channel] = time.monotonic() + limits.GRANT_SECONDS + _MARGIN_SECONDS

@@ -44,5 +44,5 @@ async def ask_each(
     if lists:
         return JSONResponse(sorted((each for found in lists for each in found), key=lambda each: each["created"]))
     if unknown is None:
-        raise Unavailable("no server is in reach; try again")
+        raise Unavailable("no server can be reached; try again")
     return unknown

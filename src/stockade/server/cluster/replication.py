@@ -41,7 +41,7 @@ class Replication:
     def addresses(self) -> list[str]:
         """Of the live servers. Raises Unavailable unless this one is sure to be among them, and up to date."""
         if time.monotonic() - min(self._renewed_at, self._looked_at) > 3 * limits.BEAT_SECONDS:
-            raise Unavailable("the server has lost the database")
+            raise Unavailable("the server cannot reach its database")
         return [each.address for each in self._all]
 
     async def address_of_keeper(self, name_or_id: str) -> str | None:
@@ -81,7 +81,7 @@ class Replication:
                         fence.reschedule(asyncio.get_running_loop().time() + limits.FENCE_SECONDS - spent)
                     await asyncio.sleep(limits.BEAT_SECONDS)
         except TimeoutError:
-            start_afresh(Fenced(f"the database has been out of reach for {limits.FENCE_SECONDS:g} seconds"))
+            start_afresh(Fenced(f"the database has been unreachable for {limits.FENCE_SECONDS:g} seconds"))
 
     async def follow(self) -> None:
         """Put the others' changes in force, and take over the sandboxes of those that have ended."""
