@@ -15,7 +15,7 @@ from stockade.model.version import version
 
 STATES = Path(__file__).with_name("states")
 # Where `head` in expected.json is a keyed link, which only the server can check.
-PUBLIC_HEADS = {"0.1.0": "dc65cadd7213b9c565df49f2fa0f66258f788bc80fc366c8ae970a7d7084b596"}
+PUBLIC_HEADS = {"0.1.0": "84467d80b5e6b0e55b98cb957be0c8fd1645a55841b82c378ae8246aa4626ab2"}
 
 
 @pytest.fixture(scope="module", params=sorted(each.name for each in STATES.iterdir()))

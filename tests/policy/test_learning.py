@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +20,7 @@ HOST = "api.example.com"
 def row(method=None, path=None, **fields):
     kind = "http" if method else "connect"
     usual = {"kind": kind, "verdict": "allow", "reason": "rule", "host": HOST, "port": 443, "transport": "upstream"}
-    return usual | {"method": method, "path": path, "credentials": None, "detail": None, "count": 1} | fields
+    return usual | {"method": method, "path": path, "credentials": None, "facts": None, "count": 1} | fields
 
 
 def learned(*rows):
@@ -76,7 +78,9 @@ def test_text_of_a_sandbox_stays_text(branch, option, denied):
     push = Push((f"refs/heads/{branch}",), (), (option,))
     path = "/a/b.git/git-receive-pack"
 
-    text = learned(row("POST", path, detail=str(push)), row("GET", f"/\n  - allow: '*'\n{denied}", verdict="deny"))
+    text = learned(
+        row("POST", path, facts={"push": asdict(push)}), row("GET", f"/\n  - allow: '*'\n{denied}", verdict="deny")
+    )
 
     policy = load(text, "learned").policy
     assert (len(policy.rules), text.replace("\n", "").isprintable()) == (1, True)
@@ -89,7 +93,10 @@ def test_text_of_a_sandbox_stays_text(branch, option, denied):
     ("call", "warning"),
     [
         (row("M-SEARCH", "/a"), "every method"),
-        (row("POST", "/a/git-receive-pack", detail="git push refs/heads/".ljust(RECORD_TEXT, "a")), "any ref"),
+        (
+            row("POST", "/a/git-receive-pack", facts={"push": {"updated": ["refs/heads/a"]}, "truncated": True}),
+            "any ref",
+        ),
         (row("GET", "/a/../b"), "Every request passes"),
     ],
 )
@@ -98,7 +105,9 @@ def test_rule_that_has_to_be_wider_than_the_job_says_so(call, warning):
 
 
 def test_push_that_found_no_origin_keeps_the_git_rules():
-    text = learned(row("POST", "/a/git-receive-pack", detail="origin-unreachable: no; git push refs/heads/b"))
+    text = learned(
+        row("POST", "/a/git-receive-pack", facts={"failure": "origin-down", "push": {"updated": ["refs/heads/b"]}})
+    )
 
     assert text.splitlines()[3:] == ["    git:", "      - repo: a", "        push: [b]"]
 
@@ -111,11 +120,11 @@ def test_each_host_gets_only_what_it_needed():
         row("HEAD", "/a"),
         row("PUT", "/a"),
         row("DELETE", "/a", verdict="deny", reason="http-rule"),
-        row(host="db.example.com", port=5432, transport="direct", detail="protocol: tcp"),
+        row(host="db.example.com", port=5432, transport="direct", facts={"tcp": True}),
         row(host="2001:db8::1", transport="direct"),
         row(kind="dns", host="looked-up.example.com", port=None),
         row(kind="dns", host="missing.example.com", port=None),
-        row(kind="dns", host="missing.example.com", port=None, detail="origin-unresolved: no such name"),
+        row(kind="dns", host="missing.example.com", port=None, facts={"failure": "origin-unresolved"}),
     )
 
     assert text.splitlines()[1:] == [

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import stockade
-from stockade.model import record
+from stockade.model import facts, record
 from stockade.model.spec import State
 
 _BETWEEN_OUR_PROCESSES = {"STOCKADE_SIDECAR", "STOCKADE_CREDENTIAL"}
@@ -20,5 +20,6 @@ def surface():
         "variables": variables(),
         "sandbox states": State,
         "record fields": [*record.Subject.__annotations__, *record.Event._fields],
+        "record facts": facts.Facts.__struct_fields__,
         **{f"record {each.__name__.lower()}s": each for each in (record.Kind, record.Verdict, record.Reason)},
     }

@@ -15,7 +15,10 @@ import msgspec
 
 from stockade.audit.sink import AuditUnavailable
 from stockade.model import limits
+from stockade.model.facts import bounded
 from stockade.model.record import Event, Subject
+
+LINE_FORMAT = 2  # A gateway names it when it ships lines, so that no server takes those that it cannot read.
 
 _encode = msgspec.json.Encoder().encode
 _HOLD_SECONDS = 0.05
@@ -100,6 +103,8 @@ class SpoolSink:
 
     def deny(self, event: Event) -> None:
         self._credit -= 1
+        if event.facts is not None:
+            event = event._replace(facts=bounded(event.facts))  # It is kept while it is folded.
         if event in self._repeats:
             self._repeats[event] += 1
             return
@@ -139,6 +144,8 @@ class SpoolSink:
                 self.note(event, count)
 
     def _line(self, ticket: int, count: int, event: Event) -> bytes:
+        if event.facts is not None:
+            event = event._replace(facts=bounded(event.facts))
         try:
             fields = _encode(event)
         except UnicodeEncodeError:  # Half a surrogate pair.

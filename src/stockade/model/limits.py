@@ -82,6 +82,7 @@ READS_UNCONTENDED = 32  # Of one sandbox's connections in one round of the event
 READS_CONTENDED = 1  # ...and when another sandbox of the same worker has been active too...
 CONTENTION_SECONDS = 2.0  # ...for this long.
 RECORD_TEXT = 1024  # Characters that a record keeps of a path or a detail.
+RECORD_FACTS = 4 * KIB  # Its facts, as JSON: about 150 refs or paths. A page of records is held in memory.
 
 # Origins
 
@@ -125,7 +126,7 @@ DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends.
 
 # Export
 
-EXPORT_BATCH = 500  # Records in one request or write: about 2 MiB at most, which collectors take.
+EXPORT_BATCH = 500  # Records in one request or write: about 4 MiB at most, which collectors take.
 EXPORT_SECONDS = 30.0  # Of silence from a collector, before the batch is sent again.
 EXPORT_PAUSE_SECONDS = 30.0  # The longest wait between two attempts...
 EXPORT_RETRY_AFTER_SECONDS = 600.0  # ...unless the collector asks for more, up to this.

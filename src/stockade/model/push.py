@@ -5,11 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
-from stockade.model import limits
-
 BRANCHES = "refs/heads/"
 
-_IN_A_DETAIL = re.compile(r"(?:\A|; )git push((?: [^ ]+)*)\Z")
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(?:/|\Z)|[./]\Z")
 
 
@@ -33,12 +30,6 @@ class Push:
             else:
                 updated.append(whole_ref(word))
         return cls(tuple(updated), tuple(deleted), tuple(options))
-
-    @classmethod
-    def in_record(cls, detail: str | None) -> "Push | None":
-        """None if the record's detail does not hold all of it."""
-        found = _IN_A_DETAIL.search(detail) if detail and len(detail) < limits.RECORD_TEXT else None
-        return cls.of(filter(None, found[1].split(" "))) if found else None
 
     def __str__(self) -> str:
         options = (f"-o{quote(each, safe='=')}" for each in self.options)

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from stockade.model.facts import NO_FACTS, Facts
 
 
 class Kind(StrEnum):
@@ -73,5 +77,10 @@ class Event(NamedTuple):
     rule: str | None = None
     credentials: tuple[str, ...] = ()
     actor: str | None = None
-    detail: str | None = None
+    detail: str | None = None  # For people. It is printed and searched, and never parsed.
     action: str | None = None  # For lifecycle and admin records: `sandbox.create` and the like.
+    facts: Facts | None = None
+
+    def with_facts(self, **facts: Any) -> "Event":
+        """With these fields of `Facts`, beside those that it has."""
+        return self._replace(facts=replace(self.facts or NO_FACTS, **facts))

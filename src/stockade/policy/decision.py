@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from stockade.model.facts import Facts
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Question
 
@@ -22,6 +23,7 @@ class Decision:
     questions: tuple[Question, ...] = ()  # It is allowed, but nothing leaves until a person has said yes to each.
     may_ask: bool = False  # About the host or some of its requests, so its name is not looked up ahead.
     actor: str | None = None  # Who answered.
+    facts: Facts | None = None  # For its record.
     # What a request gets for a key that is not the sandbox's, on a credential's host. None where the rules allow one.
     foreign_credential_denial: "Decision | None" = field(default=None, compare=False, repr=False)
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stockade.model.errors import InvalidInput
+from stockade.model.facts import Cause, Facts
 from stockade.model.push import Push
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Call, Question
@@ -21,7 +22,6 @@ from stockade.policy.paths import RequestPath
 from stockade.policy.rules import Policy, Rule
 
 CACHED_TARGETS = 256  # More than an honest job calls; an agent that invents names only empties it.
-ANY_BYTES = "protocol: tcp"  # The detail of such a connection's record.
 
 
 class _Route(NamedTuple):
@@ -93,7 +93,7 @@ class EffectivePolicy:
                 if port is None and any(match.rule.allows for match in table.values()):
                     continue
                 if (match := at_port(table, port)) is not None and not match.rule.allows:
-                    return layer.host_denial(match, f"the address {host}")
+                    return layer.host_denial(match, f"the address {host}", Cause.ADDRESS)
         return None
 
     def decide_request(self, target: Target, method: str, path: str, push: Push | None = None) -> Decision:
@@ -168,7 +168,8 @@ class EffectivePolicy:
             rule=match.name,
             transport=Transport.DIRECT if direct else Transport.UPSTREAM,
             credentials=match.rule.credentials,
-            detail=ANY_BYTES if any_bytes else None,
+            detail="protocol: tcp" if any_bytes else None,
+            facts=Facts(tcp=True) if any_bytes else None,
             has_http_rules=any(rule.judges_requests for rule in allowing),
             any_bytes=any_bytes,
             may_ask=bool(questions) or any(rule.asks_about_requests for rule in allowing),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from stockade.model.errors import InvalidInput
+from stockade.model.facts import Cause
 from stockade.model.push import Push, is_ref, whole_ref
 from stockade.model.text import quoted
 from stockade.policy.paths import PathPattern, RequestPath
@@ -55,6 +56,14 @@ class GitRequest(NamedTuple):
         return request
 
 
+class Objection(NamedTuple):
+    """Why git rules refuse a request: in words, and for the record's facts."""
+
+    words: str
+    cause: Cause | None = None
+    name: str | None = None
+
+
 @dataclass(frozen=True)
 class GitRule:
     """One entry under `git:`. It lets a repository be fetched, and some of its refs be changed."""
@@ -72,15 +81,15 @@ class GitRule:
     def names(self, repo: RequestPath) -> bool:
         return any(each.matches_literally(repo) for each in self._spellings)
 
-    def objection(self, push: Push) -> str | None:
-        for names, patterns, what in (
-            (push.updated, self.push, "push to"),
-            (push.deleted, self.delete, "deletion of"),
-            (push.options, self.options, "push option"),
+    def objection(self, push: Push) -> Objection | None:
+        for names, patterns, what, cause in (
+            (push.updated, self.push, "push to", Cause.GIT_PUSH),
+            (push.deleted, self.delete, "deletion of", Cause.GIT_DELETE),
+            (push.options, self.options, "push option", Cause.GIT_OPTION),
         ):
             for name in names:
                 if not any(fnmatchcase(name, pattern) for pattern in patterns):
-                    return f"allows no {what} {quote(name[:200], safe='/=@+')}"
+                    return Objection(f"allows no {what} {shown_name(name[:200])}", cause, name[:200])
         return None
 
     @cached_property
@@ -92,6 +101,11 @@ class GitRule:
 
     def __str__(self) -> str:
         return f"repo {str(self.repo)[1:] or '/'}"
+
+
+def shown_name(name: str) -> str:
+    """A ref or a push option that a sandbox chose, for a message."""
+    return quote(name, safe="/=@+")
 
 
 def repo_name(path: str) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from stockade.model.facts import Cause, Facts, RuleDenial
 from stockade.model.push import Push
 from stockade.model.record import Reason
 from stockade.policy.calls import Call, Question
 from stockade.policy.decision import Decision
 from stockade.policy.exceptions import excepting
-from stockade.policy.git import GitRequest, GitRule, Service
+from stockade.policy.git import GitRequest, GitRule, Objection, Service
 from stockade.policy.hosts import Host, Target
 from stockade.policy.index import Index
 from stockade.policy.paths import RequestPath
@@ -19,6 +20,7 @@ from stockade.policy.patterns import HostPattern, anchor_of
 from stockade.policy.rules import HttpRule, Policy, Rule
 
 _FEW_RULES = 12  # Trying this many in turn is quicker than looking them up.
+_UNREAD_PUSH = Objection("allows a push only if it can read its refs")
 
 
 class Match(NamedTuple):
@@ -75,18 +77,21 @@ class Layer:
                 found[port] = Match(rule, before.pattern if before and before.rule.allows else rule.patterns[0])
         return found
 
-    def denial(self, reason: Reason, rule: str | None, detail: str) -> Decision:
-        return Decision(False, reason, rule, detail=f"{self.title} {detail}", by_ceiling=self.is_ceiling)
+    def denial(
+        self, reason: Reason, rule: str | None, detail: str, cause: Cause | None = None, name: str | None = None
+    ) -> Decision:
+        facts = Facts(denial=RuleDenial(self.is_ceiling, cause, name)) if self.is_ceiling or cause else None
+        return Decision(False, reason, rule, detail=f"{self.title} {detail}", by_ceiling=self.is_ceiling, facts=facts)
 
     def foreign_credential_denial(self, match: Match) -> Decision:
         where = "a rule for this host" if match.rule.from_option else "this rule"
         fix = f"allows that only if {where} says `foreign-credentials: allow`"
         return self.denial(Reason.FOREIGN_CREDENTIAL, match.name, fix)
 
-    def host_denial(self, match: Match | None, subject: object) -> Decision:
+    def host_denial(self, match: Match | None, subject: object, cause: Cause | None = None) -> Decision:
         if match is None:
             return self.denial(Reason.NO_RULE, None, f"has no rule that allows {subject}")
-        return self.denial(Reason.RULE, match.name, f"denies {subject}")
+        return self.denial(Reason.RULE, match.name, f"denies {subject}", cause)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +115,7 @@ class RequestRules:
             return allowed if layer.is_ceiling else replace(allowed, rule=rule.name)
 
         outcomes = tuple((rule, outcome(rule)) for rule in match.rule.http or ())
-        otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request")
+        otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request", Cause.NO_HTTP_RULE)
         index = Index((each[0].path.loose_anchor, each) for each in outcomes) if len(outcomes) > _FEW_RULES else None
         return cls(layer, match, target, allowed, outcomes, index, otherwise, match.rule.git)
 
@@ -140,13 +145,16 @@ class RequestRules:
         if rule is None or not rule.names(request.repo):
             if request.service is Service.FILE:
                 return None
-            objection = "has no git rule for this repository"
+            objection = Objection("has no git rule for this repository", Cause.NO_GIT_RULE)
         elif request.service is Service.PUSH:
-            objection = "allows a push only if it can read its refs" if push is None else rule.objection(push)
+            objection = _UNREAD_PUSH if push is None else rule.objection(push)
         if objection:
-            return _denial(self.layer, self.allowed, name, objection)
+            return _denial(self.layer, self.allowed, name, *objection)
         return self.allowed if self.layer.is_ceiling else replace(self.allowed, rule=name)
 
 
-def _denial(layer: Layer, allowed: Decision, rule: str, detail: str) -> Decision:
-    return replace(layer.denial(Reason.HTTP_RULE, rule, detail), transport=allowed.transport, has_http_rules=True)
+def _denial(
+    layer: Layer, allowed: Decision, rule: str, detail: str, cause: Cause | None = None, name: str | None = None
+) -> Decision:
+    denial = layer.denial(Reason.HTTP_RULE, rule, detail, cause, name)
+    return replace(denial, transport=allowed.transport, has_http_rules=True)

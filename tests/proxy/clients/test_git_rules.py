@@ -81,6 +81,9 @@ def test_named_refs_are_pushed_deleted_and_recorded(origin, box):
         "git push refs/heads/agent/a/b refs/heads/agent/tmp-1 refs/tags/agent-1 -oci.skip",
         "git push :refs/heads/agent/tmp-1",
     ]
+    assert box.records(path="/acme/app.git/git-receive-pack")[-1]["facts"] == {
+        "push": {"updated": [], "deleted": ["refs/heads/agent/tmp-1"], "options": []}
+    }
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from stockade.model import limits
 
 def verdicts(box):
     records = [each for each in box.records(kind="http") if "detail" in each]
-    return [(each["verdict"], each["status"], each["detail"].partition(":")[0]) for each in records]
+    assert all(each["detail"].startswith(each["facts"]["failure"]) for each in records)
+    return [(each["verdict"], each["status"], each["facts"]["failure"]) for each in records]
 
 
 @pytest.mark.parametrize(

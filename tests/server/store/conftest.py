@@ -8,12 +8,15 @@ import tempfile
 
 import psycopg
 import pytest
+from alembic import command, config
+from sqlalchemy import MetaData, create_engine, insert, select
 
 from lab import servers
 from lab.waiting import eventually
 from proxy.clients.mocks.daemons import AS_NOBODY, POSTGRES
 from stockade.model.record import Event, Kind, Reason, Verdict
 from stockade.model.secret import Secret
+from stockade.server.store.dialects import Postgres, Sqlite
 from stockade.server.store.records import Filter
 from stockade.server.store.store import SharedDatabase, Store
 
@@ -60,6 +63,56 @@ class Trail:
     def close(self):
         os.close(self.spool)
         self.store.database.close()
+
+
+class OldInstall:
+    """A copy of a state folder of 0.1.0, which `open` migrates. With a `url`, its rows are put into PostgreSQL."""
+
+    def __init__(self, state, home, url):
+        for name in ("stockade.db", "key"):
+            shutil.copyfile(state / name, home / name)
+        self.home, self.url, self.store = home, url, None
+        self.engine = Postgres(Secret(url.encode())).engine if url else Sqlite(home / "stockade.db").engine
+        file, found = create_engine(f"sqlite:///{home}/stockade.db"), MetaData()
+        with file.connect() as old:
+            found.reflect(old)
+            self.tables = found.sorted_tables
+            if url:
+                self._copy_to_postgres(old)
+        file.dispose()
+
+    def _copy_to_postgres(self, old):
+        with self.engine.begin() as connection:
+            setup = config.Config(attributes={"connection": connection})
+            setup.set_main_option("script_location", "stockade.server.store:migrations")
+            command.upgrade(setup, "0001")
+            for table in (each for each in self.tables if each.name != "alembic_version"):
+                for row in old.execute(select(table)).mappings():
+                    connection.execute(insert(table).values(dict(row)))
+
+    def open(self):
+        key = Secret((self.home / "key").read_bytes())
+        self.store = Store(self.home, self.url and SharedDatabase(Secret(self.url.encode()), key, "one"))
+        return self.store
+
+    def tamper(self, statement):
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(statement)
+
+    def verify(self, head=None):
+        return Trail.verify(self, head)
+
+    def close(self):
+        self.engine.dispose()
+        if self.store:
+            self.store.database.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def old_install(request, tmp_path):
+    url = request.getfixturevalue("empty_database") if request.param == "postgres" else None
+    with contextlib.ExitStack() as stack:
+        yield lambda state: stack.enter_context(contextlib.closing(OldInstall(state, tmp_path, url)))
 
 
 @pytest.fixture(scope="session")

@@ -110,9 +110,19 @@ def test_pruning_keeps_the_heads_that_follow_as_they_would_have_been(trail):
 
 
 def test_a_column_that_is_added_later_changes_only_the_links_of_rows_that_fill_it():
-    row = [1, *FIELDS]
+    row = [1, *FIELDS[:-1], None]
     more = [*FIELDS, "refs", "cause"]
 
     assert list(hashed_form([*row, None, None], more)) == list(hashed_form(row))
     assert hashed_form([*row, "a", None], more) == [*hashed_form(row), {"refs": "a"}]
     assert hashed_form([*row, None, "a"], more) == [*hashed_form(row), {"cause": "a"}]
+
+
+def test_statuses_that_come_in_any_order_with_no_record_between_them_verify(trail):
+    for ticket in (5, 1, 4, 3):
+        trail.write([ticket, 200])
+        trail.records()
+
+    assert trail.verify().problem is None
+    trail.tamper("UPDATE audit_statuses SET status = 500 WHERE seq = 4")
+    assert "the status of record" in trail.verify().problem

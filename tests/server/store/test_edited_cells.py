@@ -1,5 +1,7 @@
 """Whoever can write to the database, and lacks the key, changes nothing in the audit tables unnoticed."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
@@ -8,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from stockade.server.store import schema
 
-TABLES = (schema.audit, schema.audit_statuses, schema.audit_ends)
+TABLES = (schema.audit, schema.audit_statuses, schema.audit_ends, schema.audit_added_facts)
 CELLS = [(table.name, column) for table in TABLES for column in table.columns]
 
 blobs = st.binary(max_size=33) | st.sampled_from([b"unreadable", b"broken", b"\xff", bytes(32)])
@@ -30,7 +32,7 @@ def trail(trail):
 def filled(trail):
     """Two records are left after pruning, each with a late status."""
     for number in range(1, 4):
-        trail.request(number, time=number, credentials=["key"], detail="é")
+        trail.request(number, time=number, credentials=["key"], detail="é", facts={"tcp": True})
         trail.records()
         trail.write([number, 200])
         trail.records()
@@ -40,9 +42,12 @@ def filled(trail):
     return trail
 
 
-def passes_after(trail, table, column, value, parameters, last_row):
+def row_of(table, last_row):
+    return "" if table in ("audit_ends", "audit_added_facts") else f"WHERE seq = {3 if last_row else 2}"
+
+
+def passes_after(trail, table, column, value, parameters, row):
     """None if the database refused the edit, or was left as it was."""
-    row = "" if table == "audit_ends" else f"WHERE seq = {3 if last_row else 2}"
     cell = f'"{column.name}"'
     with trail.store.database.dialect.engine.connect() as connection:
 
@@ -67,17 +72,35 @@ def test_any_edit_of_any_cell_fails(trail, data, last_row):
     for table, column in data.draw(st.lists(st.sampled_from(CELLS), min_size=3, max_size=3)):
         if trail.url:  # PostgreSQL holds each column to its type.
             edit = "%s", (by_type[0].get(type(column.type), by_type[1]),)
-        outcomes.add(passes_after(trail, table, column, *edit, last_row))
+        outcomes.add(passes_after(trail, table, column, *edit, row_of(table, last_row)))
     assume(outcomes != {None})
 
     assert True not in outcomes
+
+
+@pytest.mark.parametrize("seq", [21, 27])
+def test_no_cell_of_a_record_that_got_its_facts_by_migration_can_be_edited(old_install, seq):
+    old = old_install(Path(__file__).with_name("written_by_0_1_0"))
+    old.open()
+
+    outcomes = {
+        (table, each.name, value): passes_after(old, table, each, value, (), f"WHERE seq = {seq}")
+        for table, each in CELLS
+        for value in ("NULL", "'777'", "{0} || {0}")
+    }
+
+    assert [edit for edit, passed in outcomes.items() if passed] == []
+    assert (outcomes["audit", "facts", "NULL"], outcomes["audit_added_facts", "following", "NULL"]) == (False, False)
 
 
 @pytest.mark.parametrize("value", RETYPED)
 def test_each_cell_fails_as_another_type(file_trail, value):
     trail = filled(file_trail)
 
-    outcomes = {f"{table}.{each.name}": passes_after(trail, table, each, value, (), True) for table, each in CELLS}
+    outcomes = {
+        f"{table}.{each.name}": passes_after(trail, table, each, value, (), row_of(table, True))
+        for table, each in CELLS
+    }
 
     assert [cell for cell, passed in outcomes.items() if passed] == []
     assert False in outcomes.values()

@@ -1,19 +1,14 @@
 """The rows that 0.1.0 stored carry over, in SQLite and in PostgreSQL."""
 
-import contextlib
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from alembic import command, config
-from sqlalchemy import MetaData, create_engine, insert, select
+from sqlalchemy import create_engine, select
 
 from stockade.audit import signed_file
 from stockade.model import clock
 from stockade.model.secret import Secret
-from stockade.server.store.dialects import Postgres
-from stockade.server.store.store import SharedDatabase, Store
 
 STATE = Path(__file__).parents[2] / "compatibility/states/0.1.0"
 
@@ -23,34 +18,13 @@ def rows_of(connection, tables):
     return {each.name: sorted(map(repr, connection.execute(select(each)))) for each in kept}
 
 
-def copy_to_postgres(old, tables, url):
-    engine = Postgres(Secret(url.encode())).engine
-    with engine.begin() as connection:
-        setup = config.Config(attributes={"connection": connection})
-        setup.set_main_option("script_location", "stockade.server.store:migrations")
-        command.upgrade(setup, "0001")
-        for table in (each for each in tables if each.name != "alembic_version"):
-            for row in old.execute(select(table)).mappings():
-                connection.execute(insert(table).values(dict(row)))
-    engine.dispose()
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def migrated(request, tmp_path):
+@pytest.fixture
+def migrated(old_install):
     """The store, the old tables, and their rows as they were."""
-    for name in ("stockade.db", "key"):
-        shutil.copyfile(STATE / name, tmp_path / name)
-    engine, found, sharing = create_engine(f"sqlite:///{tmp_path}/stockade.db"), MetaData(), None
-    with engine.connect() as old:
-        found.reflect(old)
-        rows = rows_of(old, found.sorted_tables)
-        if request.param == "postgres":
-            copy_to_postgres(old, found.sorted_tables, url := request.getfixturevalue("empty_database"))
-            sharing = SharedDatabase(Secret(url.encode()), Secret((STATE / "key").read_bytes()), "one")
-    engine.dispose()
-    store = Store(tmp_path, sharing)
-    with contextlib.closing(store.database):
-        yield store, found.sorted_tables, rows
+    old = old_install(STATE)
+    with create_engine(f"sqlite:///file:{STATE}/stockade.db?immutable=1&uri=true").connect() as connection:
+        rows = rows_of(connection, old.tables)
+    return old.open(), old.tables, rows
 
 
 def test_every_row_is_unchanged_and_a_sweep_removes_none_that_is_in_use(migrated):

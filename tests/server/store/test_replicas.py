@@ -19,10 +19,10 @@ BOX = StoredSandbox("id", "box", "owner", SandboxSpec(Resources(1, 1, 1, 1)), Po
 OPEN_STORE = """
 import pathlib, sys
 from stockade.model.secret import Secret
-from stockade.server.store.store import Sharing, Store
+from stockade.server.store.store import SharedDatabase, Store
 print(flush=True)
 sys.stdin.read()
-Store(pathlib.Path(sys.argv[1]), Sharing(Secret(sys.argv[2].encode()), Secret(b"k" * 32), "one"))
+Store(pathlib.Path(sys.argv[1]), SharedDatabase(Secret(sys.argv[2].encode()), Secret(b"k" * 32), "one"))
 """
 
 

@@ -32,7 +32,15 @@ def add_box(trail):
 
 def test_each_table_has_a_bound():
     """A new table goes into one of these, or into retention."""
-    by_retention = {"audit", "audit_statuses", *OF_A_SANDBOX, "policy_versions", "tokens", "spools"}
+    by_retention = {
+        "audit",
+        "audit_statuses",
+        "audit_added_facts",
+        *OF_A_SANDBOX,
+        "policy_versions",
+        "tokens",
+        "spools",
+    }
     deleted_with_their_thing = {"sandboxes", "credentials", "former_values", "tunnels", "shelf", "replicas", "leases"}
     of_a_fixed_size = {"settings", "audit_ends", "changes"}
 

@@ -4,11 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stockade.model.push import Push
+from stockade.model.facts import Facts, facts_of
 from stockade.model.record import Kind, Reason, Transport, Verdict
 from stockade.policy.calls import Call
-from stockade.policy.effective import ANY_BYTES
-from stockade.policy.git import PUSH_PATH
 from stockade.policy.trials import Trial
 
 
@@ -21,20 +19,19 @@ class Recorded:
     reason: Reason
     transport: Transport | None
     credentials: frozenset[str]
-    detail: str
+    facts: Facts
     count: int
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Recorded":
-        call, detail = Call(row["host"], row["port"], row["method"], row["path"]), row["detail"] or ""
-        push = Push.in_record(detail) if (call.path or "").endswith(PUSH_PATH) else None
+        call, facts = Call(row["host"], row["port"], row["method"], row["path"]), facts_of(row)
         return cls(
-            Trial(call, push, detail == ANY_BYTES),
+            Trial(call, None if facts.truncated else facts.push, facts.tcp),
             row["verdict"] == Verdict.ALLOW,
             Reason(row["reason"]),
             row["transport"] and Transport(row["transport"]),
             frozenset(filter(None, (row["credentials"] or "").split(","))),
-            detail,
+            facts,
             row["count"],
         )
 
@@ -42,7 +39,7 @@ class Recorded:
 def recorded_calls(rows: Iterable[Mapping[str, Any]]) -> list[Recorded]:
     """Without the lookups and connections that only led up to another call, and without notes of failures."""
     rows = list(rows)
-    unresolved = {row["host"] for row in rows if (row["detail"] or "").startswith("origin-unresolved")}
+    unresolved = {row["host"] for row in rows if facts_of(row).failure == "origin-unresolved"}
     connected = {row["host"] for row in rows if row["kind"] != Kind.DNS}
     requested = {(row["host"], row["port"]) for row in rows if row["kind"] == Kind.HTTP}
 
@@ -52,7 +49,7 @@ def recorded_calls(rows: Iterable[Mapping[str, Any]]) -> list[Recorded]:
         if row["kind"] == Kind.DNS:
             return row["host"] not in connected and row["host"] not in unresolved and row["reason"] != Reason.APPROVAL
         if row["transport"] == Transport.DIRECT:
-            return row["detail"] in (None, ANY_BYTES)
+            return facts_of(row).failure is None
         return (row["host"], row["port"]) not in requested and row["reason"] != Reason.APPROVAL
 
     return [Recorded.of(row) for row in rows if is_a_call(row)]

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
+from stockade.model.facts import Cause
 from stockade.model.push import Push
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
@@ -44,7 +45,8 @@ def differences(calls: Iterable[Recorded], policy: EffectivePolicy, stored: Cont
 
 def _depends_on_rules(recorded: Recorded) -> bool:
     """A record does not keep the addresses of a name, so a denial of those cannot be judged again."""
-    by_address = "denies the address" in recorded.detail and Host.parse(recorded.trial.call.host).address is None
+    cause = recorded.facts.denial and recorded.facts.denial.cause
+    by_address = cause is Cause.ADDRESS and Host.parse(recorded.trial.call.host).address is None
     return recorded.reason in _BY_RULES and not by_address
 
 

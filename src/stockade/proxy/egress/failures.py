@@ -16,7 +16,7 @@ class Refused(Exception):
 
 
 class Unreachable(Exception):
-    """Not a denial. `code` goes into the response's Stockade-Error, and begins the record's detail."""
+    """Not a denial. `code` goes into the response's Stockade-Error, and is the record's `failure`."""
 
     code = "origin-down"
     status = HTTPStatus.BAD_GATEWAY

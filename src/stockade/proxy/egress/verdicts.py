@@ -46,6 +46,8 @@ def event_of(
         credentials,
         decision.actor,
         decision.detail and decision.detail[: limits.RECORD_TEXT],
+        None,
+        decision.facts,
     )
 
 
@@ -68,7 +70,7 @@ def failure_reply(failure: Unreachable) -> Reply:
 
 
 def with_failure(event: Event, failure: Unreachable) -> Event:
-    return event._replace(detail=f"{failure.code}: {failure}"[: limits.RECORD_TEXT])
+    return event._replace(detail=f"{failure.code}: {failure}"[: limits.RECORD_TEXT]).with_facts(failure=failure.code)
 
 
 def refuse(client: Link, audit: AuditSink, opening: Opening, target: Target | None, decision: Decision) -> None:

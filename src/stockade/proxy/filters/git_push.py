@@ -64,7 +64,7 @@ class GitPushInspector:
         if not isinstance(self._found, Push):
             return event
         detail = f"{event.detail}; {self._found}" if event.detail else str(self._found)
-        return event._replace(detail=detail[: limits.RECORD_TEXT])
+        return event._replace(detail=detail[: limits.RECORD_TEXT]).with_facts(push=self._found)
 
     def refusal(self, denial: Decision) -> Reply | None:
         """git's own report, if the client has asked for one."""

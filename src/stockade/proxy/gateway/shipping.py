@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from stockade.audit.spool_files import SpoolFile, SpoolFolder
+from stockade.audit.spool_writer import LINE_FORMAT
 from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.proxy.gateway.servers import ServerLinks
@@ -46,7 +47,7 @@ class SpoolShipper:
             self._stored[file.name] = await self._servers.ask_any("records", file.name, 0, "")
         while data := file.read(start := self._stored[file.name], end):
             text = base64.b64encode(data).decode()
-            self._stored[file.name] = await self._servers.ask_any("records", file.name, start, text)
+            self._stored[file.name] = await self._servers.ask_any("records", file.name, start, text, LINE_FORMAT)
             file.free(self._stored[file.name])
         if is_finished:
             self._folder.remove(file)

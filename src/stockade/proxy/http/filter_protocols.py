@@ -15,7 +15,7 @@ from stockade.proxy.http.streams import OriginStream
 from stockade.wire.events import Request, Response
 from stockade.wire.scrub.encodings import SecretEncodings
 
-Facts = Push
+BodyFacts = Push
 """What inspectors find in bodies, for the policy to judge. A new inspector adds its type, to make this a union."""
 
 
@@ -23,7 +23,7 @@ class Inspector(Protocol):
     """Reads one request's body, as far as it needs and within a bound, before any of the request leaves."""
 
     @property
-    def facts(self) -> Facts | None:
+    def facts(self) -> BodyFacts | None:
         """Before `read`, the most harmless ones that the body could hold. None if it could not be read."""
 
     async def read(self, body: HeldBody) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from stockade.model import limits
 from stockade.policy.calls import RequestSummary
 from stockade.policy.grant import Credential
-from stockade.proxy.http.filter_protocols import Facts
+from stockade.proxy.http.filter_protocols import BodyFacts
 from stockade.proxy.http.held_body import HeldBody
 from stockade.wire.events import Request
 
@@ -26,7 +26,7 @@ _SECRET_FIELD = re.compile(rf"(?i){_SECRET_NAME}$")
 
 
 def summarize(
-    request: Request, body: HeldBody | None, facts: Facts | None, credentials: Sequence[Credential]
+    request: Request, body: HeldBody | None, facts: BodyFacts | None, credentials: Sequence[Credential]
 ) -> RequestSummary:
     """`facts` stand in for a body that an inspector has read."""
 

@@ -7,7 +7,7 @@ from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import Refused
 from stockade.proxy.egress.openings import requested_host, require_same
 from stockade.proxy.http.context import SandboxContext
-from stockade.proxy.http.filter_protocols import Facts, FilterChain
+from stockade.proxy.http.filter_protocols import BodyFacts, FilterChain
 from stockade.proxy.http.origins import PoolKey
 from stockade.wire.events import Request
 
@@ -34,7 +34,7 @@ class Route:
         self._last: Permit | None = None
         self._last_fields: tuple[object, ...] = ()
 
-    def judge(self, request: Request, facts: Facts | None = None) -> Permit:
+    def judge(self, request: Request, facts: BodyFacts | None = None) -> Permit:
         """Raises Refused."""
         if request.authority != self._checked_authority or request.for_proxy or request.method == "CONNECT":
             require_same(requested_host(request, self.target.port), self.target)
@@ -53,7 +53,7 @@ class Route:
             self._last, self._last_fields = permit, fields
         return permit
 
-    def _decide(self, method: str, path: str, facts: Facts | None = None) -> Decision:
+    def _decide(self, method: str, path: str, facts: BodyFacts | None = None) -> Decision:
         decision = self.sandbox.egress.policy.decide_request(self.target, method, path, facts)
         if not decision.allowed:
             raise Refused(decision)

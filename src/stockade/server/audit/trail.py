@@ -15,6 +15,7 @@ from stockade.concurrency.tasks import race
 from stockade.concurrency.threads import start_thread
 from stockade.model import clock, limits
 from stockade.model.errors import Unavailable
+from stockade.model.facts import Facts
 from stockade.model.record import Event, Kind, Reason, Subject, Verdict
 from stockade.server.audit.export.destination import Destination
 from stockade.server.audit.export.following import Export, Progress
@@ -43,16 +44,30 @@ class Trail:
     def is_sound(self) -> bool:
         return self._spool.failure is None and self._not_stored is None
 
-    def record(self, caller: Caller, action: str, detail: str | None = None, subject: Subject | None = None) -> None:
+    def record(
+        self,
+        caller: Caller,
+        action: str,
+        detail: str | None = None,
+        subject: Subject | None = None,
+        facts: Facts | None = None,
+    ) -> None:
         """Before the act, which must not happen if this raises."""
         try:
-            SpoolSink(self._spool, subject or Subject()).allow(_event(caller, action, detail, subject))
+            SpoolSink(self._spool, subject or Subject()).allow(_event(caller, action, detail, subject, facts))
         except AuditUnavailable as error:
             raise Unavailable(_cannot_write(str(error))) from None
 
-    def note(self, caller: Caller, action: str, detail: str | None = None, subject: Subject | None = None) -> None:
+    def note(
+        self,
+        caller: Caller,
+        action: str,
+        detail: str | None = None,
+        subject: Subject | None = None,
+        facts: Facts | None = None,
+    ) -> None:
         """For an act that makes things safer, or frees space, and so does not wait for the trail."""
-        SpoolSink(self._spool, subject or Subject()).note(_event(caller, action, detail, subject))
+        SpoolSink(self._spool, subject or Subject()).note(_event(caller, action, detail, subject, facts))
 
     async def refusal(self, user: str | None, detail: str) -> None:
         detail = detail[: limits.RECORD_TEXT]
@@ -153,10 +168,10 @@ class Trail:
             self.note(THE_SERVER, "audit.prune", f"{total} records from before {clock.format_time(before)}")
 
 
-def _event(caller: Caller, action: str, detail: str | None, subject: Subject | None) -> Event:
+def _event(caller: Caller, action: str, detail: str | None, subject: Subject | None, facts: Facts | None) -> Event:
     kind = Kind.LIFECYCLE if subject is not None and subject.sandbox else Kind.ADMIN
     detail = detail and detail[: limits.RECORD_TEXT]
-    return Event(kind, Verdict.ALLOW, Reason.RULE, actor=caller.user, detail=detail, action=action)
+    return Event(kind, Verdict.ALLOW, Reason.RULE, actor=caller.user, detail=detail, action=action, facts=facts)
 
 
 def _cannot_write(cause: str) -> str:

@@ -152,8 +152,9 @@ class Gateways:
 
     # What a gateway may ask.
 
-    async def _records(self, name: str, start: int, data: str) -> int:
-        return await asyncio.to_thread(self._spools.take, f"gateway-{name:.64}", int(start), base64.b64decode(data))
+    async def _records(self, name: str, start: int, data: str, line_format: int = 1) -> int:
+        lines = base64.b64decode(data)
+        return await asyncio.to_thread(self._spools.take, f"gateway-{name:.64}", int(start), lines, line_format)
 
     async def _renew(self, sandbox_id: str, name: str) -> None:
         await self.services.renew(sandbox_id, name)

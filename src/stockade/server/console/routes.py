@@ -134,6 +134,10 @@ def _card(sandbox: Sandbox, usage: Usage | None) -> Card:
     return Card(stored.name, stored.id, stored.owner, stored.state, image, notes, stored.spec.resources, usage)
 
 
-def _as_text(fields: dict[str, Any]) -> dict[str, Any]:
+def _as_text(value: Any) -> Any:
     """With nothing that is invisible, or that turns the direction of the text around it."""
-    return {name: printable(str(each)) if isinstance(each, str | bytes) else each for name, each in fields.items()}
+    if isinstance(value, dict):
+        return {name: _as_text(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return printable(str(value)) if isinstance(value, str | bytes) else value

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from stockade.model.facts import Cause, RuleDenial, facts_of
 from stockade.model.record import Reason
-from stockade.policy.git import repo_name
+from stockade.policy.git import repo_name, shown_name
 from stockade.policy.hosts import join_port
 from stockade.policy.tools.folding import literal
 
-_GIT_KEYS = {"push to": "push", "deletion of": "delete", "push option": "options"}
-_BY_A_GIT_RULE = re.compile(f"the policy allows no ({'|'.join(_GIT_KEYS)}) ([^;]*)")
+_GIT_KEYS = {Cause.GIT_PUSH: "push", Cause.GIT_DELETE: "delete", Cause.GIT_OPTION: "options"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,8 @@ def _as_pattern(path: str) -> str:
 
 def _fix(record: dict[str, Any]) -> str:
     reason, rule, detail = record["reason"], record["rule"], record["detail"] or ""
-    if detail.startswith("the ceiling policy"):
+    denial = facts_of(record).denial or RuleDenial()
+    if denial.by_ceiling:
         return f"{detail}; an admin can change that with `stockade policy ceiling`"
     if record["kind"] == "dns" and (record["host"] or "").endswith((".in-addr.arpa", ".ip6.arpa")):
         return "a reverse lookup gets no answer under any rule, and programs seldom need one"
@@ -47,13 +48,13 @@ def _fix(record: dict[str, Any]) -> str:
         usual = record["port"] in (None, 80, 443) and ":" not in record["host"]
         pattern = record["host"] if usual or record["port"] is None else join_port(record["host"], record["port"])
         return f"to allow it, add --allow {pattern}"
-    if reason == Reason.HTTP_RULE and "has no HTTP rule" in detail:
+    if denial.cause is Cause.NO_HTTP_RULE:
         return f"to allow it, add `- allow: {record['method']} {_as_pattern(record['path'])}` under `http:` of [{rule}]"
-    if reason == Reason.HTTP_RULE and "has no git rule" in detail:
+    if denial.cause is Cause.NO_GIT_RULE:
         repo = _as_pattern(repo_name(re.sub(r"/(info/refs|git-[a-z]+-pack)\Z", "", record["path"])))[1:]
         return f"to allow it, add `- repo: {repo}` under `git:` of [{rule}]"
-    if reason == Reason.HTTP_RULE and (found := _BY_A_GIT_RULE.match(detail)):
-        return f"to allow it, list {found[2]} under `{_GIT_KEYS[found[1]]}:` of [{rule}]"
+    if denial.cause in _GIT_KEYS:
+        return f"to allow it, list {shown_name(denial.name or '')} under `{_GIT_KEYS[denial.cause]}:` of [{rule}]"
     if reason == Reason.APPROVAL and rule:
         return f"{detail}; [{rule}] holds such calls for `stockade approval`"
     if reason in (Reason.RULE, Reason.HTTP_RULE) and rule:

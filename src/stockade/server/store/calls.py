@@ -5,9 +5,10 @@ from typing import Any
 from sqlalchemy import func, select
 
 from stockade.server.store.database import Database
+from stockade.server.store.records import with_parsed_facts
 from stockade.server.store.schema import audit
 
-_SAME = "kind verdict reason host port method path transport credentials detail".split()
+_SAME = "kind verdict reason host port method path transport credentials detail facts".split()
 
 
 def distinct_calls(database: Database, sandbox: str, owner: str | None, limit: int) -> list[dict[str, Any]] | None:
@@ -26,4 +27,4 @@ def distinct_calls(database: Database, sandbox: str, owner: str | None, limit: i
             .limit(limit)
         )
         rows = connection.execute(query).all()
-    return [dict(zip(_SAME, row[:-1], strict=True), count=int(row[-1])) for row in rows]
+    return [with_parsed_facts(dict(zip(_SAME, row[:-1], strict=True), count=int(row[-1]))) for row in rows]

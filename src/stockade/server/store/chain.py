@@ -5,15 +5,17 @@ a walk also works out the public hashes of `audit/signed_file.py`, which need no
 """
 
 import hmac
+from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, Row, delete, func, insert, select
 
 from stockade.audit.signed_file import Checked, Entry, Tampered, head_is_missing, next_hash
 from stockade.model.secret import Secret
+from stockade.server.store.added_facts import prune_seals, seals_after
 from stockade.server.store.records import as_record, public
 from stockade.server.store.schema import audit, audit_ends, audit_statuses
 
@@ -50,8 +52,8 @@ class Link(NamedTuple):
 
 def hashed_form(row: Sequence[object], fields: Sequence[str] = FIELDS) -> Sequence[object]:
     """Of a record's seq and `fields`. A column that is added later leaves the links of rows that lack it unchanged."""
-    if len(fields) == _POSITIONAL:
-        return row
+    if row[-1] is None and len(fields) == _POSITIONAL + 1:  # Most records, at a quarter of the cost.
+        return row[:-1]
     later = zip(fields[_POSITIONAL:], row[_POSITIONAL + 1 :], strict=True)
     named = {name: value for name, value in later if value is not None}
     return [*row[: _POSITIONAL + 1], *([named] if named else [])]
@@ -59,6 +61,7 @@ def hashed_form(row: Sequence[object], fields: Sequence[str] = FIELDS) -> Sequen
 
 class Chain:
     def __init__(self, key: Secret) -> None:
+        self._key = key
         self._keyed = hmac.new(key.reveal(), digestmod="sha256")
 
     def begin(self, connection: Connection) -> None:
@@ -112,6 +115,7 @@ class Chain:
             return 0
         connection.execute(delete(audit).where(audit.c.seq <= last.seq))
         connection.execute(delete(audit_statuses).where(audit_statuses.c.after <= last.seq))
+        prune_seals(connection, last.seq)
         moved = ends._replace(pruned_seq=last.seq, pruned_hash=last.hash, pruned_public_hash=last.public_hash)
         self._set_ends(connection, moved)
         return last.seq - ends.pruned_seq
@@ -132,21 +136,26 @@ class Chain:
         with (
             connection.execute(in_order, execution_options=_STREAMED) as statuses,
             connection.execute(records, execution_options=_STREAMED) as rows,
+            seals_after(connection, self._key, seq) as seals,
         ):
-            late = statuses.fetchone()
+            late, together = statuses.fetchone(), deque[Row[Any]]()
             while True:
                 while late is not None and late.after == seq:
-                    if not self._holds(link, late[:-1], link := late[-1]):
-                        raise Tampered(f"the status of record {late.seq} was edited, or one before it removed")
-                    entry = {"status_of": late.seq, "status": late.status}
-                    yield Link(seq, link, public_hash := next_hash(public_hash, entry), entry)
+                    together.append(late)
                     late = statuses.fetchone()
+                while together:
+                    status = self._take_next_status(link, together)
+                    link, entry = status.hash, {"status_of": status.seq, "status": status.status}
+                    yield Link(seq, link, public_hash := next_hash(public_hash, entry), entry)
                 if (row := rows.fetchone()) is None:
                     break
                 values = row[:-1]
                 if values[0] != (seq := seq + 1):
                     raise Tampered(f"record {seq} is missing: record {row.seq} stands in its place")
-                if not self._holds(link, hashed_form(values), link := row[-1]):
+                hashed, is_sound = hashed_form(values), True
+                if seq == seals.next_seq:  # Its link is older than its facts.
+                    hashed, is_sound = values[: _POSITIONAL + 1], seals.holds(hashed)
+                if not (is_sound and self._holds(link, hashed, link := row[-1])):
                     raise Tampered(f"record {seq} was edited or moved, or what stood before it was removed")
                 entry = public(record := as_record(values))
                 yield Link(seq, link, public_hash := next_hash(public_hash, entry), entry, record["time"])
@@ -154,6 +163,15 @@ class Chain:
             raise Tampered(f"a status for record {late.seq} stands outside the chain")
         if link != self._sealed_ends(connection).head_hash:
             raise Tampered(f"the trail ends at record {seq}, and what followed has been removed")
+
+    def _take_next_status(self, link: bytes, statuses: deque[Row[Any]]) -> Row[Any]:
+        """Of those that follow one record. They were chained as they came, and only their links tell that order."""
+        for _ in range(len(statuses)):
+            if self._holds(link, statuses[0][:-1], statuses[0][-1]):
+                return statuses.popleft()
+            statuses.rotate(-1)
+        which = f"the status of record {statuses[0].seq}" + " or one beside it" * (len(statuses) > 1)
+        raise Tampered(f"{which} was edited, or one before it removed")
 
     def _link(self, previous: bytes, values: Sequence[object]) -> bytes:
         link = self._keyed.copy()  # Half the cost of starting from the key.

@@ -6,23 +6,26 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from sqlalchemy import Connection, insert, inspect, text, update
+from sqlalchemy import Connection, insert, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from stockade.model.errors import Unavailable
 from stockade.server.store import schema
 from stockade.server.store.dialects import Postgres, Sqlite
+from stockade.server.store.keys import Keys
 
 _LOCK_RETRY_SECONDS = 0.25
 
 
 class Database:
-    def __init__(self, dialect: Sqlite | Postgres, on_creation: Callable[[Connection], None]) -> None:
+    def __init__(
+        self, dialect: Sqlite | Postgres, keys: Keys, key_name: str, on_creation: Callable[[Connection], None]
+    ) -> None:
         self.dialect = dialect
         self._turn = threading.Lock()
         self._named: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._holds_erased = False
-        self._migrate(on_creation)
+        self._migrate(keys, key_name, on_creation)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -98,19 +101,27 @@ class Database:
             fix = self.dialect.fix_for(said)
             raise Unavailable(f"the database {self.dialect.name} failed: {said}; {fix}") from None
 
-    def _migrate(self, on_creation: Callable[[Connection], None]) -> None:
+    def _migrate(self, keys: Keys, key_name: str, on_creation: Callable[[Connection], None]) -> None:
+        def revision(connection: Connection) -> str | None:
+            """The key is checked before any migration, since those seal things with it."""
+            found, fingerprint = self._revision(connection), select(schema.settings.c.value).filter_by(name="key")
+            if found is not None and connection.scalar(fingerprint) != keys.fingerprint:
+                raise Unavailable(f"{key_name} is not the key of {self.dialect.name}; restore the two together")
+            return found
+
         with self.reading() as connection:
-            if self._revision(connection) == schema.REVISION:
+            if revision(connection) == schema.REVISION:
                 return
         from alembic import command, config  # Slow to import, and seldom needed.
 
         with self.writing(durable=True) as connection:
-            is_new = self._revision(connection) is None  # Again, now that other replicas wait.
-            setup = config.Config(attributes={"connection": connection})
+            is_new = revision(connection) is None  # Again, now that other replicas wait.
+            setup = config.Config(attributes={"connection": connection, "keys": keys})
             setup.set_main_option("script_location", "stockade.server.store:migrations")
             command.upgrade(setup, "head")
             if is_new:
                 connection.execute(insert(schema.changes).values(count=0))
+                connection.execute(insert(schema.settings).values(name="key", value=keys.fingerprint))
                 on_creation(connection)
 
     def _revision(self, connection: Connection) -> str | None:

@@ -1,9 +1,11 @@
 """Reading the audit trail. A status that came late is merged into its record here."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, Select, func, literal_column, select
 
 from stockade.model import clock, limits
@@ -50,7 +52,7 @@ class Records:
         return list(map(as_record, reversed(rows) if latest else rows))
 
     def distinct_denials(self, sandbox_id: str, since: int, limit: int) -> list[Record]:
-        same = [audit.c[name] for name in ("kind", "reason", "host", "port", "method", "path", "rule", "detail")]
+        same = [audit.c[name] for name in "kind reason host port method path rule detail facts".split()]
         query = (
             select(*same)
             .where(_DENIED, audit.c.sandbox_id == sandbox_id, audit.c.time >= since, audit.c.action.is_(None))
@@ -59,7 +61,7 @@ class Records:
             .limit(limit)
         )
         with self._database.reading() as connection:
-            return [dict(row) for row in connection.execute(query).mappings()]
+            return [with_parsed_facts(dict(row)) for row in connection.execute(query).mappings()]
 
 
 def whole_records() -> Select[Any]:
@@ -67,7 +69,23 @@ def whole_records() -> Select[Any]:
 
 
 def as_record(row: Sequence[Any]) -> Record:
-    return dict(zip(_NAMES, row, strict=True))
+    return with_parsed_facts(dict(zip(_NAMES, row, strict=True)))
+
+
+def with_parsed_facts(record: Record) -> Record:
+    if isinstance(record["facts"], str):
+        with contextlib.suppress(
+            ValueError, msgspec.DecodeError, RecursionError
+        ):  # Else it was edited: show it as it is.
+            record["facts"] = parse_facts(record["facts"])
+    return record
+
+
+def _refuse_fraction(text: str) -> float:
+    raise ValueError("an exported trail has whole numbers alone")
+
+
+parse_facts = msgspec.json.Decoder(dict[str, Any], float_hook=_refuse_fraction).decode
 
 
 def is_settled(record: Record, time_allowed: float = limits.STATUS_WAIT_SECONDS) -> bool:

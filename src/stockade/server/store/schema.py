@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISION = "0002"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -113,6 +113,7 @@ audit = Table(
     Column("path", Text),
     Column("status", Integer),
     *(Column(name, Text) for name in ("transport", "rule", "credentials", "actor", "detail", "action")),
+    Column("facts", Text),  # A JSON object: see `model/facts.py`.
     # A new column goes here, and is null in older rows, which then keep their hashes: see `chain.hashed_form`.
     Column("hash", LargeBinary, nullable=False),
     Index("audit_by_sandbox", "sandbox", "seq"),
@@ -135,6 +136,16 @@ audit_statuses = Table(
     Column("status", Integer, nullable=False),
     Column("hash", LargeBinary, nullable=False),
     Index("audit_statuses_in_order", "after", "seq"),
+)
+
+# For the records that got their facts from a migration: see `added_facts.py`.
+audit_added_facts = Table(
+    "audit_added_facts",
+    metadata,
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("following", BigInteger),
+    Column("digest", LargeBinary, nullable=False),
+    Column("seal", LargeBinary, nullable=False),
 )
 
 # Where the chain begins and ends. One row.

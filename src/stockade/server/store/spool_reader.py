@@ -14,10 +14,14 @@ import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
 from stockade.audit.spool_files import SpoolFolder
+from stockade.audit.spool_writer import LINE_FORMAT
 from stockade.model import clock, limits
+from stockade.model.errors import Unavailable
 from stockade.server.store import schema
 from stockade.server.store.chain import FIELDS, Chain
 from stockade.server.store.database import Database
+from stockade.server.store.migrations.facts_from_detail import facts_from_detail
+from stockade.server.store.records import parse_facts
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +29,16 @@ log = logging.getLogger(__name__)
 _Large = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _TYPES: dict[str, Any] = {"time": _Large, "count": _Large, "port": _Small | None, "status": _Small | None}
-_TYPES |= {"kind": str, "verdict": str, "reason": str, "credentials": list[str]}
-_read_record = msgspec.json.Decoder(
-    GenericAlias(tuple, (_Large, *(_TYPES.get(at, str | None) for at in FIELDS)))
-).decode
+_TYPES |= {"kind": str, "verdict": str, "reason": str, "credentials": list[str], "facts": msgspec.Raw}
+_LINE = (_Large, *(_TYPES.get(at, str | None) for at in FIELDS))
+_read_record = msgspec.json.Decoder(GenericAlias(tuple, _LINE)).decode
+_read_record_without_facts = msgspec.json.Decoder(GenericAlias(tuple, _LINE[:-1])).decode
+_NULL = msgspec.Raw(b"null")
 _read_status = msgspec.json.Decoder(tuple[_Large, _Small]).decode
 _STATUS_BYTES = 40  # No record is this short.
-_KIND, _VERDICT, _STATUS, _CREDENTIALS = map(FIELDS.index, ("kind", "verdict", "status", "credentials"))
+_KIND, _VERDICT, _STATUS, _CREDENTIALS, _FACTS = map(
+    FIELDS.index, ("kind", "verdict", "status", "credentials", "facts")
+)
 
 
 @dataclass(slots=True)
@@ -79,8 +86,10 @@ class Spools:
                 self._folder.remove(file)  # First: without its offset it would be read again.
                 self._forget(file.name)
 
-    def take(self, name: str, start: int, data: bytes) -> int:
+    def take(self, name: str, start: int, data: bytes, line_format: int = LINE_FORMAT) -> int:
         """Store lines of a gateway's spool, if they are the next. Returns where the next begin."""
+        if line_format > LINE_FORMAT:
+            raise Unavailable("these records are of a newer Stockade, and wait for a server of that version")
         with self._turn:
             source = self._source(name)
             if not data:
@@ -170,13 +179,25 @@ def _take(batch: _Batch, line: bytes) -> None:
         else:
             batch.late[ticket] = status
         return
-    ticket, *values = _read_record(line)
+    try:
+        ticket, *values = _read_record(line)
+    except msgspec.ValidationError:  # 0.1.0 may have left it in a spool, or its gateway may not be replaced yet.
+        ticket, *values = _read_record_without_facts(line)
+        values.append(facts_from_detail(dict(zip(FIELDS, values, strict=False))))
+    else:
+        values[_FACTS] = None if values[_FACTS] == _NULL else _facts_text(values[_FACTS])
     values[_CREDENTIALS] = ",".join(values[_CREDENTIALS]) or None
     if b"\\u0000" in line:  # PostgreSQL takes no NUL as text.
         values = [each.replace("\0", "\\x00") if isinstance(each, str) else each for each in values]
     batch.records.append(values)
     if ticket and values[_KIND] == "http":
         batch.waiting[ticket] = values
+
+
+def _facts_text(raw: msgspec.Raw) -> str:
+    """Of any kinds, known or not. Raises ValueError for what an export could not hold."""
+    parse_facts(text := bytes(raw).decode())
+    return text
 
 
 def _advance(batch: _Batch) -> None:

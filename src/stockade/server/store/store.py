@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import delete, insert, select
 
-from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.server.store.chain import Chain
 from stockade.server.store.credentials import Credentials
@@ -46,14 +45,7 @@ class Store:
             dialect, keys, key_name = Postgres(sharing.url), Keys(sharing.key.reveal()), "the encryption key"
         self.replica = sharing.replica if sharing else None
         self.chain = Chain(keys.chain)
-
-        def on_creation(connection: Connection) -> None:
-            self.chain.begin(connection)
-            connection.execute(insert(settings).values(name="key", value=keys.fingerprint))
-
-        self.database = database = Database(dialect, on_creation)
-        if self.setting("key") != keys.fingerprint:
-            raise Unavailable(f"{key_name} is not the key of {dialect.name}; restore the two together")
+        self.database = database = Database(dialect, keys, key_name, self.chain.begin)
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
         self.signed_export = SignedExport(database, self.chain, keys.signing)

@@ -34,7 +34,7 @@ _SHOWN: dict[Show, list[ColumnElement[bool]]] = {
             and_(audit.c.kind.in_((Kind.DNS.value, Kind.CONNECT.value)), audit.c.verdict == Verdict.DENY.value),
             and_(
                 audit.c.kind == Kind.CONNECT.value,
-                or_(audit.c.transport == Transport.DIRECT.value, audit.c.detail.is_not(None)),
+                or_(audit.c.transport == Transport.DIRECT.value, audit.c.facts.is_not(None)),
             ),
         )
     ],

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Self
 
+from stockade.model.facts import facts_of
 from stockade.model.record import Reason
 from stockade.policy.patterns import TUNNEL_SUFFIX
 from stockade.server.callers import Caller
@@ -140,4 +141,5 @@ def _is_denial(reply: str, reason: str = "") -> bool:
 
 
 def _ceiling_denied(records: list[Record], field: str, value: object) -> bool:
-    return any(each[field] == value and "the ceiling policy" in (each["detail"] or "") for each in records)
+    denials = (facts_of(each).denial for each in records if each[field] == value)
+    return any(each is not None and each.by_ceiling for each in denials)

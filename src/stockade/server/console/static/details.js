@@ -26,7 +26,7 @@ const REASONS = {
 };
 const FIELDS = {
   detail: "Detail", rule: "Rule", sandbox: "Sandbox", owner: "Owner", actor: "Actor", time: "Time", status: "Status",
-  credentials: "Injected", transport: "Transport", count: "Count", policy: "Policy", seq: "Record",
+  credentials: "Injected", transport: "Transport", count: "Count", policy: "Policy", seq: "Record", facts: "Facts",
 };
 
 const dialog = byId("details");
@@ -35,7 +35,7 @@ let current;
 // What to say, and which calls to offer a button for.
 function remedy(record) {
   if (!["rule", "no-rule", "http-rule"].includes(record.reason) || !record.host) return [REASONS[record.reason]?.[1] ?? "", []];
-  if (record.detail?.startsWith("the ceiling policy")) return ["An admin can change that with `stockade policy ceiling`.", []];
+  if (record.facts?.denial?.by_ceiling) return ["An admin can change that with `stockade policy ceiling`.", []];
   if (overview?.role === "auditor") return ["An auditor only reads.", []];
   const { host, port, method, path } = record;
   const offers = method ? [["Allow this request", { host, port, method, path }]] : [];
@@ -68,7 +68,7 @@ export function open(record) {
   setText(byId("allowed"), "");
   byId("allowing").replaceChildren(...offers.map(([label, wanted], at) => button(at ? "" : "primary", () => allow(record, wanted), label)));
   const given = Object.keys(FIELDS).filter((name) => record[name] && !(name === "count" && record.count === 1));
-  byId("fields").replaceChildren(...given.flatMap((name) => [make("dt", "quiet", FIELDS[name]), make("dd", "", String(record[name]))]));
+  byId("fields").replaceChildren(...given.flatMap((name) => [make("dt", "quiet", FIELDS[name]), make("dd", "", name === "facts" ? JSON.stringify(record.facts) : String(record[name]))]));
   dialog.showModal();
 }
 
