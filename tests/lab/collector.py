@@ -43,4 +43,6 @@ def attributes(holder):
 
 def _value(any_value):
     kind = any_value.WhichOneof("value")
+    if kind == "kvlist_value":
+        return {each.key: _value(each.value) for each in any_value.kvlist_value.values}
     return list(map(_value, any_value.array_value.values)) if kind == "array_value" else getattr(any_value, kind)

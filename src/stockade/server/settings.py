@@ -11,7 +11,6 @@ from stockade.model.quantities import parse_count, parse_duration, parse_millicp
 from stockade.model.spec import GVISOR, RUNC
 from stockade.model.text import quoted
 from stockade.policy.corporate_proxy import CorporateProxy
-from stockade.server.audit.export.collector import Collector
 from stockade.server.audit.export.destination import Destination
 from stockade.server.audit.export.lines import Lines
 
@@ -50,7 +49,13 @@ class Settings:
             raise InvalidInput(
                 "STOCKADE_EXPORT_OTLP_HEADERS needs STOCKADE_EXPORT_OTLP; set that to the collector's URL"
             )
-        exports = read("EXPORT_FILE", Lines), read("EXPORT_OTLP", lambda url, _: Collector(url, headers, roots, proxy))
+
+        def collector(url: str, _: str) -> Destination:
+            from stockade.server.audit.export.collector import Collector  # Few servers need Protocol Buffers.
+
+            return Collector(url, headers, roots, proxy)
+
+        exports = read("EXPORT_FILE", Lines), read("EXPORT_OTLP", collector)
         return cls(
             variables,
             roots,

@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -20,6 +22,7 @@ from stockade.server.audit.export.lines import Lines
 from stockade.server.store.replicas import Replica
 
 SECRET = "collectors-secret"
+FACTS = {"push": {"updated": ["refs/heads/a"], "deleted": []}, "truncated": True}
 
 
 @pytest.fixture
@@ -44,7 +47,7 @@ def store(trail, count=1, **fields):
 
 def test_records_arrive_as_opentelemetry_reads_them(file_trail, export, collector, internet):
     path = "/ü\x1b[2J" + "x" * 900
-    store(file_trail, time=1_700_000_000_000_001, credentials=["one", "two"], path=path)
+    store(file_trail, time=1_700_000_000_000_001, credentials=["one", "two"], path=path, facts=FACTS)
     store(file_trail, kind="dns", verdict="deny", reason="no-rule", port=None, method=None, path=None, status=None)
 
     export().step()
@@ -62,6 +65,7 @@ def test_records_arrive_as_opentelemetry_reads_them(file_trail, export, collecto
         "stockade.owner": "owner",
         "stockade.policy": "digest",
         "stockade.credentials": ["one", "two"],
+        "stockade.facts": FACTS,
         "stockade.kind": "http",
         "stockade.verdict": "allow",
         "stockade.reason": "rule",
@@ -217,3 +221,15 @@ def test_one_replica_exports_and_another_goes_on_where_it_ended(pair, tmp_path):
 
     assert [[json.loads(line)["seq"] for line in file.read_text().splitlines()] for file in files] == [[1, 2], [3]]
     assert pair[1].store.cursors.position("file") == 3
+
+
+@pytest.mark.parametrize("variables", [{}, {"STOCKADE_EXPORT_OTLP": Collector.URL}], ids=["unset", "set"])
+def test_protocol_buffers_are_imported_only_for_the_export(variables, tmp_path):
+    source = (
+        "import sys, stockade.server.__main__, stockade.server.settings as settings;"
+        "settings.Settings.from_environment(); print('google.protobuf' in sys.modules)"
+    )
+
+    said = subprocess.check_output([sys.executable, "-c", source], env={"STOCKADE_HOME": tmp_path, **variables})
+
+    assert said.decode().strip() == str(bool(variables))

@@ -1,16 +1,16 @@
-"""OTLP's messages for logs, as Protocol Buffers. The numbers are those of the fields in opentelemetry-proto."""
+"""Records as OTLP's messages for logs. Only a server that exports to a collector imports this, and protobuf with it."""
 
-import functools
-import struct
-from collections.abc import Iterator
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, SEVERITY_NUMBER_WARN, LogRecord
 
 from stockade.model import clock
 from stockade.model.text import printable
 from stockade.policy.hosts import join_port
 from stockade.server.store.records import Record, public
 
-_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
-_INFO, _WARN = (9, b"INFO"), (13, b"WARN")
+_INFO, _WARN = (SEVERITY_NUMBER_INFO, "INFO"), (SEVERITY_NUMBER_WARN, "WARN")
 
 # Where OpenTelemetry has a name for a field. Every other is `stockade.` and its own.
 _CONVENTIONS = {
@@ -23,42 +23,36 @@ _CONVENTIONS = {
 
 
 def request(records: list[Record], version: str) -> bytes:
-    """An ExportLogsServiceRequest."""
-    now = clock.now()
-    logs = b"".join(_sized(2, _log_record(each, now)) for each in records)
-    resource = _attribute(1, "service.name", "stockade") + _attribute(1, "service.version", version)
-    scope = _sized(1, b"stockade.audit")
-    return _sized(1, _sized(1, resource) + _sized(2, _sized(1, scope) + logs))
+    message, now = ExportLogsServiceRequest(), clock.now()
+    logs = message.resource_logs.add()
+    for key, value in (("service.name", "stockade"), ("service.version", version)):
+        _set(logs.resource.attributes.add(key=key).value, value)
+    scoped = logs.scope_logs.add()
+    scoped.scope.name = "stockade.audit"
+    for record in records:
+        _fill(scoped.log_records.add(observed_time_unix_nano=1000 * now), record)
+    return bytes(message.SerializeToString())
 
 
 def rejected(response: bytes) -> int:
-    """What an ExportLogsServiceResponse counts as rejected. Raises ValueError if it is no such message."""
-    partial_success = dict(_fields(response)).get(1, b"")
-    count = dict(_fields(partial_success)).get(1, 0) if isinstance(partial_success, bytes) else None
-    if not isinstance(count, int):
-        raise ValueError
-    return count
+    """How many records a collector's answer counts as rejected. Raises ValueError if it is no such answer."""
+    try:
+        return max(0, int(ExportLogsServiceResponse.FromString(response).partial_success.rejected_log_records))
+    except DecodeError:
+        raise ValueError("not an ExportLogsServiceResponse") from None
 
 
-def _log_record(record: Record, now: int) -> bytes:
+def _fill(log: LogRecord, record: Record) -> None:
     shown = public(record)
-    severity, severity_text = _WARN if record["verdict"] == "deny" else _INFO
-    attributes = (
-        _attribute(6, _CONVENTIONS.get(name) or f"stockade.{name}", tuple(value) if isinstance(value, list) else value)
-        for name, value in shown.items()
-        if value is not None and name != "time"
-    )
-    return b"".join(
-        (
-            _moment(1, record["time"] if shown["time"] != record["time"] else 0),  # Else it was edited.
-            _number(2, severity),
-            _sized(3, severity_text),
-            _sized(5, _any_value(_summary(record))),
-            *attributes,
-            _moment(11, now),
-            _sized(12, _text(f"stockade.{record['kind']}")),
-        )
-    )
+    if shown.pop("time") != record["time"]:  # Else it was edited into something that is no time.
+        log.time_unix_nano = 1000 * record["time"] % 2**64
+    log.severity_number, log.severity_text = _WARN if record["verdict"] == "deny" else _INFO
+    log.event_name = _text(f"stockade.{record['kind']}")
+    _set(log.body, _summary(record))
+    add = log.attributes.add
+    for name, value in shown.items():
+        if value is not None:
+            _set(add(key=_CONVENTIONS.get(name) or f"stockade.{name}").value, value)
 
 
 def _summary(record: Record) -> str:
@@ -68,61 +62,24 @@ def _summary(record: Record) -> str:
     return printable(" ".join(str(each) for each in words if each))
 
 
-@functools.lru_cache(maxsize=1024)  # Most values repeat from one record to the next.
-def _attribute(field: int, key: str, value: object) -> bytes:
-    return _sized(field, _sized(1, key.encode()) + _sized(2, _any_value(value)))
+def _set(target: AnyValue, value: object) -> None:
+    if isinstance(value, str):
+        target.string_value = value if value.isascii() else _text(value)
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int) and -(2**63) <= value < 2**63:
+        target.int_value = value
+    elif isinstance(value, list):
+        target.array_value.SetInParent()
+        for each in value:
+            _set(target.array_value.values.add(), each)
+    elif isinstance(value, dict):
+        target.kvlist_value.SetInParent()
+        for name, each in value.items():
+            _set(target.kvlist_value.values.add(key=name).value, each)
+    elif value is not None:
+        _set(target, str(value))
 
 
-def _any_value(value: object) -> bytes:
-    if isinstance(value, int):
-        return _number(3, value)
-    if isinstance(value, tuple):
-        return _sized(5, b"".join(_sized(1, _any_value(each)) for each in value))
-    return _sized(1, _text(str(value)))
-
-
-def _text(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # One invalid string would have the whole batch refused.
-
-
-def _moment(field: int, microseconds: int) -> bytes:
-    return struct.pack("<BQ", field << 3 | _FIXED64, 1000 * microseconds % 2**64)
-
-
-def _number(field: int, value: int) -> bytes:
-    return _varint(field << 3 | _VARINT) + _varint(value % 2**64)
-
-
-def _sized(field: int, data: bytes) -> bytes:
-    return _varint(field << 3 | _SIZED) + _varint(len(data)) + data
-
-
-def _varint(value: int) -> bytes:
-    return bytes((value,)) if value < 0x80 else bytes((value & 0x7F | 0x80,)) + _varint(value >> 7)
-
-
-def _fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
-    while data:
-        key, data = _take_varint(data)
-        if key & 7 in (_VARINT, _SIZED):
-            number, data = _take_varint(data)
-        elif key & 7 in (_FIXED64, _FIXED32):
-            number = 8 if key & 7 == _FIXED64 else 4
-        else:
-            raise ValueError
-        if key & 7 == _VARINT:
-            yield key >> 3, number
-        elif number <= len(data):
-            yield key >> 3, data[:number]
-            data = data[number:]
-        else:
-            raise ValueError
-
-
-def _take_varint(data: bytes) -> tuple[int, bytes]:
-    value = 0
-    for at, byte in enumerate(data[:10]):
-        value |= (byte & 0x7F) << 7 * at
-        if byte < 0x80:
-            return value, data[at + 1 :]
-    raise ValueError
+def _text(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()  # Protocol Buffers take only valid Unicode.
