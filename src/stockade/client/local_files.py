@@ -9,7 +9,6 @@ from collections.abc import Mapping
 
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, NotFound
-from stockade.model.image_names import InFile, parse_image
 from stockade.model.options import PolicySource
 from stockade.model.text import is_name
 from stockade.text.decoding import Mistake, decode
@@ -49,6 +48,8 @@ def read_text(file: str, what: str) -> str:
 
 
 def image_reference(reference: str, base: str = "") -> str:
+    from stockade.model.image_names import InFile, parse_image  # Its patterns would slow the start of every `exec`.
+
     name = parse_image(reference)
     if isinstance(name, InFile):
         return str(name._replace(path=os.path.abspath(os.path.join(base, os.path.expanduser(name.path)))))
