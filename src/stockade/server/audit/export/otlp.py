@@ -1,5 +1,7 @@
 """Records as OTLP's messages for logs. Only a server that exports to a collector imports this, and protobuf with it."""
 
+import functools
+
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
@@ -49,10 +51,23 @@ def _fill(log: LogRecord, record: Record) -> None:
     log.severity_number, log.severity_text = _WARN if record["verdict"] == "deny" else _INFO
     log.event_name = _text(f"stockade.{record['kind']}")
     _set(log.body, _summary(record))
-    add = log.attributes.add
-    for name, value in shown.items():
-        if value is not None:
-            _set(add(key=_CONVENTIONS.get(name) or f"stockade.{name}").value, value)
+    # Messages that are put end to end merge, so an attribute is encoded once for all the records that have it.
+    attributes = (
+        (_attribute if isinstance(value, list | dict) else _repeated_attribute)(name, value)
+        for name, value in shown.items()
+        if value is not None
+    )
+    log.MergeFromString(b"".join(attributes))
+
+
+def _attribute(name: str, value: object) -> bytes:
+    """A log record with this attribute alone."""
+    log = LogRecord()
+    _set(log.attributes.add(key=_CONVENTIONS.get(name) or f"stockade.{name}").value, value)
+    return bytes(log.SerializeToString())
+
+
+_repeated_attribute = functools.lru_cache(maxsize=1024)(_attribute)
 
 
 def _summary(record: Record) -> str:
