@@ -65,7 +65,7 @@ def memory(release: Release) -> tuple[float, list[list[str]]]:
     rows = []
     for part, sizes in before.items():
         each = (sum(resident_mib(part)) - sum(sizes)) / IDLE / (len(sizes) if part == "gateway" else 1)
-        rows.append([f"A {part}", f"{median(sizes):.0f} MiB, and {each:.2f} for each sandbox that it serves", ""])
+        rows.append([f"A {part}", f"{median(sizes):.0f} MiB, and {each:.2f} for each sandbox that it serves"])
     return max(resident_mib("sidecar")), rows
 
 
@@ -85,17 +85,17 @@ def main() -> int:
         sidecar, more = memory(release)
     later = median(ours) - median(bare)
     verdicts = {
-        f"{later:.1f} s later, of {LATER_SECONDS}": later <= LATER_SECONDS,
+        f"At most {LATER_SECONDS} s later": later <= LATER_SECONDS,
         f"Under {SIDECAR_MIB}": sidecar < SIDECAR_MIB,
     }
     in_time, is_small = (page.verdict(*each) for each in verdicts.items())
     rows = [
-        ["A bare pod runs after", _spread(bare), ""],
-        ["A sandbox of the same image is ready after", _spread(ours), in_time],
-        [f"The largest of {IDLE} idle sidecars", f"{sidecar:.1f} MiB", is_small],
+        ["A bare pod runs after", _spread(bare)],
+        ["A sandbox of the same image is ready after", f"{_spread(ours)}, {later:.1f} s later{in_time}"],
+        [f"The largest of {IDLE} idle sidecars", f"{sidecar:.1f} MiB{is_small}"],
     ]
     setting = f"Medians of {arguments.rounds} interleaved rounds, with the lowest and highest."
-    return publish("cluster", arguments, ["What", "Measured", "Target"], rows + more, setting)
+    return publish("cluster", arguments, ["What", "Measured"], rows + more, setting)
 
 
 def _spread(seconds: list[float]) -> str:

@@ -12,7 +12,8 @@ from bench.processes import BenchError
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "internals" / "performance.md"
 README = ROOT / "README.md"
-MISSED = "**missed**"
+MISSED = "MISSED"
+_VERDICT = re.compile(r" \[target: [^]]*\]")
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,8 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else MISSED}"
+    """To follow a figure. It is printed, and left out of the manual."""
+    return f" [target: {target}, {'met' if met else MISSED}]"
 
 
 def write(name: str, text: str, file: Path = PAGE) -> None:
@@ -38,7 +40,7 @@ def write(name: str, text: str, file: Path = PAGE) -> None:
     _, closing, after = rest.partition(f"<!-- /{name} -->\n")
     if not closing:
         raise BenchError(f"{file} has no place for these results: add the lines <!-- {name} --> and <!-- /{name} -->")
-    file.write_text(f"{before}{opening}{text}\n{closing}{after}")
+    file.write_text(f"{before}{opening}{_VERDICT.sub('', text)}\n{closing}{after}")
 
 
 def _row(cells: Sequence[str]) -> str:

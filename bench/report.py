@@ -11,7 +11,7 @@ Results = dict[str, Rates]  # By workload.
 
 
 def table(results: Results, rounds: int, seconds: int) -> str:
-    heads = ["Work", *(each.TITLE for each in CONTENDERS.values()), "Stockade's ratio, and its target"]
+    heads = ["Work", *(each.TITLE for each in CONTENDERS.values()), "Stockade's ratio"]
     rows = [
         [WORKLOADS[name].title, *(_spread(rates.get(each)) for each in CONTENDERS), _targets(name, rates)]
         for name, rates in results.items()
@@ -54,6 +54,6 @@ def _ratios(name: str, rates: Rates) -> list[tuple[str, float, float]]:
 
 def _targets(name: str, rates: Rates) -> str:
     return "; ".join(
-        page.verdict(f"{ratio:.2f} times {peer}, of {target:g}", ratio >= target)
+        f"{ratio:.2f} times {peer}" + page.verdict(f"at least {target:g}", ratio >= target)
         for peer, ratio, target in _ratios(name, rates)
     )

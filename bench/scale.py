@@ -134,7 +134,7 @@ def cycles(install: Install, count: int) -> list[list[str]]:
 
 
 def _row(what: str, measured: str, target: str, met: bool) -> list[str]:
-    return [what, measured, page.verdict(target, met)]
+    return [what, measured + page.verdict(target, met)]
 
 
 def _repeat(step: Callable[[int], object], count: int) -> list:
@@ -168,7 +168,7 @@ def main() -> int:
                 with lab.Stockade(internet.ca_file) as stockade:
                     os.environ.update(stockade.env)
                     rows += part(Install(stockade), count)
-    return publish("scale", arguments, ["What", "Measured", "Target"], rows)
+    return publish("scale", arguments, ["What", "Measured"], rows)
 
 
 exit_with(main)

@@ -91,7 +91,7 @@ def row(title: str, times: dict[str, list[float]], peer: str, share: float) -> l
         for name in ("runc", "srt", "stockade")
     ]
     ratio = median(times["stockade"]) / median(times[peer])
-    verdict = page.verdict(f"{ratio:.2f} times {peer}, of at most {share:g}", ratio <= share)
+    verdict = f"{ratio:.2f} times {peer}" + page.verdict(f"at most {share:g}", ratio <= share)
     return [title, *cells, verdict]
 
 
@@ -121,7 +121,7 @@ def main() -> int:
         rows = compare("", runc, peer, rounds)
         ordinary_user.become()
         rows += compare(", without root", runc, peer, rounds)
-    heads = ["Milliseconds", "runc", "srt", "Stockade", "Stockade's ratio, and its target"]
+    heads = ["Milliseconds", "runc", "srt", "Stockade", "Stockade's ratio"]
     return publish("start", arguments, heads, rows, f"Medians of {rounds} interleaved rounds, with the quartiles.")
 
 

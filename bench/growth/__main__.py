@@ -30,9 +30,9 @@ def main() -> int:
             with lab.Stockade(internet.ca_file) as stockade:
                 rows[name] = PARTS[name](Install(stockade, origin))
     tables = {
-        "floods": (["What", "Quiet", "In the flood", "Target"], rows.pop("floods", [])),
+        "floods": (["What", "Quiet", "In the flood", "Ratio"], rows.pop("floods", [])),
         "growth": (
-            ["What", "At that size", "At ten times that", "Target"],
+            ["What", "At that size", "At ten times that", "Ratio"],
             [row for each in rows.values() for row in each],
         ),
     }

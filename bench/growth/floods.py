@@ -38,7 +38,7 @@ def beside_a_flood(install: Install) -> list[Row]:
             found = {kind: median(each) for kind, each in take_turns(trials, 3, settle).items()}
             for kind in FLOODS:
                 ratio = found[kind] / found[""]
-                verdict = page.verdict(f"{ratio:.1f} times, of at most {MOST}", ratio <= MOST)
+                verdict = f"{ratio:.1f}" + page.verdict(f"at most {MOST}", ratio <= MOST)
                 rows.append(
                     [
                         f"99th percentile in ms, with {kind} on {place}",
@@ -47,7 +47,10 @@ def beside_a_flood(install: Install) -> list[Row]:
                         verdict,
                     ]
                 )
-    return [*rows, ["Seconds for the slowest halt", "", f"{max(halts):.2f}", page.verdict("Under 1", max(halts) < 1)]]
+    return [
+        *rows,
+        ["Seconds for the slowest halt", "", f"{max(halts):.2f}" + page.verdict("Under 1", max(halts) < 1), ""],
+    ]
 
 
 def _trial(install: Install, victim: Sandbox, flooder: Sandbox, kind: str, halts: list[float]) -> float:

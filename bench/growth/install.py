@@ -79,5 +79,5 @@ def grown(what: str, usual: float, tenfold: float, most: float) -> Row:
         what,
         f"{usual:,.1f}",
         f"{tenfold:,.1f}",
-        page.verdict(f"{ratio:.2f} times, of at most {most:g}", ratio <= most),
+        f"{ratio:.2f}" + page.verdict(f"at most {most:g}", ratio <= most),
     ]

@@ -69,7 +69,7 @@ def busy_sandboxes(install: Install) -> list[Row]:
     even = page.verdict(f"A fair share for each of {cores} cores", len(used) == cores and min(used) > max(used) / 2)
     return [
         grown("20 busy sandboxes: µs of a worker's time for a request", usual, tenfold, STEADY),
-        ["Each worker's share of that", "", shares, even],
+        ["Each worker's share of that", "", shares + even, ""],
     ]
 
 
@@ -92,5 +92,5 @@ def open_connections(install: Install) -> list[Row]:
     costs = ("ms to open each", "KiB for each", "µs for another sandbox's request")
     return [
         *(grown(f"1,000 open connections: {what}", usual[at], tenfold[at], STEADY) for at, what in enumerate(costs)),
-        ["Seconds to halt them", f"{usual[3]:.2f}", f"{tenfold[3]:.2f}", page.verdict("Under 1", tenfold[3] < 1)],
+        ["Seconds to halt them", f"{usual[3]:.2f}", f"{tenfold[3]:.2f}" + page.verdict("Under 1", tenfold[3] < 1), ""],
     ]
