@@ -1,7 +1,8 @@
 """How a call waits. The client is written once, as coroutines, and each of its waits goes through a `Waiter`.
 
 The waiter here blocks the thread, so a coroutine under it never suspends, and `finish` runs it with no event loop.
-That serves the command and `Sandbox`. `AsyncSandbox` has the waiter in `event_loop.py`.
+That serves the command and `Sandbox`. `AsyncSandbox` has the waiter in `event_loop.py`. Importing asyncio would take
+the start of `run` and `exec` from 133 to 244 million instructions (cachegrind, Python 3.11).
 """
 
 import select

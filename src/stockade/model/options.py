@@ -20,7 +20,11 @@ Shape = Literal["value", "switch", "list", "mapping"]
 
 
 class Option:
-    """All about one option but its name and type. No dataclass, since `run` and `exec` do not import that module."""
+    """All about one option but its name and type.
+
+    No dataclass: that import would take the start of `run` and `exec` from 133 to 165 million instructions
+    (cachegrind, Python 3.11).
+    """
 
     name: str
     shape: Shape  # Follows from its type.
