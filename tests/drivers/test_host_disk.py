@@ -13,7 +13,7 @@ from lab.waiting import eventually
 pytestmark = pytest.mark.slow
 
 MIB = 1 << 20
-NO_MOUNTS = pytest.mark.not_on("rootless", reason="disks are in memory there, and volumes are plain folders")
+NO_MOUNTS = pytest.mark.not_on("rootless", "cluster", reason="their disks and volumes are no files of ours")
 # Writes numbered blocks until one is refused or $2 MiB are there, and prints how many were accepted.
 WRITE = """
 import os, sys
@@ -35,6 +35,19 @@ while os.read(file, 65536) == b"%16d" % count * 4096:
     count += 1
 print(count)
 """
+# Makes empty files until one is refused or 40,000 are there, and prints how many were accepted.
+MAKE_FILES = """
+import os
+count = 0
+try:
+    while count < 40_000:
+        os.close(os.open(f"/data/{count}", os.O_WRONLY | os.O_CREAT))
+        count += 1
+except OSError as error:
+    assert error.errno == 28, error
+os.fsync(os.open("/data", os.O_RDONLY))
+print(count)
+"""
 
 
 def write(box, path, mebibytes):
@@ -51,9 +64,9 @@ def free(install):
 
 
 @contextlib.contextmanager
-def filled(install):
+def filled(install, name="filler"):
     """By something that is no sandbox, and takes all that is free at once."""
-    with (install.home / "filler").open("wb") as filler:
+    with (install.home / name).open("wb") as filler:
         try:
             with contextlib.suppress(OSError):
                 while size := free(install):
@@ -89,7 +102,7 @@ def test_a_sandbox_that_fills_the_disk_harms_no_neighbour_and_no_record(install)
 def test_a_full_host_is_named_as_the_cause_and_deleted_files_give_their_space_back(install):
     box = sdk.create(install)
     assert write(box, "/tmp/all", 1000) > 250 * 16
-    assert "for want of space under STOCKADE_HOME" in box.info()["incidents"][0]
+    assert "set aside for it under STOCKADE_HOME" in box.info()["incidents"][0]
     assert "free some space" in install("sandbox", "create").stderr
     assert free(install) > 16 * MIB
     output(box, "rm /tmp/all")
@@ -115,6 +128,33 @@ def test_nothing_is_lost_when_something_else_fills_the_disk_while_no_server_runs
     eventually(lambda: write(box, "/data/more", 30) == 30 * 16)
     box.delete()
     assert not list(install.home.glob("volumes/*/*.holder"))
+
+
+@NO_MOUNTS
+def test_new_files_are_refused_before_the_table_that_lists_them_has_no_space(install):
+    """Empty files take no block that a balloon could withhold, only inodes."""
+    box = sdk.create(install, volumes=["kept:/data"])
+    with filled(install):
+        eventually(lambda: int(output(box, "stat -f -c %a /data")) < 32)
+        with filled(install, "more"):  # What the disks gave back.
+            made = int(output(box, ["python3", "-c", MAKE_FILES]))
+    assert 0 < made < 12_000
+    box.stop()
+    box.start()
+    assert int(output(box, "find /data -type f -empty | wc -l")) == made
+    assert int(output(box, ["python3", "-c", MAKE_FILES])) == 40_000
+
+
+@NO_MOUNTS
+def test_a_fast_writer_is_not_refused_while_the_host_has_room(new_box):
+    result = new_box().exec("dd if=/dev/zero of=/tmp/large bs=1M count=3000")  # More than any headroom.
+    assert result.exit_code == 0, result
+
+
+@NO_MOUNTS
+def test_one_allocation_beyond_the_headroom_is_refused_with_its_cause(stockade):
+    result = stockade.sh("fallocate -l 10M /tmp/small && echo fits && fallocate -l 9G /tmp/large")
+    assert (result.stdout, "allocate less in one call" in result.stderr) == ("fits\n", True)
 
 
 def test_the_server_starts_and_deletes_on_a_disk_that_something_else_filled(install):

@@ -50,7 +50,7 @@ class Usage:
     oom_kills: int
     forks_refused: int
     disk_full: bool
-    host_disk_full: bool = False  # It was full below its limit, for want of space on the host.
+    disk_shortages: int = 0  # How often it was full below its limit: the host had set no more space aside for it.
 
 
 @dataclass(frozen=True, slots=True)

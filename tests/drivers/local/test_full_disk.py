@@ -8,6 +8,7 @@ import pytest
 from lab import sdk
 from lab.sdk import output
 from lab.waiting import eventually
+from stockade.model import limits
 
 pytestmark = pytest.mark.slow
 
@@ -27,13 +28,20 @@ def health(install):
 
 @contextlib.contextmanager
 def full(install):
-    """For good: the server's reserve is used up too."""
+    """For good: the server's reserve is used up too, and so is the headroom that the disks give back."""
+
+    def stays_full():
+        os.truncate(install.home / "reserve", 0)
+        before = filler.tell()
+        with contextlib.suppress(OSError):
+            while True:
+                filler.write(bytes(4096))
+        time.sleep(2 * limits.QUIET_DISK_SECONDS)
+        return filler.tell() - before < limits.MIB and not os.statvfs(install.home).f_bavail
+
     try:
-        for _ in range(2):
-            os.truncate(install.home / "reserve", 0)
-            with contextlib.suppress(OSError), open(install.home / "filler", "ab", buffering=0) as filler:
-                while True:
-                    filler.write(bytes(4096))
+        with open(install.home / "filler", "ab", buffering=0) as filler:
+            eventually(stays_full)
         yield
     finally:
         (install.home / "filler").unlink()

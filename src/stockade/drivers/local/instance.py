@@ -155,7 +155,6 @@ class LocalInstance:
             except FileNotFoundError:
                 disk = None
             withheld = space.withheld if (space := self._disk_space()) else 0
-            is_full = disk is not None and (disk.f_bavail * disk.f_frsize < 2 * MIB or disk.f_favail == 0)
             return Usage(
                 memory=accounts.memory_bytes(),
                 pids=accounts.process_count(),
@@ -163,8 +162,9 @@ class LocalInstance:
                 cpu_seconds=accounts.cpu_seconds(),
                 oom_kills=accounts.oom_kills(),
                 forks_refused=accounts.forks_refused(),
-                disk_full=is_full,
-                host_disk_full=is_full and withheld > 0 and disk is not None and disk.f_favail > 0,
+                disk_full=disk is not None
+                and (disk.f_bavail * disk.f_frsize + withheld < 2 * MIB or not disk.f_favail),
+                disk_shortages=space.shortages if space else 0,
             )
         except OSError:
             return None

@@ -120,6 +120,7 @@ class Execution:
                 "memory": after.oom_kills > before.oom_kills,
                 "pids": after.forks_refused > before.forks_refused,
                 "disk": after.disk_full,
+                "host disk": after.disk_shortages > before.disk_shortages,
             }
             met = [limit for limit, sign in signs.items() if sign]
         notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices

@@ -15,9 +15,12 @@ def observe(sandbox: Sandbox) -> Usage | None:
         found["memory"] = f"out of memory: {killed} killed at the limit of {format_size(resources.memory)} (--memory)"
     if usage.forks_refused:
         found["pids"] = f"new processes were refused at the limit of {resources.pids} (--pids)"
-    if usage.host_disk_full:
-        found["disk"] = "writes were refused for want of space under STOCKADE_HOME; free some there"
-    elif usage.disk_full:
+    if usage.disk_shortages:
+        found["host disk"] = (
+            "the disk ran out of the space that was set aside for it under STOCKADE_HOME; "
+            "free some there, or allocate less in one call"
+        )
+    if usage.disk_full:
         found["disk"] = f"the disk was full at the limit of {format_size(resources.disk)} (--disk)"
     if found:
         sandbox.change(incidents=sandbox.stored.incidents | found)

@@ -21,6 +21,7 @@ from stockade.model import limits
 BLOCK = 4096
 _FIEMAP, _EXTENTS_AT_ONCE = 0xC020660B, 256  # linux/fiemap.h
 _MAP, _EXTENT = struct.Struct("=QQIII4x"), struct.Struct("=QQQ32x")
+_USED_UP = 256 * limits.KIB  # ext4 refuses writes a little before its last block.
 _PIECE = 256 * limits.MIB  # Allocated in one call. XFS wants that much free, even where it is allocated already.
 
 
@@ -32,18 +33,23 @@ class Span(NamedTuple):
 
 
 class Space(NamedTuple):
+    """How a disk's bytes are spent."""
+
     used: int  # By the sandbox's files.
     spare: int  # What can be written now.
     withheld: int  # By the balloon.
     files: int
+    shortages: int  # How often its writers have used up all that was outside the balloon.
 
 
 class BackedDisk:
+    """One mounted image and its balloon. `Headroom` decides the balloon's size. Every call but `space` blocks."""
+
     def __init__(self, image: Path, balloon: int) -> None:
         """Takes over the descriptor `balloon`, which keeps the image mounted until `close`."""
         self.lock = threading.Lock()  # For whoever changes or closes it.
         self.is_closed = False
-        self.backed_inodes = 0
+        self.backed_inodes = self._past_shortages = 0
         self._balloon, self._image = balloon, os.open(image, os.O_RDWR)
         device = os.fstat(balloon).st_dev
         self._device = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
@@ -53,7 +59,9 @@ class BackedDisk:
 
     def space(self) -> Space:
         blocks, free, available, files = kernel.file_system_counts(self._balloon)
-        return Space(max(0, (blocks - free) * BLOCK - self._withheld), available * BLOCK, self._withheld, files)
+        used, spare = max(0, (blocks - free) * BLOCK - self._withheld), available * BLOCK
+        is_short = self._withheld > 0 and spare < _USED_UP
+        return Space(used, spare, self._withheld, files, self._past_shortages + is_short)
 
     def secure(self, spare: int) -> None:
         """Leaves at most `spare` bytes to write in, and has the host allocate all that is outside the balloon."""
@@ -73,9 +81,11 @@ class BackedDisk:
         keep = max(0, self._withheld - size) // BLOCK * BLOCK
         for span in self._extents(keep):
             self._allocate(span)
+        shortages = self.space().shortages
         os.ftruncate(self._balloon, keep)
         self._withheld = keep
-        space = self.space()
+        if (space := self.space()).spare >= _USED_UP or not keep:
+            self._past_shortages = shortages
         self._fit_ext4s_reserve(space.used + space.spare)
 
     def withhold(self, size: int) -> None:

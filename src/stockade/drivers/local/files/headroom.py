@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _STEP = 512 * limits.MIB  # Handed out at once, so that a writer need not wait for a whole large share.
 _WRITTEN = limits.MIB  # This much more marks a disk as busy.
+_SLACK = 16 * BLOCK  # A balloon cannot take a disk's very last blocks.
 _THREADS = 8  # A change can wait for the host's disk, and the others should not wait with it.
 
 
@@ -34,6 +35,8 @@ class _Watched:
 
 
 class Headroom:
+    """A thread that watches every mounted disk, and grows or shrinks its balloon. `Disks` tells it of them."""
+
     def __init__(self, home: Path) -> None:
         self._home, self.reserve = home, room.Reserve(home)
         self._watched: dict[Path, _Watched] = {}
@@ -94,9 +97,7 @@ class Headroom:
             watched.used = min(watched.used, space.used)
         free = room.available(self._home) + sum(space.spare for _, space in found)
         busy = sum(now < watched.busy_until for watched, _ in found)
-        least = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_LEAST, free // 2 // (len(found) or 1)))
-        for_idle = max(least, min(limits.HEADROOM_MOST, min(limits.HEADROOM_IDLE, free // 4) // (len(found) or 1)))
-        for_busy = max(for_idle, min(limits.HEADROOM_MOST, free // 2 // (busy or 1)))
+        for_idle, for_busy = _shares(free, len(found) or 1, busy or 1)
         for watched, space in found:
             target = for_busy if now < watched.busy_until else for_idle
             if not watched.is_changing and _is_off_target(watched, space, target):
@@ -129,10 +130,19 @@ class Headroom:
             watched.is_changing = False
 
 
+def _shares(free: int, disks: int, busy: int) -> tuple[int, int]:
+    """The headroom of an idle disk and of a busy one. `free` includes what they have now."""
+    if free <= 0:  # The records need it. With no block for a folder to grow by, inode tables stop growing too.
+        return 0, 0
+    least = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_LEAST, free // 2 // disks))
+    for_idle = max(least, min(limits.HEADROOM_MOST, min(limits.HEADROOM_IDLE, free // 4) // disks))
+    return for_idle, max(for_idle, min(limits.HEADROOM_MOST, free // 2 // busy))
+
+
 def _is_off_target(watched: _Watched, space: Space, target: int) -> bool:
     return (
         (space.withheld > 0 and space.spare < target * 3 // 4)
-        or space.spare > target * 3 // 2
+        or space.spare > target * 3 // 2 + _SLACK
         or watched.is_slowed != _is_short(space)
         or _lacks_inodes(watched.disk, space, target)
     )
