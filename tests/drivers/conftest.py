@@ -1,13 +1,11 @@
 """The suite that every driver has to pass. It knows only the command and the SDK; `local/` holds the rest."""
 
 import contextlib
-import os
-import subprocess
 import time
 
 import pytest
 
-from lab import images, ordinary_user
+from lab import images, syscalls
 
 
 @pytest.fixture(scope="session")
@@ -32,18 +30,13 @@ def busybox_image(registry, stockade, tmp_path_factory):
 @pytest.fixture
 def small_install(fresh_stockade):
     """Makes an install whose home is on a file system of its own, of so many bytes."""
-
-    def as_root(*argv):
-        with ordinary_user.as_root():
-            subprocess.check_call(argv)
-
     with contextlib.ExitStack() as stack:
 
         def make(size):
             top = (install := fresh_stockade()).home
-            as_root("mount", "-t", "tmpfs", "-o", f"size={size},mode=700,uid={os.getuid()}", "small", top)
+            syscalls.mount_tmpfs(top, f"size={size},mode=700")
             stack.callback(top.rmdir)
-            stack.callback(as_root, "umount", "--lazy", top)
+            stack.callback(syscalls.detach, top)
             install.home = top / "home"
             install.env["STOCKADE_HOME"] = str(install.home)
             return stack.enter_context(install)

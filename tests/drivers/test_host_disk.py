@@ -3,12 +3,14 @@
 import contextlib
 import os
 import subprocess
+import time
 
 import pytest
 
 from lab import images, sdk
 from lab.sdk import output
 from lab.waiting import eventually
+from stockade.model import limits
 
 pytestmark = pytest.mark.slow
 
@@ -134,10 +136,12 @@ def test_nothing_is_lost_when_something_else_fills_the_disk_while_no_server_runs
 def test_new_files_are_refused_before_the_table_that_lists_them_has_no_space(install):
     """Empty files take no block that a balloon could withhold, only inodes."""
     box = sdk.create(install, volumes=["kept:/data"])
-    with filled(install):
-        eventually(lambda: int(output(box, "stat -f -c %a /data")) < 32)
-        with filled(install, "more"):  # What the disks gave back.
-            made = int(output(box, ["python3", "-c", MAKE_FILES]))
+    with box.stream(["python3", "-c", f"input()\n{MAKE_FILES}"]) as making, filled(install):
+        eventually(lambda: free(install) > 32 * MIB)  # Half of the reserve is less: the disks gave this back.
+        time.sleep(4 * limits.QUIET_DISK_SECONDS)
+        with filled(install, "more"):
+            making.write("\n")
+            made = int(b"".join(each.data for each in making))
     assert 0 < made < 12_000
     box.stop()
     box.start()

@@ -53,14 +53,17 @@ class Headroom:
         """Takes over `disk`. One that is not in use yet is refused if the host has no room for it."""
         try:
             with self._taking:
-                share = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_LEAST, room.available(image.parent) // 8))
+                # Enough for a command that writes at once, before the first look.
+                share = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_UNSLOWED, room.available(image.parent) // 8))
                 disk.secure(min(disk.space().spare, limits.HEADROOM_MOST) if is_in_use else share)
                 if not is_in_use and room.available(image.parent) < 0:
                     raise SandboxFailed(room.ADVICE)
+            watched = _Watched(disk, image.parent, disk.space().used)
+            _pace(watched)
         except BaseException:
             disk.close(give_back=not is_in_use)
             raise
-        self._watched[image] = _Watched(disk, image.parent, disk.space().used)
+        self._watched[image] = watched
         self._wake.set()
 
     def remove(self, image: Path, give_back: bool = False) -> None:
@@ -118,10 +121,8 @@ class Headroom:
                         if (size := min(target - space.spare, _STEP, room.available(watched.folder))) >= BLOCK:
                             disk.hand_out(size)
                             self._wake.set()
-                watched.is_slowed = _is_short(space := disk.space())
-                dirty_bytes = max(space.spare, limits.HEADROOM_LEAST) // limits.SLOWED_SHARE
-                disk.slow_down(dirty_bytes if watched.is_slowed else None)
-                if _lacks_inodes(disk, space, target):
+                _pace(watched)
+                if _lacks_inodes(disk, space := disk.space(), target):
                     ahead = min(target, room.available(watched.folder)) // BLOCK
                     disk.back_inodes(space.files + 2 * max(limits.SPARE_INODES, ahead // 2))
         except OSError as error:
@@ -135,7 +136,8 @@ def _shares(free: int, disks: int, busy: int) -> tuple[int, int]:
     if free <= 0:  # The records need it. With no block for a folder to grow by, inode tables stop growing too.
         return 0, 0
     least = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_LEAST, free // 2 // disks))
-    for_idle = max(least, min(limits.HEADROOM_MOST, min(limits.HEADROOM_IDLE, free // 4) // disks))
+    wanted = max(limits.HEADROOM_UNSLOWED, min(limits.HEADROOM_MOST, limits.HEADROOM_IDLE // disks))
+    for_idle = max(least, min(wanted, free // 4 // disks))
     return for_idle, max(for_idle, min(limits.HEADROOM_MOST, free // 2 // busy))
 
 
@@ -146,6 +148,13 @@ def _is_off_target(watched: _Watched, space: Space, target: int) -> bool:
         or watched.is_slowed != _is_short(space)
         or _lacks_inodes(watched.disk, space, target)
     )
+
+
+def _pace(watched: _Watched) -> None:
+    """Slows the writers of a disk with little headroom, and frees those of one with enough."""
+    watched.is_slowed = _is_short(space := watched.disk.space())
+    dirty_bytes = max(space.spare, limits.HEADROOM_LEAST) // limits.SLOWED_SHARE
+    watched.disk.slow_down(dirty_bytes if watched.is_slowed else None)
 
 
 def _is_short(space: Space) -> bool:
