@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+import lab
 from lab import images, sdk
 from lab.sdk import output
 from lab.waiting import eventually
@@ -89,8 +90,8 @@ def test_a_sandbox_that_fills_the_disk_harms_no_neighbour_and_no_record(install)
     taken = write(hog, "/data/all", 1000)
     assert 100 * 16 < taken < 384 * 16
     eventually(lambda: free(install) > MIB)
-    after = write(neighbour, "/data/after", 100)
     assert read(hog, "/data/all") == taken
+    after = write(neighbour, "/data/after", 100)
     hog.delete()
     install.ok("volume", "delete", "hog")
     neighbour.stop()
@@ -159,6 +160,20 @@ def test_a_fast_writer_is_not_refused_while_the_host_has_room(new_box):
 def test_one_allocation_beyond_the_headroom_is_refused_with_its_cause(stockade):
     result = stockade.sh("fallocate -l 10M /tmp/small && echo fits && fallocate -l 9G /tmp/large")
     assert (result.stdout, "allocate less in one call" in result.stderr) == ("fits\n", True)
+
+
+def test_a_command_on_a_disk_with_no_block_left_does_not_keep_its_sandbox_from_ending(install):
+    box = sdk.create(install)
+    with contextlib.ExitStack() as stack:
+        for number in range(4):  # The server gives space back in between.
+            time.sleep(2 * limits.QUIET_DISK_SECONDS)
+            stack.enter_context(filled(install, f"filler-{number}"))
+        result = install("exec", box.name, "--", "true")
+        if lab.VARIANT == "rootless":  # Only crun needs no file to start a command.
+            assert result.returncode == 0, result.stderr
+        else:
+            assert (result.returncode, "free some space" in result.stderr) == (125, True), result.stderr
+        install.ok("sandbox", "delete", box.name)
 
 
 def test_the_server_starts_and_deletes_on_a_disk_that_something_else_filled(install):

@@ -1,13 +1,15 @@
 """crun, for an ordinary user. Unlike runc it needs no root inside, so the user's one id is enough."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Plan
+from stockade.drivers.local import programs
 from stockade.drivers.local.runtimes import cgroups, delegation, oci_config, orphans, process_table
 from stockade.drivers.local.runtimes.cgroups import Cgroups
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
@@ -42,6 +44,12 @@ class Crun(Runtime):
         super().watch(first_pid)
         if isinstance(self.accounts, Cgroups) and self.accounts.pids.name != cgroups.name_of(self._id):
             self.accounts = ProcessTable(first_pid)
+
+    @contextlib.contextmanager
+    def _file_for_pid(self) -> Iterator[Path]:
+        """In memory. crun starts a command before it writes the id, and on a full disk would leave it unclaimed."""
+        with open(os.memfd_create("pid"), "rb") as file:
+            yield Path(programs.path_for_children(file.fileno()))
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
         folders = []

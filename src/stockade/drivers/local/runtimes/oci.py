@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import programs
+from stockade.drivers.local.files import room
 from stockade.drivers.local.runtimes import cgroups, oci_config
 from stockade.drivers.local.runtimes.accounts import Accounts
 from stockade.drivers.local.runtimes.cgroups import Cgroups
@@ -136,7 +137,7 @@ class Runtime(abc.ABC):
 
     def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
         """`through` is a command that ends by executing the rest of its arguments."""
-        with self._scratch_file() as pid_file, open(os.memfd_create("log"), errors="replace") as log:
+        with self._file_for_pid() as pid_file, open(os.memfd_create("log"), errors="replace") as log:
             logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
             argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file), self._id]
             if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:
@@ -146,6 +147,9 @@ class Runtime(abc.ABC):
 
     def _cause_among(self, errors: list[str]) -> str:
         return errors[-1]
+
+    def _file_for_pid(self) -> contextlib.AbstractContextManager[Path]:
+        return self._scratch_file()
 
     @contextlib.contextmanager
     def _scratch_file(self) -> Iterator[Path]:
@@ -177,6 +181,8 @@ def _errors_in(log: str) -> list[str]:
 
 def _explained(said: str, command: Command) -> StockadeError:
     program, lowered = command.argv[0], said.lower()
+    if "no space left" in lowered and "scratch-" in lowered:
+        return SandboxFailed(f"the command could not start: {room.ADVICE}")
     if "chdir" in lowered or "initial working directory" in lowered:
         return SandboxFailed(f"cannot enter the working folder {command.workdir} in the sandbox; check -w")
     if any(sign in lowered for sign in (" exec: ", "executable", "failed to load ")):
