@@ -181,7 +181,7 @@ def _errors_in(log: str) -> list[str]:
 
 def _explained(said: str, command: Command) -> StockadeError:
     program, lowered = command.argv[0], said.lower()
-    if "no space left" in lowered and "scratch-" in lowered:
+    if "no space left" in lowered and ("scratch-" in lowered or "pid file" in lowered):
         return SandboxFailed(f"the command could not start: {room.ADVICE}")
     if "chdir" in lowered or "initial working directory" in lowered:
         return SandboxFailed(f"cannot enter the working folder {command.workdir} in the sandbox; check -w")
