@@ -8,7 +8,8 @@ import seccomp
 from stockade.linux.seccomp import profile
 from stockade.model import limits
 
-SHARED = "ARGUMENT_BYTES LOG_BYTES OPEN_FILES OUTPUT_TAIL_BYTES STOP_SECONDS STREAM_CHUNK STREAM_WINDOW".split()
+SHARED = """ARGUMENT_BYTES END_OF_INPUT_MS LATE_OUTPUT_BYTES LATE_OUTPUT_IDLE_LOOKS LATE_OUTPUT_LOOK_MS
+LATE_OUTPUT_SECONDS LOG_BYTES OPEN_FILES STOP_SECONDS STREAM_CHUNK STREAM_WINDOW""".split()
 
 described = profile()
 compiled = seccomp.SyscallFilter(seccomp.ERRNO(described["defaultErrnoRet"]))

@@ -10,7 +10,8 @@
  *   I  input            E  end of input                1  output           2  errors
  *   S  a signal         W  the window's size           A  so much input has been passed on
  *   K  kill its tree    Q  hang up                     X  its status, then names and texts with NUL after each
- *   A  so much output has been read    H  still there
+ *   A  so much output has been read    H  still there  Z  it has ended, with this status; output may follow
+ *                                                      L  late output was cut short
  *
  * Modes: t on a terminal, l logged, d in the background. With no command, only X is sent: after s has asked every
  * process to stop, after k has killed them, or with the container's own variables for i.
@@ -34,6 +35,7 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -47,7 +49,7 @@ static pid_t child;
 static int input = -1, outputs[2] = {-1, -1};
 static char pending[STREAM_WINDOW + STREAM_CHUNK];
 static size_t pending_size;
-static int input_has_ended;
+static int input_has_ended, output_is_unwanted;
 static long output_room = STREAM_WINDOW;
 
 static int has(char letter) { return strchr(mode, letter) != NULL; }
@@ -202,29 +204,48 @@ static void start(struct winsize size, const char *folder, char **argv, char **v
 
 /* Attending to it. */
 
-static pid_t parent_of(pid_t pid) {
-    char path[32], text[512] = "", *name_end;
+/* The parent of a process or a thread, or 0 if it has gone. */
+static pid_t read_stat(pid_t pid, pid_t thread, char *state) {
+    char path[64], text[512] = "", *name_end;
     pid_t parent = 0;
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    snprintf(path, sizeof path, "/proc/%d/task/%d/stat", pid, thread);
     int file = open(path, O_RDONLY);
-    if (read(file, text, sizeof text - 1) > 0 && (name_end = strrchr(text, ')'))) sscanf(name_end, ") %*c %d", &parent);
+    if (read(file, text, sizeof text - 1) > 0 && (name_end = strrchr(text, ')'))) sscanf(name_end, ") %c %d", state, &parent);
     close(file);
     return parent;
 }
 
-/* As a subreaper we stay the ancestor of all that the command started. */
+/* For how many of the command's processes `visit` is true. As a subreaper we stay the ancestor of them all. */
+static int count_in_tree(int (*visit)(pid_t)) {
+    DIR *all = opendir("/proc");
+    int count = 0;
+    for (struct dirent *entry; all && (entry = readdir(all));) {
+        pid_t self = getpid(), pid = atoi(entry->d_name), ancestor = pid;
+        while (ancestor > 1 && (ancestor = read_stat(ancestor, ancestor, &(char){0})) != self) {}
+        if (pid && ancestor == self) count += visit(pid);
+    }
+    if (all) closedir(all);
+    return count;
+}
+
+static int kill_one(pid_t pid) { return kill(pid, SIGKILL), 1; }
+
 static void kill_tree(void) {
-    for (pid_t self = getpid(), found = 1; found; usleep(1000)) {
-        DIR *all = opendir("/proc");
-        found = 0;
-        for (struct dirent *entry; all && (entry = readdir(all));) {
-            pid_t pid = atoi(entry->d_name), ancestor = pid;
-            while (ancestor > 1 && (ancestor = parent_of(ancestor)) != self) {}
-            if (pid && ancestor == self) kill(pid, SIGKILL), found = 1;
-        }
-        if (all) closedir(all);
+    for (int found = 1; found; usleep(1000)) {
+        found = count_in_tree(kill_one);
         while (waitpid(-1, NULL, WNOHANG) > 0) {}
     }
+}
+
+/* One of its threads runs, or waits for a processor or a disk. */
+static int is_at_work(pid_t pid) {
+    char path[32], state = 'S';
+    snprintf(path, sizeof path, "/proc/%d/task", pid);
+    DIR *threads = opendir(path);
+    for (struct dirent *entry; threads && state != 'R' && state != 'D' && (entry = readdir(threads));)
+        if (atoi(entry->d_name)) read_stat(pid, atoi(entry->d_name), &state);
+    if (threads) closedir(threads);
+    return state == 'R' || state == 'D';
 }
 
 static void keep_in_log(const char *data, size_t size) {
@@ -241,6 +262,7 @@ static ssize_t pass_output(int at) {
         if (size == 0 || errno != EAGAIN) close(outputs[at]), outputs[at] = -1;
         return 0;
     }
+    if (output_is_unwanted) return size;
     if (has('l')) keep_in_log(data, size);
     if (!has('d')) send_frame('1' + at, data, size), output_room -= size;
     return size;
@@ -253,8 +275,43 @@ static void pass_input(void) {
     if (size) send_number('A', size);
 }
 
+static long milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* A terminal cannot be half closed, and its end-of-file key ends only one read. So the key is typed again whenever
+ * nothing is left unread. */
+static void offer_end_of_file(void) {
+    static long offered;
+    struct termios settings;
+    if (milliseconds() - offered < END_OF_INPUT_MS) return;
+    offered = milliseconds();
+    struct pollfd peer = {open(ptsname(input), O_RDONLY | O_NOCTTY | O_NONBLOCK), POLLIN, 0};
+    if (poll(&peer, 1, 0) == 0 && tcgetattr(input, &settings) == 0) move_all(write, input, (char *)&settings.c_cc[VEOF], 1);
+    close(peer.fd);
+}
+
+/* If their output were closed, their next write would kill them. So a copy of us reads it for as long as they hold it:
+ * into the log for a command in the background, and otherwise to discard it. */
+static void leave_background_processes(void) {
+    if ((outputs[0] < 0 && outputs[1] < 0) || fork() != 0) return;
+    setsid();
+    close(input);
+    for (int at = 0; at < 3; at++) close(at); /* The server's connection ends with its last holder. */
+    output_is_unwanted = !has('d');
+    while (outputs[0] >= 0 || outputs[1] >= 0) {
+        struct pollfd waits[] = {{outputs[0], POLLIN, 0}, {outputs[1], POLLIN, 0}};
+        poll(waits, 2, -1);
+        for (int at = 0; at < 2; at++)
+            if (waits[at].revents) pass_output(at);
+    }
+    _exit(0);
+}
+
 static void hang_up(int status) {
-    if (status < 0) kill(-child, SIGHUP);
+    status < 0 ? (void)kill(-child, SIGHUP) : leave_background_processes();
     exit(0);
 }
 
@@ -271,14 +328,21 @@ static void obey(int *status) {
     if (kind == 'Q') hang_up(*status);
 }
 
+/* After the command has ended, it reads on until the pipes close, their holders rest, or a bound is met. */
 static int attend(int children) {
-    int status = -1, ended;
-    long tail = OUTPUT_TAIL_BYTES; /* What the pipes hold when it ends is still read, and no more. */
+    int status = -1, ended, has_told = has('d'), idle_looks = 0;
+    long late_ms = 0, late_bytes = 0;
     for (time_t heard = time(NULL);;) {
-        if (input_has_ended && !pending_size) close(input), input = -1;
-        while (status >= 0 && output_room > 0) {
-            ssize_t moved = pass_output(0) + pass_output(1);
-            if (!moved || (tail -= moved) <= 0) return status;
+        int is_late = status >= 0 && output_room > 0; /* Time that the server keeps us waiting does not count. */
+        int is_typing = has('t') && input_has_ended && !pending_size && status < 0;
+        long began = milliseconds(), moved = 0;
+        if (is_typing) offer_end_of_file();
+        if (!has('t') && input_has_ended && !pending_size) close(input), input = -1;
+        if (status >= 0 && outputs[0] < 0 && outputs[1] < 0) return status;
+        if (status >= 0 && !has_told) send_number('Z', status), has_told = 1;
+        if (late_ms >= 1000 * LATE_OUTPUT_SECONDS || late_bytes >= LATE_OUTPUT_BYTES) {
+            if (!has('d')) send_frame('L', "", 0);
+            return leave_background_processes(), status;
         }
         struct pollfd waits[] = {
             {has('d') ? -1 : 0, POLLIN, 0},
@@ -287,7 +351,7 @@ static int attend(int children) {
             {output_room > 0 ? outputs[0] : -1, POLLIN, 0},
             {output_room > 0 ? outputs[1] : -1, POLLIN, 0},
         };
-        poll(waits, 5, 1000 * SILENCE_SECONDS);
+        int ready = poll(waits, 5, is_late ? LATE_OUTPUT_LOOK_MS : is_typing ? END_OF_INPUT_MS : 1000 * SILENCE_SECONDS);
         if (waits[0].revents) obey(&status), heard = time(NULL);
         if (!has('d') && time(NULL) - heard >= SILENCE_SECONDS) hang_up(status);
         if (waits[1].revents && read(children, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
@@ -295,7 +359,12 @@ static int attend(int children) {
                 if (pid == child) status = WIFEXITED(ended) ? WEXITSTATUS(ended) : 128 + WTERMSIG(ended);
         if (waits[2].revents) pass_input();
         for (int at = 0; at < 2; at++)
-            if (waits[3 + at].revents && output_room > 0) pass_output(at);
+            if (waits[3 + at].revents && output_room > 0) moved += pass_output(at);
+        if (!is_late) continue;
+        if (!ready && idle_looks >= LATE_OUTPUT_IDLE_LOOKS) return leave_background_processes(), status;
+        idle_looks = moved ? 0 : idle_looks + (!ready && !count_in_tree(is_at_work));
+        long spent = milliseconds() - began;
+        late_ms += spent < LATE_OUTPUT_LOOK_MS ? spent : LATE_OUTPUT_LOOK_MS, late_bytes += moved;
     }
 }
 

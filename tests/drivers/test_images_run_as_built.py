@@ -62,8 +62,15 @@ def test_an_image_of_one_static_file_gets_the_whole_harness(stockade, new_box, r
     layout = images.write_layout(tmp_path / "layout", images.layer(programs={"wget": images.BUSYBOX}))
     stockade.ok("image", "pull", reference := registry.push(layout, "static:v1"), env=registry.login())
     box = new_box(image=reference, allow=["api.example.com"])
-    fetched = box.exec(["/wget", "-qO-", "http://api.example.com/"])
-    assert fetched.stdout == b"ok\n" or lab.VARIANT == "gvisor"  # There, read(2) on a socket does not wait.
+    if lab.VARIANT == "gvisor":  # There, read(2) on a socket does not wait, so wget gives up on an unanswered request.
+        internet.route("/unanswered", lambda *_: True)
+        fetched = box.exec(["/wget", "-qO-", "http://api.example.com/unanswered"], timeout=30)
+        assert (fetched.exit_code, fetched.stdout) == (1, b"")
+        assert b"error getting response: Resource temporarily unavailable" in fetched.stderr
+        eventually(lambda: internet.requests)
+    else:
+        fetched = box.exec(["/wget", "-qO-", "http://api.example.com/"])
+        assert (fetched.exit_code, fetched.stdout) == (0, b"ok\n")
     assert box.exec(["/wget", "-qO-", "http://other.example.com/"]).exit_code != 0
     assert [request.host for request in internet.requests] == ["api.example.com"]
     assert box.info()["ca_certificate"].encode() in box.read_file("/etc/ssl/certs/ca-certificates.crt")

@@ -30,6 +30,31 @@ def test_a_memory_hog_is_killed_alone_and_get_says_so(stockade, new_box):
     assert output(box, "echo alive") == "alive"
 
 
+@pytest.mark.not_on("gvisor", reason="the whole sandbox is killed, as its own tests show")
+def test_only_the_command_that_was_killed_for_memory_says_so(new_box):
+    box = new_box(memory="64Mi")
+    hog = "python3 -c \"b'x' * 200_000_000\""
+    with box.stream("read _; exit 1") as failing, box.stream("read _; kill -9 $$") as dying:
+        assert box.exec(hog).oom_killed
+        for bystander, status in ((failing, 1), (dying, 137)):
+            bystander.close_stdin()
+            result = bystander.wait()
+            assert (result.exit_code, result.oom_killed) == (status, False)
+
+    with box.stream("sleep 600") as killed, box.stream(["sleep", "600"]) as signalled:
+        survivor = box.exec(f"{hog}; exit 3")
+        assert (survivor.exit_code, survivor.oom_killed) == (3, False)
+        assert "out of memory" in survivor.notices[0]
+        killed.kill()
+        signalled.signal(9)
+        assert [(each.exit_code, each.oom_killed) for each in (killed.wait(), signalled.wait())] == [(137, False)] * 2
+    assert box.exec(hog).oom_killed
+
+    box.stop()
+    box.start()  # The kernel's count starts again.
+    assert box.exec(hog).oom_killed
+
+
 @COUNTS_PROCESSES
 def test_a_fork_loop_stays_inside_and_get_says_so(stockade, new_box, plain_box):
     box = new_box(pids=40)

@@ -1,7 +1,10 @@
 """What is different under gVisor. Each install here requires it."""
 
+import subprocess
+
 import pytest
 
+from lab import sdk
 from lab.sdk import output
 from lab.waiting import eventually
 
@@ -46,3 +49,21 @@ def test_a_fork_loop_ends_its_own_sandbox_alone(stockade, new_box, plain_box):
     eventually(lambda: box.info()["state"] == "failed")
     assert output(plain_box, "exit 0") == ""
     assert plain_box.exec("exit 128").exit_code == 128
+
+
+def test_deleted_sandboxes_leave_no_zombies_and_a_neighbour_keeps_its_status(fresh_stockade):
+    install = fresh_stockade(STOCKADE_REQUIRE_RUNTIME=None)
+    neighbours = [sdk.create(install, runtime=runtime) for runtime in ("runc", "gvisor")]
+    output(neighbours[0], "cp /bin/sh /tmp/exe")  # The name of gVisor's own processes.
+    waiting = ["-c", "read _; exit 7"]
+    with neighbours[0].stream(["/tmp/exe", *waiting]) as first, neighbours[1].stream(["sh", *waiting]) as second:
+        for command in ("sleep 600 &", ["python3", "-c", "b'x' * 300_000_000"]):
+            box = sdk.create(install, runtime="gvisor", memory="128Mi")
+            box.exec(command)
+            box.delete()
+        for each in (first, second):
+            each.close_stdin()
+            assert each.wait().exit_code == 7
+
+    children = ["ps", "-o", "stat=", "--ppid", str(install.json("server", "status")["pid"])]
+    eventually(lambda: "Z" not in subprocess.check_output(children, text=True))

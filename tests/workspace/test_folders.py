@@ -61,7 +61,10 @@ def test_no_call_leaves_a_set_id_file(project_box, folders, mode, outcome):
     """
 
     outcomes = project_box.python(source, mode)
-    assert outcomes == [outcome] * 6 or lab.VARIANT == "gvisor"  # It lacks some calls, and reports no refusal.
+    if lab.VARIANT == "gvisor":  # It lacks O_TMPFILE, and does not report a refused chmod.
+        assert outcomes == ["done", "done", "done", outcome, "absent", outcome]
+    else:
+        assert outcomes == [outcome] * 6
     assert not any(each.stat().st_mode & SET_ID for each in (folders.project / f"modes-{mode}").iterdir())
 
 

@@ -14,6 +14,7 @@ from stockade.model.secret import Secret
 from stockade.model.spec import Image, SandboxSpec
 
 STDOUT, STDERR = 1, 2
+OUTPUT_CUT_SHORT = "a background process is still at work, and its further output is discarded; redirect it to a file"
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,9 @@ class Process(Protocol):
     notices: list[str]  # For its user, about what it ran into.
 
     def output(self) -> AsyncIterator[tuple[int, bytes]]:
-        """Pieces of STDOUT and STDERR. Ends when the process has, whatever its children still hold open."""
+        """Pieces of STDOUT and STDERR. Ends once the process has, and what was on its way has arrived.
+
+        Background processes are not waited for. They can go on writing, and that is discarded."""
 
     async def write(self, data: bytes) -> None: ...
 

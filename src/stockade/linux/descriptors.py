@@ -7,7 +7,7 @@ import io
 import os
 import signal
 
-_PF_EXITING = 0x4
+_PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
 
 
 async def until_ready(
@@ -56,6 +56,14 @@ def is_ending(pid: int) -> bool:
         return True
 
 
+def is_at_work(pid: int) -> bool:
+    """One of its threads runs, or waits for a processor or a disk."""
+    try:
+        return any(stat_of(f"{pid}/task/{thread}")[0] in "RD" for thread in os.listdir(f"/proc/{pid}/task"))
+    except OSError:  # It or a thread has ended just now, so it did work.
+        return True
+
+
 class WatchedProcess:
     """A process, held by a descriptor so that a reused id is never signalled. It is reaped when it ends."""
 
@@ -65,6 +73,7 @@ class WatchedProcess:
         self._loop = asyncio.get_running_loop()
         # The status is None for a process that an earlier server started.
         self.ended: asyncio.Future[int | None] = self._loop.create_future()
+        self.never_executed = False  # It ended without a successful execve since it was forked.
         self._loop.add_reader(self._descriptor, self._reap)
 
     def signal(self, number: int) -> None:
@@ -83,6 +92,8 @@ class WatchedProcess:
     def _reap(self) -> None:
         self._loop.remove_reader(self._descriptor)
         status = None
+        with contextlib.suppress(OSError):
+            self.never_executed = bool(int(stat_of(self.pid)[6]) & _PF_FORKNOEXEC)
         with contextlib.suppress(ChildProcessError):
             if result := os.waitid(os.P_PIDFD, self._descriptor, os.WEXITED):
                 status = result.si_status + (0 if result.si_code == os.CLD_EXITED else 128)

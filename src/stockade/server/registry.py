@@ -4,12 +4,13 @@ import asyncio
 import dataclasses
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from stockade.drivers.driver import Access, Instance, Monitor
-from stockade.model import clock
+from stockade.model import clock, limits
 from stockade.model.errors import Conflict, NotFound, Unavailable
 from stockade.model.record import Subject
 from stockade.model.spec import NEXT_STATES, State
@@ -34,6 +35,8 @@ class Sandbox:
     written_files: dict[str, str] = field(default_factory=dict)  # ...and those that it was given.
     instance: Instance | None = None
     commands: int = 0
+    # By their number since its start: the kills for memory that a command's end has been put down to.
+    claimed_oom_kills: deque[int] = field(default_factory=lambda: deque(maxlen=limits.COMMANDS))
     active_at: float = field(default_factory=time.monotonic)
     is_being_adopted: bool = False
     is_ending: bool = False

@@ -12,7 +12,7 @@ from typing import Self
 
 import aiohttp
 
-from stockade.drivers.driver import Command
+from stockade.drivers.driver import OUTPUT_CUT_SHORT, Command
 from stockade.drivers.kubernetes import manifest
 from stockade.drivers.kubernetes.api import Api
 from stockade.install import pod_files
@@ -38,6 +38,7 @@ class PodProcess:
         self._changed = asyncio.Event()
         self._has_started, self._said = False, b""
         self._failure: bytes | None = None
+        self._early_status: int | None = None  # It has ended, and output may still be on its way.
         self._status: int | None = None
         self._conversation = asyncio.create_task(self._converse())
         _conversations.add(self._conversation)
@@ -91,13 +92,13 @@ class PodProcess:
         self._send(b"W", rows.to_bytes(2) + columns.to_bytes(2))
 
     async def wait(self) -> int:
-        await self._until(lambda: False)
-        return self._status or 0
+        await self._until(lambda: self._early_status is not None)
+        return (self._status if self._early_status is None else self._early_status) or 0
 
     async def kill_tree(self) -> None:
         self._send(b"K")
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.wait(), limits.STOP_SECONDS)
+            await asyncio.wait_for(self._until(lambda: False), limits.STOP_SECONDS)
         if self._status is None:  # Its output is unread, or the agent has stopped the helper.
             self._conversation.cancel()
 
@@ -170,6 +171,10 @@ class PodProcess:
             self._has_started = True
         elif kind == b"F":
             self._failure, self._status = body, 1
+        elif kind == b"Z":
+            self._early_status = int.from_bytes(body[:4]) % 256
+        elif kind == b"L":
+            self.notices = [OUTPUT_CUT_SHORT]
         elif kind == b"X":
             parts = body[4:].split(b"\0")
             self._on_report(

@@ -7,20 +7,22 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import TypeVar
 
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
 from stockade.drivers.local.files.disks import Disks
 from stockade.drivers.local.log import Log
+from stockade.drivers.local.output import DISCARD
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.socket_fence import SocketFence
 from stockade.linux import kernel
 from stockade.linux.descriptors import WatchedProcess, start_time_of
-from stockade.model.limits import DIAL_SECONDS, MIB
+from stockade.model.errors import StockadeError
+from stockade.model.limits import DIAL_SECONDS, MIB, STOP_SECONDS
 
 T = TypeVar("T")
 
@@ -48,7 +50,7 @@ class LocalInstance:
         self._main: WatchedProcess | None = None
         self._main_status: int | None = None
         self._collector: asyncio.Task[None] | None = None
-        self._starting: set[asyncio.Task[LocalProcess]] = set()
+        self._starting: set[asyncio.Task[object]] = set()
 
     @property
     def main_running(self) -> bool:
@@ -60,14 +62,18 @@ class LocalInstance:
 
     async def exec(self, command: Command) -> LocalProcess:
         # The start goes on if the caller is cancelled: a child that nobody reaps would keep the sandbox alive.
-        starting = asyncio.create_task(self._exec(command))
-        self._starting.add(starting)
-        starting.add_done_callback(self._starting.discard)
+        starting = self._track(self._exec(command))
         try:
             return await asyncio.shield(starting)
         except asyncio.CancelledError:
             starting.add_done_callback(_let_go)
             raise
+
+    def _track(self, start: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """`end` waits for it."""
+        self._starting.add(starting := asyncio.create_task(start))
+        starting.add_done_callback(self._starting.discard)
+        return starting
 
     async def _exec(self, command: Command) -> LocalProcess:
         tree = f"command-{os.urandom(6).hex()}"
@@ -82,7 +88,25 @@ class LocalInstance:
             raise
         watched = WatchedProcess(pid)
         watched.ended.add_done_callback(lambda _: self._accounts.retire_tree(tree))
-        return LocalProcess(watched, stdin, outputs, self._runtime, tree, self._log.append if command.logged else None)
+        log = self._log.append if command.logged else None
+        return LocalProcess(
+            watched, stdin, outputs, self._runtime, tree, log, lambda held: self._track(self._discard_output(held))
+        )
+
+    async def _discard_output(self, descriptors: list[int]) -> None:
+        """Takes over one or two descriptors. A sandbox that has ended or can start nothing just has them closed."""
+        tree = f"discard-{os.urandom(6).hex()}"
+        with contextlib.ExitStack() as stack, contextlib.suppress(StockadeError, OSError):
+            stack.callback(self._accounts.retire_tree, tree)
+            for each in descriptors:
+                stack.callback(os.close, each)
+                os.set_blocking(each, True)
+            stdio = descriptors[0], subprocess.DEVNULL, descriptors[1] if descriptors[1:] else subprocess.DEVNULL
+            if not self._first.ended.done():
+                pid = await self._starting_a_command(lambda: self._runtime.exec(DISCARD, stdio, tree))
+                watched = WatchedProcess(pid)
+                with contextlib.suppress(TimeoutError):  # The agent can stop it.
+                    await asyncio.wait_for(watched.wait(), STOP_SECONDS)
 
     async def _starting_a_command(self, work: Callable[[], T]) -> T:
         return await (in_own_thread(work) if self._fence is None else self._fence.run(work))

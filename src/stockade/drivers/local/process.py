@@ -3,20 +3,19 @@
 import asyncio
 import contextlib
 import os
-import re
 import signal
 import termios
 from collections.abc import AsyncIterator, Callable
 
-from stockade.drivers.driver import STDOUT
+from stockade.drivers.driver import OUTPUT_CUT_SHORT, STDOUT
 from stockade.drivers.local.files import git_files
+from stockade.drivers.local.output import OutputReader, has_writers
 from stockade.drivers.local.runtimes.oci import Runtime
+from stockade.linux import terminals
 from stockade.linux.descriptors import WatchedProcess, until_ready
 from stockade.model import limits
 
 _TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal sends them.
-# The runtime has detached by the time execve fails, as for a missing interpreter. It then says this and exits with 1.
-_EXECVE_FAILED = re.compile(rb"(?i)exec [^\n]+: (no such file or directory|exec format error|permission denied)\r?\n")
 
 _killing: set[asyncio.Task[None]] = set()
 
@@ -30,8 +29,12 @@ class LocalProcess:
         runtime: Runtime,
         tree: str,
         log: Callable[[bytes], None] | None,
+        discard: Callable[[list[int]], asyncio.Task[None]],
     ) -> None:
-        """Takes over the descriptors. `outputs` maps each to its stream."""
+        """Takes over the descriptors. `outputs` maps each to its stream.
+
+        `discard` takes over those that background processes still write to, and has them read."""
+        self._discard = discard
         self._watched, self._outputs, self._runtime, self._tree, self._log = watched, outputs, runtime, tree, log
         self.notices: list[str] = []
         self._stdin: int | None = stdin
@@ -41,25 +44,25 @@ class LocalProcess:
             os.set_blocking(each, False)
 
     async def output(self) -> AsyncIterator[tuple[int, bytes]]:
-        ended = self._watched.ended
-        # What is in the pipes when the process ends is still read. What its children add later is not.
-        tails = dict.fromkeys(self._outputs, limits.OUTPUT_TAIL_BYTES)
-        while tails:
-            if not ended.done():
-                await until_ready(tuple(tails), until=ended)
-            for descriptor in list(tails):
-                was_over = ended.done()
-                data = _read(descriptor)
-                if data:
-                    self._first_output += data[: limits.RECORD_TEXT - len(self._first_output)]
-                    if not self.notices and git_files.REFUSED_WRITE.search(data):
-                        self.notices.append(git_files.ADVICE)
-                    if self._log is not None:
-                        self._log(data)
-                    yield self._outputs[descriptor], data
-                    tails[descriptor] -= len(data) if was_over else 0
-                if data == b"" or (was_over and (data is None or tails[descriptor] <= 0)):
-                    del tails[descriptor]
+        reader = OutputReader(list(self._outputs), self._watched.ended, lambda: self._runtime.is_busy(self._tree))
+        async for descriptor, data in reader.pieces():
+            self._first_output += data[: limits.RECORD_TEXT - len(self._first_output)]
+            if not self.notices and git_files.REFUSED_WRITE.search(data):
+                self.notices.append(git_files.ADVICE)
+            if self._log is not None:
+                self._log(data)
+            yield self._outputs[descriptor], data
+        if reader.was_cut_short:
+            self.notices.append(OUTPUT_CUT_SHORT)
+        if discarding := self._leave_background_processes():
+            await asyncio.shield(discarding)
+
+    def _leave_background_processes(self) -> asyncio.Task[None] | None:
+        """If their output were closed, their next write would kill them."""
+        held = list(filter(has_writers, self._outputs)) if self._watched.ended.done() else []
+        for descriptor in held:
+            del self._outputs[descriptor]
+        return self._discard(held) if held else None
 
     async def write(self, data: bytes) -> None:
         while data and self._stdin is not None and not self._watched.ended.done():
@@ -71,6 +74,13 @@ class LocalProcess:
                 return
 
     def end_input(self) -> None:
+        if not self._is_terminal:
+            self._close_input()
+        elif self._stdin is not None and not self._watched.ended.done():
+            terminals.offer_end_of_file(self._stdin)
+            asyncio.get_running_loop().call_later(limits.END_OF_INPUT_MS / 1000, self.end_input)
+
+    def _close_input(self) -> None:
         if self._stdin is not None:
             os.close(self._stdin)
             self._stdin = None
@@ -79,15 +89,16 @@ class LocalProcess:
         self._runtime.signal(self._watched, self._tree, number, number in _TO_THE_GROUP)
 
     def resize(self, rows: int, columns: int) -> None:
-        if self._is_terminal:
+        if self._is_terminal and self._outputs:
             with contextlib.suppress(termios.error):
                 termios.tcsetwinsize(next(iter(self._outputs)), (rows, columns))
 
     async def wait(self) -> int:
         status = await self._watched.wait()
         assert status is not None, "we started it, so it is our child"
-        if status == 1 and (failure := _EXECVE_FAILED.fullmatch(self._first_output)):
-            return 127 if failure[1].lower().startswith(b"no such") else 126
+        # The runtime has detached by the time execve fails, as for a missing interpreter. It says why and exits with 1.
+        if status == 1 and self._watched.never_executed:
+            return 127 if b": no such file" in self._first_output.lower() else 126
         return self._runtime.status_of(status)
 
     async def kill_tree(self) -> None:
@@ -103,16 +114,7 @@ class LocalProcess:
 
     def close(self) -> None:
         self.signal(signal.SIGHUP)
-        self.end_input()
+        self._close_input()
+        self._leave_background_processes()
         while self._outputs:
             os.close(self._outputs.popitem()[0])
-
-
-def _read(descriptor: int) -> bytes | None:
-    """None if there is nothing yet, and empty at the end."""
-    try:
-        return os.read(descriptor, limits.STREAM_CHUNK)
-    except BlockingIOError:
-        return None
-    except OSError:  # A terminal whose other side has closed.
-        return b""

@@ -48,7 +48,7 @@ async def _converse(socket: WebSocket, execution: Execution, questions: AsyncIte
     """Until the command has ended or the client has left."""
     pending = _Input(socket, execution.process)
     first = await race(
-        _speak(socket, execution), _listen(socket, execution.process, pending), pending.feed(), _tell(socket, questions)
+        _speak(socket, execution), _listen(socket, execution, pending), pending.feed(), _tell(socket, questions)
     )
     await execution.client_left()
     first.result()
@@ -65,7 +65,7 @@ async def _tell(socket: WebSocket, questions: AsyncIterator[Approval]) -> None:
         await _send(socket, {"type": "waiting", "id": each.id, "call": describe(each.question.call, each.request)})
 
 
-async def _listen(socket: WebSocket, process: Process, pending: "_Input") -> None:
+async def _listen(socket: WebSocket, execution: Execution, pending: "_Input") -> None:
     while True:
         if isinstance(message := await _receive(socket), bytes):
             await pending.add(message)
@@ -75,11 +75,11 @@ async def _listen(socket: WebSocket, process: Process, pending: "_Input") -> Non
             case "eof":
                 await pending.add(None)
             case "signal":
-                process.signal(control.number)
+                execution.signal(control.number)
             case "resize":
-                process.resize(*control.size)
+                execution.process.resize(*control.size)
             case "kill":
-                await process.kill_tree()
+                await execution.kill()
 
 
 class _Input:

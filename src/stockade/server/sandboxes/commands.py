@@ -5,13 +5,14 @@ import contextlib
 import dataclasses
 import posixpath
 import shlex
+import signal
 import time
 from collections.abc import AsyncIterator
 
-from stockade.drivers.driver import Command, Process
+from stockade.drivers.driver import Command, Process, Usage
 from stockade.model import clock, limits
 from stockade.model.errors import CommandNotFound, Conflict, InvalidInput, SandboxFailed
-from stockade.model.spec import HOST_IMAGE
+from stockade.model.spec import GVISOR, HOST_IMAGE
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
@@ -89,7 +90,7 @@ class Execution:
         self._store, self._trail, self._sandbox, self._request = store, trail, sandbox, request
         self._began, self._before = clock.now(), incidents.observe(sandbox)
         self._instance = sandbox.access
-        self._timed_out = False
+        self._timed_out = self._was_told_to_die = False
 
     def follow(self, process: Process) -> asyncio.Task[None]:
         self.process = process
@@ -104,6 +105,14 @@ class Execution:
             self._timed_out = True
             await self.process.kill_tree()
 
+    def signal(self, number: int) -> None:
+        self._was_told_to_die |= number == signal.SIGKILL
+        self.process.signal(number)
+
+    async def kill(self) -> None:
+        self._was_told_to_die = True
+        await self.process.kill_tree()
+
     async def client_left(self) -> None:
         if self._request.kill_on_close and not self._deadline.done():
             await self.process.kill_tree()
@@ -114,8 +123,9 @@ class Execution:
         before, after = self._before, incidents.observe(sandbox)
         if self._request.main:
             sandbox.change(exit_code=status)
-        met = []
+        met, oom_killed = [], False
         if before is not None and after is not None:
+            oom_killed = status == _KILLED and self._claim_oom_kill(before, after)
             signs = {
                 "memory": after.oom_kills > before.oom_kills,
                 "pids": after.forks_refused > before.forks_refused,
@@ -134,5 +144,17 @@ class Execution:
         found = await asyncio.to_thread(self._store.records.distinct_denials, sandbox.stored.id, self._began, most + 1)
         if len(found) > most:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
-        oom_killed = "memory" in met and status != 0 and not self._timed_out
         return Outcome(status, self._timed_out, oom_killed, denials.explain(found[:most]), notices)
+
+    def _claim_oom_kill(self, before: Usage, after: Usage) -> bool:
+        """For a command that SIGKILL ended. The kernel counts its kills and names no victim, so each kill during the
+        command explains at most one such end."""
+        if self._timed_out or self._was_told_to_die:
+            return False
+        kills, claimed = range(before.oom_kills, after.oom_kills), self._sandbox.claimed_oom_kills
+        if self._sandbox.stored.spec.runtime == GVISOR:  # One kill ends its kernel, and so every command.
+            return bool(kills)
+        kill = next((each for each in reversed(kills) if each not in claimed), None)
+        if kill is not None:
+            claimed.append(kill)
+        return kill is not None

@@ -67,6 +67,7 @@ class Lifecycle:
             self.trail.record(caller, "sandbox.start", _summary(sandbox), sandbox.subject)
             sandbox.enter(State.CREATING)
             sandbox.change(incidents={}, exit_code=None)
+            sandbox.claimed_oom_kills.clear()
             self._equip(sandbox)
             await self.sandboxes.save_if_possible(sandbox)
             return await self._boot(sandbox)

@@ -6,7 +6,8 @@ from typing import Protocol
 class Accounts(Protocol):
     """Raises OSError once the sandbox has gone."""
 
-    def members(self) -> set[int]: ...
+    def members(self, tree: str = "") -> set[int]:
+        """The processes of one tree, or all."""
 
     def memory_bytes(self) -> int: ...
 

@@ -70,9 +70,9 @@ class Cgroups:
         except OSError:
             return 0
 
-    def members(self, inner: str = "") -> set[int]:
+    def members(self, tree: str = "") -> set[int]:
         found: set[int] = set()
-        for folder, _, _ in os.walk(self.pids / inner):
+        for folder, _, _ in os.walk(self.pids / tree):
             with contextlib.suppress(OSError):
                 found.update(map(int, Path(folder, "cgroup.procs").read_text().split()))
         return found

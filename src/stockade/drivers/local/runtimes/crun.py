@@ -72,10 +72,15 @@ class Crun(Runtime):
             return pid
         finally:
             if pid is None or arguments[0] == "run":
-                start_thread(orphans.reap)
+                start_thread(lambda: orphans.reap(_is_detached_crun))
 
     def _base(self) -> list[str]:
         return [*super()._base(), "--cgroup-manager", "disabled"]  # We make them, where we may.
+
+
+def _is_detached_crun(pid: int, name: bytes) -> bool:
+    """The crun that we started leads its own process group."""
+    return b"crun" in name and os.getpgid(pid) != pid
 
 
 def _through(folders: Sequence[Path]) -> list[str]:

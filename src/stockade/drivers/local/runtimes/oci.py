@@ -21,7 +21,7 @@ from stockade.drivers.local.runtimes import cgroups, oci_config
 from stockade.drivers.local.runtimes.accounts import Accounts
 from stockade.drivers.local.runtimes.cgroups import Cgroups
 from stockade.linux import no_links
-from stockade.linux.descriptors import WatchedProcess
+from stockade.linux.descriptors import WatchedProcess, is_at_work
 from stockade.model import limits
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, SandboxFailed, StockadeError
 
@@ -91,6 +91,9 @@ class Runtime(abc.ABC):
     def kill_round(self, tree: str) -> bool:
         """True once nothing is left of the tree."""
         return self.accounts.kill_tree(tree)
+
+    def is_busy(self, tree: str) -> bool:
+        return any(map(is_at_work, self.accounts.members(tree)))
 
     def ask_to_stop(self) -> None:
         for pid in self.accounts.members() - {self._first_pid}:

@@ -1,5 +1,8 @@
-"""crun leaves a helper behind when it starts a sandbox, and when a command fails to start. Each becomes our child,
-and a sandbox cannot end while one is not reaped. A command is our child too, and is reaped by whoever waits for it."""
+"""Reaps the processes that a runtime leaves behind, which become our children.
+
+crun leaves a helper when it starts a sandbox and when a command fails to start, and a sandbox cannot end while one is
+not reaped. gVisor's kernel leaves the processes that it traced. A command is our child too, and is reaped by whoever
+waits for it."""
 
 import contextlib
 import os
@@ -30,13 +33,22 @@ def starting(start: Callable[[], int]) -> int:
         done.set()
 
 
-def reap() -> None:
+def reap(is_the_runtimes: Callable[[int, bytes], bool]) -> None:
+    """`is_the_runtimes` gets the id and the name of each of our children."""
+    while _reap_once(is_the_runtimes):  # The children of those that ended are ours by now.
+        pass
+
+
+def _reap_once(is_the_runtimes: Callable[[int, bytes], bool]) -> bool:
+    found = False
     with contextlib.ExitStack() as stack:
         suspects = {}
-        for pid in filter(_is_detached_crun, map(int, filter(str.isdecimal, os.listdir("/proc")))):
-            with contextlib.suppress(ProcessLookupError):
-                suspects[pid] = os.pidfd_open(pid)
-                stack.callback(os.close, suspects[pid])
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                name, parent = _name_and_parent(pid)
+                if parent == os.getpid() and pid not in _wanted and is_the_runtimes(pid, name):
+                    suspects[pid] = os.pidfd_open(pid)
+                    stack.callback(os.close, suspects[pid])
         with _lock:
             under_way = list(_under_way)
         for done in under_way:  # One of these may yet claim a suspect.
@@ -45,12 +57,11 @@ def reap() -> None:
             if pid not in _wanted and programs.is_readable(descriptor, limits.STOP_SECONDS):
                 with contextlib.suppress(ChildProcessError):
                     os.waitid(os.P_PIDFD, descriptor, os.WEXITED)
+                    found = True
+    return found
 
 
-def _is_detached_crun(pid: int) -> bool:
-    """The crun that we started leads its own process group."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:
-        name, _, rest = stat.read().rpartition(b")")
-        parent, group = map(int, rest.split()[1:3])
-        return b"crun" in name and parent == os.getpid() and group != pid
-    return False
+def _name_and_parent(pid: int) -> tuple[bytes, int]:
+    with open(f"/proc/{pid}/stat", "rb") as stat:
+        name, _, rest = stat.read().partition(b"(")[2].rpartition(b")")
+    return name, int(rest.split()[1])

@@ -20,11 +20,12 @@ class ProcessTable:
     def __init__(self, first_pid: int) -> None:
         self._namespace = os.readlink(f"/proc/{first_pid}/ns/pid")
 
-    def members(self) -> set[int]:
+    def members(self, tree: str = "") -> set[int]:
         found = set()
         for pid in filter(str.isdecimal, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if os.readlink(f"/proc/{pid}/ns/pid") == self._namespace and stat_of(pid)[0] != "Z":
+                is_inside = os.readlink(f"/proc/{pid}/ns/pid") == self._namespace and stat_of(pid)[0] != "Z"
+                if is_inside and (not tree or resource.prlimit(int(pid), _RLIMIT_LOCKS)[1] == _number(tree)):
                     found.add(int(pid))
         return found
 
@@ -45,13 +46,11 @@ class ProcessTable:
         return 0
 
     def kill_tree(self, name: str) -> bool:
-        found = False
-        for pid in self.members():
-            with contextlib.suppress(OSError):
-                if resource.prlimit(pid, _RLIMIT_LOCKS)[1] == _number(name):
-                    os.kill(pid, signal.SIGKILL)
-                    found = True
-        return not found
+        members = self.members(name)
+        for pid in members:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return not members
 
     def retire_tree(self, name: str) -> None:
         pass

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import programs
-from stockade.drivers.local.runtimes import oci_config
+from stockade.drivers.local.runtimes import oci_config, orphans
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.linux import libseccomp, seccomp
 from stockade.linux.descriptors import WatchedProcess, is_ending
@@ -73,6 +74,10 @@ class Runsc(Runtime):
     def kill_round(self, tree: str) -> bool:
         return not self._inside("sh", "-c", _KILL_TREE, "sh", f"{_MARK}={tree}", self._inner_pid(tree) or "none")
 
+    def is_busy(self, tree: str) -> bool:
+        """The host cannot tell one tree's work from another's."""
+        return super().is_busy("")
+
     def ask_to_stop(self) -> None:
         self._inside("kill", f"-{signal.SIGTERM}", "-1")
 
@@ -91,6 +96,15 @@ class Runsc(Runtime):
             if said := log.readline(limits.RECORD_TEXT).strip():
                 return f"gVisor's kernel failed: {printable(said)}"
         return None
+
+    def delete(self) -> None:
+        try:
+            super().delete()
+        finally:
+            start_thread(lambda: orphans.reap(_is_gvisors))
+
+    def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
+        return orphans.starting(functools.partial(super()._detach, arguments, stdio, through))
 
     def _base(self) -> list[str]:
         places = ["--root", str(self._state / self._id), "--panic-log", str(self._folder / _PANIC_LOG)]
@@ -114,3 +128,8 @@ class Runsc(Runtime):
             file.write_text(json.dumps(oci_config.process(Command((FILE_TOOLS, *argv), {}, "/"))))
             return programs.run([*self._base(), "exec", "--process", str(file), self._id])
         return ""
+
+
+def _is_gvisors(pid: int, name: bytes) -> bool:
+    """It starts its own processes as /proc/self/exe. A command of that name under runc is in another PID namespace."""
+    return name == b"exe" and os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
