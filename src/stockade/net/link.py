@@ -133,7 +133,7 @@ class SocketLink(WholeLink, asyncio.Protocol):
         super().__init__()
         self._transport: asyncio.Transport
         self._reading = True
-        self._peer_ended = self._closing = False
+        self._has_ended = self._peer_ended = self._closing = False
         self._linger: asyncio.TimerHandle | None = None
         self._share: FairShare | None = None
         self._held = b""  # Read, and waiting for its turn.
@@ -149,7 +149,7 @@ class SocketLink(WholeLink, asyncio.Protocol):
         return link
 
     def write(self, data: bytes) -> None:
-        if not self._closing and not self._transport.is_closing():
+        if not (self._has_ended or self._closing or self._transport.is_closing()):
             self.was_used = True
             self._transport.write(data)
 
@@ -166,6 +166,7 @@ class SocketLink(WholeLink, asyncio.Protocol):
         self._share = share
 
     def end(self) -> None:
+        self._has_ended = True
         if not self._transport.is_closing():
             with contextlib.suppress(OSError):
                 self._transport.write_eof()
