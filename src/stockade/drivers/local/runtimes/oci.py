@@ -96,7 +96,8 @@ class Runtime(abc.ABC):
         return any(map(is_at_work, self.accounts.members(tree)))
 
     def ask_to_stop(self) -> None:
-        for pid in self.accounts.members() - {self._first_pid}:
+        # Older processes first, so that a shell hears of it before its child's end lets it finish.
+        for pid in sorted(self.accounts.members() - {self._first_pid}):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
