@@ -1,4 +1,4 @@
-"""The sandboxes that the server knows, and who may see which."""
+"""The server's in-memory table of its sandboxes, which routes and services look them up in."""
 
 import asyncio
 import dataclasses
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False, slots=True)
 class Sandbox:
+    """One sandbox in this server: its stored row, its secrets, and its grant and instance while it runs."""
+
     stored: StoredSandbox
     secrets: Secrets
     own_policy: Policy | None = None  # Parsed from its own text. None if it has none, or that is unreadable.
@@ -41,7 +43,7 @@ class Sandbox:
     is_being_adopted: bool = False
     is_ending: bool = False
     is_deleted: bool = False
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one change of state at a time.
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one change of state at a time.
     saving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -82,6 +84,8 @@ class Sandbox:
 
 
 class Sandboxes:
+    """Finds sandboxes for a caller who may see them, and saves their changes to the store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._by_name: dict[str, Sandbox] = {}
@@ -98,8 +102,8 @@ class Sandboxes:
         return sandbox is not None and not sandbox.is_being_adopted
 
     async def everywhere(self, owner: str | None) -> list[Sandbox]:
-        """Also those that other servers keep, as they were last saved, and only to be read."""
-        others = await asyncio.to_thread(self._store.sandboxes.kept_by_others, owner) if self._store.replica else []
+        """Also those that other servers run, as they were last saved, and only to be read."""
+        others = await asyncio.to_thread(self._store.sandboxes.run_by_others, owner) if self._store.replica else []
         own = [each for each in self if owner in (None, each.stored.owner)]
         return own + [Sandbox(stored, secrets or {}) for stored, secrets in others if stored.id not in self._by_id]
 
@@ -127,7 +131,7 @@ class Sandboxes:
 
     async def check_name(self, sandbox: Sandbox) -> None:
         """Against the other servers' too, so that no creation is recorded that cannot happen."""
-        if self._store.replica and await asyncio.to_thread(self._store.sandboxes.keeper_of, sandbox.stored.name):
+        if self._store.replica and await asyncio.to_thread(self._store.sandboxes.replica_of, sandbox.stored.name):
             raise _taken(sandbox.stored.name)
 
     async def add(self, sandbox: Sandbox) -> None:

@@ -1,4 +1,4 @@
-"""The server's variables, read and checked once when it starts."""
+"""Reads and validates the server's STOCKADE_ variables, once, when it starts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The server's configuration."""
+
     variables: dict[str, str] = field(repr=False)  # Some hold secrets.
     roots: str  # PEM: the system's, and STOCKADE_EXTRA_CA.
     ceilings: dict[str, int | None]  # By option.

@@ -167,7 +167,7 @@ def allows(text, call):
 def test_pasted_policies_decide_as_they_did_and_the_sandbox_keeps_its_secrets(old):
     store = old.open()
     store.retention.sweep(store.retention.find_unused(), clock.now())
-    ((sandbox, secrets),) = store.sandboxes.kept_by_others(None) if old.url else store.sandboxes.own()
+    ((sandbox, secrets),) = store.sandboxes.run_by_others(None) if old.url else store.sandboxes.own()
     named, ceiling = (store.policies.versions(name)[-1].hash for name in ("pasted", CEILING))
 
     for name, text in (("named", store.policies.text(named)), ("own", store.policies.text(sandbox.policy.hash))):

@@ -67,18 +67,18 @@ def test_gateways_lines_are_stored_once_whichever_replicas_get_them(pair):
     assert [each["path"] for each in pair[0].records()] == ["/1", "/2"]
 
 
-def test_sandbox_changes_hands_only_when_its_keeper_is_dead(pair):
+def test_sandbox_changes_hands_only_when_its_replica_is_dead(pair):
     first, second = (each.store for each in pair)
-    first.replicas.join(keeper := Replica("a", "192.0.2.1", 0))
+    first.replicas.join(replica := Replica("a", "192.0.2.1", 0))
     second.replicas.join(Replica("b", "192.0.2.2", 0))
     assert (first.sandboxes.add(BOX, {}), second.sandboxes.add(BOX, {})) == (True, False)
-    assert (second.sandboxes.claim(9), first.replicas.renew(keeper)) == ([], True)
+    assert (second.sandboxes.claim(9), first.replicas.renew(replica)) == ([], True)
 
     pair[0].tamper("UPDATE replicas SET until = 0 WHERE id = 'a'")
 
-    assert (second.sandboxes.claim(9), first.replicas.renew(keeper)) == ([(BOX, {})], False)
+    assert (second.sandboxes.claim(9), first.replicas.renew(replica)) == ([(BOX, {})], False)
     first.sandboxes.delete(BOX.id)
-    assert first.sandboxes.keeper_of("box") == "b"
+    assert first.sandboxes.replica_of("box") == "b"
 
 
 def test_shared_change_is_counted(pair):

@@ -1,4 +1,6 @@
-"""A command in a pod. The helper runs it there; `deploy/image/helper.c` describes what the two say to each other."""
+"""Runs a command in a pod, through the `exec` API and a helper program. `deploy/image/helper.c` describes their
+protocol.
+"""
 
 import asyncio
 import contextlib
@@ -28,7 +30,7 @@ _HEARTBEAT_SECONDS = 15.0
 
 
 class PodProcess:
-    """The agent can kill the helper, so all that it says is bounded here."""
+    """The `Process` of a command in a pod. The agent can kill the helper, so all that it sends is bounded here."""
 
     def __init__(self, socket: "aiohttp.ClientWebSocketResponse[bool]", on_report: Callable[[Report], None]) -> None:
         self._socket, self._on_report, self.notices = socket, on_report, list[str]()

@@ -1,4 +1,4 @@
-"""A local sandbox while it runs."""
+"""Runs commands in a local sandbox, reads its usage and ends it, for the local driver."""
 
 import asyncio
 import contextlib
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class LocalInstance:
+    """The `Instance` of one running container."""
+
     image = None
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A command in a local sandbox, with its pipes or its terminal."""
+"""The input, output and signals of a command in a local sandbox, on pipes or a terminal."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ _killing: set[asyncio.Task[None]] = set()
 
 
 class LocalProcess:
+    """The `Process` that `LocalInstance.exec` returns."""
+
     def __init__(
         self,
         watched: WatchedProcess,

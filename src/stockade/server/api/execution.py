@@ -83,7 +83,7 @@ async def _listen(socket: WebSocket, execution: Execution, pending: "_Input") ->
 
 
 class _Input:
-    """Input that the command has not read yet. A client that keeps to the window can always still signal."""
+    """Buffers the input that a command has not read yet. A client that keeps to the window can always still signal."""
 
     def __init__(self, socket: WebSocket, process: Process) -> None:
         self._socket, self._process = socket, process

@@ -47,7 +47,7 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
     )
     async with contextlib.AsyncExitStack() as stack:
         api = await stack.enter_async_context(Api.in_cluster(cluster.placement.namespace))
-        driver = KubernetesDriver(api, cluster.placement, contact, store.shelf, gateways.revoke)
+        driver = KubernetesDriver(api, cluster.placement, contact, store.sealed_values, gateways.revoke)
         platform = Platform(chart.STATE, settings, store, driver, gateways, cluster.proxy_address, cluster.ports_url)
         on_change = gateways.announce_change, driver.images.reload
         replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], on_change)

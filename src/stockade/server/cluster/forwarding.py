@@ -50,7 +50,7 @@ class Forwarding:
                 urls = [self._url(address, scope) for address in self._replication.addresses()]
                 response = await gathering.ask_each(self._session, urls, headers, Request(scope, receive))
                 return await response(scope, receive, send)
-            while found and (address := await self._replication.address_of_keeper(found[1])):
+            while found and (address := await self._replication.address_of_replica_running(found[1])):
                 try:
                     return await forward(self._url(address, scope), headers, scope, receive, send)
                 except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):

@@ -44,11 +44,11 @@ class Replication:
             raise Unavailable("the server cannot reach its database")
         return [each.address for each in self._all]
 
-    async def address_of_keeper(self, name_or_id: str) -> str | None:
+    async def address_of_replica_running(self, name_or_id: str) -> str | None:
         """None if it is this server, or there is no such sandbox. Waits while it has no live replica."""
         deadline = time.monotonic() + limits.REPLICA_SECONDS + 2 * limits.BEAT_SECONDS
         while not self._platform.sandboxes.holds(name_or_id):
-            if (replica_id := await asyncio.to_thread(self._store.sandboxes.keeper_of, name_or_id)) is None:
+            if (replica_id := await asyncio.to_thread(self._store.sandboxes.replica_of, name_or_id)) is None:
                 break
             if replica_id != self._own.id and (found := [each.address for each in self._all if each.id == replica_id]):
                 return found[0]

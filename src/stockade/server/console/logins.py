@@ -42,7 +42,7 @@ class Logins:
 
     def __init__(self, platform: Platform, is_local: bool) -> None:
         """`is_local`: for the loopback listener. What was made for it is good nowhere else, and the other way round."""
-        self._platform, self._sealed_values, self._is_local = platform, platform.store.shelf, is_local
+        self._platform, self._sealed_values, self._is_local = platform, platform.store.sealed_values, is_local
 
     async def link(self, caller: Caller) -> str:
         return await asyncio.to_thread(self._add, _LINK, caller, limits.CONSOLE_LINK_SECONDS)

@@ -29,12 +29,16 @@ _Seq = Annotated[int, Query(ge=0, lt=2**63)]
 
 @dataclass
 class Link:
+    """A login link, and how long it is valid."""
+
     url: str
     seconds: float
 
 
 @dataclass
 class Card:
+    """One sandbox in the console's overview."""
+
     name: str
     id: str
     owner: str
@@ -47,6 +51,8 @@ class Card:
 
 @dataclass
 class Overview:
+    """What the console's first page shows."""
+
     user: str
     role: Role
     halted_since: str | None

@@ -35,7 +35,7 @@ def variables_of(stored: StoredCredential) -> tuple[str, ...]:
     return _AWS_VARIABLES if stored.aws else (stored.env,) if stored.env else ()
 
 
-def hand(sandbox: Sandbox, stored: list[Held]) -> Provisioned:
+def provision(sandbox: Sandbox, stored: list[Held]) -> Provisioned:
     """Its own `--secret`s, then the stored credentials that its policy names. The first keeps a variable or file."""
     provisioned = Provisioned()
     for variable, hosts in sandbox.stored.secret_hosts.items():

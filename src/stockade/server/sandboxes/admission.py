@@ -65,7 +65,7 @@ class Admission:
         if not (timers or request.allow or request.policy is not None):
             raise InvalidInput("nothing to change; give --policy, --allow, --auto-stop or --auto-delete")
         Policy.EMPTY.allowing(request.allow)
-        async with sandbox.turn:
+        async with sandbox.lock:
             before = sandbox.stored, sandbox.own_policy
             choice, own_policy, warnings = sandbox.stored.policy, sandbox.own_policy, list[str]()
             if request.policy is not None:

@@ -136,7 +136,7 @@ class Execution:
         notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
         if status == _NOT_FOUND and sandbox.stored.spec.image.reference == HOST_IMAGE:
             notices.append(f"a command was not found; {_MOUNT_HINT}")
-        if status == _KILLED and (sandbox.access is not self._instance or sandbox.turn.locked()):
+        if status == _KILLED and (sandbox.access is not self._instance or sandbox.lock.locked()):
             notices.append("the sandbox ended while the command ran")
         if problem := await self._trail.catch_up():
             notices.append(problem)

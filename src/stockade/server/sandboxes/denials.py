@@ -1,4 +1,4 @@
-"""What was denied while a command ran, and what would allow it."""
+"""Turns the denials that were recorded while a command ran into hints for its user."""
 
 import re
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _GIT_KEYS = {Cause.GIT_PUSH: "push", Cause.GIT_DELETE: "delete", Cause.GIT_OPTIO
 
 @dataclass(frozen=True, slots=True)
 class Denial:
+    """A denied call, and what would allow it."""
+
     call: str
     reason: str
     fix: str

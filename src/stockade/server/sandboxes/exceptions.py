@@ -22,7 +22,7 @@ class Exceptions:
         self._sandboxes, self._grants, self._trail = sandboxes, grants, trail
 
     async def allow(self, caller: Caller, sandbox: Sandbox, call: Call) -> None:
-        async with sandbox.turn:
+        async with sandbox.lock:
             before = sandbox.stored.policy
             after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
             now, then = (Trial(call).decide(self._grants.effective(sandbox, each)[1]) for each in (before, after))
@@ -43,7 +43,7 @@ class Exceptions:
             await self._grants.refresh(sandbox)
 
     async def approve(self, sandbox: Sandbox, question: Question) -> None:
-        async with sandbox.turn:
+        async with sandbox.lock:
             before = sandbox.stored.policy
             approved = tuple(dict.fromkeys((*before.approved, question)))
             await self._keep(sandbox, dataclasses.replace(before, approved=approved))

@@ -1,4 +1,4 @@
-"""Which of its limits a sandbox has run into."""
+"""Notes which resource limits a sandbox has hit, as messages for `sandbox get` and for the end of a command."""
 
 from stockade.drivers.driver import Usage
 from stockade.model.quantities import format_size

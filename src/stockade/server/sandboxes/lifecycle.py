@@ -1,4 +1,4 @@
-"""A sandbox's changes of state. Each holds the sandbox's turn, and leaves it running or cleaned up."""
+"""Starts, stops and deletes sandboxes, for the API, the timers and recovery."""
 
 import asyncio
 import contextlib
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass
 class Lifecycle:
+    """Makes every change of a sandbox's state, under the sandbox's lock. Each leaves it running or cleaned up."""
+
     store: Store
     trail: Trail
     sandboxes: Sandboxes
@@ -41,7 +43,7 @@ class Lifecycle:
     async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
         """Store and start a new sandbox. Returns warnings. One that cannot start is deleted, which frees its name."""
         self.sandboxes.hold(sandbox)
-        async with sandbox.turn:
+        async with sandbox.lock:
             try:
                 await self.sandboxes.check_name(sandbox)
                 warnings = self._equip(sandbox)
@@ -59,7 +61,7 @@ class Lifecycle:
                 raise
 
     async def start(self, caller: Caller, sandbox: Sandbox) -> list[str]:
-        async with sandbox.turn:
+        async with sandbox.lock:
             if sandbox.is_deleted or sandbox.instance is not None:
                 sandbox.running()
                 return []
@@ -73,15 +75,15 @@ class Lifecycle:
             return await self._boot(sandbox)
 
     async def stop(self, caller: Caller, sandbox: Sandbox, cause: str | None = None) -> None:
-        async with sandbox.turn:
+        async with sandbox.lock:
             if sandbox.instance is not None:
                 self.trail.note(caller, "sandbox.stop", cause, sandbox.subject)
                 await self.end(sandbox, State.STOPPED, cause, limits.STOP_SECONDS)
 
     async def delete(self, caller: Caller, sandbox: Sandbox, cause: str | None = None) -> None:
         if sandbox.instance is not None and sandbox.stored.state is State.RUNNING:
-            sandbox.instance.kill()  # Without waiting for the turn, which a `stop` may hold for seconds.
-        async with sandbox.turn:
+            sandbox.instance.kill()  # Without waiting for the lock, which a `stop` may hold for seconds.
+        async with sandbox.lock:
             if sandbox.is_deleted:
                 return
             subject = sandbox.subject
@@ -96,7 +98,7 @@ class Lifecycle:
         self.trail.note(caller, "sandbox.delete", cause, subject)
 
     async def end(self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, save: bool = True) -> None:
-        """With its turn held. The CA's key and the proxy credential end here."""
+        """With its lock held. The CA's key and the proxy credential end here."""
         incidents.observe(sandbox)
         instance, sandbox.is_ending = sandbox.instance, True
         try:
@@ -158,7 +160,7 @@ class Lifecycle:
 
     async def _notice_end(self, sandbox: Sandbox, instance: Instance) -> None:
         said = await instance.wait()
-        async with sandbox.turn:
+        async with sandbox.lock:
             if sandbox.instance is instance:
                 incidents.observe(sandbox)
                 cause = said or sandbox.stored.incidents.get("memory", "its first process was killed")

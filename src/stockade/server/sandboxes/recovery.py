@@ -46,7 +46,7 @@ async def _recover(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox, is_
         elif stored.state is State.CREATING:
             await lifecycle.end(sandbox, State.FAILED, "the server ended while it was starting")
         elif stored.state is State.RUNNING:
-            async with sandbox.turn:
+            async with sandbox.lock:
                 await _adopt(lifecycle, driver, sandbox)
     except (StockadeError, OSError) as error:
         log.error("%s was not cleaned up: %s", stored.name, error)

@@ -65,7 +65,7 @@ class Timers:
             active = await self._data_plane.active() if any(each.stored.spec.auto_stop for each in sandboxes) else set()
             for sandbox in sandboxes:
                 if sandbox not in self._ending and not (
-                    sandbox.turn.locked() or sandbox.is_being_adopted or sandbox.is_deleted
+                    sandbox.lock.locked() or sandbox.is_being_adopted or sandbox.is_deleted
                 ):
                     self._look_at(sandbox, sandbox.stored.id in active)
             long_ago = time.monotonic() - limits.LEASE_SECONDS

@@ -1,4 +1,4 @@
-"""What one sandbox called, according to its records, with equal calls counted together."""
+"""Queries the distinct calls in one sandbox's records, for `policy learn` and `policy replay`."""
 
 from typing import Any
 

@@ -30,6 +30,8 @@ _STREAMED = {"stream_results": True}
 
 
 class _Ends(NamedTuple):
+    """The sequence numbers and hashes at which the stored chain begins and ends."""
+
     pruned_seq: int
     pruned_hash: bytes
     head_seq: int
@@ -60,6 +62,8 @@ def hashed_form(row: Sequence[object], fields: Sequence[str] = FIELDS) -> Sequen
 
 
 class Chain:
+    """Appends, verifies and prunes records, within the caller's transaction."""
+
     def __init__(self, key: Secret) -> None:
         self._key = key
         self._keyed = hmac.new(key.reveal(), digestmod="sha256")

@@ -1,4 +1,4 @@
-"""The database: opened, migrated, and lent out one transaction at a time. Every plain call blocks."""
+"""Opens and migrates the database, and gives transactions to the rest of the store. Every plain call blocks."""
 
 import asyncio
 import contextlib
@@ -18,11 +18,13 @@ _LOCK_RETRY_SECONDS = 0.25
 
 
 class Database:
+    """The connection to SQLite or PostgreSQL. One transaction writes at a time."""
+
     def __init__(
         self, dialect: Sqlite | Postgres, keys: Keys, key_name: str, on_creation: Callable[[Connection], None]
     ) -> None:
         self.dialect = dialect
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
         self._named: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._holds_erased = False
         self._migrate(keys, key_name, on_creation)
@@ -40,7 +42,7 @@ class Database:
 
         What is `durable` survives a power cut too, and counts as a change that every replica has to read.
         """
-        with self._turn, self._transaction() as connection:
+        with self._write_lock, self._transaction() as connection:
             self.dialect.begin_writing(connection, durable, alone=True)
             yield connection
             if durable:
@@ -78,7 +80,7 @@ class Database:
     def forget_erased(self) -> None:
         """If that cannot be done now, it is put off until the next call."""
         if self._holds_erased:
-            with self._turn:
+            with self._write_lock:
                 self._holds_erased = not self.dialect.forget_erased()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Reading the audit trail. A status that came late is merged into its record here."""
+"""Queries the audit trail, for the API and the exports. A status that came late is merged into its record here."""
 
 import contextlib
 from collections.abc import Sequence
@@ -26,6 +26,8 @@ _DENIED = audit.c.verdict == literal_column("'deny'")  # Spelt out, so that the 
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """Which records a query wants."""
+
     sandbox: str | None = None
     sandbox_id: str | None = None
     owner: str | None = None
@@ -36,6 +38,8 @@ class Filter:
 
 
 class Records:
+    """Reads pages of records."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -84,7 +84,7 @@ class Sandboxes:
         with self._database.reading() as connection:
             return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._replica_id))))
 
-    def kept_by_others(self, owner: str | None) -> list[tuple[StoredSandbox, Secrets | None]]:
+    def run_by_others(self, owner: str | None) -> list[tuple[StoredSandbox, Secrets | None]]:
         query = select(sandboxes).where(sandboxes.c.keeper != self._replica_id)
         with self._database.reading() as connection:
             return list(map(self._opened, connection.execute(query if owner is None else query.filter_by(owner=owner))))
@@ -93,7 +93,7 @@ class Sandboxes:
         with self._database.reading() as connection:
             return set(connection.scalars(select(sandboxes.c.id)))
 
-    def keeper_of(self, name_or_id: str) -> str | None:
+    def replica_of(self, name_or_id: str) -> str | None:
         query = select(sandboxes.c.keeper).where(or_(sandboxes.c.name == name_or_id, sandboxes.c.id == name_or_id))
         with self._database.reading() as connection:
             replica_id: str | None = connection.scalar(query.order_by((sandboxes.c.id == name_or_id).desc()))

@@ -1,4 +1,4 @@
-"""Move spooled records into the chain: each exactly once, whenever a process dies."""
+"""Moves spooled audit records into the database's hash chain: each exactly once, even if a process dies midway."""
 
 import contextlib
 import logging
@@ -43,6 +43,8 @@ _KIND, _VERDICT, _STATUS, _CREDENTIALS, _FACTS = map(
 
 @dataclass(slots=True)
 class _Source:
+    """One spool, and how much of it is stored."""
+
     name: str
     stored: int
     open_requests: dict[int, int] = field(default_factory=dict)  # Ticket to seq, until its status comes.
@@ -50,6 +52,8 @@ class _Source:
 
 @dataclass(slots=True)
 class _Batch:
+    """The records and statuses from one spool that go into one transaction."""
+
     source: _Source
     size: int
     records: list[list[Any]] = field(default_factory=list)
@@ -62,16 +66,18 @@ class _Overtaken(Exception):
 
 
 class Spools:
+    """Stores the spools of this machine, and the lines that gateways send."""
+
     def __init__(self, folder: Path, database: Database, chain: Chain) -> None:
         self.stored: Counter[tuple[str, str]] = Counter()  # By kind and verdict, since the server started.
         self._folder, self._database, self._chain = SpoolFolder(folder), database, chain
         self.create = self._folder.create
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._sources: dict[str, _Source] = {}
 
     def drain(self) -> None:
         """Store what is in the spools now. Blocks; raises Unavailable."""
-        with self._turn:
+        with self._lock:
             files = self._folder.files()
             finished = [each for each in files if each.has_no_writer()]
             ends = [(each, self._source(each.name), each.size) for each in files]
@@ -90,7 +96,7 @@ class Spools:
         """Store lines of a gateway's spool, if they are the next. Returns where the next begin."""
         if line_format > LINE_FORMAT:
             raise Unavailable("these records are of a newer Stockade, and wait for a server of that version")
-        with self._turn:
+        with self._lock:
             source = self._source(name)
             if not data:
                 self._mark_used([name])
@@ -103,7 +109,7 @@ class Spools:
 
     def mark_own_used(self) -> None:
         """So that retention keeps their offsets, however idle they are. A gateway does that with an empty `take`."""
-        with self._turn:
+        with self._lock:
             self._mark_used([each.name for each in self._folder.files()])
 
     def _mark_used(self, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Everything that an install keeps, opened together."""
+"""The one object through which the rest of the server reaches the database."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,7 @@ from stockade.server.store.tunnels import Tunnels
 
 @dataclass(frozen=True, slots=True)
 class SharedDatabase:
-    """For a server that is one of several replicas."""
+    """How a cluster's replica reaches the shared PostgreSQL database."""
 
     url: Secret
     key: Secret
@@ -36,6 +36,8 @@ class SharedDatabase:
 
 
 class Store:
+    """Opens the database and the keys, and has an attribute for each group of tables."""
+
     def __init__(self, home: Path, sharing: SharedDatabase | None = None) -> None:
         dialect: Sqlite | Postgres
         if sharing is None:
@@ -54,7 +56,7 @@ class Store:
         self.cursors = Cursors(database, self.replica or "")
         self.sandboxes = Sandboxes(database, keys, self.replica or "")
         self.replicas = Replicas(database)
-        self.shelf = SealedValues(database, keys)
+        self.sealed_values = SealedValues(database, keys)
         self.credentials = Credentials(database, keys)
         self.policies = Policies(database)
         self.tunnels = Tunnels(database)

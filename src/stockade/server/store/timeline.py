@@ -1,4 +1,4 @@
-"""The trail as the console reads it: from the newest record backwards, one bounded span for each query."""
+"""The console's queries of the audit trail: from the newest record backwards, one bounded span for each."""
 
 import re
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _WORDS = 8
 
 
 class Show(StrEnum):
+    """Which kinds of record the console lists."""
+
     CALLS = "calls"
     LOOKUPS = "lookups"
     ACTS = "acts"
@@ -46,6 +48,8 @@ _SHOWN: dict[Show, list[ColumnElement[bool]]] = {
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """The console's filters, and its position in the trail."""
+
     show: Show = Show.ALL
     owner: str | None = None
     sandbox: str | None = None
@@ -58,17 +62,23 @@ class Selection:
 
 
 class Span(NamedTuple):
+    """Where the records that one query looked at begin and end."""
+
     newest: int  # The `after` for what comes later.
     next: int | None  # The `before` for what came earlier. None if nothing did.
 
 
 class Tally(NamedTuple):
+    """How many calls to one host were allowed and denied."""
+
     host: str | None  # None for all that are not named.
     allowed: int
     denied: int
 
 
 class Timeline:
+    """Lists records, and counts calls by host, for the console."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

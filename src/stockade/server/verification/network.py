@@ -1,4 +1,4 @@
-"""The guarantees about what leaves a sandbox."""
+"""The checks of `stockade verify` on what can leave a sandbox."""
 
 import contextlib
 import secrets
@@ -22,6 +22,8 @@ _BY_CEILING = "not tried, since the ceiling policy denies it before that"
 
 @dataclass(frozen=True, slots=True)
 class Canaries:
+    """The listeners, the tunnel and the made-up secret that those checks use."""
+
     forbidden: dict[int, Canary]  # By version of IP. No rule allows these.
     guarded: Canary | None  # A rule allows it, but it is on the platform's own address.
     allowed: Canary  # Behind a tunnel.

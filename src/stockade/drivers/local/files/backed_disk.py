@@ -26,7 +26,7 @@ _PIECE = 256 * limits.MIB  # Allocated in one call. XFS wants that much free, ev
 
 
 class Span(NamedTuple):
-    """Bytes of the image."""
+    """A range of bytes in the disk image."""
 
     start: int
     end: int

@@ -26,6 +26,8 @@ _THREADS = 8  # A change can wait for the host's disk, and the others should not
 
 @dataclasses.dataclass(slots=True)
 class _Watched:
+    """A mounted disk, and its use when it was last checked."""
+
     disk: BackedDisk
     folder: Path  # On the host's file system that holds it.
     used: int

@@ -1,10 +1,12 @@
-"""What is known of a sandbox's processes: from its cgroups, or else from the table of processes."""
+"""The interface through which a runtime measures and kills a sandbox's processes."""
 
 from typing import Protocol
 
 
 class Accounts(Protocol):
-    """Raises OSError once the sandbox has gone."""
+    """One sandbox's resource accounting: `Cgroups`, or else `ProcessTable`. Raises OSError once the
+    sandbox has gone.
+    """
 
     def members(self, tree: str = "") -> set[int]:
         """The processes of one tree, or all."""

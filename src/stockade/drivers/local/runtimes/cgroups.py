@@ -1,4 +1,4 @@
-"""Reading a sandbox's cgroups, on v1 and v2, and the inner ones that hold one command's tree."""
+"""Reads and manages a sandbox's cgroups, v1 or v2, for the runtimes. A command's process tree gets a child cgroup."""
 
 import contextlib
 import functools
@@ -18,6 +18,8 @@ _V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 
 @dataclass(slots=True)
 class Cgroups:
+    """The cgroup folders of one sandbox, by controller. Implements `Accounts`."""
+
     memory: Path
     pids: Path
     cpu: Path

@@ -1,4 +1,4 @@
-"""crun, for an ordinary user. Unlike runc it needs no root inside, so the user's one id is enough."""
+"""The runtime of rootless sandboxes. Unlike runc, crun needs no root inside, so the user's one id is enough."""
 
 import contextlib
 import functools
@@ -22,6 +22,8 @@ _JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; 
 
 
 class Crun(Runtime):
+    """The `Runtime` that runs crun."""
+
     PROGRAM = "crun"
 
     def run(self, plan: Plan, root: Path, network: str) -> int:

@@ -1,4 +1,4 @@
-"""What the runtimes' command lines have in common. Every call blocks."""
+"""The base class of the OCI runtimes, through which the local driver runs runc, crun and runsc. Every call blocks."""
 
 import abc
 import contextlib
@@ -31,7 +31,9 @@ NOWHERE: Stdio = (subprocess.DEVNULL,) * 3
 
 
 class Runtime(abc.ABC):
-    """For one sandbox. A command and all that it starts are a *tree*, which has a name and can be killed."""
+    """An OCI runtime's commands for one sandbox. A *tree* is a command with its descendants, named so that it can be
+    killed.
+    """
 
     PROGRAM: ClassVar[str]
     # Once `watch` has been called:
@@ -64,17 +66,17 @@ class Runtime(abc.ABC):
         with (
             self._scratch_file() as file,
             no_links.opened(str(self._folder)) as folder,
-            socket.socket(socket.AF_UNIX) as door,
+            socket.socket(socket.AF_UNIX) as console_socket,
         ):
             path = f"{programs.path_for_children(folder)}/{file.name}"  # A socket's path must be short.
-            door.bind(path)
-            door.listen()
-            door.settimeout(limits.PROGRAM_SECONDS)
-            coming = start_thread(lambda: _receive_terminal(door, command.terminal or (0, 0)))
+            console_socket.bind(path)
+            console_socket.listen()
+            console_socket.settimeout(limits.PROGRAM_SECONDS)
+            coming = start_thread(lambda: _receive_terminal(console_socket, command.terminal or (0, 0)))
             try:
                 pid = self.exec(command, NOWHERE, tree, ["--console-socket", path])
             except BaseException:
-                door.shutdown(socket.SHUT_RDWR)
+                console_socket.shutdown(socket.SHUT_RDWR)
                 if not coming.exception():
                     os.close(coming.result())
                 raise
@@ -164,9 +166,9 @@ class Runtime(abc.ABC):
             file.unlink(missing_ok=True)
 
 
-def _receive_terminal(door: socket.socket, size: tuple[int, int]) -> int:
+def _receive_terminal(console_socket: socket.socket, size: tuple[int, int]) -> int:
     """While the runtime is still starting the command: gVisor does not set the size by itself."""
-    with door.accept()[0] as sender:
+    with console_socket.accept()[0] as sender:
         [terminal] = socket.recv_fds(sender, 4096, 1, socket.MSG_CMSG_CLOEXEC)[1]
     termios.tcsetwinsize(terminal, size)
     return terminal

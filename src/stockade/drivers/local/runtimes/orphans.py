@@ -18,7 +18,7 @@ _wanted: set[int] = set()
 
 
 def starting(start: Callable[[], int]) -> int:
-    """The process whose id `start` returns is no stray."""
+    """The process whose id `start` returns is not reaped here."""
     with _lock:
         _under_way.add(done := threading.Event())
     try:

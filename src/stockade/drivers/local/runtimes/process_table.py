@@ -1,4 +1,4 @@
-"""A sandbox that has no cgroups. Its processes are those in its PID namespace, and nothing limits them."""
+"""Accounting for a rootless sandbox that has no cgroups. Nothing limits its processes."""
 
 import contextlib
 import os
@@ -17,6 +17,8 @@ def mark_of(tree: str) -> dict[str, object]:
 
 
 class ProcessTable:
+    """Implements `Accounts` by reading /proc for the processes in the sandbox's PID namespace."""
+
     def __init__(self, first_pid: int) -> None:
         self._namespace = os.readlink(f"/proc/{first_pid}/ns/pid")
 
