@@ -14,7 +14,7 @@ from collections.abc import Callable
 import msgspec
 
 from stockade.audit.sink import AuditUnavailable
-from stockade.model import limits
+from stockade.model import clock, limits
 from stockade.model.facts import bounded
 from stockade.model.record import Event, Subject
 
@@ -82,6 +82,7 @@ class SpoolSink:
 
     def __init__(self, spool: Spool, subject: Subject) -> None:
         self.was_used = False
+        self.no_denial_after = clock.now()  # Before it was made, another process may have served the sandbox.
         self._spool = spool
         self._repeats: dict[Event, int] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -103,6 +104,7 @@ class SpoolSink:
 
     def deny(self, event: Event) -> None:
         self._credit -= 1
+        self.no_denial_after = clock.now()
         if event.facts is not None:
             event = event._replace(facts=bounded(event.facts))  # It is kept while it is folded.
         if event in self._repeats:

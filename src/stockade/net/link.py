@@ -72,6 +72,10 @@ class Link(ABC):
     def skip(self, size: int) -> None:
         self._backlog.data = self._backlog.data[size:]
 
+    def unread(self, data: bytes) -> None:
+        """Puts bytes that another process has read from this connection in front of the backlog."""
+        self._backlog.data = data + self._backlog.data
+
     def attach(self, receiver: Receiver) -> None:
         backlog, self.receiver = self._backlog, receiver
         data, backlog.data = backlog.data, b""
@@ -192,6 +196,15 @@ class SocketLink(WholeLink, asyncio.Protocol):
                 raw = self._transport.get_extra_info("socket")
                 raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._transport.abort()
+
+    def fileno(self) -> int:
+        """Only while the link is not gone."""
+        return int(self._transport.get_extra_info("socket").fileno())
+
+    def let_go(self) -> None:
+        """Closes our descriptor and tells the peer nothing, for a connection that another process now serves."""
+        self._closing = True
+        self._transport.close()
 
     # asyncio.Protocol
 

@@ -22,6 +22,7 @@ from stockade.net.own_addresses import OwnAddresses
 from stockade.net.packet_channel import PacketChannel
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.proxy import preload
+from stockade.proxy.capture.forward_proxy import Router
 from stockade.proxy.service import ProxyService
 from stockade.proxy.unprivileged import become_unprivileged
 
@@ -41,11 +42,15 @@ class Worker:
     def configure(self, roots: str, proxy: CorporateProxy | None, halted: bool) -> None:
         self._service = ProxyService(self, self._spool, roots, proxy, OwnAddresses())
         self._service.halt(halted)
-        self._calls |= {name: getattr(self, name) for name in ("proxy", "serve_listeners", "expose", "active")}
+        self._calls |= {
+            name: getattr(self, name) for name in ("route", "serve_listeners", "expose", "active", "settle")
+        }
+        self._calls["take_connection"] = self._service.forward_proxy.take
         self._calls |= {name: getattr(self._service, name) for name in ("grant", "post", "revoke", "halt", "flush")}
 
-    def proxy(self, descriptors: list[int]) -> None:
-        self._proxy = asyncio.create_task(self._service.forward_proxy.run(_listener(descriptors)))
+    def route(self, descriptors: list[int]) -> None:
+        router = Router(self._hand_over, self._service.anonymous, self._service.capacity)
+        self._routing = asyncio.create_task(router.run(_listener(descriptors)))
 
     def serve_listeners(self, sandbox_id: str, descriptors: list[int]) -> None:
         self._service.sandboxes[sandbox_id].serve_listeners(descriptors)
@@ -55,6 +60,10 @@ class Worker:
 
     def active(self) -> list[str]:
         return [sandbox_id for sandbox_id, sandbox in self._service.sandboxes.items() if sandbox.was_active()]
+
+    def settle(self, sandbox_id: str, since: int) -> tuple[str | None, bool]:
+        sandbox = self._service.sandboxes.get(sandbox_id)
+        return self._service.flush(), sandbox is None or sandbox.audit.no_denial_after >= since
 
     # OwningServer
 
@@ -71,6 +80,10 @@ class Worker:
     async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
         answer, actor = (await self._server.call("ask", sandbox_id, question)).value
         return answer, actor
+
+    async def _hand_over(self, user: bytes, password: bytes, descriptors: list[int]) -> bool:
+        call = self._server.call("hand_over", user.decode("latin-1"), password.hex(), descriptors=descriptors)
+        return bool((await call).value)
 
     def _exit(self) -> NoReturn:
         if "flush" in self._calls:

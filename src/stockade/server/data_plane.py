@@ -38,6 +38,10 @@ class DataPlane(Protocol):
     async def flush(self) -> str | None:
         """Have every record so far spooled. Returns why that is impossible, if it is."""
 
+    async def settle(self, sandbox_id: str, since: int) -> tuple[str | None, bool]:
+        """As `flush`, but it waits only for processes that can serve this sandbox. The second value is False if it
+        is certain that the sandbox has been denied nothing since then."""
+
     async def active(self) -> set[str]:
         """The sandboxes that have had traffic since the last call."""
 

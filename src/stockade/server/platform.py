@@ -80,7 +80,7 @@ class Platform:
         )
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
-        self.commands = Commands(store, trail)
+        self.commands = Commands(trail)
         self.files = Files(self.commands)
         self.timers = Timers(self.lifecycle, data_plane)
         self.tokens = Tokens(store, trail)

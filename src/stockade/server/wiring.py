@@ -29,6 +29,7 @@ async def serve(home: Path) -> None:
         stack.callback(store.database.close)
         proxy = stack.enter_context(addresses.proxy_listener(settings.gateway_listen, store))
         workers = Workers(settings, proxy, store.spools.create, store.setting(HALT_SETTING) is not None)
+        workers.open()
         stack.push_async_callback(workers.close)
         driver = LocalDriver(home, workers, settings.roots, settings.required_runtime)
         platform = workers.services = Platform(home, settings, store, driver, workers, addresses.address_of(proxy))

@@ -1,14 +1,16 @@
 """The explicit HTTP proxy, for programs that hold a sandbox's proxy credential, and for image pulls."""
 
+import asyncio
 import base64
 import binascii
 import contextlib
+import os
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from stockade.audit.sink import AuditSink
 from stockade.model import limits
-from stockade.model.errors import InvalidInput
+from stockade.model.errors import InvalidInput, Unavailable
 from stockade.model.record import Reason
 from stockade.net.link import SocketLink
 from stockade.policy.decision import Decision
@@ -22,6 +24,8 @@ from stockade.wire.events import Request
 from stockade.wire.opening import Opening, PlainRequest
 
 Authenticate = Callable[[bytes, bytes], Interceptor | None]
+HandOver = Callable[[bytes, bytes, list[int]], Awaitable[bool]]
+"""Takes a user, a password and what `ForwardProxy.take` does. False for a wrong credential. Raises Unavailable."""
 
 _NOT_CONNECT = Decision.refusal(Reason.UNKNOWN_PROTOCOL, "this proxy takes CONNECT only, over plain HTTP")
 _UNAUTHENTICATED = Decision.refusal(Reason.UNAUTHENTICATED, "the proxy credential is missing, wrong or ended")
@@ -38,6 +42,17 @@ class ForwardProxy:
     async def run(self, listener: socket.socket) -> None:
         await self._anonymous.accept(listener, lambda _: self.serve)
 
+    def take(self, descriptors: list[int]) -> None:
+        """A connection that the `Router` has accepted, and a file with what it has read of it."""
+        with open(descriptors[1], "rb") as file:
+            read_so_far = os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)
+
+        async def serve(client: SocketLink) -> None:
+            client.unread(read_so_far)
+            await self.serve(client)
+
+        self._anonymous.take(socket.socket(fileno=descriptors[0]), lambda _: serve)
+
     async def serve(self, client: SocketLink) -> None:
         opening = await read_opening(client, lambda: limits.OPENING_SECONDS)
         if opening is None:
@@ -45,7 +60,7 @@ class ForwardProxy:
         audit, target = self._audit, None
         try:
             head = _plain_request(opening)
-            interceptor = self._caller(head.proxy_authorization)
+            interceptor = self._caller(head)
             audit = interceptor.egress.audit
             if client.is_gone or not interceptor.egress.connections.has_room():
                 return reply_and_close(
@@ -65,15 +80,65 @@ class ForwardProxy:
         client.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         await interceptor.carry(client, target)
 
-    def _caller(self, authorization: bytes | None) -> Interceptor:
-        scheme, _, token = (authorization or b"").partition(b" ")
-        try:
-            user, _, password = base64.b64decode(token.strip(), validate=True).partition(b":")
-        except binascii.Error:
-            raise Refused(_UNAUTHENTICATED) from None
-        if scheme.lower() != b"basic" or (interceptor := self._authenticate(user, password)) is None:
+    def _caller(self, head: PlainRequest) -> Interceptor:
+        if (interceptor := self._authenticate(*_credential(head))) is None:
             raise Refused(_UNAUTHENTICATED)
         return interceptor
+
+
+class Router:
+    """Holds the forward proxy's port on one machine, in a process that has no grant. It reads a connection's
+    credential, and has the server pass the connection to the `ForwardProxy` of that sandbox's worker."""
+
+    def __init__(self, hand_over: HandOver, audit: AuditSink, capacity: Capacity) -> None:
+        self._hand_over, self._audit = hand_over, audit
+        self._anonymous = Connections(audit, capacity, limits.ANONYMOUS_CONNECTIONS)
+        self._under_way, self._keeps_up = 0, asyncio.Event()
+        self._keeps_up.set()
+
+    async def run(self, listener: socket.socket) -> None:
+        await self._anonymous.accept(listener, lambda _: self._route, self._keeps_up)
+
+    async def _route(self, client: SocketLink) -> None:
+        opening = await read_opening(client, lambda: limits.OPENING_SECONDS)
+        if opening is None or client.is_gone:
+            return client.close()
+        try:
+            if not await self._pass_on(client, *_credential(_plain_request(opening))):
+                raise Refused(_UNAUTHENTICATED)
+        except Refused as refused:
+            return refuse(client, self._audit, opening, None, refused.decision)
+        except Unavailable:
+            return client.abort()
+        client.let_go()
+
+    async def _pass_on(self, client: SocketLink, user: bytes, password: bytes) -> bool:
+        self._count(1)
+        try:
+            with open(os.memfd_create("opening"), "wb", buffering=0) as read_so_far:  # The server never reads it.
+                read_so_far.write(client.backlog)
+                return await self._hand_over(user, password, [client.fileno(), read_so_far.fileno()])
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        """A burst of honest callers waits in the kernel's queue, and so does not reach the limit on strangers."""
+        self._under_way += change
+        if self._under_way < limits.ANONYMOUS_CONNECTIONS // 4:
+            self._keeps_up.set()
+        else:
+            self._keeps_up.clear()
+
+
+def _credential(head: PlainRequest) -> tuple[bytes, bytes]:
+    scheme, _, token = (head.proxy_authorization or b"").partition(b" ")
+    try:
+        user, _, password = base64.b64decode(token.strip(), validate=True).partition(b":")
+    except binascii.Error:
+        raise Refused(_UNAUTHENTICATED) from None
+    if scheme.lower() != b"basic":
+        raise Refused(_UNAUTHENTICATED)
+    return user, password
 
 
 def _plain_request(opening: Opening) -> PlainRequest:

@@ -38,26 +38,36 @@ class Connections:
         self.millicpu = limits.DEFAULT_MILLICPU  # Of the sandbox.
         self._share = FairShare(capacity.contention)
 
-    async def accept(self, listener: socket.socket, server_for: Callable[[socket.socket], Serve]) -> None:
-        """Serve each connection to `listener`, until cancelled."""
+    async def accept(
+        self,
+        listener: socket.socket,
+        server_for: Callable[[socket.socket], Serve],
+        wanted: asyncio.Event | None = None,
+    ) -> None:
+        """Serve each connection to `listener`, until cancelled. They queue in the kernel while `wanted` is clear."""
         loop = asyncio.get_running_loop()
         while True:
             await asyncio.sleep(self._audit.backoff())  # Also gives the other sandboxes their turn.
+            if wanted is not None:
+                await wanted.wait()
             try:
                 accepted, _ = await loop.sock_accept(listener)
             except OSError:  # Out of descriptors: the connection waits in the kernel's queue.
                 await asyncio.sleep(0.1)
                 continue
-            try:
-                serve = server_for(accepted) if self.has_room() else None
-            except OSError:  # The client has left already.
-                serve = None
-            if serve is None:
-                accepted.close()
-                continue
-            self._arriving.add(accepted)
-            self._tasks.add(task := loop.create_task(self._serve(accepted, serve)))
-            task.add_done_callback(functools.partial(self._served, accepted))
+            self.take(accepted, server_for)
+
+    def take(self, accepted: socket.socket, server_for: Callable[[socket.socket], Serve]) -> None:
+        """Serve one connection, or close it if there is no room."""
+        try:
+            serve = server_for(accepted) if self.has_room() else None
+        except OSError:  # The client has left already.
+            serve = None
+        if serve is None:
+            return accepted.close()
+        self._arriving.add(accepted)
+        self._tasks.add(task := asyncio.create_task(self._serve(accepted, serve)))
+        task.add_done_callback(functools.partial(self._served, accepted))
 
     def has_room(self) -> bool:
         """Whether one more is allowed. Records the denial if not."""

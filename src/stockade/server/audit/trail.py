@@ -21,6 +21,7 @@ from stockade.server.audit.export.destination import Destination
 from stockade.server.audit.export.following import Export, Progress
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
+from stockade.server.store.records import Record
 from stockade.server.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,18 @@ class Trail:
         """Make every decision so far readable. Returns what stands in the way, if anything does."""
         failure = await self._data_plane.flush()
         await self.store_own()
+        return self._problem(failure)
+
+    async def denials(self, sandbox_id: str, since: int, most: int) -> tuple[list[Record], str | None]:
+        """One sandbox's distinct denials, and what `catch_up` returns. With none, it does not wait for the database."""
+        failure, may_have_any = await self._data_plane.settle(sandbox_id, since)
+        if not may_have_any:
+            return [], self._problem(failure)
+        await self.store_own()
+        found = await asyncio.to_thread(self._store.records.distinct_denials, sandbox_id, since, most)
+        return found, self._problem(failure)
+
+    def _problem(self, failure: str | None) -> str | None:
         if failure := failure or self._spool.failure:
             return _cannot_write(failure)
         return self._not_stored and f"the latest records are not stored yet: {self._not_stored}"

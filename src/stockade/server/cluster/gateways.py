@@ -91,6 +91,9 @@ class Gateways:
     async def flush(self) -> str | None:
         return next((str(each) for each in await self._tell("flush") if each), None)
 
+    async def settle(self, sandbox_id: str, since: int) -> tuple[str | None, bool]:
+        return await self.flush(), True  # Any gateway may have served it, also one that has gone.
+
     async def active(self) -> set[str]:
         return {each for answer in await self._tell("active") for each in answer or ()}
 

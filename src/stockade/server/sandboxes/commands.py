@@ -18,7 +18,6 @@ from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
 from stockade.server.requests import ExecRequest
 from stockade.server.sandboxes import denials, environment, incidents, options
-from stockade.server.store.store import Store
 
 _KILLED, _NOT_FOUND = 137, 127
 _MOUNT_HINT = "homes are hidden from a sandbox: if the program lies in yours, bring its folder in with --mount DIR"
@@ -34,8 +33,8 @@ class Outcome:
 
 
 class Commands:
-    def __init__(self, store: Store, trail: Trail) -> None:
-        self._store, self._trail = store, trail
+    def __init__(self, trail: Trail) -> None:
+        self._trail = trail
         self._deadlines: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
@@ -72,7 +71,7 @@ class Commands:
         command = environment.command_for(sandbox, argv, env, None, request.terminal, request.main)
         if request.workdir:
             command = dataclasses.replace(command, workdir=posixpath.join(command.workdir, request.workdir))
-        execution = Execution(self._store, self._trail, sandbox, request, warnings)
+        execution = Execution(self._trail, sandbox, request, warnings)
         try:
             async with self.process(caller, sandbox, command, "sandbox.exec", shlex.join(argv)) as process:
                 self._deadlines.add(deadline := execution.follow(process))  # It holds when the client leaves, too.
@@ -85,9 +84,9 @@ class Commands:
 class Execution:
     process: Process
 
-    def __init__(self, store: Store, trail: Trail, sandbox: Sandbox, request: ExecRequest, warnings: list[str]) -> None:
+    def __init__(self, trail: Trail, sandbox: Sandbox, request: ExecRequest, warnings: list[str]) -> None:
         self.warnings = warnings
-        self._store, self._trail, self._sandbox, self._request = store, trail, sandbox, request
+        self._trail, self._sandbox, self._request = trail, sandbox, request
         self._began, self._before = clock.now(), incidents.observe(sandbox)
         self._instance = sandbox.access
         self._timed_out = self._was_told_to_die = False
@@ -138,10 +137,10 @@ class Execution:
             notices.append(f"a command was not found; {_MOUNT_HINT}")
         if status == _KILLED and (sandbox.access is not self._instance or sandbox.lock.locked()):
             notices.append("the sandbox ended while the command ran")
-        if problem := await self._trail.catch_up():
-            notices.append(problem)
         most = limits.DENIALS_LISTED
-        found = await asyncio.to_thread(self._store.records.distinct_denials, sandbox.stored.id, self._began, most + 1)
+        found, problem = await self._trail.denials(sandbox.stored.id, self._began, most + 1)
+        if problem:
+            notices.append(problem)
         if len(found) > most:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
         return Outcome(status, self._timed_out, oom_killed, denials.explain(found[:most]), notices)
