@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab import sdk
+from lab.patching import patched
 from lab.sdk import output
 from lab.visitor import PORT, SERVING, visit
 from lab.waiting import eventually
@@ -123,6 +124,36 @@ def test_a_server_killed_while_sandboxes_come_and_go_leaves_none_half_made(fresh
             assert {output(box, "echo works") for box in Sandbox.list()} == {"works"}
         install.ok("sandbox", "delete", *found)
         eventually(lambda: leftovers(install) == [], seconds=10)
+
+
+@pytest.mark.parametrize(
+    ("step", "command"), [("start_time_of", ("create", "--volume", "kept:/data")), ("end", ("delete", "user"))]
+)
+def test_a_server_that_dies_at_a_volumes_balloon_leaves_it_mounted_nowhere(
+    fresh_stockade, leftovers, tmp_path, step, command
+):
+    (armed := tmp_path / "armed").touch()
+    dying = f"""
+        import os
+        from stockade.drivers.local.files import balloon_holder
+        def step(argument, real=balloon_holder.{step}):
+            if os.path.exists("{armed}") and "stockade.server" in sys.orig_argv:
+                os.unlink("{armed}")
+                os._exit(9)
+            return real(argument)
+        balloon_holder.{step} = step
+    """
+    install = fresh_stockade(patched(tmp_path / "patch", dying))
+    if "user" in command:
+        armed.unlink()
+        sdk.create(install, name="user", volumes=["kept:/data"])
+        armed.touch()
+
+    assert (install("sandbox", *command).returncode, armed.exists()) == (1, False)
+
+    for name in restart(install):
+        install.ok("sandbox", "delete", name)
+    eventually(lambda: leftovers(install) == [], seconds=10)
 
 
 def test_after_a_reboot_sandboxes_show_as_stopped_and_start_again(fresh_stockade, kill):

@@ -27,26 +27,39 @@ def open_balloon(image: Path, mounted_at: Path) -> int | None:
         if error.errno != errno.ENOSPC:
             raise
         return None
-    with open(descriptor, "rb"):
-        pid = start_thread(lambda: _start(descriptor)).result()
-        image.with_suffix(".holder").write_text(f"{pid} {start_time_of(pid)}")
+    theirs, ours = os.pipe()
+    with open(descriptor, "rb"), open(theirs, "rb"), open(ours, "wb", buffering=0) as go_ahead:
+        pid = start_thread(lambda: _start(descriptor, theirs)).result()
+        try:
+            image.with_suffix(".holder").write_text(f"{pid} {start_time_of(pid)}")
+        except OSError:
+            _kill(pid)
+            raise
+        go_ahead.write(b"\n")
         return os.dup(descriptor)
 
 
 def end(image: Path) -> None:
     if (pid := _holder_of(image)) is not None:
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+        _kill(pid)
     image.with_suffix(".holder").unlink(missing_ok=True)
 
 
-def _start(balloon: int) -> int:
+def _kill(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, ChildProcessError):
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def _start(balloon: int, go_ahead: int) -> int:
+    """It ends by itself if `go_ahead` closes first: the server has then died before it could note the process."""
     kernel.unshare(kernel.CLONE_NEWNS)  # Only a thread with a root of its own may join other mounts.
     with open(f"/proc/{os.getpid()}/ns/mnt") as servers:  # It must not keep a sandbox's mounts alive.
         kernel.setns(servers.fileno(), kernel.CLONE_NEWNS)
-    argv, nowhere = [programs.path_of("catatonit"), "-P"], subprocess.DEVNULL
-    holder = subprocess.Popen(argv, stdin=balloon, stdout=nowhere, stderr=nowhere, env={}, start_new_session=True)
+    argv = ["/bin/sh", "-c", 'read -r _ <&1 && exec "$0" -P >/dev/null', programs.path_of("catatonit")]
+    holder = subprocess.Popen(
+        argv, stdin=balloon, stdout=go_ahead, stderr=subprocess.DEVNULL, env={}, start_new_session=True
+    )
     holder.returncode = 0  # `end` reaps it, so Popen must not try.
     return holder.pid
 

@@ -84,11 +84,11 @@ class Disks:
         self._headroom.remove(sandbox / _IMAGE)
         if images := self._volumes_of(sandbox):
             with self._lock:
-                (sandbox / _VOLUMES_NOTE).unlink(missing_ok=True)
                 for image in images:
-                    if not self._is_in_use(image):
+                    if not self._is_in_use(image, apart_from=sandbox):
                         balloon_holder.end(image)
                         self._headroom.remove(image, give_back=True)
+                (sandbox / _VOLUMES_NOTE).unlink(missing_ok=True)  # Last: the next server may have to finish this.
 
     def space(self, sandbox: Path) -> Space | None:
         return self._headroom.space(sandbox / _IMAGE)
@@ -131,8 +131,9 @@ class Disks:
         except FileNotFoundError:
             return set()
 
-    def _is_in_use(self, image: Path) -> bool:
-        return any(image in self._volumes_of(sandbox) for sandbox in (self._home / "sandboxes").iterdir())
+    def _is_in_use(self, image: Path, apart_from: Path | None = None) -> bool:
+        folders = (self._home / "sandboxes").iterdir()
+        return any(image in self._volumes_of(each) for each in folders if each != apart_from)
 
 
 @contextlib.contextmanager
