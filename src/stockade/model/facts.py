@@ -34,6 +34,8 @@ class RuleDenial(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The typed fields of one record. The proxy sets them, and `policy learn`, hints and exports read them."""
+
     push: Push | None = None
     failure: str | None = None  # Why an allowed call did not get through: the word in `Stockade-Error`.
     denial: RuleDenial | None = None

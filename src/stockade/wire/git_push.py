@@ -28,7 +28,7 @@ _SIGNATURE = re.compile(rb"[A-Za-z0-9+/=]*|(?:Version|Comment|Hash|Charset): .*|
 
 
 class _Unreadable(Exception):
-    pass
+    """The body is not a push as git sends one. The message says why."""
 
 
 class PushReader:

@@ -1,4 +1,4 @@
-"""The audit trail, as the server writes, gathers, reads, exports and prunes it."""
+"""The server's audit service, through which all its parts record what callers do."""
 
 import asyncio
 import functools
@@ -31,6 +31,8 @@ _ARRIVAL_SECONDS = 4 * limits.DRAIN_SECONDS  # For the records in other servers'
 
 
 class Trail:
+    """Writes the server's own records, moves spooled ones into the database, and runs the exports and retention."""
+
     def __init__(
         self, store: Store, data_plane: DataPlane, retention: float | None, exports: Sequence[Destination] = ()
     ) -> None:
@@ -38,7 +40,7 @@ class Trail:
         self._exports = [Export(store, each) for each in exports]
         self._spool = Spool(store.spools.create())
         self._refusals = SpoolSink(self._spool, Subject())
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._not_stored: str | None = None
 
     @property
@@ -154,7 +156,7 @@ class Trail:
             self._store.database.forget_erased()
             self._store.spools.drain()
 
-        async with self._turn:
+        async with self._lock:
             try:
                 await asyncio.to_thread(drain)
             except (Unavailable, OSError) as error:

@@ -1,4 +1,4 @@
-"""A server's data plane on a cluster. Every gateway gets the grant of every sandbox that this server keeps."""
+"""A server's connections to the gateways of a cluster."""
 
 import asyncio
 import base64
@@ -31,6 +31,8 @@ _MARGIN_SECONDS = 0.5
 
 
 class Gateways:
+    """The `DataPlane` on a cluster. Every gateway gets the grant of every sandbox that this server runs."""
+
     services: Services
     replication: Replication
     pids: Sequence[int] = ()

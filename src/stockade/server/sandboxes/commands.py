@@ -1,4 +1,4 @@
-"""Commands in a running sandbox: recorded, counted, timed, and accounted for when they end."""
+"""Runs commands in sandboxes, for the `exec` route and for file copies."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,8 @@ _MOUNT_HINT = "homes are hidden from a sandbox: if the program lies in yours, br
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Outcome:
+    """How a command ended, as its client is told."""
+
     exit_code: int
     timed_out: bool
     oom_killed: bool
@@ -33,6 +35,8 @@ class Outcome:
 
 
 class Commands:
+    """Records and starts each command, and bounds how many run at once."""
+
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._deadlines: set[asyncio.Task[None]] = set()
@@ -82,6 +86,8 @@ class Commands:
 
 
 class Execution:
+    """One `exec` from its start to its outcome, with its time-out."""
+
     process: Process
 
     def __init__(self, trail: Trail, sandbox: Sandbox, request: ExecRequest, warnings: list[str]) -> None:

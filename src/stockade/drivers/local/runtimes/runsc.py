@@ -1,4 +1,4 @@
-"""gVisor. The sandbox's processes exist only in its kernel, so they are found and signalled from inside."""
+"""The runtime for `--runtime gvisor`."""
 
 import contextlib
 import functools
@@ -39,6 +39,10 @@ def breaks_ls() -> bool:
 
 
 class Runsc(Runtime):
+    """The `Runtime` that runs runsc. Processes exist only in gVisor's kernel, so they are found and signalled from
+    inside.
+    """
+
     PROGRAM = "runsc"
 
     def run(self, plan: Plan, root: Path, network: str) -> int:
