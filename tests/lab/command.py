@@ -76,6 +76,7 @@ class Stockade:
         if f" {self.home}/" not in Path("/proc/self/mountinfo").read_text():
             shutil.rmtree(self.home)
         assert "Traceback" not in log, f"the server logged a traceback:\n{log}"
+        assert "blocked the event loop" not in log, log
 
     def _shut_down(self):
         try:

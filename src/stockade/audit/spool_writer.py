@@ -116,9 +116,9 @@ class SpoolSink:
             self._timer = asyncio.get_running_loop().call_later(limits.FOLD_SECONDS, self.flush)
             self._spool.folding.add(self)
 
-    def note(self, event: Event, count: int = 1) -> None:
+    def note(self, event: Event, count: int = 1, at: int | None = None) -> None:
         """For what happens whether or not it can be recorded now."""
-        self._spool.write_soon(self._line(0, count, event))
+        self._spool.write_soon(self._line(0, count, event, at))
         if self._spool.failure is None:
             self._spool.flush()
 
@@ -145,14 +145,14 @@ class SpoolSink:
             if count:
                 self.note(event, count)
 
-    def _line(self, ticket: int, count: int, event: Event) -> bytes:
+    def _line(self, ticket: int, count: int, event: Event, at: int | None = None) -> bytes:
         if event.facts is not None:
             event = event._replace(facts=bounded(event.facts))
         try:
             fields = _encode(event)
         except UnicodeEncodeError:  # Half a surrogate pair.
             fields = _encode([_whole(each) if isinstance(each, str) else each for each in event])
-        return b"[%d,%d,%d,%b,%b\n" % (ticket, time.time_ns() // 1000, count, self._subject, fields[1:])
+        return b"[%d,%d,%d,%b,%b\n" % (ticket, at or time.time_ns() // 1000, count, self._subject, fields[1:])
 
 
 def _whole(text: str) -> str:

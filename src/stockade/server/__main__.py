@@ -32,9 +32,11 @@ def main() -> int:
             enter_user_namespace(folder)
         import uvloop
 
+        from stockade.server.background_log import logging_in_background
         from stockade.server.wiring import serve
 
-        uvloop.run(serve(folder))
+        with logging_in_background():
+            uvloop.run(serve(folder))
     except (StockadeError, OSError) as error:
         print(error, file=sys.stderr)
         return 1

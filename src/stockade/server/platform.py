@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import threading
 from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -89,6 +90,7 @@ class Platform:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        self.store.database.loop_thread = threading.get_ident()
         self.trail.note(THE_SERVER, "server.start")
         await recover(self.lifecycle, self.recovery, self.policies)
         chores = [asyncio.create_task(each) for each in (self.trail.keep(), self.timers.run(), self.stopping.wait())]

@@ -135,7 +135,7 @@ class Sandboxes:
             raise _taken(sandbox.stored.name)
 
     async def add(self, sandbox: Sandbox) -> None:
-        if not await asyncio.to_thread(self._store.sandboxes.add, sandbox.stored, dict(sandbox.secrets)):
+        if not await self._store.database.change(self._store.sandboxes.add, sandbox.stored, dict(sandbox.secrets)):
             raise _taken(sandbox.stored.name)
 
     def drop(self, sandbox: Sandbox) -> None:
@@ -144,7 +144,7 @@ class Sandboxes:
 
     async def save(self, sandbox: Sandbox) -> None:
         async with sandbox.saving:  # Whoever writes last writes the latest.
-            await asyncio.to_thread(self._store.sandboxes.save, sandbox.stored, dict(sandbox.secrets))
+            await self._store.database.change(self._store.sandboxes.save, sandbox.stored, dict(sandbox.secrets))
 
     async def save_if_possible(self, sandbox: Sandbox) -> None:
         """For what has happened anyway, and would be found out again after a restart."""

@@ -24,6 +24,7 @@ from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
 from stockade.drivers.local.runtimes import cgroups, choice, runsc
+from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.linux import kernel, no_links, user_namespace
 from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
@@ -146,12 +147,17 @@ class LocalDriver:
             instance = await self._hand_over(sandbox_id, *found)
         except (FileNotFoundError, ProcessLookupError):  # It ended just now.
             return None
-        instance.find_main()
+        await instance.find_main()
         return instance
 
     async def _hand_over(self, sandbox_id: str, pid: int, listeners: list[Listeners]) -> LocalInstance:
         folder = self._sandboxes / sandbox_id
-        runtime, fenced = choice.runtime_of(self._home, sandbox_id), (folder / _FENCE_NOTE).exists()
+
+        def read_notes() -> tuple[Runtime, bool]:
+            (runtime := choice.runtime_of(self._home, sandbox_id)).read_state()
+            return runtime, (folder / _FENCE_NOTE).exists()
+
+        runtime, fenced = await asyncio.to_thread(read_notes)
         instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id), self._disks)
         try:
             await self._workers.serve_listeners(sandbox_id, listeners)
@@ -173,24 +179,26 @@ class LocalDriver:
             cgroups.remove_group(self._home)
 
     async def remove(self, sandbox_id: str) -> None:
+        def remove() -> None:
+            # Its mounts were never in this namespace, so this cannot reach into a workspace.
+            shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
+            self._disks.reserve.release()
+
         await self.discard(sandbox_id)
-        # Its mounts were never in this namespace, so this cannot reach into a workspace.
-        shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
-        self._disks.reserve.release()
+        await in_own_thread(remove)
 
     async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:
-        for sandbox_id in set(os.listdir(self._sandboxes)) - await known():
+        for sandbox_id in set(await asyncio.to_thread(os.listdir, self._sandboxes)) - await known():
             await self.remove(sandbox_id)
 
     async def read_log(self, sandbox_id: str) -> bytes:
-        return Log(self._sandboxes / sandbox_id).read()
+        return await Log(self._sandboxes / sandbox_id).read()
 
     async def list_volumes(self) -> list[Volume]:
         return await asyncio.to_thread(self._disks.volumes)
 
     async def delete_volume(self, owner: str, name: str) -> None:
         await asyncio.to_thread(self._disks.delete_volume, owner, name)
-        self._disks.reserve.release()
 
 
 def enter_user_namespace(home: Path) -> None:

@@ -127,23 +127,25 @@ class LocalInstance:
         return pid, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
 
     async def launch(self, command: Command) -> None:
-        # Opened twice, since gVisor changes the flags of one stream and would then find them on the other.
-        with open(self._log.open_pipe(), "wb", 0) as output, open(self._log.open_pipe(), "wb", 0) as errors:
-            self._collector = asyncio.create_task(self._log.collect())
-            stdio = subprocess.DEVNULL, output.fileno(), errors.fileno()
-            pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, "main"))
+        def start() -> int:
+            # Opened twice, since gVisor changes the flags of one stream and would then find them on the other.
+            with open(self._log.open_pipe(), "wb", 0) as output, open(self._log.open_pipe(), "wb", 0) as errors:
+                return self._runtime.exec(command, (subprocess.DEVNULL, output.fileno(), errors.fileno()), "main")
+
+        self._collector = await self._log.start_collecting()
+        pid = await self._starting_a_command(start)
         self._main = WatchedProcess(pid)
         self._main.ended.add_done_callback(self._note_status)
-        self._main_file.write_text(f"{pid} {start_time_of(pid)}")
+        await asyncio.to_thread(self._main_file.write_text, f"{pid} {start_time_of(pid)}")
 
     def _note_status(self, ended: asyncio.Future[int | None]) -> None:
         self._main_status = self._runtime.status_of(ended.result() or 0)
 
-    def find_main(self) -> None:
+    async def find_main(self) -> None:
         """Pick up the main command that an earlier server launched."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError, ValueError):
-            pid, started = map(int, self._main_file.read_text().split())
-            self._collector = asyncio.create_task(self._log.collect())
+            pid, started = map(int, (await asyncio.to_thread(self._main_file.read_text)).split())
+            self._collector = await self._log.start_collecting()
             if start_time_of(pid) == started:
                 self._main = WatchedProcess(pid)
 
@@ -197,7 +199,7 @@ class LocalInstance:
 
     async def wait(self) -> str | None:
         await self._first.wait()
-        return self._runtime.last_words()
+        return await asyncio.to_thread(self._runtime.last_words)
 
     def kill(self) -> None:
         self._first.signal(signal.SIGKILL)  # The kernel then kills every other process of its namespace.

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import termios
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stockade.drivers.driver import OUTPUT_CUT_SHORT, STDOUT
 from stockade.drivers.local.files import git_files
@@ -30,7 +30,7 @@ class LocalProcess:
         outputs: dict[int, int],
         runtime: Runtime,
         tree: str,
-        log: Callable[[bytes], None] | None,
+        log: Callable[[bytes], Awaitable[None]] | None,
         discard: Callable[[list[int]], asyncio.Task[None]],
     ) -> None:
         """Takes over the descriptors. `outputs` maps each to its stream.
@@ -52,7 +52,7 @@ class LocalProcess:
             if not self.notices and git_files.REFUSED_WRITE.search(data):
                 self.notices.append(git_files.ADVICE)
             if self._log is not None:
-                self._log(data)
+                await self._log(data)
             yield self._outputs[descriptor], data
         if reader.was_cut_short:
             self.notices.append(OUTPUT_CUT_SHORT)

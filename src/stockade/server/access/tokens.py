@@ -39,8 +39,8 @@ class Tokens:
             now,
             now + int(seconds * clock.SECOND),
         )
-        self._trail.record(caller, "token.create", f"{token.id} for {token.user} as {token.role}")
-        return token, await asyncio.to_thread(self._store.tokens.add, token)
+        await self._trail.record(caller, "token.create", f"{token.id} for {token.user} as {token.role}")
+        return token, await self._store.database.change(self._store.tokens.add, token)
 
     async def visible(self, caller: Caller) -> list[Token]:
         return [each for each in await asyncio.to_thread(self._store.tokens.all) if caller.sees(each.user)]
@@ -50,7 +50,7 @@ class Tokens:
         token = next((each for each in await self.visible(caller) if each.id == token_id), None)
         if token is None:
             raise NotFound("there is no token with that id; `stockade token list` shows them")
-        await asyncio.to_thread(self._store.tokens.delete, token.id)
+        await self._store.database.change(self._store.tokens.delete, token.id)
         self._trail.note(caller, "token.revoke", f"{token.id} of {token.user}")
         self._cut({token.id})
 
@@ -58,8 +58,8 @@ class Tokens:
         """The admin's token that a cluster's install is given."""
         now = clock.now()
         token = Token(secrets.token_hex(6), "admin", Role.ADMIN, now, now + _FIRST_SECONDS * clock.SECOND)
-        self._trail.record(THE_SERVER, "token.create", f"{token.id} for admin as admin")
-        await asyncio.to_thread(self._store.tokens.add, token, text.reveal().decode())
+        await self._trail.record(THE_SERVER, "token.create", f"{token.id} for admin as admin")
+        await self._store.database.change(self._store.tokens.add, token, text.reveal().decode())
 
     async def reload(self) -> None:
         in_use = set(self._in_use.values())

@@ -200,8 +200,8 @@ async def get_logs(platform: ThePlatform, caller: TheCaller, name: str) -> Respo
 async def get_proxy_url(platform: ThePlatform, caller: TheCaller, name: str) -> dict[str, str]:
     sandbox = platform.sandboxes.control(caller, name)
     sandbox.running()
-    platform.trail.record(caller, "sandbox.proxy-url", None, sandbox.subject)
     password = sandbox.secrets[PROXY_PASSWORD].reveal().decode()
+    await platform.trail.record(caller, "sandbox.proxy-url", None, sandbox.subject)
     return {"url": f"http://{sandbox.stored.id}:{password}@{platform.proxy_address}"}
 
 

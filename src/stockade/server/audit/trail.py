@@ -10,7 +10,6 @@ from concurrent.futures import Future
 
 from stockade.audit.signed_file import Checked, Tampered
 from stockade.audit.sink import AuditUnavailable
-from stockade.audit.spool_writer import Spool, SpoolSink
 from stockade.concurrency.tasks import race
 from stockade.concurrency.threads import start_thread
 from stockade.model import clock, limits
@@ -19,6 +18,7 @@ from stockade.model.facts import Facts
 from stockade.model.record import Event, Kind, Reason, Subject, Verdict
 from stockade.server.audit.export.destination import Destination
 from stockade.server.audit.export.following import Export, Progress
+from stockade.server.audit.own_spool import OwnSpool
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
 from stockade.server.store.records import Record
@@ -38,8 +38,8 @@ class Trail:
     ) -> None:
         self._store, self._data_plane, self._retention = store, data_plane, retention
         self._exports = [Export(store, each) for each in exports]
-        self._spool = Spool(store.spools.create())
-        self._refusals = SpoolSink(self._spool, Subject())
+        self._spool = OwnSpool(store.spools.create())
+        self._drains_begun = self._last_drain_ended = 0
         self._lock = asyncio.Lock()
         self._not_stored: str | None = None
 
@@ -47,7 +47,7 @@ class Trail:
     def is_sound(self) -> bool:
         return self._spool.failure is None and self._not_stored is None
 
-    def record(
+    async def record(
         self,
         caller: Caller,
         action: str,
@@ -57,7 +57,7 @@ class Trail:
     ) -> None:
         """Before the act, which must not happen if this raises."""
         try:
-            SpoolSink(self._spool, subject or Subject()).allow(_event(caller, action, detail, subject, facts))
+            await self._spool.allow(subject or Subject(), _event(caller, action, detail, subject, facts))
         except AuditUnavailable as error:
             raise Unavailable(_cannot_write(str(error))) from None
 
@@ -70,13 +70,12 @@ class Trail:
         facts: Facts | None = None,
     ) -> None:
         """For an act that makes things safer, or frees space, and so does not wait for the trail."""
-        SpoolSink(self._spool, subject or Subject()).note(_event(caller, action, detail, subject, facts))
+        self._spool.note(subject or Subject(), _event(caller, action, detail, subject, facts))
 
     async def refusal(self, user: str | None, detail: str) -> None:
         detail = detail[: limits.RECORD_TEXT]
         event = Event(Kind.ADMIN, Verdict.DENY, Reason.UNAUTHENTICATED, actor=user, detail=detail, action="api.request")
-        self._refusals.deny(event)
-        await asyncio.sleep(self._refusals.backoff())
+        await asyncio.sleep(await self._spool.refuse(event))
 
     async def catch_up(self) -> str | None:
         """Make every decision so far readable. Returns what stands in the way, if anything does."""
@@ -99,8 +98,7 @@ class Trail:
         return self._not_stored and f"the latest records are not stored yet: {self._not_stored}"
 
     async def store_own(self) -> None:
-        self._refusals.flush()
-        self._spool.flush()
+        await self._spool.flush(with_refusals=True)
         await self._drain()
 
     async def verify(self, earlier_head: bytes | None) -> Checked:
@@ -131,7 +129,7 @@ class Trail:
             await asyncio.sleep(limits.DRAIN_SECONDS)
             for ended in filter(Future.done, exporting):
                 ended.result()
-            self._spool.flush()
+            await self._spool.flush(with_refusals=False)
             await self._drain()
             if self._retention is not None and time.monotonic() >= prune_at:
                 prune_at = time.monotonic() + min(self._retention, _PRUNE_SECONDS)
@@ -152,11 +150,17 @@ class Trail:
             await asyncio.sleep(min(retention, limits.SWEEP_SECONDS))
 
     async def _drain(self) -> None:
+        """Callers who wait together share one, so a database that is locked costs each at most two time-outs."""
+
         def drain() -> None:
             self._store.database.forget_erased()
             self._store.spools.drain()
 
+        begun_before = self._drains_begun
         async with self._lock:
+            if self._last_drain_ended > begun_before:
+                return
+            self._drains_begun += 1
             try:
                 await asyncio.to_thread(drain)
             except (Unavailable, OSError) as error:
@@ -165,6 +169,7 @@ class Trail:
                 self._not_stored = str(error)
             else:
                 self._not_stored = None
+            self._last_drain_ended = self._drains_begun
 
     async def _prune(self, before: int) -> None:
         def prune() -> int:

@@ -45,15 +45,15 @@ class Logins:
         self._platform, self._sealed_values, self._is_local = platform, platform.store.sealed_values, is_local
 
     async def link(self, caller: Caller) -> str:
-        return await asyncio.to_thread(self._add, _LINK, caller, limits.CONSOLE_LINK_SECONDS)
+        return await self._platform.store.database.change(self._add, _LINK, caller, limits.CONSOLE_LINK_SECONDS)
 
     async def exchange(self, link: str) -> str:
         taken = await asyncio.to_thread(self._take, link) if link.startswith(_LINK) else None
         if (token := await self._as_token(taken)) is None:
             raise Unauthenticated("this link has been used, or has expired; `stockade console` makes another")
         caller = Caller(token.user, Role(token.role), token_id=token.id)
-        self._platform.trail.record(caller, "console.login")
-        return await asyncio.to_thread(self._add, SESSION, caller, limits.CONSOLE_SESSION_SECONDS)
+        await self._platform.trail.record(caller, "console.login")
+        return await self._platform.store.database.change(self._add, SESSION, caller, limits.CONSOLE_SESSION_SECONDS)
 
     async def find(self, session: str) -> Token | None:
         """The token that it stands for, with the session's own expiry."""

@@ -98,7 +98,7 @@ class Vault:
                 raise Forbidden(f"a user has at most {limits.CREDENTIALS_PER_USER} credentials; delete one first")
             sharing = f", shared with {', '.join(request.share)}" if request.share else ""
             detail = f"{name} ({held.stored.source}) for {', '.join(held.stored.hosts)}{sharing}"
-            self._trail.record(caller, "credential.set", detail, Subject(owner=owner))
+            await self._trail.record(caller, "credential.set", detail, Subject(owner=owner))
             former = await asyncio.to_thread(self._store.credentials.put, held.stored, held.sealed)
             self._held[owner, name] = held
             await self._announce({(owner, name)}, former)
@@ -131,7 +131,7 @@ class Vault:
                 raise Unavailable(held.failure[1])
             if self._store.replica:
                 await self.reload()
-            self._trail.record(THE_SERVER, "credential.renew", name, Subject(owner=held.stored.owner))
+            await self._trail.record(THE_SERVER, "credential.renew", name, Subject(owner=held.stored.owner))
             try:
                 await self._put_in_force(held, await self._fetch(held))
             except (Unavailable, InvalidInput, OSError) as error:

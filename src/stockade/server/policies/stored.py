@@ -85,7 +85,7 @@ class Policies:
 
     async def _add(self, caller: Caller, action: str, name: str, text: str | None, policy: Policy | None) -> Version:
         async with self._lock:
-            self._trail.record(caller, action, name)
+            await self._trail.record(caller, action, name)
             version = await asyncio.to_thread(self._store.policies.add_version, name, text, caller.user)
             if text is None:
                 self.current.pop(name, None)

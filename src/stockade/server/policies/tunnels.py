@@ -39,7 +39,7 @@ class Tunnels:
             detail = f"{tunnel.name} to {tunnel.service}" + (
                 ", with credentials over plain HTTP" if takes_credentials else ""
             )
-            self._trail.record(caller, "tunnel.add", detail)
+            await self._trail.record(caller, "tunnel.add", detail)
             await asyncio.to_thread(self._store.tunnels.add, tunnel)
             self._set({**self.stored, tunnel.name: tunnel})
             await self._on_change()

@@ -114,7 +114,7 @@ class Grants:
         grant, parts = self.prepare(sandbox), self._parts(sandbox.stored.policy)
         await self._data_plane.grant(grant)
         with contextlib.suppress(Unavailable):  # A full disk must not keep a stricter policy from taking effect.
-            await asyncio.to_thread(
+            await self._store.database.change(
                 self._store.policies.keep_effective, grant.policy.digest, sandbox.stored.owner, parts
             )
 

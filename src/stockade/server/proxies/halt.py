@@ -49,7 +49,7 @@ class Halt:
 
     async def resume(self, caller: Caller) -> None:
         caller.require_admin("resume")
-        self._trail.record(caller, "resume")
+        await self._trail.record(caller, "resume")
         async with self._changing:
             await self._forget_request()
             self.since = None

@@ -79,7 +79,7 @@ class Admission:
                         f"the new policy also replaces the rules that options made, for {', '.join(dropped)}"
                     )
             choice = dataclasses.replace(choice, allow=tuple(dict.fromkeys((*choice.allow, *request.allow))))
-            self._lifecycle.trail.record(caller, "sandbox.update", _summary(request), sandbox.subject)
+            await self._lifecycle.trail.record(caller, "sandbox.update", _summary(request), sandbox.subject)
             sandbox.change(policy=choice, spec=dataclasses.replace(sandbox.stored.spec, **timers))  # type: ignore[arg-type]
             sandbox.own_policy = own_policy
             try:

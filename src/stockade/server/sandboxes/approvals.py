@@ -121,12 +121,17 @@ class Approvals:
             caller.require_admin("answer a question of the ceiling policy")
         if answer is Answer.SANDBOX:
             check_room(sandbox.stored.policy.approved)
-        # The record comes first, and no wait lies between it and the answer.
+        # The record comes first. While it is written, no further call joins the question and nobody else answers it.
+        self._withdraw(approval)
         detail = f"{answer}, for {approval.count} waiting [{question.rule}]: {question.call}"
         if answer is Answer.DENY:
             self._trail.note(caller, "approval.deny", detail, sandbox.subject)
         else:
-            self._trail.record(caller, "approval.allow", detail, sandbox.subject)
+            try:
+                await self._trail.record(caller, "approval.allow", detail, sandbox.subject)
+            except BaseException:
+                self._close(approval, Answer.NONE, None)
+                raise
         self._close(approval, answer, caller.user)
         if answer is Answer.SANDBOX:
             await self._exceptions.approve(sandbox, question)
@@ -135,7 +140,11 @@ class Approvals:
         """The first answer stands."""
         if not approval.outcome.done():
             approval.outcome.set_result((answer, actor))
-            del self._open[approval.sandbox][approval.question, approval.request]
+            self._withdraw(approval)
+
+    def _withdraw(self, approval: Approval) -> None:
+        if self._open.get(approval.sandbox, {}).get(asked := (approval.question, approval.request)) is approval:
+            del self._open[approval.sandbox][asked]
             if not self._open[approval.sandbox]:
                 del self._open[approval.sandbox]
             self._notify()

@@ -46,12 +46,13 @@ class Commands:
         self, caller: Caller, sandbox: Sandbox, command: Command, action: str, detail: str
     ) -> AsyncIterator[Process]:
         """Every command and every copy starts here, with the agent's own privileges."""
-        instance = sandbox.running()
+        sandbox.running()
         if sandbox.commands >= limits.COMMANDS:
             raise Conflict(f"{limits.COMMANDS} commands are running in {sandbox.stored.name}; wait for one to end")
-        self._trail.record(caller, action, detail, sandbox.subject)
         sandbox.commands += 1
         try:
+            await self._trail.record(caller, action, detail, sandbox.subject)
+            instance = sandbox.running()  # Again, after the wait.
             try:
                 process = await instance.exec(command)
             except (SandboxFailed, OSError) as error:

@@ -38,7 +38,7 @@ class Exceptions:
             if now.allowed and not now.questions and now.has_http_rules == then.has_http_rules:
                 raise Conflict(f"the policy allows {call} already; if it is still denied, its record names the cause")
             check_room(before.excepted)
-            self._trail.record(caller, "sandbox.allow", str(call), sandbox.subject)
+            await self._trail.record(caller, "sandbox.allow", str(call), sandbox.subject)
             await self._keep(sandbox, after)
             await self._grants.refresh(sandbox)
 

@@ -61,7 +61,7 @@ class Images:
             and sum(each.reference != reference for each in self.visible(caller)) >= limits.IMAGES_PER_USER
         ):
             raise Forbidden(f"a user has at most {limits.IMAGES_PER_USER} images; run `stockade image prune`")
-        self._trail.record(caller, "image.pull", reference, Subject(owner=caller.user))
+        await self._trail.record(caller, "image.pull", reference, Subject(owner=caller.user))
         if caller.is_admin and not self._images.are_intercepted and not self._needs_proxy(reference):
             return await self._images.pull(pull, progress)
         grant_id = secrets.token_hex(12)

@@ -47,7 +47,7 @@ class Lifecycle:
             try:
                 await self.sandboxes.check_name(sandbox)
                 warnings = self._equip(sandbox)
-                self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
+                await self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
                 await self.sandboxes.add(sandbox)
             except BaseException:
                 await self.grants.revoke(sandbox)
@@ -66,7 +66,7 @@ class Lifecycle:
                 sandbox.running()
                 return []
             self.halt.check()
-            self.trail.record(caller, "sandbox.start", _summary(sandbox), sandbox.subject)
+            await self.trail.record(caller, "sandbox.start", _summary(sandbox), sandbox.subject)
             sandbox.enter(State.CREATING)
             sandbox.change(incidents={}, exit_code=None)
             sandbox.claimed_oom_kills.clear()
@@ -93,7 +93,7 @@ class Lifecycle:
 
     async def _remove(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
         await self.runner.remove(sandbox.stored.id)
-        await asyncio.to_thread(self.store.sandboxes.delete, sandbox.stored.id)
+        await self.store.database.change(self.store.sandboxes.delete, sandbox.stored.id)
         self.sandboxes.drop(sandbox)
         self.trail.note(caller, "sandbox.delete", cause, subject)
 

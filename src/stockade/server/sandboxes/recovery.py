@@ -6,6 +6,7 @@ import logging
 from stockade.drivers.driver import Recovery
 from stockade.model.errors import StockadeError
 from stockade.model.spec import State
+from stockade.policy.rules import Policy
 from stockade.server.callers import THE_SERVER
 from stockade.server.policies.stored import Policies
 from stockade.server.registry import Sandbox
@@ -16,16 +17,18 @@ log = logging.getLogger(__name__)
 
 
 async def recover(lifecycle: Lifecycle, driver: Recovery, policies: Policies) -> None:
-    await take_over(lifecycle, driver, policies, lifecycle.store.sandboxes.own())
+    await take_over(lifecycle, driver, policies, await asyncio.to_thread(lifecycle.store.sandboxes.own))
     await remove_orphans(lifecycle, driver)
 
 
 async def take_over(
     lifecycle: Lifecycle, driver: Recovery, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]
 ) -> None:
+    def read_policies() -> list[Policy | None]:
+        return [policies.read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
+
     steps = []
-    # First, since it can fail: then none is held.
-    read = [policies.read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
+    read = await asyncio.to_thread(read_policies)  # First, since it can fail: then none is held.
     for (stored, secrets), own_policy in zip(rows, read, strict=True):
         lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy, is_being_adopted=True))
         steps.append(_recover(lifecycle, driver, sandbox, is_intact=secrets is not None))

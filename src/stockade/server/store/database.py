@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, insert, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
@@ -13,6 +16,11 @@ from stockade.model.errors import Unavailable
 from stockade.server.store import schema
 from stockade.server.store.dialects import Postgres, Sqlite
 from stockade.server.store.keys import Keys
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _LOCK_RETRY_SECONDS = 0.25
 
@@ -27,6 +35,8 @@ class Database:
         self._write_lock = threading.Lock()
         self._named: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._holds_erased = False
+        self._write_thread = ThreadPoolExecutor(1)
+        self.loop_thread: int | None = None  # Set once the server serves. That thread must make no plain call.
         self._migrate(keys, key_name, on_creation)
 
     @contextlib.contextmanager
@@ -55,6 +65,11 @@ class Database:
         with self._transaction() as connection:
             self.dialect.begin_writing(connection, durable=False, alone=False)
             yield connection
+
+    async def change(self, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Runs a call that writes, where many may come at once. They wait in one thread's queue, so a database that
+        is locked does not take up the threads that readers need."""
+        return await asyncio.get_running_loop().run_in_executor(self._write_thread, work, *arguments)
 
     @contextlib.asynccontextmanager
     async def exclusively(self, name: str) -> AsyncIterator[None]:
@@ -88,6 +103,8 @@ class Database:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[Connection]:
+        if threading.get_ident() == self.loop_thread:
+            log.error("a database call blocked the event loop", stack_info=True)
         with self._explained(), self.dialect.engine.connect() as connection:
             yield connection
             connection.commit()

@@ -45,7 +45,7 @@ class Trial:
                 ) as probe,
                 asyncio.timeout(_PROBE_SECONDS),
             ):
-                await probe.write(resources.files(__package__).joinpath("probe.py").read_bytes())
+                await probe.write(await asyncio.to_thread(resources.files(__package__).joinpath("probe.py").read_bytes))
                 probe.end_input()
                 async for stream, data in probe.output():
                     if stream == STDOUT:

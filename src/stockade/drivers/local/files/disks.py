@@ -108,6 +108,7 @@ class Disks:
         if not place.exists():
             raise NotFound(f"there is no volume {name}; `stockade volume list` shows them")
         trees.remove(place)
+        self.reserve.release()
 
     def _attach_scratch(self, image: Path, at: Path, is_in_use: bool) -> None:
         _mount(image, at, f"{_MOUNT_OPTIONS},nobarrier")

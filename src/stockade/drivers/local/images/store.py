@@ -7,6 +7,7 @@ import json
 import os
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stockade.drivers.driver import ListedImage, Pull
@@ -44,6 +45,7 @@ class LocalImages:
         for draft in self._drafts.iterdir():  # Of pulls that a crash interrupted.
             _remove_draft(draft)
         self._roots = roots
+        self._index_thread = ThreadPoolExecutor(1)  # One, so that the latest index is written last.
         stored = json.loads(self._index.read_text()) if self._index.exists() else []
         entries = (_Entry(ListedImage(**each["listed"]), each["stamp"]) for each in stored)
         self._entries = {(each.listed.owner, each.listed.reference): each for each in entries}
@@ -57,51 +59,62 @@ class LocalImages:
         return files
 
     async def find(self, owner: str, reference: str) -> Image | None:
-        entry = self._entries.get((owner, reference))
-        if entry is None or entry.stamp != _stamp(reference) or not self._place(entry.listed.digest).exists():
+        def find(entry: _Entry) -> Image | None:
+            with contextlib.suppress(FileNotFoundError):
+                return self._describe(reference, entry.listed.digest) if entry.stamp == _stamp(reference) else None
             return None
-        return self._describe(reference, entry.listed.digest)
+
+        if (entry := self._entries.get((owner, reference))) is None:
+            return None
+        found = await asyncio.to_thread(find, entry)
+        return found if (owner, reference) in self._entries else None  # It may have been deleted meanwhile.
 
     async def pull(self, pull: Pull, progress: Callable[[str], None]) -> Image:
-        programs.require(programs.IMAGE_PACKAGES)
-        stamp = _stamp(pull.reference)
+        await asyncio.to_thread(programs.require, programs.IMAGE_PACKAGES)
+        stamp = await asyncio.to_thread(_stamp, pull.reference)
         async with self._tools(pull) as tools:
             progress("looking it up")
             digest = await tools.digest()
             async with self._locks.setdefault(digest, asyncio.Lock()):
-                if not self._place(digest).exists():
+                if not await asyncio.to_thread(self._place(digest).exists):
                     await tools.download(digest, progress)
                     progress("unpacking")
                     files, config = await tools.unpack()
                     image_of(pull.reference, digest, config)
                     await asyncio.to_thread(self._install, digest, files, config)
-                size = int((self._place(digest) / "size").read_text())
+                size = int(await asyncio.to_thread((self._place(digest) / "size").read_text))
                 listed = ListedImage(pull.reference, pull.owner, digest, size, clock.now())
                 self._entries[pull.owner, pull.reference] = _Entry(listed, stamp)
-                self._save()
-        return self._describe(pull.reference, digest)
+                await self._save()
+                return await asyncio.to_thread(self._describe, pull.reference, digest)
 
     def list(self) -> list[ListedImage]:
         return [entry.listed for _, entry in sorted(self._entries.items())]
 
     async def forget(self, owner: str, reference: str) -> None:
         del self._entries[owner, reference]
-        self._save()
+        await self._save()
 
     async def collect(self, in_use: Callable[[], set[str]]) -> None:
-        wanted = in_use() | {entry.listed.digest for entry in self._entries.values()} | set(self._locks)
-        unwanted = set(self._folder.glob("sha256-*")) - set(map(self._place, wanted))
-        # Out of sight first, so that half an image is never taken for a whole one.
-        for draft in [place.rename(self._drafts / os.urandom(8).hex()) for place in unwanted]:
-            await asyncio.to_thread(trees.remove, draft)
+        def wanted() -> set[str]:
+            return in_use() | {entry.listed.digest for entry in self._entries.values()} | set(self._locks)
+
+        for place in await asyncio.to_thread(lambda: [*self._folder.glob("sha256-*")]):
+            if (digest := place.name.replace("-", ":")) not in wanted():
+                draft = self._drafts / os.urandom(8).hex()
+                with contextlib.suppress(FileNotFoundError):  # Another call has collected it.
+                    async with self._locks.setdefault(digest, asyncio.Lock()):
+                        # Out of sight first, so that half an image is never taken for a whole one.
+                        await asyncio.to_thread(place.rename, draft)
+                    await asyncio.to_thread(trees.remove, draft)
 
     @contextlib.asynccontextmanager
     async def _tools(self, pull: Pull) -> AsyncIterator[ImageTools]:
         draft = self._drafts / os.urandom(8).hex()
         async with contextlib.AsyncExitStack() as stack:
-            draft.mkdir()
+            await asyncio.to_thread(draft.mkdir)
             stack.push_async_callback(asyncio.to_thread, _remove_draft, draft)
-            (draft / "roots.pem").write_text(self._roots)
+            await asyncio.to_thread((draft / "roots.pem").write_text, self._roots)
             network = None
             if pull.confinement is not None:
                 built = await programs.in_own_thread(lockdown.Network.build)
@@ -131,9 +144,12 @@ class LocalImages:
     def _describe(self, reference: str, digest: str) -> Image:
         return image_of(reference, digest, (self._place(digest) / "config.json").read_bytes())
 
-    def _save(self) -> None:
+    async def _save(self) -> None:
+        await asyncio.wrap_future(self._index_thread.submit(self._write_index, [*self._entries.values()]))
+
+    def _write_index(self, entries: Sequence[_Entry]) -> None:
         with (draft := self._index.with_suffix(".draft")).open("w") as file:
-            json.dump([dataclasses.asdict(entry) for entry in self._entries.values()], file)
+            json.dump([dataclasses.asdict(entry) for entry in entries], file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._index)

@@ -71,11 +71,13 @@ class ImageTools:
         return self._folder / "files", config
 
     async def _report(self, progress: Callable[[str], None]) -> None:
+        def size() -> int:
+            return sum(each.stat().st_size for each in (self._folder / "layout").rglob("*") if each.is_file())
+
         while True:
             await asyncio.sleep(0.5)
             with contextlib.suppress(OSError):
-                size = sum(each.stat().st_size for each in (self._folder / "layout").rglob("*") if each.is_file())
-                progress(f"downloaded {size / 1e6:.1f} MB")
+                progress(f"downloaded {await asyncio.to_thread(size) / 1e6:.1f} MB")
 
     def _source(self, digest: str | None = None) -> str:
         if isinstance(self._name, InFile):
@@ -121,7 +123,7 @@ async def _finish(process: subprocess.Popen[bytes], folder: Path) -> int | None:
             async with asyncio.timeout(limits.PULL_SECONDS):
                 while not watched.ended.done():
                     await asyncio.wait([watched.ended], timeout=limits.HEADROOM_SECONDS)
-                    if room.available(folder) < 0:
+                    if await asyncio.to_thread(room.available, folder) < 0:
                         raise SandboxFailed(f"cannot pull the image: {room.ADVICE}")
     finally:
         watched.signal(signal.SIGKILL)

@@ -48,8 +48,11 @@ class Runtime(abc.ABC):
     def run(self, plan: Plan, root: Path, network: str) -> int:
         """Start the first process, and return its id."""
 
+    def read_state(self) -> None:  # noqa: B027 - Only gVisor has any.
+        """Reads from the disk what `watch` needs."""
+
     def watch(self, first_pid: int) -> None:
-        """In the event loop, after `run` or after a restart of the server."""
+        """In the event loop, after `run` or after a restart of the server, and after `read_state`."""
         self.accounts, self.root, self._first_pid = Cgroups.of(first_pid), f"/proc/{first_pid}/root", first_pid
 
     @abc.abstractmethod

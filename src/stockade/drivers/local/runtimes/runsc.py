@@ -59,11 +59,14 @@ class Runsc(Runtime):
         (self._folder / _PANIC_LOG).unlink(missing_ok=True)
         return self._start(config)
 
+    def read_state(self) -> None:
+        self._gofers = [json.loads(file.read_text())["goferPid"] for file in (self._state / self._id).glob("*.state")]
+
     def watch(self, first_pid: int) -> None:
         super().watch(first_pid)
-        for file in (self._state / self._id).glob("*.state"):
+        for gofer in self._gofers:
             with contextlib.suppress(ProcessLookupError):
-                files = WatchedProcess(json.loads(file.read_text())["goferPid"])  # So it is also reaped when it ends.
+                files = WatchedProcess(gofer)  # So it is also reaped when it ends.
                 self.root = f"/proc/{files.pid}/root"
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:
@@ -72,8 +75,12 @@ class Runsc(Runtime):
         return self._join(process, stdio, ["--internal-pid-file", str(self._pid_file(tree)), *options])
 
     def signal(self, process: WatchedProcess, tree: str, number: int, to_group: bool) -> None:
-        if not process.ended.done() and (pid := self._inner_pid(tree)):
-            start_thread(lambda: self._inside("kill", f"-{number}", f"-{pid}" if to_group else pid))
+        def send() -> None:
+            if pid := self._inner_pid(tree):
+                self._inside("kill", f"-{number}", f"-{pid}" if to_group else pid)
+
+        if not process.ended.done():
+            start_thread(send)
 
     def kill_round(self, tree: str) -> bool:
         return not self._inside("sh", "-c", _KILL_TREE, "sh", f"{_MARK}={tree}", self._inner_pid(tree) or "none")
