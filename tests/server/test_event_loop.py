@@ -38,6 +38,7 @@ MANY = 40  # More than the server has threads for reading.
 def blocking_calls(install, folder):
     """Afterwards, the system calls of the loop's thread that touched a file under `folder` or the install's home, or
     that started or awaited a process. A read from the log's pipe does not wait."""
+    install.ok("sandbox", "list")
     found, trace, pid = [], folder / "trace", install.json("server", "status")["pid"]
     argv = ["strace", "-p", str(pid), "-y", "-s0", "-e", "trace=%file,%desc,vfork,wait4", "-o", trace]
     with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as tracer:
@@ -64,7 +65,7 @@ def test_the_loop_touches_no_file_while_it_serves(fresh_stockade, internet, tmp_
     with blocking_calls(install, tmp_path) as found:
         install.ok("credential", "set", "key", "--env", "KEY", "--host", "api.example.com", input="the-real-key")
         install.ok("policy", "set", "named", policy)
-        install.ok("token", "create", "--user", "alice")
+        install.ok("token", "create", "alice")
         options = {"volumes": ["kept:/data"], "workspace": tmp_path / "workspace", "ports": [8000], "runtime": runtime}
         box = sdk.create(install, policy="named", command="echo started; sleep 600", **options)
         assert output(box, "curl -s https://api.example.com/") == "ok"
@@ -114,7 +115,7 @@ def test_a_database_call_on_the_loop_is_found_out(fresh_stockade, tmp_path):
 
 def test_a_locked_database_holds_up_only_the_calls_that_write_to_it(internet, tmp_path):
     with Remote(internet, patched(tmp_path / "patch", PATIENT)) as install, ThreadPoolExecutor(MANY) as threads:
-        box, admin = sdk.create(install, allow=["api.example.com"]), install.user("root", "admin")
+        box, admin = sdk.create(install, allow=["api.example.com"]), install.caller("root", "admin")
         with contextlib.closing(sqlite3.connect(install.home / "stockade.db", timeout=30)) as other_program:
             other_program.execute("BEGIN IMMEDIATE")
             body = {"user": "alice", "role": "user", "expires": "1h"}
