@@ -99,7 +99,7 @@ def test_the_loop_touches_no_file_while_it_serves(fresh_stockade, internet, tmp_
         ):
             install.ok(*command.split())
 
-    assert found == []
+    assert not found, "\n".join(found)
 
 
 def test_a_database_call_on_the_loop_is_found_out(fresh_stockade, tmp_path):
