@@ -1,5 +1,6 @@
 """Handles the API's requests to create and to update a sandbox."""
 
+import asyncio
 import dataclasses
 import secrets
 
@@ -36,7 +37,7 @@ class Admission:
         self._lifecycle.halt.check()
         sandbox_id = secrets.token_hex(12)
         name = f"box-{sandbox_id[:8]}" if request.name is None else check_name(request.name, "sandbox")
-        spec = options.spec_of(caller, request, self._settings)
+        spec = await asyncio.to_thread(options.spec_of, caller, request, self._settings)  # It resolves host paths.
         options.check_supported(request, self._driver.kind)
         values, hosts = options.secrets_of(request)
         Policy.EMPTY.allowing(request.allow)
