@@ -10,6 +10,7 @@ import pytest
 
 import lab
 from lab.box import Box
+from lab.filling import fill_for_good
 from lab.waiting import eventually
 from stockade.drivers.local import programs
 from stockade.model.errors import SandboxFailed
@@ -102,7 +103,7 @@ def test_no_request_or_credential_leaves_unrecorded_when_the_disk_is_full(small_
     fetch = "curl -s -H \"Authorization: Bearer $TOKEN\" 'https://www.example.com/[1-100]' >/dev/null"
     with box.popen("sh", "-c", f"{fetch}; echo ready; read line; {fetch}", stdin=subprocess.PIPE) as command:
         assert command.stdout.readline() == "ready\n"
-        subprocess.run(["dd", "if=/dev/zero", f"of={stockade.home}/filler", "bs=4k"], capture_output=True)
+        fill_for_good(stockade.home)
         said = command.communicate("\n", timeout=60)[1]
 
     assert "egress has stopped" in said

@@ -84,8 +84,8 @@ GAPS = {
 }
 NO_LIMITS = """
 after(oci_config, 'limits_of', lambda config: [config['resources'].pop(each) for each in ('cpu', 'memory', 'pids')])
-mount = disks.mount_scratch
-disks.mount_scratch = lambda folder, size: mount(folder, 1 << 30)
+mount = disks.Disks.mount_scratch
+disks.Disks.mount_scratch = lambda self, sandbox, size, at: mount(self, sandbox, 1 << 30, at)
 """
 
 

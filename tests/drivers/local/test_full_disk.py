@@ -1,14 +1,13 @@
 import contextlib
-import os
 import subprocess
 import time
 
 import pytest
 
 from lab import sdk
+from lab.filling import fill_for_good
 from lab.sdk import output
 from lab.waiting import eventually
-from stockade.model import limits
 
 pytestmark = pytest.mark.slow
 
@@ -28,20 +27,8 @@ def health(install):
 
 @contextlib.contextmanager
 def full(install):
-    """For good: the server's reserve is used up too, and so is the headroom that the disks give back."""
-
-    def stays_full():
-        os.truncate(install.home / "reserve", 0)
-        before = filler.tell()
-        with contextlib.suppress(OSError):
-            while True:
-                filler.write(bytes(4096))
-        time.sleep(2 * limits.QUIET_DISK_SECONDS)
-        return filler.tell() - before < limits.MIB and not os.statvfs(install.home).f_bavail
-
     try:
-        with open(install.home / "filler", "ab", buffering=0) as filler:
-            eventually(stays_full)
+        fill_for_good(install.home)
         yield
     finally:
         (install.home / "filler").unlink()

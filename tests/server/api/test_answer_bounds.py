@@ -22,7 +22,7 @@ MOST = [Call(f"host{each}.test", 443) for each in range(limits.EXCEPTIONS)]
 
 
 def serving(**kept):
-    sandbox, trail = mock.Mock(turn=asyncio.Lock()), mock.Mock()
+    sandbox, trail = mock.Mock(lock=asyncio.Lock()), mock.Mock(record=mock.AsyncMock())
     sandbox.stored.policy = PolicyChoice(**kept)
     sandboxes, grants = mock.AsyncMock(by_id=lambda _: sandbox), mock.AsyncMock()
     grants.effective = lambda _, choice: (None, EffectivePolicy(Policy.EMPTY, None, choice.excepted))
