@@ -135,3 +135,11 @@ def test_key_that_a_host_only_repeats_stays_foreign(box, internet):
     statuses(box, f"{OWN} {URL}/file.json?raw", f"-d password=theirs {URL}/login", f"{OWN} -d x {URL}/messages")
 
     assert statuses(box, f"-H 'Authorization: Bearer {THEIRS}' {URL}", f"{URL}/?key={THEIRS}") == ["403"] * 2
+
+
+@pytest.mark.parametrize("size", [1000, 5_000_000])
+def test_an_http2_upload_that_is_still_being_sent_gets_its_refusal(box, size):
+    box.ok(f"head -c {size} /dev/zero >/tmp/upload")
+    upload = f"--http2 -H 'Authorization: Bearer {THEIRS}' -T /tmp/upload {URL}/loot"
+
+    assert statuses(box, *[upload] * 20) == ["403"] * 20

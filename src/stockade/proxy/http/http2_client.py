@@ -1,5 +1,7 @@
 """Serves HTTP/2 to an agent, for the interceptor."""
 
+import asyncio
+
 from h2 import events
 from h2.errors import ErrorCodes
 
@@ -68,6 +70,7 @@ class _Request(Stream):
         super().__init__(connection)
         self.id, self._handler = number, connection.handler
         self.listener: ClientListener | None = None  # Set until the response has ended.
+        self._linger: asyncio.TimerHandle | None = None
 
     def send_response(self, response: Response) -> None:
         if not (response.is_interim and self._heads):  # Hints that the client is too slow for are dropped.
@@ -99,6 +102,8 @@ class _Request(Stream):
     def on_end(self, trailers: Headers) -> None:
         if self.listener is not None:
             self.listener.request_end(trailers)
+        elif self._linger is not None:
+            self.release(ErrorCodes.NO_ERROR)
 
     def on_room(self, room: bool) -> None:
         if self.listener is not None:
@@ -110,4 +115,16 @@ class _Request(Stream):
             listener.client_gone()
 
     def on_end_sent(self) -> None:
-        self.release(ErrorCodes.NO_ERROR)  # RFC 9113 section 8.1: the rest of the request is not needed.
+        """RFC 9113 section 8.1 lets us reset a request whose rest is not needed. But curl then drops the response,
+        so the rest is discarded for a moment first."""
+        if self.has_received_end:
+            self.release(ErrorCodes.NO_ERROR)
+        elif self._linger is None:
+            self.expected = None  # A refused client may end its body early.
+            loop = asyncio.get_running_loop()
+            self._linger = loop.call_later(limits.LINGER_SECONDS, self.release, ErrorCodes.NO_ERROR)
+
+    def release(self, code: ErrorCodes) -> None:
+        if self._linger is not None:
+            self._linger.cancel()
+        super().release(code)
