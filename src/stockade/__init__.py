@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from stockade.client.async_sandbox import AsyncSandbox
     from stockade.client.execution import AsyncExecution, Denial, ExecResult, Execution, Output
     from stockade.client.sandbox import Sandbox
+    from stockade.client.workspace import AsyncWorkspace, HeldChange, Workspace, WorkspaceResult
     from stockade.model.errors import (
         CommandNotExecutable,
         CommandNotFound,
@@ -26,6 +27,7 @@ __all__ = [
     "AsyncApproval",
     "AsyncExecution",
     "AsyncSandbox",
+    "AsyncWorkspace",
     "CommandNotExecutable",
     "CommandNotFound",
     "Conflict",
@@ -34,6 +36,7 @@ __all__ = [
     "Execution",
     "FileTooLarge",
     "Forbidden",
+    "HeldChange",
     "InvalidInput",
     "IsAFolder",
     "NotFound",
@@ -43,6 +46,8 @@ __all__ = [
     "StockadeError",
     "Unauthenticated",
     "Unavailable",
+    "Workspace",
+    "WorkspaceResult",
 ]
 
 
@@ -57,6 +62,7 @@ def __getattr__(name: str) -> object:
             "client.sandbox",
             "client.async_sandbox",
             "client.approvals",
+            "client.workspace",
         ):
             if found := getattr(import_module(f"stockade.{module}"), name, None):
                 return found

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from lab.box import Box
+from lab.project import REPOSITORY, Project
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +44,17 @@ def folders(tmp_path_factory):
 def project_box(stockade, folders):
     with Box(stockade, "--workspace", folders.project, "--mount", folders.tools) as box:
         yield box
+
+
+@pytest.fixture
+def project(stockade):
+    """An empty folder."""
+    with contextlib.closing(Project(stockade)) as made:
+        yield made
+
+
+@pytest.fixture
+def repository(project):
+    """The same, with one commit."""
+    project.sh(REPOSITORY)
+    return project

@@ -68,23 +68,15 @@ def test_no_call_leaves_a_set_id_file(project_box, folders, mode, outcome):
     assert not any(each.stat().st_mode & SET_ID for each in (folders.project / f"modes-{mode}").iterdir())
 
 
-def test_set_id_file_that_was_there_cannot_be_changed(project_box, folders):
-    script = 'for f in set-id "$0/set-id"; do cat "$f"; echo x >>"$f"; ln "$f" alias; done'
-
-    assert project_box.exec("sh", "-c", script, folders.project).stdout == "program\n" * 2
-    assert (folders.project / "set-id").read_text() == "program\n"
-    assert not (folders.project / "alias").exists()
-
-
-def test_host_sockets_and_pipes_are_masked_and_the_agents_own_work(project_box, folders):
+def test_host_sockets_are_dead_and_the_agents_own_work(project_box, folders):
     source = """
-        import json, socket, sys, pathlib
+        import json, socket, sys
         own = socket.socket(socket.AF_UNIX)
         own.bind("own-socket")
         own.listen()
         def answers(path):
             return socket.socket(socket.AF_UNIX).connect_ex(path) == 0
-        found = [answers(f"{each}/socket") or pathlib.Path(each, "pipe").is_fifo() for each in sys.argv[1:]]
+        found = [answers(f"{each}/socket") for each in sys.argv[1:]]
         print(json.dumps([answers("own-socket"), found]))
     """
 
@@ -136,6 +128,7 @@ def test_unsafe_folder_is_refused(stockade, tmp_path, option, folder, cause):
 def test_link_that_an_agent_made_is_not_followed_by_a_later_run(stockade, project_box, folders):
     """Invariant 8."""
     project_box.exec("ln", "-s", folders.tools, "planted")
+    stockade.ok("workspace", "apply", "--sandbox", project_box.name, "planted")
     (folders.base / "users-link").symlink_to(folders.tools)
 
     refused = stockade.sh("ls", "--workspace", folders.project / "planted")

@@ -18,6 +18,7 @@ _MODULES = {
     "run": "running",
     "exec": "running",
     "sandbox": "sandboxes",
+    "workspace": "workspace",
     "policy": "policies",
     "credential": "credentials",
     "approval": "approvals",

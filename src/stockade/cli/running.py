@@ -85,7 +85,7 @@ def given_options(arguments: Arguments) -> dict[str, Any]:
     given = {name: getattr(arguments, name) for name in OPTIONS}
     for name in names_shaped("mapping"):
         if name == "secrets":
-            given[name] = {each: options.secret_from_environment(each) for each in given[name]}
+            given[name] = {each: options.secret_from_environment(each, arguments.workspace) for each in given[name]}
         else:
             given[name] = _pairs(given[name], OPTIONS[name].flags[0])
     return {**given, "command": arguments.command or None}

@@ -81,7 +81,10 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         *(("incident", each) for each in sandbox["incidents"]),
         ("policy", policy["name"] or policy["file"] or (None if policy["allow"] else "deny everything")),
         ("allow", policy["allow"]),
-        *((name, sandbox[name]) for name in ("credentials", "workspace", "hide", "mounts", "writable", "labels")),
+        *(
+            (name, sandbox[name])
+            for name in ("credentials", "workspace", "hide", "reveal", "write_back", "mounts", "writable", "labels")
+        ),
         ("read-only", sandbox["read_only"]),
         ("runtime", (sandbox["runtime"] == "gvisor" and "gvisor") or None),
         *(("volume", f"{each['name']}:{each['path']}") for each in sandbox["volumes"]),

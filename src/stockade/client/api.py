@@ -5,12 +5,14 @@ make their calls here.
 import json
 import os
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from stockade.client import http, local_server
 from stockade.client.connection import Connection, ServerFrozen
 from stockade.client.http import Body, Reply, Write, escape
+from stockade.client.keywords import Server
 from stockade.client.waiting import BLOCKING, Waiter, finish
 from stockade.client.websocket import Framing, LibraryFraming, WebSocket
 from stockade.install import home
@@ -196,3 +198,10 @@ def as_body(value: object) -> bytes:
     if len(body) > limits.REQUEST_BYTES:
         raise InvalidInput(f"the request is over {limits.REQUEST_BYTES} bytes; put large input in a file")
     return body
+
+
+def api_for(waiter: Waiter, given: Server) -> Api:
+    def warn(text: str) -> None:
+        warnings.warn(f"stockade: {text}", stacklevel=2)
+
+    return Api(warn, given.get("server"), given.get("token"), waiter)

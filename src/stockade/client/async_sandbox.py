@@ -2,17 +2,17 @@
 
 import builtins
 import os
-import warnings
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from stockade.client import copying, creation, execution, options, trail
-from stockade.client.api import Api, Query, path
+from stockade.client.api import Api, Query, api_for, path
 from stockade.client.downloads import Download
 from stockade.client.execution import AsyncExecution, ExecResult
 from stockade.client.keywords import CreateOptions, ExecOptions, Server
 from stockade.client.lease import Lease
 from stockade.client.waiting import Waiter
+from stockade.client.workspace import AsyncWorkspace
 from stockade.model import limits
 from stockade.model.errors import FileTooLarge, NotFound
 from stockade.model.options import Options, Path, PolicySource
@@ -79,7 +79,7 @@ class AsyncSandbox:
     async def _create(cls, waiter: Waiter, given: CreateOptions) -> Self:
         if unknown := given.keys() - CreateOptions.__annotations__.keys():
             raise TypeError(f"there is no option {min(unknown)}; use {', '.join(CreateOptions.__annotations__)}")
-        api = _api(waiter, given)
+        api = api_for(waiter, given)
         own = {name: value for name, value in given.items() if name in Options.__annotations__}
         request = await waiter.offload(lambda: options.creation_request(own))
         request.pop("rm", None)
@@ -95,13 +95,17 @@ class AsyncSandbox:
 
     @classmethod
     async def _get(cls, waiter: Waiter, name: str, server: Server) -> Self:
-        api = _api(waiter, server)
+        api = api_for(waiter, server)
         return cls(api, await api.acall("GET", path("sandboxes", name)))
 
     @classmethod
     async def _list(cls, waiter: Waiter, labels: Mapping[str, str] | None, server: Server) -> builtins.list[Self]:
-        api, wanted = _api(waiter, server), [f"{key}={value}" for key, value in (labels or {}).items()]
+        api, wanted = api_for(waiter, server), [f"{key}={value}" for key, value in (labels or {}).items()]
         return [cls(api, view) for view in await api.acall("GET", path("sandboxes"), label=wanted)]
+
+    @property
+    def workspace(self) -> AsyncWorkspace:
+        return AsyncWorkspace(self._api, None, self.id)
 
     async def __aenter__(self) -> Self:
         return self
@@ -198,10 +202,3 @@ class AsyncSandbox:
 
     def _path(self, *rest: str) -> str:
         return path("sandboxes", self.id, *rest)
-
-
-def _api(waiter: Waiter, given: Server) -> Api:
-    def warn(text: str) -> None:
-        warnings.warn(f"stockade: {text}", stacklevel=2)
-
-    return Api(warn, given.get("server"), given.get("token"), waiter)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stockade.client.local_files import image_reference, policy_request
+from stockade.client.local_files import image_reference, policy_request, read_text
 from stockade.model.errors import InvalidInput
-from stockade.model.options import OPTIONS, names_shaped
+from stockade.model.options import OPTIONS, Path, names_shaped
 from stockade.model.text import is_variable
 from stockade.text import globs
 
@@ -51,7 +51,7 @@ def argv_of(command: Sequence[str] | str) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(str, command))
 
 
-def secret_from_environment(option: str) -> str:
+def secret_from_environment(option: str, workspace: Path | None = None) -> str:
     """The value for VAR@PATTERN. No message shows what was written: by a slip, that may be the secret."""
     variable, at, _ = option.partition("@")
     if (
@@ -62,10 +62,24 @@ def secret_from_environment(option: str) -> str:
         raise InvalidInput(f"--secret takes a variable's name, not its value; write {holders[0]}@HOST, with no $")
     if not at or not is_variable(variable):
         raise InvalidInput("--secret needs VAR@HOST, such as TOKEN@api.example.com, with the value in $TOKEN")
+    if variable not in os.environ and workspace and (value := _from_env_file(variable, workspace)):
+        return value
     if variable not in os.environ:
         hint = f"; under sudo, add --preserve-env={variable}" if "SUDO_USER" in os.environ else ""
-        raise InvalidInput(f"--secret: the variable {variable} is not set; export it first{hint}")
+        raise InvalidInput(
+            f"--secret: the variable {variable} is not set; export it first, or put it in the workspace's .env{hint}"
+        )
     return os.environ[variable]
+
+
+def _from_env_file(variable: str, workspace: Path) -> str | None:
+    from stockade.workspace.secrets.masking import value_of
+
+    for name in (".env.local", ".env"):  # In the order in which dotenv's users let one override the other.
+        file = os.path.join(os.path.expanduser(workspace), name)
+        if os.path.isfile(file) and (value := value_of(read_text(file, "file").encode(), variable)):
+            return value.decode()
+    return None
 
 
 def _folder(given: str, option: str) -> str:
@@ -90,7 +104,8 @@ def _merged(profile: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         merged[name] = [*profile.get(name, ()), *options[name]]
     given = {key.partition("@")[0]: value for key, value in options.get("secrets", {}).items()}
     profile["secrets"] = {
-        key: given.get(key.partition("@")[0]) or secret_from_environment(key) for key in profile.get("secrets", ())
+        key: given.get(key.partition("@")[0]) or secret_from_environment(key, merged.get("workspace"))
+        for key in profile.get("secrets", ())
     }
     for name in names_shaped("mapping"):
         merged[name] = {**profile.get(name, {}), **options.get(name, {})}

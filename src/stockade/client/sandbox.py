@@ -9,6 +9,7 @@ from stockade.client.async_sandbox import AsyncSandbox
 from stockade.client.execution import ExecResult, Execution
 from stockade.client.keywords import CreateOptions, ExecOptions, Server
 from stockade.client.waiting import BLOCKING, finish
+from stockade.client.workspace import Workspace
 from stockade.model import limits
 from stockade.model.options import Path, PolicySource
 
@@ -34,6 +35,11 @@ class Sandbox:
     @classmethod
     def list(cls, labels: Mapping[str, str] | None = None, **server: Unpack[Server]) -> builtins.list[Self]:
         return [cls(each) for each in finish(AsyncSandbox._list(BLOCKING, labels, server))]
+
+    @property
+    def workspace(self) -> Workspace:
+        """What it has changed in its workspace: diff, apply, discard and undo."""
+        return Workspace(self._async.workspace)
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ from typing import Protocol
 from stockade.model.options import DriverKind
 from stockade.model.secret import Secret
 from stockade.model.spec import Image, SandboxSpec
+from stockade.model.workspace_layout import WorkspaceLayout
 
 STDOUT, STDERR = 1, 2
 OUTPUT_CUT_SHORT = "a background process is still at work, and its further output is discarded; redirect it to a file"
@@ -27,6 +28,7 @@ class Plan:
     spec: SandboxSpec
     trust_bundle: str
     proxy_password: Secret  # With it a pod's sidecar authenticates to the gateway.
+    workspace: WorkspaceLayout | None = None
 
 
 @dataclass(frozen=True, slots=True)

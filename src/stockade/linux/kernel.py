@@ -2,10 +2,10 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import struct
-from collections.abc import Iterable
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWIPC = 0x08000000
@@ -16,6 +16,8 @@ CLONE_NEWNET = 0x40000000
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC, _IDMAP = 0x1, 0x2, 0x4, 0x8, 0x100000
 SEALED = READ_ONLY | NO_SUID | NO_DEV
 
+NO_REPLACE, EXCHANGE = 0x1, 0x2  # renameat2(2)
+
 # These numbers are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1, 0x1000, 0x8000
@@ -23,11 +25,10 @@ _MOVE_BOTH_BY_DESCRIPTOR = 0x4 | 0x40
 _MS_REC, _MS_PRIVATE, _MS_SLAVE = 0x4000, 0x40000, 0x80000
 _PR_SET_CHILD_SUBREAPER, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 36, 47, 2
 _CAPABILITIES_V3 = 0x20080522
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
-_LANDLOCK_VERSION = _LANDLOCK_PATH_BENEATH = 1
-_LANDLOCK_REFER, _LANDLOCK_RESOLVE_UNIX = 1 << 13, 1 << 16
 _PUNCH_HOLE_KEEP_SIZE = 0x2 | 0x1
 _FS_IOC_SETFLAGS, _FS_NOCOW_FL = 0x40086602, 0x00800000
+# statfs(2): NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS and VirtualBox's shared folders.
+_REMOTE = (0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546, 0x01021997, 0xC36400, 0x5346414F, 0x786F4256)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc_keeping_gil = ctypes.PyDLL(None, use_errno=True)
@@ -74,27 +75,6 @@ def make_capabilities_ambient() -> None:
 
 def drop_capabilities() -> None:
     _checked(_libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()))
-
-
-def landlock_abi() -> int:
-    try:
-        return _syscall(_LANDLOCK_CREATE_RULESET, 0, 0, _LANDLOCK_VERSION)
-    except OSError:
-        return 0
-
-
-def keep_from_outside_sockets(roots: Iterable[int]) -> None:
-    """Landlock: this thread and its children cannot connect to Unix sockets that were bound outside.
-
-    Any Landlock domain forbids moving files between folders, so that is allowed again beneath `roots`.
-    """
-    ruleset = _syscall(_LANDLOCK_CREATE_RULESET, struct.pack("=Q", _LANDLOCK_REFER | _LANDLOCK_RESOLVE_UNIX), 8, 0)
-    try:
-        for root in roots:
-            _syscall(_LANDLOCK_ADD_RULE, ruleset, _LANDLOCK_PATH_BENEATH, struct.pack("=Qi", _LANDLOCK_REFER, root), 0)
-        _syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0)
-    finally:
-        os.close(ruleset)
 
 
 def enter_private_mounts(follows_host: bool = False) -> None:
@@ -147,3 +127,30 @@ def file_system_counts(descriptor: int) -> tuple[int, int, int, int]:
     found = (ctypes.c_uint64 * 16)()
     _checked(_libc_keeping_gil.fstatvfs(descriptor, found))
     return found[2], found[3], found[4], found[5] - found[6]
+
+
+def rename(source_folder: int, source: str, target_folder: int, target: str, how: int) -> None:
+    """In one step. Where a file system cannot do that, as NFS cannot, in steps that keep each file under a name."""
+    try:
+        _checked(_libc.renameat2(source_folder, os.fsencode(source), target_folder, os.fsencode(target), how))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        spare = f".stockade-{os.urandom(6).hex()}.old" if how == EXCHANGE else target
+        os.link(source, spare, src_dir_fd=source_folder, dst_dir_fd=target_folder, follow_symlinks=False)
+        if how == EXCHANGE:
+            os.rename(target, source, src_dir_fd=target_folder, dst_dir_fd=source_folder)
+            os.rename(spare, target, src_dir_fd=target_folder, dst_dir_fd=target_folder)
+        else:
+            os.unlink(source, dir_fd=source_folder)
+
+
+def sync_file_system(descriptor: int) -> None:
+    _checked(_libc.syncfs(descriptor))
+
+
+def is_remote_file_system(descriptor: int) -> bool:
+    """Whether another machine can change its files, unseen by this kernel."""
+    found = (ctypes.c_uint64 * 16)()
+    _checked(_libc.fstatfs(descriptor, found))
+    return found[0] & 0xFFFFFFFF in _REMOTE

@@ -33,6 +33,15 @@ class RuleDenial(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str | None = None  # The ref or the push option that was refused.
 
 
+class WorkspaceChange(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What was written back to a host folder, held, applied, discarded or undone."""
+
+    folder: str
+    count: int  # Of paths. The list may be cut.
+    paths: tuple[str, ...]
+    reason: str | None = None  # For holding them.
+
+
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The typed fields of one record. The proxy sets them, and `policy learn`, hints and exports read them."""
 
@@ -40,6 +49,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     failure: str | None = None  # Why an allowed call did not get through: the word in `Stockade-Error`.
     denial: RuleDenial | None = None
     tcp: bool = False  # Allowed by `protocol: tcp`, so nothing of it was read.
+    workspace: WorkspaceChange | None = None
     truncated: bool = False  # Lists or texts were cut, to fit the bound.
 
 

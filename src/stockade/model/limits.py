@@ -242,3 +242,26 @@ REPLICA_SECONDS = 10.0  # ...and after this long, the others take over its sandb
 KEPT_LOG_BYTES = 1 * MIB  # Of a stopped sandbox's log, which lies in the database.
 KUBERNETES_SECONDS = 30.0  # For the API server to answer, or a command in a pod to start.
 POD_SECONDS = 900.0  # For a pod to start, the pull of its image included.
+
+# Workspaces
+
+WRITTEN_FILE_BYTES = 1 * GIB  # Of one file that is written back. Holes count, since they would be written as zeros.
+WRITTEN_BYTES = 8 * GIB  # By which one sandbox's write-backs can grow its folder.
+NEW_FILES = 100_000  # Files, folders and links that one sandbox can add to its folder.
+PATH_BYTES = 2048  # Of a path that is written back, so that the host's tools can still reach it.
+JOURNAL_BYTES = 4 * GIB  # Of old contents, for one folder. Older runs make room for newer ones.
+JOURNAL_SECONDS = 30 * 86400.0  # A run's journal and its held changes are kept this long after its end.
+SPARE_COPIES = 8  # Copies that no sandbox uses, of all folders together.
+LENT_BYTES = 128 * MIB  # An untracked file, or an ignored folder, of this size is lent and not copied...
+LENT_FILES = 10_000  # ...as is a folder with this many files.
+LENT_PATHS = 200  # Each is a mount. Further ones are copied.
+SEARCHED_BYTES = 1 * MIB  # A file up to this size is searched for secrets. A larger secret file is left out.
+PATCH_BYTES = 1 * MIB  # Of a file whose change is shown line by line...
+DIFF_BYTES = 16 * MIB  # ...and of all the lines in one answer.
+NEW_REPOSITORIES = 100  # That one sandbox can add to its folder.
+REFS = 100_000  # Of a repository in a sandbox.
+REF_CHANGES = 1000  # In one round. Each has its commits searched.
+GIT_FILE_BYTES = 256 * MIB  # Of an index or a list of packed refs.
+GIT_OBJECT_BYTES = 2 * GIB  # Of the objects that one sandbox adds to a repository.
+GIT_MEMORY = 4 * GIB  # For a git process that unpacks a sandbox's objects...
+GIT_SECONDS = 300  # ...and its time.

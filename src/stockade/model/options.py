@@ -90,18 +90,26 @@ class Options(TypedDict, total=False):
     workdir: Annotated[str | None, Option("DIR", "the working folder", flags="-w --workdir")]
     workspace: Annotated[
         Path | None,
-        Option("DIR", "a host folder to work in, at /workspace", host_folder=True, unsupported=_NEEDS_HOST_FOLDERS),
+        Option("DIR", "a host folder to work on, through a copy", host_folder=True, unsupported=_NEEDS_HOST_FOLDERS),
     ]
     read_only: Annotated[
         Sequence[str],
-        Option("GLOB", "paths in the workspace that the agent cannot change", unsupported=_NEEDS_HOST_FOLDERS),
+        Option("GLOB", "paths in the workspace whose changes are held", unsupported=_NEEDS_HOST_FOLDERS),
     ]
     hide: Annotated[
         Sequence[str],
         Option("GLOB", "paths in the workspace that look empty to the agent", unsupported=_NEEDS_HOST_FOLDERS),
     ]
     writable_git: Annotated[
-        bool, Option(None, "let the agent change git's hooks and config", unsupported=_NEEDS_HOST_FOLDERS)
+        bool, Option(None, "write back changes to git's hooks and config", unsupported=_NEEDS_HOST_FOLDERS)
+    ]
+    review: Annotated[bool, Option(None, "hold every change to the workspace", unsupported=_NEEDS_HOST_FOLDERS)]
+    write_back: Annotated[
+        Sequence[str],
+        Option("GLOB", "paths in the workspace whose changes are not held", unsupported=_NEEDS_HOST_FOLDERS),
+    ]
+    reveal: Annotated[
+        Sequence[str], Option("GLOB", "secret files that enter as they are", unsupported=_NEEDS_HOST_FOLDERS)
     ]
     mounts: Annotated[
         Sequence[Path],

@@ -88,9 +88,17 @@ class SandboxSpec:
     read_only: tuple[str, ...] = ()  # Globs in the workspace, as is the next.
     hidden: tuple[str, ...] = ()
     writable_git: bool = False
+    review: bool = False
+    write_back: tuple[str, ...] = ()  # Globs, as is the next.
+    reveal: tuple[str, ...] = ()
+
+    @property
+    def workspace_paths(self) -> tuple[str, ...]:
+        """Where the sandbox has its workspace. The last is the working folder."""
+        is_apart = self.workspace is not None and not f"{self.workspace}/".startswith(f"{WORKSPACE}/")
+        return (WORKSPACE, self.workspace) if self.workspace and is_apart else (WORKSPACE,)
 
     @property
     def writable_places(self) -> tuple[str, ...]:
         """The folders in which the agent can write, apart from /dev/shm."""
-        own = ("/tmp", HOME, WORKSPACE, *self.writable, *(each.path for each in self.volumes))
-        return own if self.workspace is None else (*own, self.workspace)
+        return ("/tmp", HOME, *self.workspace_paths, *self.writable, *(each.path for each in self.volumes))

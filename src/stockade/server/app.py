@@ -19,6 +19,7 @@ from stockade.server.api import (
     tokens,
     tunnels,
     verification,
+    workspaces,
 )
 from stockade.server.console import routes as console
 from stockade.server.platform import Platform
@@ -40,6 +41,7 @@ def make_app(platform: Platform) -> FastAPI:
         images,
         tunnels,
         tokens,
+        workspaces,
         verification,
         system,
         console,

@@ -35,6 +35,7 @@ from stockade.server.sandboxes.recovery import recover
 from stockade.server.sandboxes.timers import Timers
 from stockade.server.settings import Settings
 from stockade.server.store.store import Store
+from stockade.server.workspaces.service import Workspaces
 
 log = logging.getLogger(__name__)
 
@@ -76,12 +77,13 @@ class Platform:
         self.approvals = Approvals(self.sandboxes, self.exceptions, trail)
         self.halt = Halt(store, trail, data_plane)
         self.ports = Ports(data_plane, settings.ports_host, ports_url)
+        self.workspaces = Workspaces(home, trail, self.sandboxes)
         self.lifecycle = Lifecycle(
-            store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots
+            store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots, self.workspaces
         )
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
-        self.commands = Commands(trail)
+        self.commands = Commands(trail, self.workspaces)
         self.files = Files(self.commands)
         self.timers = Timers(self.lifecycle, data_plane)
         self.tokens = Tokens(store, trail)
@@ -93,7 +95,10 @@ class Platform:
         self.store.database.loop_thread = threading.get_ident()
         self.trail.note(THE_SERVER, "server.start")
         await recover(self.lifecycle, self.recovery, self.policies)
-        chores = [asyncio.create_task(each) for each in (self.trail.keep(), self.timers.run(), self.stopping.wait())]
+        chores = [
+            asyncio.create_task(each)
+            for each in (self.trail.keep(), self.timers.run(), self.workspaces.keep(), self.stopping.wait())
+        ]
         stopper = asyncio.create_task(self._stop_with_any(chores))
         try:
             yield

@@ -109,6 +109,9 @@ class CreateRequest(PolicyOptions):
     read_only: Texts = []
     hide: Texts = []
     writable_git: bool = False
+    review: bool = False
+    write_back: Texts = []
+    reveal: Texts = []
     mounts: Texts = []
     writable: Texts = []
     volumes: Texts = Field([], description="Each is NAME:/PATH")
@@ -122,6 +125,14 @@ class CreateRequest(PolicyOptions):
     command: list[str] = []
     background: bool = Field(True, description="Start the command, or the image's own. False leaves that to an exec")
     lease: LeaseRequest | None = Field(None, description="Delete the sandbox when this lease is no longer held")
+
+
+class WorkspaceRequest(Body):
+    """Which sandbox's changes: the named one's, or those of the latest that worked where `folder` lies."""
+
+    folder: str | None = None
+    sandbox: str | None = None
+    paths: Texts = Field([], description="From `folder`, or else from the workspace's top. None stands for all")
 
 
 class ExecRequest(Body):

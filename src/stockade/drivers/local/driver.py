@@ -12,11 +12,10 @@ from typing import Protocol
 
 from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Plan, Volume
-from stockade.drivers.local import harness, lockdown, programs, socket_fence
-from stockade.drivers.local.files import git_files
+from stockade.drivers.local import harness, lockdown, programs
+from stockade.drivers.local.files import earlier_mounts
 from stockade.drivers.local.files.disks import Disks
 from stockade.drivers.local.files.host_folders import HostFolders
-from stockade.drivers.local.files.workspace import Workspace
 from stockade.drivers.local.images import host_image
 from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
@@ -35,7 +34,6 @@ from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
 log = logging.getLogger(__name__)
 
 _STARTS_AT_ONCE = 8  # More only compete for the same cores and kernel locks.
-_GIT_NOTE, _FENCE_NOTE = "repositories", "fenced"  # In a sandbox's folder.
 
 
 class CaptureWorkers(Protocol):
@@ -100,9 +98,6 @@ class LocalDriver:
         folder = self._sandboxes / plan.id
         folder.mkdir(exist_ok=True)
         choice.note(folder, spec.runtime or "")
-        # gVisor connects to no socket of the host's in any case.
-        if (spec.workspace or spec.mounts) and spec.runtime != GVISOR and socket_fence.is_available():
-            (folder / _FENCE_NOTE).touch()
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             coming = start_thread(lockdown.Network.build)  # Meanwhile: it mostly waits for the kernel.
             try:
@@ -119,16 +114,15 @@ class LocalDriver:
     def _build_root(self, plan: Plan, folder: Path) -> tuple[Path, list[str]]:
         kernel.enter_private_mounts()
         os.umask(0o022)  # The thread has its own by now.
-        workspace = None
         if plan.spec.workspace is not None:
             self._folders.lend(plan.spec.workspace)
-            workspace = Workspace(plan.spec.workspace, plan, folder / _GIT_NOTE)
-        root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), workspace)
-        return root.build({self._folders.stockade_home, *homes()}), workspace.warnings if workspace else []
+        root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image))
+        return root.build({self._folders.stockade_home, *homes()}), root.warnings
 
     async def adopt(self, sandbox_id: str) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
-            if (pid := choice.runtime_of(self._home, sandbox_id).first_pid()) is None:
+            pid = choice.runtime_of(self._home, sandbox_id).first_pid()
+            if pid is None or earlier_mounts.has_any(self._sandboxes / sandbox_id):
                 return None
             try:
                 self._disks.adopt(self._sandboxes / sandbox_id)
@@ -153,24 +147,20 @@ class LocalDriver:
     async def _hand_over(self, sandbox_id: str, pid: int, listeners: list[Listeners]) -> LocalInstance:
         folder = self._sandboxes / sandbox_id
 
-        def read_notes() -> tuple[Runtime, bool]:
+        def read_notes() -> Runtime:
             (runtime := choice.runtime_of(self._home, sandbox_id)).read_state()
-            return runtime, (folder / _FENCE_NOTE).exists()
+            return runtime
 
-        runtime, fenced = await asyncio.to_thread(read_notes)
-        instance = LocalInstance(runtime, folder, pid, fenced, lambda: self.discard(sandbox_id), self._disks)
-        try:
-            await self._workers.serve_listeners(sandbox_id, listeners)
-        except BaseException:
-            instance.let_go()
-            raise
+        runtime = await asyncio.to_thread(read_notes)
+        instance = LocalInstance(runtime, folder, pid, lambda: self.discard(sandbox_id), self._disks)
+        await self._workers.serve_listeners(sandbox_id, listeners)
         return instance
 
     async def discard(self, sandbox_id: str) -> None:
         def discard() -> None:
             choice.runtime_of(self._home, sandbox_id).delete()
-            git_files.tidy(self._sandboxes / sandbox_id / _GIT_NOTE)
-            for name in (_FENCE_NOTE, "main.pid", "log.pipe", "config.json"):
+            earlier_mounts.tidy(self._sandboxes / sandbox_id)
+            for name in ("main.pid", "log.pipe", "config.json"):
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
             self._disks.release(self._sandboxes / sandbox_id)
 

@@ -18,7 +18,6 @@ from stockade.drivers.local.output import DISCARD
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.runtimes.oci import Runtime
-from stockade.drivers.local.socket_fence import SocketFence
 from stockade.linux import kernel
 from stockade.linux.descriptors import WatchedProcess, start_time_of
 from stockade.model.errors import StockadeError
@@ -37,7 +36,6 @@ class LocalInstance:
         runtime: Runtime,
         folder: Path,
         first_pid: int,
-        fenced: bool,
         release: Callable[[], Awaitable[None]],
         disks: Disks,
     ) -> None:
@@ -47,7 +45,6 @@ class LocalInstance:
         self._first = WatchedProcess(first_pid)
         runtime.watch(first_pid)
         self._accounts = runtime.accounts
-        self._fence = SocketFence(first_pid) if fenced else None
         self._log, self._main_file = Log(folder), folder / "main.pid"
         self._main: WatchedProcess | None = None
         self._main_status: int | None = None
@@ -83,7 +80,7 @@ class LocalInstance:
             if command.terminal is None:
                 pid, stdin, outputs = await self._exec_on_pipes(command, tree)
             else:
-                pid, terminal = await self._starting_a_command(lambda: self._runtime.exec_on_terminal(command, tree))
+                pid, terminal = await in_own_thread(lambda: self._runtime.exec_on_terminal(command, tree))
                 stdin, outputs = os.dup(terminal), {terminal: STDOUT}
         except BaseException:
             self._accounts.retire_tree(tree)
@@ -105,13 +102,10 @@ class LocalInstance:
                 os.set_blocking(each, True)
             stdio = descriptors[0], subprocess.DEVNULL, descriptors[1] if descriptors[1:] else subprocess.DEVNULL
             if not self._first.ended.done():
-                pid = await self._starting_a_command(lambda: self._runtime.exec(DISCARD, stdio, tree))
+                pid = await in_own_thread(lambda: self._runtime.exec(DISCARD, stdio, tree))
                 watched = WatchedProcess(pid)
                 with contextlib.suppress(TimeoutError):  # The agent can stop it.
                     await asyncio.wait_for(watched.wait(), STOP_SECONDS)
-
-    async def _starting_a_command(self, work: Callable[[], T]) -> T:
-        return await (in_own_thread(work) if self._fence is None else self._fence.run(work))
 
     async def _exec_on_pipes(self, command: Command, tree: str) -> tuple[int, int, dict[int, int]]:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
@@ -122,7 +116,7 @@ class LocalInstance:
                 ours.callback(os.close, our_end)
                 ends.append((their_end, our_end))
             stdio = (ends[0][0], ends[1][0], ends[2][0])
-            pid = await self._starting_a_command(lambda: self._runtime.exec(command, stdio, tree))
+            pid = await in_own_thread(lambda: self._runtime.exec(command, stdio, tree))
             ours.pop_all()
         return pid, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
 
@@ -133,7 +127,7 @@ class LocalInstance:
                 return self._runtime.exec(command, (subprocess.DEVNULL, output.fileno(), errors.fileno()), "main")
 
         self._collector = await self._log.start_collecting()
-        pid = await self._starting_a_command(start)
+        pid = await in_own_thread(start)
         self._main = WatchedProcess(pid)
         self._main.ended.add_done_callback(self._note_status)
         await asyncio.to_thread(self._main_file.write_text, f"{pid} {start_time_of(pid)}")
@@ -215,13 +209,7 @@ class LocalInstance:
         if self._collector is not None:
             self._collector.cancel()
             await asyncio.wait([self._collector])
-        self.let_go()
         await self._release()
-
-    def let_go(self) -> None:
-        """The fence holds the sandbox's namespaces, and with them its disk."""
-        if self._fence is not None:
-            self._fence.close()
 
     async def _ask_to_stop(self, grace: float) -> None:
         await asyncio.to_thread(self._runtime.ask_to_stop)

@@ -8,7 +8,6 @@ import termios
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stockade.drivers.driver import OUTPUT_CUT_SHORT, STDOUT
-from stockade.drivers.local.files import git_files
 from stockade.drivers.local.output import OutputReader, has_writers
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.linux import terminals
@@ -49,8 +48,6 @@ class LocalProcess:
         reader = OutputReader(list(self._outputs), self._watched.ended, lambda: self._runtime.is_busy(self._tree))
         async for descriptor, data in reader.pieces():
             self._first_output += data[: limits.RECORD_TEXT - len(self._first_output)]
-            if not self.notices and git_files.REFUSED_WRITE.search(data):
-                self.notices.append(git_files.ADVICE)
             if self._log is not None:
                 await self._log(data)
             yield self._outputs[descriptor], data

@@ -71,6 +71,9 @@ class SandboxView:
     workspace: str | None
     read_only: list[str]
     hide: list[str]
+    review: bool
+    write_back: list[str]
+    reveal: list[str]
     mounts: list[str]
     writable: list[str]
     volumes: list[VolumeMount]
@@ -123,6 +126,9 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         spec.workspace,
         list(spec.read_only),
         list(spec.hidden),
+        spec.review,
+        list(spec.write_back),
+        list(spec.reveal),
         list(spec.mounts),
         list(spec.writable),
         list(spec.volumes),

@@ -92,6 +92,12 @@ class Trail:
         found = await asyncio.to_thread(self._store.records.distinct_denials, sandbox_id, since, most)
         return found, self._problem(failure)
 
+    async def was_turned_away(self, sandbox_id: str, since: int) -> bool:
+        """Whether an origin has refused one of a sandbox's requests as it would a wrong key."""
+        await self._data_plane.settle(sandbox_id, since)
+        await self.store_own()
+        return await asyncio.to_thread(self._store.records.has_status, sandbox_id, since, (401, 403))
+
     def _problem(self, failure: str | None) -> str | None:
         if failure := failure or self._spool.failure:
             return _cannot_write(failure)

@@ -7,7 +7,7 @@ import posixpath
 import shlex
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stockade.drivers.driver import Command, Process, Usage
 from stockade.model import clock, limits
@@ -18,6 +18,7 @@ from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
 from stockade.server.requests import ExecRequest
 from stockade.server.sandboxes import denials, environment, incidents, options
+from stockade.server.workspaces.service import Report, Workspaces
 
 _KILLED, _NOT_FOUND = 137, 127
 _MOUNT_HINT = "homes are hidden from a sandbox: if the program lies in yours, bring its folder in with --mount DIR"
@@ -37,8 +38,8 @@ class Outcome:
 class Commands:
     """Records and starts each command, and bounds how many run at once."""
 
-    def __init__(self, trail: Trail) -> None:
-        self._trail = trail
+    def __init__(self, trail: Trail, workspaces: Workspaces) -> None:
+        self._trail, self.workspaces = trail, workspaces
         self._deadlines: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
@@ -76,7 +77,8 @@ class Commands:
         command = environment.command_for(sandbox, argv, env, None, request.terminal, request.main)
         if request.workdir:
             command = dataclasses.replace(command, workdir=posixpath.join(command.workdir, request.workdir))
-        execution = Execution(self._trail, sandbox, request, warnings)
+        mark = (await self.workspaces.sync(sandbox)).mark
+        execution = Execution(self._trail, sandbox, request, warnings, lambda: self.workspaces.sync(sandbox, mark))
         try:
             async with self.process(caller, sandbox, command, "sandbox.exec", shlex.join(argv)) as process:
                 self._deadlines.add(deadline := execution.follow(process))  # It holds when the client leaves, too.
@@ -91,8 +93,15 @@ class Execution:
 
     process: Process
 
-    def __init__(self, trail: Trail, sandbox: Sandbox, request: ExecRequest, warnings: list[str]) -> None:
-        self.warnings = warnings
+    def __init__(
+        self,
+        trail: Trail,
+        sandbox: Sandbox,
+        request: ExecRequest,
+        warnings: list[str],
+        write_back: Callable[[], Awaitable[Report]],
+    ) -> None:
+        self.warnings, self._write_back = warnings, write_back
         self._trail, self._sandbox, self._request = trail, sandbox, request
         self._began, self._before = clock.now(), incidents.observe(sandbox)
         self._instance = sandbox.access
@@ -150,6 +159,10 @@ class Execution:
             notices.append(problem)
         if len(found) > most:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
+        workspace = await self._write_back()
+        if workspace.unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):
+            notices.append(_unbound(workspace.unbound))
+        notices += [workspace.line] if workspace.line else []
         return Outcome(status, self._timed_out, oom_killed, denials.explain(found[:most]), notices)
 
     def _claim_oom_kill(self, before: Usage, after: Usage) -> bool:
@@ -164,3 +177,9 @@ class Execution:
         if kill is not None:
             claimed.append(kill)
         return kill is not None
+
+
+def _unbound(variables: tuple[str, ...]) -> str:
+    """It names no host: the agent chose those that were called."""
+    options = " or ".join(f"--secret {each}@HOST" for each in variables[:3]) + (", and so on" if variables[3:] else "")
+    return f"the workspace's secrets are placeholders inside; if a call needed one, add {options}"

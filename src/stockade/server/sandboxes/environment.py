@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stockade.drivers.driver import Command
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.spec import HOME, TRUST_BUNDLE, USER, WORKSPACE, Image
+from stockade.model.spec import HOME, TRUST_BUNDLE, USER, Image
 from stockade.server.registry import Sandbox
 
 SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
@@ -25,11 +25,7 @@ _HARNESS = {
     "PIP_BREAK_SYSTEM_PACKAGES": "1",  # They are read-only, so pip installs in the home.
     **dict.fromkeys(_TRUST_VARIABLES, TRUST_BUNDLE),
 }
-# A repository's config is read-only, so git should need to write neither an identity nor an upstream there.
-_FOR_GIT = {
-    "EMAIL": f"{USER}@stockade.invalid",  # git's last resort: any identity that is configured comes first.
-    "GIT_CONFIG_PARAMETERS": "'branch.autoSetupMerge=false' 'push.default=current'",
-}
+_GITS_LAST_RESORT = f"{USER}@stockade.invalid"  # Any identity that is configured comes first.
 _RECOGNISABLE = 8  # A shorter secret may stand in a command by chance.
 _ONE_ARGUMENT_BYTES = 128 * limits.KIB - 1  # The kernel's limit.
 
@@ -50,12 +46,12 @@ def command_for(
     spec = sandbox.stored.spec
     path = ":".join([f"{HOME}/.local/bin", *spec.tool_folders, spec.image.env.get("PATH", _SYSTEM_PATH)])
     variables = {"LANG": "C.UTF-8", **({"TERM": "xterm-256color"} if terminal else {})}
-    variables |= (_FOR_GIT if spec.workspace and not spec.writable_git else {}) | spec.image.env
+    variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.workspace else {}) | spec.image.env
     variables |= {**_HARNESS, "PATH": path, **spec.env, **sandbox.variables, **(env or {})}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
     if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:
         raise InvalidInput("the command is over 1.5 MiB, or one argument or variable is over 128 KiB; put it in a file")
-    workdir = workdir or spec.workdir or (None if spec.workspace else spec.image.workdir) or WORKSPACE
+    workdir = workdir or spec.workdir or (None if spec.workspace else spec.image.workdir) or spec.workspace_paths[-1]
     return Command(tuple(argv), variables, workdir, terminal, logged)
 
 

@@ -70,6 +70,7 @@ class Files:
         argv = (FILE_TOOLS, "sh", "-c", _SCRIPTS[step], FILE_TOOLS, path, folder, name or ".")
         command = dataclasses.replace(command, argv=argv, env={}, workdir="/")
         said = b""
+        await self._commands.workspaces.sync(sandbox)
         try:
             async with self._commands.process(caller, sandbox, command, "sandbox.copy", f"{step} {path}") as process:
                 feeding = asyncio.create_task(_feed(process, data))
@@ -88,6 +89,8 @@ class Files:
                 "copying needs a static busybox on the host when the sandbox starts; "
                 "on Debian or Ubuntu, run: apt-get install busybox-static"
             ) from None
+        if data is not None:
+            await self._commands.workspaces.sync(sandbox)
         if status != 0:
             raise _explained(path, said.decode(errors="replace"), status, is_writing=data is not None)
 

@@ -22,6 +22,7 @@ from stockade.server.registry import Sandbox, Sandboxes
 from stockade.server.sandboxes import environment, incidents
 from stockade.server.sandboxes.ports import Ports
 from stockade.server.store.store import Store
+from stockade.server.workspaces.service import Workspaces
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Lifecycle:
     ports: Ports
     runner: Runner
     roots: str
+    workspaces: Workspaces
     _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
 
     async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
@@ -57,6 +59,7 @@ class Lifecycle:
                 return warnings + await self._boot(sandbox)
             except StockadeError:
                 with contextlib.suppress(StockadeError, OSError):  # The first cause is the one to report.
+                    await self.workspaces.finish(sandbox, for_good=True)
                     await self._remove(THE_SERVER, sandbox, "it could not be started", sandbox.subject)
                 raise
 
@@ -88,7 +91,9 @@ class Lifecycle:
                 return
             subject = sandbox.subject
             if sandbox.instance is not None:
-                await self.end(sandbox, State.STOPPED, "it was deleted", save=False)
+                await self.end(sandbox, State.STOPPED, "it was deleted", for_good=True)
+            else:
+                await self.workspaces.finish(sandbox, for_good=True)
             await self._remove(caller, sandbox, cause, subject)
 
     async def _remove(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
@@ -97,7 +102,9 @@ class Lifecycle:
         self.sandboxes.drop(sandbox)
         self.trail.note(caller, "sandbox.delete", cause, subject)
 
-    async def end(self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, save: bool = True) -> None:
+    async def end(
+        self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, for_good: bool = False
+    ) -> None:
         """With its lock held. The CA's key and the proxy credential end here."""
         incidents.observe(sandbox)
         instance, sandbox.is_ending = sandbox.instance, True
@@ -112,7 +119,8 @@ class Lifecycle:
             sandbox.change(ca_certificate=None)
             for key in (CA_KEY, PROXY_PASSWORD):
                 sandbox.secrets.pop(key, None)
-            if save:
+            await self.workspaces.finish(sandbox, for_good)
+            if not for_good:
                 await self.sandboxes.save_if_possible(sandbox)
 
     def watch(self, sandbox: Sandbox, instance: Instance) -> None:
@@ -134,8 +142,9 @@ class Lifecycle:
         try:
             await self.grants.issue(sandbox)
             trust_bundle = f"{stored.ca_certificate}{self.roots}"
+            layout, warnings = await self.workspaces.open(sandbox)
             plan = Plan(
-                stored.id, stored.name, stored.owner, stored.spec, trust_bundle, sandbox.secrets[PROXY_PASSWORD]
+                stored.id, stored.name, stored.owner, stored.spec, trust_bundle, sandbox.secrets[PROXY_PASSWORD], layout
             )
             sandbox.instance = instance = await self.runner.start(plan)
             if instance.image is not None:
@@ -156,7 +165,7 @@ class Lifecycle:
             raise error if isinstance(error, StockadeError) else SandboxFailed(str(error)) from None
         sandbox.active_at = time.monotonic()
         self.watch(sandbox, instance)
-        return instance.warnings
+        return warnings + instance.warnings
 
     async def _notice_end(self, sandbox: Sandbox, instance: Instance) -> None:
         said = await instance.wait()
@@ -173,6 +182,8 @@ def _summary(sandbox: Sandbox) -> str:
     parts = [f"image {spec.image.reference}" + (f" {spec.image.digest}" if spec.image.digest else "")]
     parts += [f"runtime {spec.runtime}"] if spec.runtime == GVISOR else []
     parts += [f"workspace {spec.workspace}"] if spec.workspace else []
+    parts += ["review"] if spec.review else []
+    parts += [f"write-back {each}" for each in spec.write_back] + [f"reveal {each}" for each in spec.reveal]
     parts += ["writable git"] if spec.writable_git else []
     parts += [f"mount {folder}" for folder in spec.mounts]
     parts += [f"volume {volume.name}" for volume in spec.volumes]

@@ -43,8 +43,9 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         caller.require_admin("mount a host folder")
     if request.workspace == "":
         raise InvalidInput("--workspace is empty; name a folder")
-    if request.workspace is None and (request.read_only or request.hide or request.writable_git):
-        raise InvalidInput("--read-only, --hide and --writable-git are about a workspace; add --workspace DIR")
+    for name in ("read_only", "hide", "writable_git", "review", "write_back", *([] if request.mounts else ["reveal"])):
+        if request.workspace is None and getattr(request, name):
+            raise InvalidInput(f"{OPTIONS[name].flags[-1]} is about a workspace; add --workspace DIR")
     tops = [posixpath.normpath(request.workspace), os.path.realpath(request.workspace)] if request.workspace else []
     volumes = tuple(map(_volume, request.volumes))
     writable = tuple(dict.fromkeys(_mount_point(path, "--writable") for path in request.writable))
@@ -70,6 +71,9 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         read_only=_globs(tops, [*request.read_only, *_own_files(settings, tops, *_READ_BY_THE_SERVER)], "--read-only"),
         hidden=_globs(tops, [*request.hide, *_own_files(settings, tops, *_PRIVATE_TO_THE_SERVER)], "--hide"),
         writable_git=request.writable_git,
+        review=request.review,
+        write_back=_globs(tops, request.write_back, "--write-back"),
+        reveal=_globs([*tops, *map(posixpath.normpath, request.mounts)], request.reveal, "--reveal"),
     )
 
 

@@ -1,10 +1,11 @@
 """Adopts the running sandboxes of an earlier server or a dead replica, and cleans up after its others."""
 
 import asyncio
+import contextlib
 import logging
 
 from stockade.drivers.driver import Recovery
-from stockade.model.errors import StockadeError
+from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.spec import State
 from stockade.policy.rules import Policy
 from stockade.server.callers import THE_SERVER
@@ -61,8 +62,13 @@ async def _adopt(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox) -> No
     state, cause = State.STOPPED, "it ended while the server was down, as in a reboot"
     try:
         await lifecycle.grants.issue(sandbox)
-        sandbox.instance = await driver.adopt(sandbox.stored.id)
+        if sandbox.stored.spec.workspace is None or await lifecycle.workspaces.has_run(sandbox):
+            sandbox.instance = await driver.adopt(sandbox.stored.id)
+        else:
+            cause = "an earlier version started it, with its workspace mounted writable"
         if sandbox.instance is not None:
+            with contextlib.suppress(SandboxFailed):  # Its folder has gone. It may still have work to save.
+                await lifecycle.workspaces.open(sandbox)
             sandbox.written_files = dict(sandbox.login_files)
             await lifecycle.ports.expose(sandbox)
             await lifecycle.sandboxes.save_if_possible(sandbox)

@@ -55,6 +55,12 @@ class Records:
             rows = connection.execute(query).all()
         return list(map(as_record, reversed(rows) if latest else rows))
 
+    def has_status(self, sandbox_id: str, since: int, statuses: Sequence[int]) -> bool:
+        query = whole_records().where(audit.c.sandbox_id == sandbox_id, audit.c.time >= since)
+        query = query.where(query.selected_columns["status"].in_(statuses)).limit(1)
+        with self._database.reading() as connection:
+            return connection.execute(query).first() is not None
+
     def distinct_denials(self, sandbox_id: str, since: int, limit: int) -> list[Record]:
         same = [audit.c[name] for name in "kind reason host port method path rule detail facts".split()]
         query = (

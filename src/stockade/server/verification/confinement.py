@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from stockade.drivers.local import socket_fence
 from stockade.install.home import is_rootless
 from stockade.model.spec import UID
 from stockade.server.verification.rows import Row, judged
@@ -65,5 +64,4 @@ def _boundary(box: Trial, runtime_class: str | None) -> str:
         return f"the runtime class {runtime_class}" if runtime_class else "the node's kernel, shared"
     if box.is_gvisor:
         return "gVisor: a kernel of its own"
-    landlock = "with Landlock" if socket_fence.is_available() else "without Landlock for sockets"
-    return f"the host's kernel, shared, under {f'crun as uid {os.geteuid()}' if is_rootless() else 'runc'}, {landlock}"
+    return f"the host's kernel, shared, under {f'crun as uid {os.geteuid()}' if is_rootless() else 'runc'}"

@@ -1,8 +1,4 @@
-"""Mounts that cover single paths of a host folder.
-
-A socket or a named pipe there leads to a process of the host. A set-id file keeps its bit when it is
-changed through mmap, so the agent could make it a program of its own.
-"""
+"""Mounts that cover single paths of the host image: homes, and sockets and pipes where no overlay deadens them."""
 
 import contextlib
 import os
@@ -13,10 +9,9 @@ from pathlib import Path
 from stockade.drivers.local.files.survey import UNLISTED
 from stockade.linux import kernel, no_links
 
-_DOORS, _SET_ID = "sockets and pipes", "set-id files"
+_SOCKETS = "sockets and pipes"
 
-IN_ANY_FOLDER = {_DOORS: ["-type", "s,p"]}  # Tests for a survey.
-IN_A_WRITABLE_FOLDER = {**IN_ANY_FOLDER, _SET_ID: ["-type", "f", "-perm", "/6000"]}
+IN_ANY_FOLDER = {_SOCKETS: ["-type", "s,p"]}  # Tests for a survey.
 
 
 class Masks:
@@ -28,13 +23,7 @@ class Masks:
         self._empty_file.touch()
 
     def disarm(self, folder: int, surveyed: Mapping[str, list[str]]) -> None:
-        self.seal(folder, surveyed.get(_SET_ID, ()))
-        self.hide(folder, [*surveyed[_DOORS], *surveyed[UNLISTED]])
-
-    def seal(self, folder: int, paths: Iterable[str]) -> None:
-        for path in paths:
-            with contextlib.suppress(FileNotFoundError), _opened(folder, path) as target:
-                kernel.bind(target, target, kernel.SEALED, recursive=True)
+        self.hide(folder, [*surveyed[_SOCKETS], *surveyed[UNLISTED]])
 
     def hide(self, folder: int, paths: Iterable[str]) -> None:
         for path in paths:

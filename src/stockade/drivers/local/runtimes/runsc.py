@@ -49,10 +49,11 @@ class Runsc(Runtime):
         config = oci_config.container(plan, root, network)
         del config["linux"]["seccomp"]
         config["linux"] |= oci_config.limits_of(self._cgroup, plan.spec.resources)
+        borrowed = [path for _, path in plan.workspace.borrowed] if plan.workspace else []
         # Its root is one file system to it, which is cached and read-only. These are not.
         config["mounts"][:0] = [
             {"destination": path, "type": "bind", "source": f"{root}{path}", "options": ["rbind", "nosuid", "nodev"]}
-            for path in sorted({*plan.spec.writable_places, *plan.spec.mounts})
+            for path in sorted({*plan.spec.writable_places, *plan.spec.mounts, *borrowed})
         ]
         # gVisor applies no filter to later commands. So we filter the process that writes their files.
         libseccomp.refuse_in_this_thread(seccomp.set_id_modes())
