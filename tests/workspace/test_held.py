@@ -83,6 +83,21 @@ def test_a_change_that_is_swapped_after_the_user_saw_it_is_not_applied(project):
     assert (project / ".envrc").read_text() == "harmful\n"
 
 
+@pytest.mark.parametrize(("meanwhile", "applied"), [("true", [".envrc"]), ("rm .envrc", [])])
+def test_a_change_that_is_added_after_the_user_looked_is_not_applied_with_the_rest(project, meanwhile, applied):
+    box = project.box()
+    box.ok("echo harmless > .envrc")
+    project.ok("diff")
+    box.ok(f"{meanwhile}\n" + plant([".husky/pre-commit"]))
+
+    result = project.command("apply")
+
+    assert (result.returncode, os.listdir(project.path), list(project.held())) == (1, applied, [".husky/pre-commit"])
+    assert "did not show it" in result.stderr
+    project.ok("apply")
+    assert (project / ".husky/pre-commit").read_text() == "planted\n"
+
+
 def test_links_that_lead_out_or_to_what_is_protected_are_held(project):
     project.sh("mkdir -p a/b keys; echo TOKEN=abcdef123456 > keys/.env; ln -s /etc a/b/out")
     held = {"abs": "/etc/passwd", "up": "../outside", "inside": "/workspace/a", "late": "a/../a", "all": "."}

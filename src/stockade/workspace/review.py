@@ -54,21 +54,26 @@ class Review:
                 patch = patch_of(self._access, each, self._content) if room > 0 else "(too much to show; name it)\n"
                 entry["patch"], room = entry.get("patch", "") + patch, room - len(patch)
         self._run.mark_shown(changes)
+        if changes:
+            self._run.note(has_looked=True)
         return [found[path] for path in sorted(found)]
 
     def discard(self, chosen: list[str]) -> Result:
         self._require_held(chosen)
-        self._run.hold(changes := self._select(chosen), settled=True)
+        self._settle(changes := self._select(chosen))
         return Result(_paths(without_plain_folders(changes)), {})
 
     def apply(self, chosen: list[str]) -> Result:
         access, seen, kept = self._access, self._run.shown(), dict[str, str]()
+        has_looked = self._run.fact("has_looked")
         access.journal.resume()
         changes, whole = [], [path for path in chosen if not self._select([path])]
         for each in self._select(chosen):
             is_named = each.item.path in chosen or shown(each.item.path) in chosen
             if seen.get(each.item, each.after) != each.after:
                 kept[each.item.path] = "it has changed since you saw it; look at it again"
+            elif has_looked and each.item not in seen and not is_named:
+                kept[each.item.path] = "your last diff did not show it; look at it first"
             elif each.reason.endswith(NEW):
                 self._run.note(approved=[*self._run.fact("approved", []), each.item.repository])
             elif stays_in_copy(each) and each.item.repository is not None:
@@ -96,12 +101,18 @@ class Review:
             if not isinstance(failure, NotEmpty):
                 kept[item.path] = str(failure) if isinstance(failure, Refused) else "it has just changed; try again"
         done = [each for each in changes if each.item.path not in kept]
-        self._run.hold(done, settled=True)
+        self._settle(done)
         approved = [each for each in self._select(chosen) if each.reason.endswith(NEW)]
         return Result(
             _paths(without_plain_folders(done + approved)) + list(map(shown, whole)),
             {shown(p): why for p, why in kept.items()},
         )
+
+    def _settle(self, changes: list[Held]) -> None:
+        """Once the user has dealt with everything, their last diff says nothing about what comes next."""
+        self._run.hold(changes, settled=True)
+        if changes and len(changes) == len(self._held):
+            self._run.note(has_looked=False)
 
     def _select(self, chosen: list[str]) -> list[Held]:
         def is_chosen(path: str) -> bool:
