@@ -11,8 +11,8 @@ export PATH := $(PATH):/usr/sbin:/sbin
 PRODUCT_PROGRAMS := runc:runc crun:crun nft:nftables catatonit:catatonit ip:iproute2 mkfs.ext4:e2fsprogs \
 	nsenter:util-linux mount:mount find:findutils /usr/share/doc/busybox-static:busybox-static \
 	/etc/ssl/certs/ca-certificates.crt:ca-certificates
-DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl
-TEST_PROGRAMS := $(DEMO_PROGRAMS) git:git git-lfs:git-lfs dig:bind9-dnsutils openssl:openssl /usr/bin/python3:python3 \
+DEMO_PROGRAMS := $(PRODUCT_PROGRAMS) curl:curl git:git
+TEST_PROGRAMS := $(DEMO_PROGRAMS) git-lfs:git-lfs dig:bind9-dnsutils openssl:openssl /usr/bin/python3:python3 \
 	nginx:nginx-light wrk:wrk skopeo:skopeo umoci:umoci docker-registry:docker-registry \
 	wget:wget /usr/bin/pip:python3-pip /usr/bin/node:nodejs /usr/bin/npm:npm /usr/bin/javac:default-jdk-headless \
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \

@@ -1,14 +1,13 @@
-"""Runs an agent that holds no real token against a mock internet, and shows what each side saw.
+"""Runs the README's first example on a checkout with a `.env`, against a mock internet, and shows what each side saw.
 
 Start it with `make demo`. It runs in the lab, which has no uplink, on a throw-away install.
 """
 
-import shlex
 import sys
 import tempfile
 
 import lab
-from lab.main_job import ARGUMENTS, MainJob
+from lab.main_job import MainJob, steps
 
 
 def show(title: str, text: str) -> None:
@@ -28,12 +27,12 @@ def main() -> int:
         lab.Stockade(internet.ca_file) as stockade,
     ):
         job = MainJob(internet, stockade, workspace)
-        show("The command", f"TOKEN={job.token} stockade {shlex.join(ARGUMENTS)}")
-        show("Its output", job.result.stdout)
-        show(f"Its messages (exit status {job.result.returncode})", job.result.stderr)
+        show("The checkout's .env", job.env_file)
+        for step, (name, result) in zip(steps(), job.results.items(), strict=True):
+            show(step, result.stdout + result.stderr)
+            print(f"[exit status {result.returncode}; in the folder: {' '.join(sorted(job.files_after[name]))}]")
         show("What the origins received", "\n".join(map(describe, internet.requests)))
         show("What the resolver was asked for", "\n".join(sorted(internet.resolver.names)))
-        show("stockade audit", stockade.ok("audit"))
         promises = job.promises()
     show("Checks", "\n".join(f"{'ok' if kept else 'FAILED':8}{text}" for text, kept in promises.items()))
     return 0 if all(promises.values()) else 1

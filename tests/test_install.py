@@ -51,4 +51,4 @@ def test_main_job_runs_when_installed_outside_the_checkout(source, internet, fre
 
     job = MainJob(internet, stockade, workspace)
 
-    assert [promise for promise, kept in job.promises().items() if not kept] == [], job.result
+    assert [promise for promise, kept in job.promises().items() if not kept] == [], job.results
