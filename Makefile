@@ -23,16 +23,16 @@ BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2l
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
-.PHONY: test-most test-protocols bench-growth bytecode
+.PHONY: test-most test-protocols bench-growth bench-workspace bytecode
 .PHONY: reference state-fixture
-.PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks
+.PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
 
 # The tests often wait, for pods and timers, so three suites run at a time, the longest first.
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
 PROTOCOL_TESTS := tests/proxy/clients tests/proxy/protocols
 
 test: programs cluster-programs bytecode
-	$(MAKE) $(SIDE_BY_SIDE) image build/cluster/installed lint wheelhouse clients frameworks build/rootless/.done
+	$(MAKE) $(SIDE_BY_SIDE) image build/cluster/installed lint wheelhouse clients frameworks projects build/rootless/.done
 	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-gvisor test-rootless test-protocols
 
 # With `lint`, these two are `test-local`.
@@ -42,10 +42,10 @@ test-most:
 test-protocols:
 	$(BIN)/pytest -p no:cacheprovider $(PROTOCOL_TESTS)
 
-test-gvisor: programs bytecode
+test-gvisor: programs bytecode projects
 	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(ARGS)
 
-test-rootless: programs bytecode build/rootless/.done
+test-rootless: programs bytecode projects build/rootless/.done
 	$(BIN)/pytest --variant rootless -p no:cacheprovider $(ARGS)
 
 # Debian's Python, which an ordinary user can read. The tests put the current source before the installed one.
@@ -59,7 +59,7 @@ bytecode: .venv/.done
 	@$(BIN)/python -m compileall -q src
 
 test-local: programs bytecode
-	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients frameworks
+	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients frameworks projects
 	$(BIN)/pytest $(ARGS)
 
 test-cluster: programs .venv/.done image build/cluster/installed
@@ -109,6 +109,9 @@ bench-start: demo-programs bytecode build/rootless/.done build/srt/.done
 
 bench-growth: bench-programs bytecode
 	@$(IN_LAB) -m bench.growth $(ARGS)
+
+bench-workspace: programs bytecode projects
+	@$(IN_LAB) -m bench.workspace $(ARGS)
 
 bench-cluster: programs .venv/.done image build/cluster/installed
 	@$(IN_LAB) -m bench.cluster $(ARGS)
@@ -160,6 +163,17 @@ clients: build/clients/.done
 build/clients/.done: tests/proxy/clients/requirements.txt | programs .venv/.done
 	rm -rf $(@D)
 	$(BIN)/pip --python /usr/bin/python3 install --quiet --target $(@D) -r $<
+	@touch $@
+
+# What the projects of the workspace's tests install: wheels, and a lock file with npm's cache for it.
+projects: build/projects/.done
+
+build/projects/.done: | programs .venv/.done
+	rm -rf $(@D) && mkdir -p $(@D)/web && echo '{"name": "web", "type": "module"}' >$(@D)/web/package.json
+	$(BIN)/pip --python /usr/bin/python3 download --quiet --dest $(@D)/wheels pytest==8.3.5 setuptools==75.8.2
+	npm install --silent --ignore-scripts --save-exact --prefix $(@D)/web --cache $(abspath $(@D))/npm \
+		vite@5.4.19 husky@9.1.7 date-fns@3.6.0
+	rm -r $(@D)/web/node_modules && chmod -R a+rX $(@D)
 	@touch $@
 
 # The agent frameworks with their own suites, and the coding agent of the example.
