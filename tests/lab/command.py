@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -74,7 +73,7 @@ class Stockade:
         log = log_file.read_text(errors="replace") if log_file.exists() else ""
         # A mount that is left could lead to a workspace, whose files are not ours to remove.
         if f" {self.home}/" not in Path("/proc/self/mountinfo").read_text():
-            shutil.rmtree(self.home)
+            subprocess.run(["rm", "-rf", self.home], check=True)  # Of any depth.
         assert "Traceback" not in log, f"the server logged a traceback:\n{log}"
         assert "blocked the event loop" not in log, log
 

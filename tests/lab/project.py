@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -20,9 +19,9 @@ git add .; git commit -qm first
 class Project:
     """As root, it belongs to another user, whose shell `sh` is."""
 
-    def __init__(self, stockade):
+    def __init__(self, stockade, owner=None):
         self.stockade = stockade
-        self.owner = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4322)
+        self.owner = owner or ((os.getuid(), os.getgid()) if os.getuid() else (4321, 4322))
         self.base = Path(tempfile.mkdtemp(prefix="project-")).resolve()
         self.path = self.base / "my project"
         self.path.mkdir()
@@ -33,7 +32,7 @@ class Project:
     def close(self):
         self._stack.close()
         subprocess.run(["chmod", "-R", "u+rwX", self.base], check=False)
-        shutil.rmtree(self.base)
+        subprocess.run(["rm", "-rf", self.base], check=True)
 
     def __truediv__(self, name):
         return self.path / name

@@ -78,8 +78,9 @@ def test_nothing_leaves_while_the_server_is_down(fresh_stockade, internet, tmp_p
     box = Box(stockade, "--allow", "www.example.com", "--workspace", tmp_path, "--", "sh", "-c", script)
 
     stockade.ok("server", "stop")
-    (tmp_path / "go").touch()
-    eventually((tmp_path / "tried").exists)
+    (copy,) = stockade.home.glob("folders/*/state/runs/*/copy/files")  # Nothing crosses without the server.
+    (copy / "go").touch()
+    eventually((copy / "tried").exists)
 
     assert internet.resolver.queries == internet.connections == []
     assert box.curl(FETCH).stdout == "ok\n"

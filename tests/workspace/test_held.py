@@ -215,3 +215,39 @@ def test_a_mistake_is_named(project, arguments, cause):
     result = project.command(*arguments)
 
     assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
+
+
+def test_the_profile_and_its_policy_are_held(project):
+    project.sh("mkdir ci; echo 'rules: []' > 'ci/policy[1].yaml'; echo all: > Makefile")
+    (project / "agent.yaml").write_text("workspace: .\npolicy: ci/policy[1].yaml\nread-only: [Makefile]\n")
+
+    script = "for f in agent.yaml ci/*.yaml Makefile notes; do echo x >$f; done"
+    project.stockade.sh(script, "--profile", "agent.yaml", cwd=project.path)
+
+    assert (sorted(project.held()), project.sh("cat notes")) == (["Makefile", "agent.yaml", "ci/policy[1].yaml"], "x\n")
+
+
+def test_the_servers_export_is_hidden(fresh_stockade, project):
+    install = fresh_stockade(STOCKADE_EXPORT_FILE=project / "trail")
+    project.sh("echo text > file")
+
+    assert install.sh("cat trail; echo forged >trail; cat file", "--workspace", project.path).stdout == "text\n"
+    assert "forged\n" not in (project / "trail").read_text()
+
+
+def test_a_glob_outside_the_workspace_is_refused(project):
+    for options, cause in (
+        (["--workspace", project.path, "--hide", "../x"], "is no path in the workspace"),
+        (["--workspace", project.path, "--read-only", "/etc"], "is no path in the workspace"),
+        (["--hide", ".env"], "add --workspace"),
+    ):
+        result = project.stockade.sh("echo ran", *options)
+        assert (result.returncode, result.stdout, cause in result.stderr) == (125, "", True), result.stderr
+
+
+def test_a_hide_that_hides_nothing_is_named(repository):
+    repository.sh("echo private > notes")
+
+    assert "--hide ntoes matches nothing" in repository.run("true", "--hide", "ntoes").stderr
+    assert "git's history has src/a.txt" in repository.run("true", "--hide", "src/a.txt").stderr
+    assert repository.run("true", "--hide", "notes").stderr == ""

@@ -14,8 +14,9 @@ from stockade.workspace.state.folder import FolderState
 from stockade.workspace.state.journal import Journal
 from stockade.workspace.state.run import Run
 from stockade.workspace.tree import Tree, host_folder
-from stockade.workspace.versions import Change, Item, Refused, Version
+from stockade.workspace.versions import Change, Changed, Item, Refused, Version
 from stockade.workspace.write_back import Failure, Wanted, write_back
+from stockade.workspace.writer import Writer, is_leftover
 
 
 def is_value(item: Item) -> bool:
@@ -35,6 +36,8 @@ class HostAccess(contextlib.ExitStack):
         self.callback(self.journal.kept.close)
         self.inbound = Inbound(self.folder, run.settings, lambda _: None)
         self._repositories: dict[str, HostRepository] = {}
+        if run.fact("is_writing"):
+            self._clear_leftovers()
 
     def repository(self, top: str) -> HostRepository:
         """Raises Refused."""
@@ -65,6 +68,7 @@ class HostAccess(contextlib.ExitStack):
     def write(self, files: list[Wanted], changes: list[Change], verb: str) -> dict[Item, Failure]:
         """`changes` are to values. Returns those of both that were not made."""
         failures: dict[Item, Failure] = {}
+        self.run.note(is_writing=True)
         for top in {each.item.repository for each in files} | {each.item.repository for each in changes}:
             wanted = {each.item.name: each for each in files if each.item.repository == top}
             ordered = [
@@ -81,4 +85,16 @@ class HostAccess(contextlib.ExitStack):
                     failures |= write_back(self.tree_of(each.item), self.journal, [each])
             except Refused as refusal:
                 failures |= dict.fromkeys([each.item for each in ordered] + [each.item for each in own], refusal)
+        self.run.note(is_writing=False)
         return failures
+
+    def _clear_leftovers(self) -> None:
+        """An earlier command was cut off, and no session may come to do this."""
+        series = self.run.fact("series", 0)
+        items = [each.item for at in (series, series + 1) for each in self.run.entries(at).values()]
+        for item in {(each.repository, paths.parent(each.name)): each for each in items if not is_value(each)}.values():
+            with contextlib.suppress(Changed, Refused, OSError):
+                tree, folder = self.tree_of(item), paths.parent(item.name)
+                for name in filter(is_leftover, tree.names(folder)):
+                    Writer(tree).clear_leftover(paths.join(folder, name))
+        self.run.note(is_writing=False)

@@ -33,6 +33,7 @@ class Inbound:
         self.masked: dict[str, list[masking.Hidden]] = {}
         self.left_out: set[str] = set()
         self.tracked_secrets: set[str] = set()
+        self.met_hidden: set[str] | None = set()  # Gathered during the start.
         self.placeholders: set[bytes] = set()
         self._tokens: set[bytes] = set()
 
@@ -43,7 +44,9 @@ class Inbound:
     def is_hidden(self, path: str) -> bool:
         if self.aliases and (target := paths.first_in(path, self.aliases)) and self.aliases[target] in self.hidden:
             return True
-        return path in self.hidden
+        if (is_hidden := path in self.hidden) and self.met_hidden is not None:
+            self.met_hidden.add(path)
+        return is_hidden
 
     def follow(self, path: str) -> str | None:
         """Where a path leads, if that is in the folder. A secret file's name passes to what it is a link to."""
@@ -123,4 +126,14 @@ def notes_on_secrets(inbound: Inbound, where: str = "") -> list[str]:
     if inbound.tracked_secrets:
         found = paths.named(sorted(inbound.tracked_secrets))
         notes.append(f"git tracks {found} with what looks like a real secret, so the agent can read that; replace it")
+    return notes
+
+
+def notes_on_hidden(inbound: Inbound, globs: Iterable[str], is_tracked: Callable[[str], bool]) -> list[str]:
+    """Where `--hide` does less than its user may think."""
+    met, inbound.met_hidden = {*(inbound.met_hidden or ()), *inbound.aliases.values()}, None
+    unmatched = [glob for glob in globs if not any(map(paths.Globs([glob]).__contains__, met))]
+    notes = [f"--hide {glob.removeprefix('**/')} matches nothing yet" for glob in unmatched]
+    if tracked := sorted(each for each in met if is_tracked(each) and inbound.is_hidden(each)):
+        notes.append(f"git's history has {paths.named(tracked)}, and the agent can read that in spite of --hide")
     return notes

@@ -12,7 +12,7 @@ from stockade.workspace import lending, paths
 from stockade.workspace.files import FileSync
 from stockade.workspace.git.repositories import Repositories
 from stockade.workspace.host_side import HostSide
-from stockade.workspace.inbound import Inbound, notes_on_secrets
+from stockade.workspace.inbound import Inbound, notes_on_hidden, notes_on_secrets
 from stockade.workspace.ledger import Ledger
 from stockade.workspace.loans import Loans
 from stockade.workspace.outbound import Outbound
@@ -84,6 +84,7 @@ class Session(contextlib.ExitStack):
         self.run.note(is_closed=False)
         self._git.found_on_host("")
         if not self._is_new:
+            self._inbound.met_hidden = None
             self._loans.resume()
             self._note_loans()
             for path, mark in self._loans.folders.items():  # To know its secret files again.
@@ -98,7 +99,8 @@ class Session(contextlib.ExitStack):
         except (OSError, Changed, sqlite3.Error) as error:
             cause = getattr(error, "strerror", None) or error
             raise SandboxFailed(f"cannot copy the workspace into STOCKADE_HOME: {cause}; make room there") from None
-        return layout, [*self._git.warnings, *notes_on_secrets(self._inbound)]
+        hidden = notes_on_hidden(self._inbound, self.run.settings.hidden, self._zones.is_tracked)
+        return layout, [*self._git.warnings, *notes_on_secrets(self._inbound), *hidden]
 
     def round(self, is_thorough: bool) -> None:
         """If it fails, as on a full disk, every change stays in the copy, and the next round tries again."""

@@ -20,6 +20,7 @@ from stockade.workspace import paths
 from stockade.workspace.tree import Tree
 from stockade.workspace.versions import Change, Changed, Kind, Refused, Version
 
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _DRAFT = ".stockade-draft.tmp"  # Never holds anything but what is being written.
 # Holds the old or the new content, whose marks are in its name, or else someone's save.
 _ASIDE = re.compile(r"\.stockade-([0-9a-f]{12})-([0-9a-f]{12})\.tmp")
@@ -45,18 +46,14 @@ class Writer:
                 if after is not None and after.kind is Kind.FOLDER:
                     return os.chmod(self._tree.folder(path), after.mode | seen.st_mode & 0o7000)
                 self._tree.forget()
-                os.rmdir(name, dir_fd=folder)
-                seen = None
+                if after is None:
+                    return os.rmdir(name, dir_fd=folder)
             drafts = folder if self._drafts is None else self._drafts.folder("")
             aside = f".stockade-{_mark(before)}-{_mark(after)}.tmp"
-            if after is None or after.kind is Kind.FOLDER:
-                if seen is not None:
-                    self._take_out(folder, name, seen, drafts, aside, exchange=False)
-                if after is not None:
-                    os.mkdir(name, after.mode, dir_fd=folder)
-                    if (made := os.fstat(self._tree.folder(path)).st_mode) & 0o777 != after.mode:
-                        os.chmod(self._tree.folder(path), after.mode | made & stat.S_ISGID)
-                return
+            if after is None:
+                return None if seen is None else self._take_out(folder, name, seen, drafts, aside, exchange=False)
+            if after.kind is Kind.FOLDER and seen is None:
+                return _make_folder(name, after.mode, folder)
             try:
                 self._draft(drafts, path, after, seen, content, modified)
                 if seen is None:
@@ -94,7 +91,7 @@ class Writer:
         marks = _ASIDE.fullmatch(name := paths.name_of(path))
         is_ours = marks is None or _mark(self._tree.version(path)) in marks.groups()
         folder = self._tree.folder(paths.parent(path))
-        if is_ours:
+        if is_ours and not _is_filled_folder(name, folder):
             _remove(name, folder)
         else:
             kernel.rename(folder, name, folder, f"recovered{name.removesuffix('.tmp')}", kernel.NO_REPLACE)
@@ -111,6 +108,8 @@ class Writer:
         _remove(_DRAFT, drafts)
         if version.kind is Kind.LINK:
             return os.symlink(version.content, _DRAFT, dir_fd=drafts)
+        if version.kind is Kind.FOLDER:
+            return _make_folder(_DRAFT, version.mode, drafts)
         with open(os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=drafts), "wb") as draft:
             draft.writelines(content)
             draft.flush()
@@ -135,7 +134,7 @@ class Writer:
         try:
             if not _is_same(os.stat(name, dir_fd=folder, follow_symlinks=False), seen):
                 raise Changed(name)
-            self._require_no_writer(folder, name, seen)
+            self._require_unused(folder, name, seen)
             kernel.rename(folder, name, drafts, aside, how)
         except BaseException:
             _remove(aside, drafts)
@@ -143,8 +142,8 @@ class Writer:
         try:
             if not _is_same(os.stat(aside, dir_fd=drafts, follow_symlinks=False), seen):
                 raise Changed(name)
-            self._require_no_writer(drafts, aside, seen)
-        except (Changed, Refused):
+            self._require_unused(drafts, aside, seen)
+        except (Changed, Refused, OSError):
             ours = os.stat(name, dir_fd=folder, follow_symlinks=False) if exchange else None
             kernel.rename(drafts, aside, folder, name, how)
             if ours is not None and not _is_same(os.stat(aside, dir_fd=drafts, follow_symlinks=False), ours):
@@ -153,8 +152,10 @@ class Writer:
             raise
         _remove(aside, drafts)
 
-    def _require_no_writer(self, folder: int, name: str, seen: os.stat_result) -> None:
+    def _require_unused(self, folder: int, name: str, seen: os.stat_result) -> None:
         """What a program wrote from now on would go to a file that has no name. Only then is a lease refused."""
+        if stat.S_ISDIR(seen.st_mode) and _is_filled_folder(name, folder):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
         if self._drafts is not None or not stat.S_ISREG(seen.st_mode):
             return
         with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
@@ -167,13 +168,42 @@ class Writer:
 
 
 def _is_same(one: os.stat_result, other: os.stat_result) -> bool:
-    return all(getattr(one, each) == getattr(other, each) for each in ("st_ino", "st_size", "st_mtime_ns", "st_mode"))
+    """A folder's size and time change as it is emptied."""
+    compared = ("st_ino", "st_mode") if stat.S_ISDIR(one.st_mode) else ("st_ino", "st_mode", "st_size", "st_mtime_ns")
+    return all(getattr(one, each) == getattr(other, each) for each in compared)
 
 
 def _mark(version: Version | None) -> str:
     return hashlib.sha256(os.fsencode(version.content if version else "")).hexdigest()[:12]
 
 
+def _make_folder(name: str, mode: int, folder: int) -> None:
+    """It keeps a set-gid bit that it inherits."""
+    os.mkdir(name, mode, dir_fd=folder)
+    made = os.open(name, _FOLDER, dir_fd=folder)
+    try:
+        if (given := os.fstat(made).st_mode) & 0o777 != mode:
+            os.chmod(made, mode | given & stat.S_ISGID)
+    finally:
+        os.close(made)
+
+
+def _is_filled_folder(name: str, folder: int) -> bool:
+    try:
+        opened = os.open(name, _FOLDER, dir_fd=folder)
+    except (NotADirectoryError, FileNotFoundError):
+        return False
+    try:
+        with os.scandir(opened) as entries:
+            return any(entries)
+    finally:
+        os.close(opened)
+
+
 def _remove(name: str, folder: int) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    try:
         os.unlink(name, dir_fd=folder)
+    except IsADirectoryError:
+        os.rmdir(name, dir_fd=folder)
+    except FileNotFoundError:
+        pass

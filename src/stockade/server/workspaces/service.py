@@ -91,7 +91,9 @@ class Workspaces:
         if sandbox.stored.spec.workspace is None:
             return
         try:
-            if (served := self._served.pop(sandbox.stored.id, None)) is not None:
+            if (served := self._served.get(sandbox.stored.id)) is not None:
+                async with served.restarting:  # A process that is starting has the run already.
+                    self._served.pop(sandbox.stored.id, None)
                 with contextlib.suppress(Ended), contextlib.closing(served.process):
                     await served.process.ask({"action": "finish", "release": for_good})
                     return

@@ -12,6 +12,7 @@ from stockade.workspace.secrets.table import Format
 
 MARK = b"stockade_placeholder_"
 PLACEHOLDER = re.compile(MARK + rb"[0-9a-f]{16}")
+_PASSES = 3  # Sections, keys, values.
 
 _QUOTED = rb"""(?:"(?P<double>(?:\\.|[^"\\])*)"|'(?P<single>[^']*)'|`(?P<back>[^`]*)`)(?=[ \t,;]|\r?$)"""
 _FIELDS = {
@@ -75,7 +76,14 @@ def mask(
 
 
 def restore(data: bytes, form: Format, hidden: list[Hidden]) -> bytes:
-    """Each real value goes back only under the key that it came from."""
+    """Each real value goes back only under the key that it came from. A key or a section may have a placeholder in
+    its own name, and is known again only once that is back."""
+    for _ in range(_PASSES):
+        data = _restored(data, form, hidden)
+    return data
+
+
+def _restored(data: bytes, form: Format, hidden: list[Hidden]) -> bytes:
     parts = []
     for field in _fields(data, form):
         text = data[field.start : field.end]
