@@ -265,6 +265,8 @@ def test_a_shallow_clone_made_inside_comes_back(project):
 def test_commits_come_back_where_dot_git_is_a_link(repository):
     repository.sh("mv .git store.git; ln -s store.git .git; echo store.git >> .git/info/exclude")
 
-    repository.run("git commit -qm inside --allow-empty; echo x > store.git/hooks/pre-commit; echo x > store.git/config")
+    repository.run(
+        "git commit -qm inside --allow-empty; echo x > store.git/hooks/pre-commit; echo x > store.git/config"
+    )
 
     assert repository.sh("git log --format=%s; test ! -e .git/hooks/pre-commit") == "inside\nfirst\n"

@@ -94,14 +94,14 @@ def test_each_file_stays_whole_and_the_step_can_be_finished_and_undone(steps):
     with contextlib.ExitStack() as stack:
         bench = prepared()
         start = bench.host()
-        total = ends_after(sys.maxsize, lambda: bench.do(steps[-1]))
+        total = ends_after(sys.maxsize, lambda bench=bench: bench.do(steps[-1]))
         end = bench.project.files()
         assert end != start[0]
 
     for calls in random.Random(1).sample(range(total), min(total, int(os.environ.get("CRASH_POINTS", 12)))):
         with contextlib.ExitStack() as stack:
             bench = prepared()
-            ends_after(calls, lambda: bench.do(steps[-1]))
+            ends_after(calls, lambda bench=bench: bench.do(steps[-1]))
             assert is_whole(bench.project.files(), start[0], end), calls
 
             is_undone = bench.do("log")["runs"][0]["undone"]
