@@ -17,6 +17,8 @@ _TOKENS = 200  # Searched for in other files.
 
 
 class Shown(NamedTuple):
+    """One of the host's files, as it enters a sandbox."""
+
     version: Version
     data: bytes | None  # None for a large file, which enters as it is.
     found: os.stat_result

@@ -12,6 +12,8 @@ _EVENTS = _NAMES | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB | flags.ONLYD
 
 
 class Watching(Protocol):
+    """Whoever wants to be told of the changes in a folder."""
+
     def changed(self, folder: str, name: str, with_contents: bool) -> None:
         """`with_contents`: it is a folder, and what it holds may have changed too."""
 

@@ -16,6 +16,8 @@ Failure = Changed | Refused
 
 
 class Wanted(NamedTuple):
+    """A change to make on the host. `after` is None for a deletion."""
+
     item: Item
     after: Version | None
     is_expected: Callable[[os.stat_result | None], bool]  # Of what the host has there now.

@@ -32,6 +32,8 @@ _GOES_ON = re.compile(rb"(?:<<.*|[\[{(|>][-+]?|\"\"\".*|'''.*|[\"'`][^\"'`]*)[ \
 
 
 class Field(NamedTuple):
+    """Where one value lies in a file's bytes."""
+
     key: str  # With its section. Empty for the text between values.
     start: int
     end: int

@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 
 class Format(Enum):
+    """How a secret file is laid out, which decides whether its values can be masked one by one."""
+
     ASSIGNMENTS = auto()  # KEY=VALUE or `key: value` on each line, perhaps under [sections].
     NETRC = auto()
     JSON = auto()  # Settings that may hold a key among other things.

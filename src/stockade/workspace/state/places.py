@@ -23,6 +23,8 @@ from stockade.workspace.state.run import RELEASED
 
 
 class Place(NamedTuple):
+    """Where a host folder's state lies, and who owns the folder."""
+
     path: str
     folder: str
     uid: int

@@ -23,6 +23,8 @@ _TABLES = """
 
 
 class Held(NamedTuple):
+    """A change of the sandbox's that waits for the user."""
+
     item: Item
     before: Version | None  # What the host had when it was held.
     after: Version | None  # UNREAD for what stays in the copy, since it is too large or cannot be read.
