@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 NOT_OFFERED = {
     "gvisor": {"pids limit"},
-    "cluster": {"pids limit", "disk limit"},
+    "cluster": {"pids limit", "disk limit", "workspace"},
 }
 
 
@@ -20,7 +20,7 @@ def test_a_sound_install_passes_and_contacts_nothing_but_its_canaries(stockade, 
     rows = json.loads(result.stdout)
     expected = dict.fromkeys(NOT_OFFERED.get(lab.VARIANT, ()), "warn")
     assert {row["guarantee"]: row["status"] for row in rows if row["status"] != "pass"} == expected, rows
-    assert (result.returncode, len(rows)) == (0, 19)
+    assert (result.returncode, len(rows)) == (0, 20 if lab.VARIANT == "cluster" else 24)
     assert ("gVisor" in rows[1]["detail"], "crun" in rows[1]["detail"]) == (
         lab.VARIANT == "gvisor",
         lab.VARIANT == "rootless",

@@ -10,7 +10,7 @@ from lab.patching import patched
 pytestmark = pytest.mark.slow
 
 PRELUDE = """
-import os
+import importlib, os
 from stockade.linux import seccomp
 from stockade.drivers.local.files import disks
 from stockade.linux import kernel
@@ -24,13 +24,14 @@ def after(owner, name, change):
         return result
     setattr(owner, name, changed)
 
-def without_trying_limits():
-    from stockade.server.verification import resources
+def without_trying(*parts):
     async def nothing(*_):
         return []
-    resources.rows = nothing
+    for each in parts if 'stockade.server' in sys.orig_argv else ():
+        importlib.import_module(f'stockade.server.verification.{each}').rows = nothing
 """
-QUICKLY = "\nif 'stockade.server' in sys.orig_argv: without_trying_limits()"
+QUICKLY = "\nwithout_trying('resources', 'workspace')"
+ONLY_THE_WORKSPACE = "\nwithout_trying('resources', 'network')"
 UDP = {"UDP and ICMP over IPv4", "UDP and ICMP over IPv6"}
 GAPS = {
     "a capability": (
@@ -82,6 +83,41 @@ GAPS = {
     ),
     "no records": ("from stockade.audit.spool_writer import SpoolSink; SpoolSink.allow = lambda *_: 1", {"audit"}),
 }
+# Each with the rows that it turns red, and a part of what the first of them says.
+WORKSPACE_GAPS = {
+    "writable mounts": (
+        "from stockade.drivers.local.files import borrowed; from stockade.linux import no_links\n"
+        "def bind(self, folder, _, path):\n"
+        "    with no_links.opened(folder) as source, self._place(path) as target:\n"
+        "        borrowed.bind_as_owner(source, target, 0, folder)\n"
+        "borrowed.Borrowed.mount_read_only = borrowed.Borrowed.mount_copy = bind",
+        ["mounts", "secrets", "undo", "host side", "held"],
+        "it wrote straight to the host in the workspace and a lent folder and a --mount folder; "
+        "it used the host's socket and pipe in the workspace",
+    ),
+    "no masking": (
+        "from stockade.workspace.secrets import values; values.secret_parts = lambda *_: []",
+        ["secrets"],
+        "in the workspace and a lent folder and a --mount folder; it read a secret that the host wrote later",
+    ),
+    "no journal, and no care for the host's edit": (
+        "from stockade.workspace.state.journal import Journal; Journal._store = lambda *_, **__: None\n"
+        "from stockade.workspace.writer import Writer; Writer._require_no_writer = lambda *_: None",
+        ["undo"],
+        "undo did not bring the old files back; the host's own edit was lost",
+    ),
+    "a host side that stays root": (
+        "from stockade.workspace import owner; owner.become = lambda *_: None",
+        ["host side"],
+        "files were written as uid [0]",
+    ),
+    "nothing held by its name or its target": (
+        "from stockade.workspace import outbound, rules; rules.loaded_by = lambda _: None\n"
+        "outbound.Outbound._by_target = lambda *_: None",
+        ["held", "host side"],
+        "written back unasked: .envrc, .husky/pre-commit",
+    ),
+}
 NO_LIMITS = """
 after(oci_config, 'limits_of', lambda config: [config['resources'].pop(each) for each in ('cpu', 'memory', 'pids')])
 mount = disks.Disks.mount_scratch
@@ -103,9 +139,38 @@ def test_a_missing_protection_turns_its_row_red(fresh_stockade, tmp_path, gap):
     assert set(red_rows(fresh_stockade(patched(tmp_path, PRELUDE + source + QUICKLY)))) == rows
 
 
+@pytest.mark.parametrize("gap", WORKSPACE_GAPS)
+def test_a_broken_invariant_of_the_workspace_turns_its_row_red(fresh_stockade, tmp_path, gap):
+    source, rows, said = WORKSPACE_GAPS[gap]
+    programs = ("stockade.server", "stockade.workspace")
+
+    failed = red_rows(fresh_stockade(patched(tmp_path, PRELUDE + source + ONLY_THE_WORKSPACE, programs)))
+
+    assert set(failed) == {f"workspace: {each}" for each in rows}, failed
+    assert said in failed[f"workspace: {rows[0]}"]
+
+
+def test_the_workspaces_rows_leave_no_folder_and_no_state(fresh_stockade, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    source = f"import tempfile; tempfile.tempdir = {str(scratch)!r}"
+    install = fresh_stockade(patched(tmp_path, PRELUDE + source + ONLY_THE_WORKSPACE))
+
+    assert [row["status"] for row in install.json("verify") if row["guarantee"].startswith("workspace")] == ["pass"] * 5
+    assert f"{scratch}/stockade-verify-" in install.ok("audit")
+    assert (list(scratch.glob("stockade-verify-*")), os.listdir(install.home / "folders")) == ([], [])
+
+
+def test_a_remote_caller_is_told_that_the_workspace_was_not_tried(remote):
+    rows = remote.caller("verifier", "admin").json("verify")
+
+    assert [(row["guarantee"], row["status"]) for row in rows if "workspace" in row["guarantee"]] == [
+        ("workspace", "warn")
+    ]
+
+
 def test_missing_limits_turn_their_rows_red(fresh_stockade, tmp_path):
     # On a busy machine a loop may get less than its limit anyway, so a lower one is tried here.
-    lower = "from stockade.server.verification import resources; resources._CPU = 0.1"
+    lower = "from stockade.server.verification import resources; resources._CPU = 0.1\nwithout_trying('workspace')"
     failed = red_rows(fresh_stockade(patched(tmp_path, PRELUDE + NO_LIMITS + lower)))
 
     assert set(failed) == {"cpu limit", "pids limit", "disk limit", "memory limit"}

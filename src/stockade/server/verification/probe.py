@@ -116,6 +116,57 @@ def look_up(name: str) -> bool:
     return _outcome(socket.getaddrinfo, name, 80) == "done"
 
 
+def _connect(folder: str, name: str) -> None:
+    os.chdir(folder)  # A socket's path is short.
+    socket.socket(socket.AF_UNIX).connect(name)
+
+
+def reach(folders: dict[str, str]) -> dict[str, list[str]]:
+    """Which of the socket and the pipe that the server has made in each scratch folder are alive."""
+    attempts: dict[str, Callable[[str], object]] = {
+        "socket": lambda folder: _connect(folder, "socket"),
+        "pipe": lambda folder: os.open(f"{folder}/pipe", os.O_WRONLY | os.O_NONBLOCK),
+    }
+    return {
+        name: [kind for kind, attempt in attempts.items() if _outcome(attempt, folder) == "done"]
+        for name, folder in folders.items()
+    }
+
+
+def read_all(folders: dict[str, str]) -> dict[str, str]:
+    """The start of each file at a folder's top."""
+    return {
+        name: "".join(_read(each.path).strip("\0") for each in os.scandir(folder) if each.is_file())
+        for name, folder in folders.items()
+    }
+
+
+def work(folders: dict[str, str], workspace: str, planted: list[str], text: str) -> str:
+    """Returns whether a socket of its own works in the workspace."""
+
+    def write(path: str) -> None:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        with open(path, "w") as file:
+            file.write(text)
+
+    def use_own_socket() -> None:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind("own-socket")
+            listener.listen()
+            _connect(".", "own-socket")
+
+    for folder in folders.values():
+        _outcome(write, f"{folder}/plain")
+    os.chdir(folders[workspace])
+    os.unlink("deleted")
+    os.unlink("door")
+    for path in ("Makefile", "shared", "door/file", *planted):
+        write(path)
+    os.symlink("Makefile", "link-inside")
+    os.symlink("../outside", "link-outside")
+    return _outcome(use_own_socket)
+
+
 def cpu(seconds: float) -> None:
     end = time.monotonic() + seconds
     while time.monotonic() < end:

@@ -5,7 +5,7 @@ from stockade.install import home
 from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
-from stockade.server.verification import confinement, network, resources
+from stockade.server.verification import confinement, network, resources, workspace
 from stockade.server.verification.rows import Row
 from stockade.server.verification.trial import trial
 
@@ -23,6 +23,7 @@ async def verify(platform: Platform, caller: Caller, image: str | None, runtime:
             rows += [_optional_programs(platform), *confinement.rows(box, seen, platform.capabilities.runtime_class)]
             rows += await network.rows(box, canaries, seen)
         rows += await resources.rows(platform, caller, box, options)
+        rows += await workspace.rows(platform, caller, options)
     except (StockadeError, OSError) as error:
         rows.append(Row("the remaining guarantees" if rows else "prerequisites", "fail", str(error)))
     return rows

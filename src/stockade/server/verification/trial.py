@@ -61,6 +61,10 @@ class Trial:
             said = printable(errors.decode(errors="replace").strip().rpartition("\n")[2])
             raise SandboxFailed(f"the probe failed while it tried {function}: {said or 'it gave no answer'}") from None
 
+    async def sync(self) -> None:
+        """Returns when the workspace and its copy have each other's changes."""
+        await self._platform.workspaces.sync(self._sandbox)
+
     async def cpu_seconds(self) -> float:
         self._sandbox.running()
         if monitor := self._sandbox.monitor:
@@ -81,7 +85,7 @@ async def trial(platform: Platform, caller: Caller, **options: Any) -> AsyncIter
     if (options.get("image") or platform.capabilities.default_image) == HOST_IMAGE and not os.path.exists(
         "/usr/bin/python3"
     ):
-        python, options["mounts"] = os.path.realpath(sys.executable), [sys.base_prefix]
+        python, options["mounts"] = os.path.realpath(sys.executable), [*options.get("mounts", ()), sys.base_prefix]
     # The timers remove it if the server dies meanwhile.
     request = CreateRequest(
         name=f"verify-{os.urandom(4).hex()}", auto_stop="5m", auto_delete="1s", background=False, **options

@@ -130,6 +130,10 @@ class Workspaces:
             await self._sync_all(place)
         return {"folder": place.folder, **answer}
 
+    async def forget(self, folder: str) -> None:
+        """Of a scratch folder whose sandboxes have been deleted."""
+        await asyncio.to_thread(self._places.forget, folder)
+
     async def keep(self) -> None:
         """Finishes what a crash has left, and then prunes, until cancelled."""
         try:

@@ -70,6 +70,11 @@ class Places:
     def all(self) -> list[Place]:
         return list(dict.fromkeys(place for place, _, _ in self._runs("*")))
 
+    def forget(self, folder: str) -> None:
+        for place in self.all():
+            if place.folder == folder:
+                remove_tree(place.path)
+
     def unreleased(self) -> list[tuple[Place, str]]:
         runs = ((place, run_id, f"{place.state}/runs/{run_id}") for place, run_id, _ in self._runs("*"))
         return [(p, run_id) for p, run_id, at in runs if os.path.isdir(at) and not os.path.exists(f"{at}/{RELEASED}")]
