@@ -171,7 +171,8 @@ projects: build/projects/.done
 build/projects/.done: | programs .venv/.done
 	rm -rf $(@D) && mkdir -p $(@D)/web && echo '{"name": "web", "type": "module"}' >$(@D)/web/package.json
 	$(BIN)/pip --python /usr/bin/python3 download --quiet --dest $(@D)/wheels pytest==8.3.5 setuptools==75.8.2
-	cd $(@D)/web && npm install --silent --ignore-scripts --save-exact --cache ../npm vite@5.4.19 husky@9.1.7 date-fns@3.6.0
+	cd $(@D)/web && npm install --silent --ignore-scripts --save-exact --omit-lockfile-registry-resolved=false \
+		--cache ../npm vite@5.4.19 husky@9.1.7 date-fns@3.6.0
 	rm -r $(@D)/web/node_modules && chmod -R a+rX $(@D)
 	@touch $@
 
