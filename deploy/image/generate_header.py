@@ -13,13 +13,15 @@ LATE_OUTPUT_SECONDS LOG_BYTES OPEN_FILES STOP_SECONDS STREAM_CHUNK STREAM_WINDOW
 
 described = profile()
 compiled = seccomp.SyscallFilter(seccomp.ERRNO(described["defaultErrnoRet"]))
+for name in described["architectures"]:
+    compiled.add_arch(getattr(seccomp.Arch, name.removeprefix("SCMP_ARCH_")))
 for rule in described["syscalls"]:
     action = seccomp.ERRNO(rule["errnoRet"]) if "errnoRet" in rule else seccomp.ALLOW
     conditions = [
         seccomp.Arg(each["index"], seccomp.MASKED_EQ, each["value"], each["valueTwo"]) for each in rule.get("args", ())
     ]
     for name in rule["names"]:
-        if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:  # Else this architecture lacks it.
+        if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) != -1:  # Else it is newer than the library.
             compiled.add_rule(action, name, *conditions)
 
 with tempfile.TemporaryFile() as file:

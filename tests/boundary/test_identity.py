@@ -1,6 +1,8 @@
 """Who the agent is, and which system calls it gets."""
 
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -106,6 +108,23 @@ def test_harmless_form_of_a_filtered_call_works(attempts, attempt):
     assert attempts[attempt] == "ok"
 
 
+def test_32_bit_program_runs_under_the_same_rules(box, attempts, tmp_path):
+    source, program = Path(__file__).with_name("calls_32.c"), tmp_path / "calls"
+    subprocess.run(["gcc", "-m32", "-static", "-o", program, "-xc", "-"], input=source.read_bytes(), check=True)
+    box.ok("cat >/tmp/calls; chmod +x /tmp/calls", input=program.read_bytes(), text=False)
+
+    result = box.exec("/tmp/calls")
+
+    if lab.VARIANT == "gvisor":
+        assert (result.returncode, "32-bit programs do not run under gVisor" in result.stderr) == (126, True)
+        return
+    unread = ["vsock through socketcall", "netfilter through socketcall", "pair through socketcall"]
+    expected = {name: outcome for name, outcome in attempts.items() if name != "unshare the working folder"}
+    expected |= dict.fromkeys([*unread, "set-id mode", "set-id file"], "EPERM")
+    expected |= dict.fromkeys(["files", "threads", "processes", "sleep"], "ok")
+    assert dict(line.split("=") for line in result.stdout.splitlines()) == expected
+
+
 @IN_ITS_OWN_KERNEL
 def test_sandbox_has_its_own_namespaces(box):
     links = [f"/proc/self/ns/{kind}" for kind in ("pid", "mnt", "ipc", "net", "uts")]
@@ -123,6 +142,10 @@ def test_nothing_of_the_callers_environment_is_inherited(stockade, box):
     assert (variables["GIVEN"], variables["HOME"], variables["USER"]) == ("a=b c", "/home/sandbox", "sandbox")
     assert [name for name in variables if name.upper().endswith("_PROXY") or name.startswith("STOCKADE")] == []
     assert "PRIVATE" not in variables
+
+
+def test_shell_is_named(box):
+    assert box.ok('"$SHELL" -c "echo runs"') == "runs\n"
 
 
 def test_command_inherits_only_its_three_streams(box):

@@ -50,6 +50,21 @@ _COMMUNICATION = """
     eventfd eventfd2 futex futex_waitv poll ppoll pselect6 select mq_getsetattr mq_notify mq_open mq_timedreceive
     mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget
 """
+# The same calls, under the names that they have for 32-bit programs. None of them is one whose arguments we judge.
+_OF_32_BITS = """
+    _llseek chown32 fadvise64_64 fchown32 fcntl64 fstat64 fstatat64 fstatfs64 ftruncate64 lchown32 lstat64 mmap2
+    sendfile64 stat64 statfs64 truncate64 utimensat_time64 getegid32 geteuid32 getgid32 getgroups32 getresgid32
+    getresuid32 getuid32 setfsgid32 setfsuid32 setgid32 setgroups32 setregid32 setresgid32 setresuid32 setreuid32
+    setuid32 ugetrlimit waitpid sigaction sigprocmask sigreturn _newselect clock_getres_time64 clock_gettime64
+    clock_nanosleep_time64 futex_time64 mq_timedreceive_time64 mq_timedsend_time64 ppoll_time64 pselect6_time64
+    recvmmsg_time64 rt_sigtimedwait_time64 sched_rr_get_interval_time64 semtimedop_time64 timer_gettime64
+    timer_settime64 timerfd_gettime64 timerfd_settime64
+"""
+# For each kind of machine, libseccomp's name for its 32-bit programs, and the calls that only those have.
+_SECOND_ARCHITECTURE = {
+    "x86_64": ("SCMP_ARCH_X86", "get_thread_area set_thread_area"),
+    "aarch64": ("SCMP_ARCH_ARM", "arm_fadvise64_64 arm_sync_file_range cacheflush recv send set_tls"),
+}
 
 _INT = 0xFFFFFFFF  # The kernel ignores the upper half of an int argument, so a filter has to as well.
 _NEW_NAMESPACE = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
@@ -65,16 +80,28 @@ _OPEN_MODE_AT = {"open": 2, "openat": 3}
 
 
 def profile() -> dict[str, object]:
-    """Only the machine's own architecture is listed, so 32-bit calls, with their other numbers, are refused."""
+    """libseccomp applies each rule to the machine's own architecture, and to those that are listed."""
     plain = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_TIME + _COMMUNICATION).split()
+    architectures = []
+    if second := _SECOND_ARCHITECTURE.get(os.uname().machine):
+        architectures.append(second[0])
+        plain += (_OF_32_BITS + second[1]).split()
     rules = [
-        {"names": plain, "action": "SCMP_ACT_ALLOW"},
+        # x86's older way to every socket call has the family in memory, which a filter cannot read. libseccomp would
+        # turn each rule on `socket` into one that lets any family through it, unless this rule is there first.
+        _refuse("socketcall", errno.EPERM),
         *_namespaces(),
         *set_id_modes(),
         *_sockets(),
         *_terminals(),
+        {"names": plain, "action": "SCMP_ACT_ALLOW"},
     ]
-    return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": errno.ENOSYS, "syscalls": rules}
+    return {
+        "defaultAction": "SCMP_ACT_ERRNO",
+        "defaultErrnoRet": errno.ENOSYS,
+        "architectures": architectures,
+        "syscalls": rules,
+    }
 
 
 def _namespaces() -> Iterator[Rule]:

@@ -45,7 +45,7 @@ def command_for(
 ) -> Command:
     spec = sandbox.stored.spec
     path = ":".join([f"{HOME}/.local/bin", *spec.tool_folders, spec.image.env.get("PATH", _SYSTEM_PATH)])
-    variables = {"LANG": "C.UTF-8", **({"TERM": "xterm-256color"} if terminal else {})}
+    variables = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **({"TERM": "xterm-256color"} if terminal else {})}
     variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.workspace else {}) | spec.image.env
     variables |= {**_HARNESS, "PATH": path, **spec.env, **sandbox.variables, **(env or {})}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]

@@ -28,6 +28,7 @@ from stockade.model.errors import CommandNotExecutable, CommandNotFound, Sandbox
 Stdio = tuple[int, int, int]
 
 NOWHERE: Stdio = (subprocess.DEVNULL,) * 3
+_NO_32_BITS = "; 32-bit programs do not run under gVisor, and need --runtime runc"
 
 
 class Runtime(abc.ABC):
@@ -197,5 +198,6 @@ def _explained(said: str, command: Command) -> StockadeError:
     if any(sign in lowered for sign in (" exec: ", "executable", "failed to load ")):
         if any(sign in lowered for sign in ("not found", "no such file")):
             return CommandNotFound(f"{program}: command not found in the sandbox")
-        return CommandNotExecutable(f"{program}: cannot be run: {lowered.rpartition(': ')[2]}")
+        hint = _NO_32_BITS if "failed to load " in lowered and "exec format" in lowered else ""
+        return CommandNotExecutable(f"{program}: cannot be run: {lowered.rpartition(': ')[2]}{hint}")
     return SandboxFailed(f"the command could not start (a sandbox at its process or memory limit starts none): {said}")
