@@ -51,6 +51,37 @@ def test_the_image_is_read_only_but_for_a_private_writable_copy(new_box, busybox
     assert output(writer, "cat greeting") == "hello"
 
 
+@pytest.fixture(scope="module")
+def benchmark_image(stockade, registry, tmp_path_factory):
+    """As root builds one: tools in a closed home, and the task in /workspace."""
+    top = tmp_path_factory.mktemp("benchmark")
+    for name, text in {"root/.tools/bin/solve": "#!/bin/sh\necho solved\n", "workspace/src/task": "open\n"}.items():
+        (top / name).parent.mkdir(parents=True)
+        (top / name).write_text(text)
+    for name in ("root", "root/.tools", "root/.tools/bin/solve"):
+        (top / name).chmod(0o700)
+    (top / "workspace/src").chmod(0o2775)
+    layers = images.busybox_layer(), *(images.tree_layer(top / name, name) for name in ("root", "workspace"))
+    layout = images.write_layout(top / "layout", *layers, Env=["PATH=/root/.tools/bin:/bin"], WorkingDir="/workspace")
+    stockade.ok("image", "pull", reference := registry.push(layout, "benchmark:v1"), env=registry.login())
+    return reference
+
+
+@pytest.mark.slow
+def test_an_images_tools_under_root_run(stockade, benchmark_image):
+    result = stockade("run", "--rm", "--image", benchmark_image, "--", "solve")
+    if lab.VARIANT == "cluster":  # The node unpacks the image, and keeps its modes.
+        assert (result.returncode, "chmod -R a+rX /root" in result.stderr) == (126, True)
+    else:
+        assert (result.returncode, result.stdout) == (0, "solved\n")
+
+
+@pytest.mark.slow
+def test_an_images_own_workspace_is_there_and_writable(new_box, benchmark_image):
+    script = "echo done >> src/task; cp -a src copy; cat /workspace/copy/task"
+    assert output(new_box(image=benchmark_image), script) == "open\ndone"
+
+
 def test_writable_names_a_folder_that_the_image_lacks(stockade, busybox_image):
     result = stockade("run", "--rm", "--image", busybox_image, "--writable", "/testbed")
     assert result.returncode == 125

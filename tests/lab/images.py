@@ -59,7 +59,7 @@ def layer(files=None, links=None, programs=None):
 
 def tree_layer(folder, name):
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        archive.add(folder, name)
+        archive.add(folder, name, filter=lambda member: member.replace(uid=0, gid=0, deep=False))
     return buffer.getvalue()
 
 

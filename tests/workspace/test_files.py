@@ -6,6 +6,7 @@ import stat
 import pytest
 
 from lab.waiting import eventually
+from stockade.model import limits
 
 
 def test_what_a_command_writes_is_on_the_host_when_it_ends(project):
@@ -124,6 +125,19 @@ def test_a_set_gid_folder_passes_its_group_on(project):
 
     assert {each.stat().st_gid for each in (project / "shared").rglob("*")} == {777}
     assert [stat.S_IMODE((project / each).stat().st_mode) for each in ("shared", "shared/inner")] == [0o2775, 0o2755]
+
+
+def test_ordinary_work_succeeds_in_a_set_gid_workspace_with_a_shared_repository(project):
+    project.sh("chmod 2775 .; git init -q --shared; mkdir -p src node_modules/a/b; echo 1 > src/f")
+    project.sh(f"cd node_modules/a; seq {limits.LENT_FILES} | xargs touch")
+
+    project.run("""
+        mkdir -m 750 made node_modules/a/made; chmod 755 . src node_modules/a/b; cp -a src node_modules/a/b made
+        git add src; git -c user.name=Agent commit -qm first
+    """)
+
+    assert (project / "made/src/f").read_text() == "1\n"
+    assert project.sh("git log --format=%s; git config core.sharedRepository").split() == ["first", "1"]
 
 
 def test_a_set_id_file_loses_its_bit_when_it_is_changed(project):

@@ -28,6 +28,7 @@ def image_of(reference: str, digest: str, config: bytes) -> Image:
         posixpath.normpath("/" + workdir.lstrip("/")) if workdir else None,
         tuple(settings.get("Entrypoint") or ()),
         tuple(settings.get("Cmd") or ()),
+        re.search(rb"(?<![\w./-])/workspace(?![\w.-])", config) is not None,
     )
 
 

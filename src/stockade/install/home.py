@@ -61,7 +61,8 @@ def make_home(folder: str) -> str:
     """The home, made if need be. Whoever else could write there could take over the server."""
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
-        found = os.stat(folder)
+        if (found := os.stat(folder)).st_mode & 0o2000 and found.st_uid == os.geteuid():
+            os.chmod(folder, found.st_mode & 0o1777)  # A sandbox's `chmod` fails on folders that inherit set-gid.
     except OSError as error:
         raise InvalidInput(f"cannot use {folder} as STOCKADE_HOME: {error.strerror}; name a folder") from None
     if found.st_uid != os.geteuid() or found.st_mode & 0o002:

@@ -54,6 +54,7 @@ class Image:
     workdir: str | None = None
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
+    names_workspace: bool = False  # Its settings or build steps do, so it may have files in /workspace.
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,14 +43,17 @@ def cover(tree: Tree, folder: str, inbound: Inbound, covers: str | None) -> str:
     if covers is not None:
         os.makedirs(covers, exist_ok=True)
 
-    def put(path: str, data: bytes | None = None, mode: int | None = None) -> None:
-        """With no data, a whiteout."""
-        if covers is None:
-            return
+    def make_folders_above(path: str) -> None:
         for above in reversed([each for each in paths.ancestors(path) if len(each) > len(folder)]):
             with contextlib.suppress(FileExistsError):  # The overlay shows this layer's mode.
                 os.mkdir(made := f"{covers}/{above[len(folder) :]}")
                 os.chmod(made, mode_of(found) | 0o700 if (found := tree.look(above)) else 0o755)
+
+    def put(path: str, data: bytes | None = None, mode: int | None = None) -> None:
+        """With no data, a whiteout."""
+        if covers is None:
+            return
+        make_folders_above(path)
         place = f"{covers}/{path[len(folder) :]}"
         with contextlib.suppress(FileExistsError):
             if data is None:
@@ -62,6 +65,9 @@ def cover(tree: Tree, folder: str, inbound: Inbound, covers: str | None) -> str:
         try:
             with os.scandir(tree.folder(current := pending.pop())) as entries:
                 listed = sorted((each.name, each.inode(), each.is_dir(follow_symlinks=False)) for each in entries)
+            # A sandbox may not set that bit, so `chmod` and `cp -a`, which keep it, would fail on such a folder.
+            if covers is not None and os.fstat(tree.folder(current)).st_mode & stat.S_ISGID:
+                make_folders_above(paths.join(current, "any"))
         except Changed:
             continue
         except OSError:  # What cannot be searched is not shown.

@@ -29,8 +29,10 @@ _UNPRIVILEGED = {
 }
 # $0 is busybox. Each argument is a folder, and its copy goes to the mount of the same number.
 _COPY = f"""n=0; for folder; do
+    test -d "$folder" || test "$folder" != {WORKSPACE} || {{ n=$((n + 1)); continue; }}
     test -d "$folder" || {{ echo "--writable $folder: the image has no such folder"; exit 1; }}
     $0 cp -a "$folder/." {pod_files.STATE}/$n 2>&1 || {{ echo "--writable $folder: uid {UID} cannot read it"; exit 1; }}
+    $0 find {pod_files.STATE}/$n -type d -perm -2000 -exec $0 chmod g-s {{}} +
     n=$((n + 1))
 done"""
 
@@ -110,7 +112,7 @@ class Manifest:
             "nodeSelector": placement.node_selector,
             "tolerations": list(placement.tolerations),
             "imagePullSecrets": [{"name": each} for each in (self.name, *placement.pull_secrets)],
-            "initContainers": [self._sidecar(), *([self._copier()] if spec.writable else [])],
+            "initContainers": [self._sidecar(), *([self._copier()] if self._copied() else [])],
             "containers": [self._agent()],
             "volumes": [
                 {"name": "harness", "emptyDir": {}},
@@ -159,8 +161,14 @@ class Manifest:
             ],
         }
 
+    def _copied(self) -> tuple[str, ...]:
+        """The image's /workspace is looked for only where there is a sign of one: the copier delays a pod's start."""
+        spec = self.plan.spec
+        is_taken = WORKSPACE in (*spec.writable, *(each.path for each in spec.volumes))
+        return (*spec.writable, WORKSPACE) if spec.image.names_workspace and not is_taken else spec.writable
+
     def _copier(self) -> Object:
-        writable, scratch = self.plan.spec.writable, self._scratch()
+        writable, scratch = self._copied(), self._scratch()
         places = {pod_files.STATE: "state"} | {
             f"{pod_files.STATE}/{at}": scratch[path][0] for at, path in enumerate(writable)
         }

@@ -197,7 +197,10 @@ class PodProcess:
             return SandboxFailed(f"the command could not start: {os.strerror(number)}")
         if number in (errno.ENOENT, errno.ENOTDIR):
             return CommandNotFound(f"{command.argv[0]}: command not found in the sandbox")
-        return CommandNotExecutable(f"{command.argv[0]}: cannot be run: {os.strerror(number).lower()}")
+        cause = os.strerror(number).lower()
+        if number == errno.EACCES and ":/root/" in f":{command.argv[0]}:{command.env.get('PATH')}":
+            cause += "; a pod's user cannot enter /root, so build the image with `RUN chmod -R a+rX /root`"
+        return CommandNotExecutable(f"{command.argv[0]}: cannot be run: {cause}")
 
 
 _conversations: set[asyncio.Task[None]] = set()  # The loop keeps no task alive.

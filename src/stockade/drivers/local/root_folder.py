@@ -95,6 +95,12 @@ class RootFolder:
             link.parent.mkdir(exist_ok=True)
             link.symlink_to("/tmp")
 
+    def _image_has_files_in(self, path: str) -> bool:
+        if self._image_files is not None:
+            with contextlib.suppress(OSError), no_links.opened(str(self._image_files), path) as folder:
+                return bool(os.listdir(no_links.path_to(folder)))
+        return False
+
     def _steps(self) -> list[tuple[str, Callable[[str], None]]]:
         spec = self._plan.spec
         steps: dict[str, Callable[[str], None]] = {
@@ -102,6 +108,8 @@ class RootFolder:
             HOME: partial(self._mount_scratch, True, 0o700),
             WORKSPACE: partial(self._mount_scratch, True, 0o755),
         }
+        if self._image_has_files_in(WORKSPACE):
+            steps[WORKSPACE] = self._mount_writable_copy
         steps |= dict.fromkeys(spec.writable, self._mount_writable_copy)
         steps |= {volume.path: partial(self._mount_volume, volume.name) for volume in spec.volumes}
         steps |= {folder: partial(self._borrowed.mount_read_only, folder, spec.reveal) for folder in spec.mounts}

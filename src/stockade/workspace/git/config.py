@@ -16,6 +16,7 @@ _OWN = re.compile(
 _HOSTS_ALONE = re.compile(
     r"(credential|http|url|include|includeif|sendemail|imap|gpg|maintenance|safe)\..*|.*\.(gpgsign|signingkey|proxy)"
     r"|core\.(fsmonitor|sshcommand|askpass|excludesfile|attributesfile|editor|pager)"
+    r"|core\.sharedrepository"  # git would make set-gid folders, which a sandbox cannot. The host's git makes them.
 )
 # Of the user's own settings, which apply to every repository.
 _PERSONAL = re.compile(

@@ -131,6 +131,7 @@ class LocalImages:
         whole = files.with_name("whole")
         whole.mkdir()
         files.chmod(0o755)
+        trees.open_to_the_agent(files)
         size = trees.size_of(files)
         files.rename(whole / "files")
         (whole / "config.json").write_bytes(config)
