@@ -102,7 +102,7 @@ WORKSPACE_GAPS = {
     ),
     "no journal, and no care for the host's edit": (
         "from stockade.workspace.state.journal import Journal; Journal._store = lambda *_, **__: None\n"
-        "from stockade.workspace.writer import Writer; Writer._require_no_writer = lambda *_: None",
+        "from stockade.workspace.writer import Writer; Writer._require_unused = lambda *_: None",
         ["undo"],
         "undo did not bring the old files back; the host's own edit was lost",
     ),

@@ -145,6 +145,7 @@ CONSOLE_SPAN = 50_000  # Records that one query looks at, so that none is slow h
 CONSOLE_PAGE = 100  # Records in one reply.
 CONSOLE_HOSTS = 200  # Counted by name in one span. An agent can make up any number.
 CONSOLE_SANDBOXES = 100  # Listed at once.
+CONSOLE_WORKSPACES = 20  # Folders listed at once. Counting what is held in one takes a process.
 
 # The API and the lifecycle
 

@@ -133,6 +133,8 @@ class WorkspaceRequest(Body):
     folder: str | None = None
     sandbox: str | None = None
     paths: Texts = Field([], description="From `folder`, or else from the workspace's top. None stands for all")
+    digests: Texts | None = Field(None, description="Apply or discard only these changes, and none if one is stale")
+    undone: bool | None = Field(None, description="Undo only if the log still says this of the run")
 
 
 class ExecRequest(Body):

@@ -29,9 +29,8 @@ def main() -> None:
         if request["action"] == "serve":
             _serve(state, request["sandbox"], request["settings"])
         else:
-            _send(
-                commands.carry_out(state, request["action"], request["sandbox"], request["paths"], request["patches"])
-            )
+            action, sandbox, chosen, patches = (request[each] for each in ("action", "sandbox", "paths", "patches"))
+            _send(commands.carry_out(state, action, sandbox, chosen, patches, commands.Seen(**request.get("seen", {}))))
     except StockadeError as error:
         _send({"code": error.code, "message": str(error)})
     except OSError as error:

@@ -4,9 +4,9 @@ folder of its machine, and the client carries them out itself for a sandbox that
 import contextlib
 import os
 import sqlite3
-from typing import Any
+from typing import Any, NamedTuple
 
-from stockade.model.errors import NotFound, Unavailable
+from stockade.model.errors import Conflict, NotFound, Unavailable
 from stockade.model.text import printable, quoted
 from stockade.workspace import undo
 from stockade.workspace.host_access import HostAccess
@@ -20,14 +20,33 @@ from stockade.workspace.state.run import Run
 Answer = dict[str, Any]
 
 
-def carry_out(state: FolderState, action: str, sandbox: str | None, chosen: list[str], patches: bool = True) -> Answer:
+class Seen(NamedTuple):
+    """What a caller has shown to its user. An act is refused if that is no longer so."""
+
+    digests: list[str] | None = None  # For apply and discard: of the changes, from a diff.
+    undone: bool | None = None  # For undo: from the log.
+    is_remembered: bool = True  # For diff: whether a later apply with no digests goes by it.
+
+
+def carry_out(
+    state: FolderState,
+    action: str,
+    sandbox: str | None,
+    chosen: list[str],
+    patches: bool = True,
+    seen: Seen | None = None,
+) -> Answer:
     """`action` is diff, apply, discard, undo, log, catch-up or release. The answer's `events` are for the trail."""
     try:
         if action == "log":
             return {"runs": [_described(state, each) for each in state.run_ids()], "events": []}
         with contextlib.closing(find(state, sandbox)) as run:
             events = _catch_up(state, run, is_due=not run.fact("is_closed"))
-            answer = {} if action in ("catch-up", "release") else _on_run(state, run, action, chosen, patches)
+            answer = (
+                {}
+                if action in ("catch-up", "release")
+                else _on_run(state, run, action, chosen, patches, seen or Seen())
+            )
             if answer.get("done"):
                 events.append(Event(action, answer["done"]))
             events += _catch_up(state, run, is_due=bool(run.fact("approved")))
@@ -51,14 +70,17 @@ def find(state: FolderState, sandbox: str | None) -> Run:
     raise NotFound(f"{which} worked on this folder lately; `stockade workspace log` shows those that have")
 
 
-def _on_run(state: FolderState, run: Run, action: str, chosen: list[str], patches: bool) -> Answer:
+def _on_run(state: FolderState, run: Run, action: str, chosen: list[str], patches: bool, seen: Seen) -> Answer:
     with HostAccess(state, run) as access:
         if action == "diff":
-            return {"changes": Review(access).diff(chosen, patches)}
+            return {"changes": Review(access).diff(chosen, patches, seen.is_remembered)}
         if action == "undo":
+            if seen.undone not in (None, bool(run.fact("is_undone"))):
+                raise Conflict("another undo came first, so nothing was done; look at the run again")
             result = undo.undo(access)
         else:
-            result = Review(access).apply(chosen) if action == "apply" else Review(access).discard(chosen)
+            review = Review(access, seen.digests)
+            result = review.apply(chosen) if action == "apply" else review.discard(chosen)
         kept = [{"path": path, "reason": reason} for path, reason in result.kept.items()]
         return {"done": result.done, "kept": kept, "undone": bool(run.fact("is_undone"))}
 

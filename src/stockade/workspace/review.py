@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import json
 import os
 import shutil
 import stat
@@ -9,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stockade.model import limits
-from stockade.model.errors import NotFound
+from stockade.model.errors import Conflict, NotFound
 from stockade.model.text import printable
 from stockade.workspace import paths, rules
 from stockade.workspace.git.repositories import NEW
@@ -25,6 +27,8 @@ from stockade.workspace.versions import Change, Changed, Item, Kind, Refused, Ve
 from stockade.workspace.write_back import NotEmpty, Wanted
 
 _BY_NAME = "name it to apply it"
+_ALONE = "apply it by itself to replace the host's"
+_UNSEEN = "its content cannot be shown, so only `stockade workspace apply PATH` takes it"
 
 
 class Result(NamedTuple):
@@ -33,28 +37,36 @@ class Result(NamedTuple):
 
 
 class Review:
-    """`chosen` are paths in the workspace. A folder stands for all that is in it, and none for everything."""
+    """`chosen` are paths in the workspace. A folder stands for all that is in it, and none for everything.
 
-    def __init__(self, access: HostAccess) -> None:
-        self._access, self._run = access, access.run
+    What the user has seen is known in one of two ways. The run remembers the last diff, for the command. A caller that
+    looks beside it, such as the console, gives `digests` of its own diff: nothing else is then touched or remembered.
+    """
+
+    def __init__(self, access: HostAccess, digests: list[str] | None = None) -> None:
+        self._access, self._run, self._digests = access, access.run, digests
         self._newly_in_conflict: set[Item] = set()
         self._held = self._brought_up_to_date(list(self._run.held().values()))
+        self._choosable = self._held if digests is None else _with_digests(self._held, digests)
 
-    def diff(self, chosen: list[str], with_patches: bool) -> list[dict[str, str]]:
+    def diff(self, chosen: list[str], with_patches: bool, remember: bool = True) -> list[dict[str, str]]:
         found: dict[str, dict[str, str]] = {}
         room = limits.DIFF_BYTES if with_patches else 0
         changes = self._select(chosen)
+        digests = _digests(changes) if with_patches else {}
         for each in without_plain_folders(changes):
             kind = "added" if each.before is None else "deleted" if each.after is None else "modified"
             entry = found.setdefault(
-                path := each.item.path, {"path": shown(path), "change": kind, "reason": each.reason}
+                path := each.item.path, {"path": shown(path), "change": kind, "reason": printable(each.reason)}
             )
             entry["change"] = "modified" if ":" in each.item.name and each.item.repository is not None else kind
             if with_patches:
+                entry.pop("digest", None)
+                entry |= {"digest": digests[path]} if room > 0 else {}
                 patch = patch_of(self._access, each, self._content) if room > 0 else "(too much to show; name it)\n"
                 entry["patch"], room = entry.get("patch", "") + patch, room - len(patch)
-        self._run.mark_shown(changes)
-        if changes:
+        if changes and remember:
+            self._run.mark_shown(changes)
             self._run.note(has_looked=True)
         return [found[path] for path in sorted(found)]
 
@@ -64,8 +76,10 @@ class Review:
         return Result(_paths(without_plain_folders(changes)), {})
 
     def apply(self, chosen: list[str]) -> Result:
-        access, seen, kept = self._access, self._run.shown(), dict[str, str]()
-        has_looked = self._run.fact("has_looked")
+        access, kept, by_digest = self._access, dict[str, str](), self._digests is not None
+        seen, has_looked = ({}, False) if by_digest else (self._run.shown(), self._run.fact("has_looked"))
+        if by_digest:
+            self._require_held(chosen)
         access.journal.resume()
         changes, whole = [], [path for path in chosen if not self._select([path])]
         for each in self._select(chosen):
@@ -74,6 +88,8 @@ class Review:
                 kept[each.item.path] = "it has changed since you saw it; look at it again"
             elif has_looked and each.item not in seen and not is_named:
                 kept[each.item.path] = "your last diff did not show it; look at it first"
+            elif by_digest and stays_in_copy(each):  # A digest says nothing of what nobody has read.
+                kept[each.item.path] = _UNSEEN
             elif each.reason.endswith(NEW):
                 self._run.note(approved=[*self._run.fact("approved", []), each.item.repository])
             elif stays_in_copy(each) and each.item.repository is not None:
@@ -81,7 +97,7 @@ class Review:
             elif each.item in self._newly_in_conflict or (
                 (each.reason == CONFLICT or stays_in_copy(each)) and not is_named
             ):
-                kept[each.item.path] = f"{each.reason}; {_BY_NAME}"
+                kept[each.item.path] = f"{each.reason}; {_ALONE if by_digest else _BY_NAME}"
             else:
                 changes.append(each)
         if any(path.startswith(".git/refs/heads/") or "/.git/refs/heads/" in path for path in kept):
@@ -102,23 +118,23 @@ class Review:
                 kept[item.path] = str(failure) if isinstance(failure, Refused) else "it has just changed; try again"
         done = [each for each in changes if each.item.path not in kept]
         self._settle(done)
-        approved = [each for each in self._select(chosen) if each.reason.endswith(NEW)]
+        approved = [each for each in self._select(chosen) if each.reason.endswith(NEW) and each.item.path not in kept]
         return Result(
             _paths(without_plain_folders(done + approved)) + list(map(shown, whole)),
-            {shown(p): why for p, why in kept.items()},
+            {shown(p): printable(why) for p, why in kept.items()},
         )
 
     def _settle(self, changes: list[Held]) -> None:
         """Once the user has dealt with everything, their last diff says nothing about what comes next."""
         self._run.hold(changes, settled=True)
-        if changes and len(changes) == len(self._held):
+        if changes and len(changes) == len(self._held) and self._digests is None:
             self._run.note(has_looked=False)
 
     def _select(self, chosen: list[str]) -> list[Held]:
         def is_chosen(path: str) -> bool:
             return not chosen or any(paths.lies_in(path, each) or paths.lies_in(shown(path), each) for each in chosen)
 
-        return [each for each in self._held if is_chosen(each.item.path)]
+        return [each for each in self._choosable if is_chosen(each.item.path)]
 
     def _require_held(self, chosen: list[str]) -> None:
         if missing := [path for path in chosen if not self._select([path])]:
@@ -210,6 +226,29 @@ class Review:
 def shown(path: str) -> str:
     """As text that is safe anywhere. A path is found under this form too."""
     return printable(os.fsencode(path).decode(errors="backslashreplace")) or "."
+
+
+def _digests(held: list[Held]) -> dict[str, str]:
+    """For each path that a diff lists, of both its versions and the reason."""
+    by_path: dict[str, list[Held]] = {}
+    for each in without_plain_folders(held):
+        by_path.setdefault(each.item.path, []).append(each)
+    return {path: hashlib.sha256(json.dumps(parts).encode()).hexdigest() for path, parts in by_path.items()}
+
+
+def _with_digests(held: list[Held], given: list[str]) -> list[Held]:
+    """Those changes, and the folders that come or go with them alone."""
+    now, wanted = _digests(held), set(given)
+    if not wanted <= set(now.values()):
+        raise Conflict("what is held has changed since it was shown, so nothing was done; look at it again")
+    around_others = {folder for path in now if now[path] not in wanted for folder in paths.ancestors(path)}
+
+    def is_wanted(change: Held) -> bool:
+        if (path := change.item.path) in now:
+            return now[path] in wanted
+        return path not in around_others and None in (change.before, change.after)
+
+    return list(filter(is_wanted, held))
 
 
 def _paths(changes: Iterable[Held]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from lab.console_client import Visitor
+from lab.project import Project
 from lab.waiting import eventually
 from stockade.model import limits
 
@@ -31,6 +32,70 @@ def test_session_has_its_callers_role(alice, bob, auditor, alices_box):
     assert [each.ask("POST", "/v1/halt")[0] for each in visitors] == [403] * 3
     logins = visitors[1].get("console/records?text=console.login")["records"]
     assert [each["actor"] for each in logins[:3]] == ["bob", "inspector", "alice"]
+
+
+@pytest.fixture
+def project(remote):
+    with contextlib.closing(Project(remote)) as made:
+        yield made
+
+
+def look(visitor, box):
+    """The digest of each held path."""
+    return {each["path"]: each["digest"] for each in visitor.get(f"workspaces/held?sandbox={box.name}")["changes"]}
+
+
+def act(visitor, action, box, **shown):
+    return visitor.ask("POST", f"/v1/workspaces/{action}", {"sandbox": box.name, **shown})
+
+
+@pytest.mark.slow
+def test_only_an_admin_sees_or_changes_a_workspace(project, admin, alice, auditor):
+    (box := project.box()).ok("echo planted > .envrc")
+    allowed, *others = (Visitor(each).log_in() for each in (admin, alice, auditor))
+    shown = {"digests": list(look(allowed, box).values()), "undone": False}
+    routes = ["console/workspaces", *(f"workspaces/{each}?sandbox={box.name}" for each in ("held", "log"))]
+
+    for visitor, status in (*((each, 403) for each in others), (allowed, 200)):
+        assert not (project / ".envrc").exists()
+        assert [visitor.ask("GET", f"/v1/{each}")[0] for each in routes] == [status] * 3
+        assert act(visitor, "apply", box, **shown)[0] == status
+    assert (project / ".envrc").exists()
+    assert {act(visitor, action, box, **shown)[0] for visitor in others for action in ("discard", "undo")} == {403}
+
+
+@pytest.mark.slow
+def test_the_console_acts_only_on_what_it_was_shown(project, local):
+    (box := project.box()).ok("echo one > .envrc; echo one > .npmrc; echo one > plain; truncate -s 100G huge")
+    box.ok("mkdir node_modules; echo code > node_modules/index.js")
+    first = look(local, box)
+    assert [act(local, action, box)[0] for action in ("apply", "discard", "undo")] == [400] * 3
+    assert act(local, "apply", box, digests=[], paths=["node_modules"])[0] == 404
+    unread = act(local, "apply", box, digests=[first["huge"]], paths=["huge"])[1]
+    assert "cannot be shown" in unread["kept"][0]["reason"]
+
+    project.sh("echo mine > .npmrc")
+    stale = [first[".envrc"], first[".npmrc"]]
+    assert [act(local, action, box, digests=stale)[0] for action in ("apply", "discard")] == [409] * 2
+    conflict = [look(local, box)[".npmrc"]]
+    assert "apply it by itself" in act(local, "apply", box, digests=conflict)[1]["kept"][0]["reason"]
+    assert project.sh("ls -A; cat .npmrc") == ".npmrc\nplain\nmine\n"
+    assert act(local, "apply", box, digests=conflict, paths=[".npmrc"])[1]["done"] == [".npmrc"]
+
+    assert [act(local, "undo", box, undone=False)[0] for _ in range(2)] == [200, 409]
+    assert project.sh("ls -A; cat .npmrc") == ".npmrc\nmine\n"
+
+
+@pytest.mark.slow
+def test_a_look_in_the_console_does_not_pass_for_the_commands_diff(project, local):
+    (box := project.box()).ok("echo harmless > .envrc")
+    project.ok("diff")
+    box.ok("echo swapped > .envrc")
+    assert list(look(local, box)) == [".envrc"]
+
+    assert "changed since you saw it" in project.command("apply").stderr
+    project.ok("diff")
+    project.ok("apply")
 
 
 def test_allowing_a_call_shows_no_way_into_the_sandbox(remote, local):

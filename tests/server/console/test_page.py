@@ -1,5 +1,7 @@
 """The console in Chromium. Whatever the page logs as an error fails the test, breaches of its policy included."""
 
+import contextlib
+
 import pytest
 from playwright.sync_api import expect
 
@@ -7,6 +9,7 @@ import lab
 from lab import sdk
 from lab.browser import REBOUND, chromium
 from lab.console_client import link_of
+from lab.project import REPOSITORY, Project
 from lab.visitor import PORT, SERVING
 from lab.waiting import eventually
 
@@ -52,6 +55,30 @@ def page(blank, stockade, box):
     blank.goto(link_of(stockade).replace("#", f"?sandbox={box.name}#"))
     expect(blank.locator("#who")).to_have_text("root · admin")
     return blank
+
+
+@pytest.fixture
+def project(stockade):
+    with contextlib.closing(Project(stockade)) as made:
+        made.sh(REPOSITORY)
+        yield made
+
+
+def open_runs(page, project, held):
+    row = page.locator("#workspaces button", has_text=str(project.path))
+    expect(row).to_contain_text(f"{held} held")
+    row.click()
+    expect(page.locator("#held > li")).to_have_count(held)
+
+
+def press(page, name, within=None):
+    """Once the buttons of the runs' dialog are alive."""
+    expect(page.locator("#runs")).to_have_attribute("aria-busy", "false")
+    (within or page.locator("#runs")).get_by_role("button", name=name, exact=True).click()
+
+
+def held(page, path):
+    return page.locator("#held > li", has=page.get_by_role("heading", name=path))
 
 
 def rows(page, text=""):
@@ -223,6 +250,89 @@ def test_halt_needs_a_confirmation(page, stockade, box, internet):
         assert status_of(box, "https://api.example.com/") == "200"
     finally:
         stockade.ok("resume")
+
+
+def test_held_changes_are_shown_applied_discarded_and_undone(page, stockade, project):
+    project.sh("echo TOKEN=hunter2hunter2 > .env")
+    before = project.files()
+    project.run("echo earlier > .npmrc", "--name", "earlier")
+    plant = "mkdir .husky .vscode; echo 'npm test' > .husky/pre-commit; echo {} > .vscode/tasks.json"
+    project.run(f"echo new > src/a.txt; echo DEBUG=1 >> .env; {plant}", "--name", "later")
+    page.locator("#workspaces button", has_text="4 held").click()
+
+    expect(page.locator("#held h4")).to_have_text([".env", ".husky/pre-commit", ".vscode/tasks.json"])
+    expect(held(page, ".husky").locator(".comes")).to_have_text("+npm test")
+    expect(page.locator("#held p")).to_have_text([f"Held because {each}" for each in project.held().values()])
+    expect(page.locator("#written li")).to_have_text(["modifiedsrc/a.txt"])
+    assert "hunter2" not in page.content()
+
+    press(page, "Apply", held(page, ".husky"))
+    expect(page.locator("#run-result")).to_have_text("Applied 1 change: .husky/pre-commit")
+    assert project.sh("cat .husky/pre-commit") == "npm test\n"
+    assert list(project.held()) == [".env", ".vscode/tasks.json"]
+    press(page, "Discard", held(page, ".vscode"))
+    page.locator("#confirm").get_by_role("button", name="Discard").click()
+    expect(page.locator("#held h4")).to_have_text([".env"])
+    press(page, "Apply all")
+    expect(page.locator("#held-count")).to_have_text("Nothing")
+    assert project.sh("cat .env; test ! -e .vscode") == "TOKEN=hunter2hunter2\nDEBUG=1\n"
+
+    applied = project.files()
+    for name, answer, then, files in (
+        ("Undo", "Take it back", "Redo", before),
+        ("Redo", "Bring it back", "Undo", applied),
+    ):
+        press(page, name)
+        page.get_by_role("button", name=answer).click()
+        expect(page.locator("#undo")).to_have_text(then)
+        assert project.files() == files
+    page.locator("#run-list button", has_text="earlier").click()
+    expect(page.locator("#held h4")).to_have_text([".npmrc"])
+    page.keyboard.press("Escape")
+    expect(page.locator("#workspaces button", has_text=str(project.path))).to_contain_text("1 held")
+    acts = [(each["action"], each["actor"]) for each in stockade.audit("--sandbox", "later") if "action" in each]
+    assert {(f"workspace.{each}", "root") for each in ("apply", "discard", "undo")} <= set(acts)
+
+
+def test_only_what_the_page_shows_is_applied(page, project):
+    box = project.box()
+    box.ok("echo harmless > .envrc")
+    open_runs(page, project, 1)
+    box.ok("echo swapped > .envrc")
+    project.ok("diff")  # Someone else's look does not count for this page.
+    press(page, "Apply all")
+    expect(page.locator("#run-failure")).to_contain_text("has changed since it was shown")
+    expect(page.locator("#held .comes")).to_have_text("+swapped")
+    assert not (project / ".envrc").exists()
+
+    box.ok("seq 1000 > .mcp.json")
+    press(page, "Apply all")
+    expect(page.locator("#held h4")).to_have_text([".mcp.json"])
+    assert project.sh("cat .envrc; test ! -e .mcp.json") == "swapped\n"
+
+    expect(page.locator("#runs").get_by_role("button", name="Apply")).to_have_count(0)
+    press(page, "Show all 1,004 lines")
+    press(page, "Apply")
+    expect(page.locator("#held-count")).to_have_text("Nothing")
+    assert project.sh("wc -l < .mcp.json") == "1000\n"
+
+
+def test_held_names_and_lines_stay_text_and_fit_a_phone(page, project):
+    markup = "<img src=x onerror=alert(1)><script>alert(2)"
+    name = f"{markup}\u202e{'W' * 150}"
+    project.run(f"printf '%s\\033[2J\\r\\377\\n' '{name}' > '{name}'$'\\377\\n'", "--review")
+    page.set_viewport_size({"width": 360, "height": 700})
+    open_runs(page, project, 1)
+
+    spelt = name.replace("\u202e", "\\u202e")
+    expect(page.locator("#held h4")).to_have_text(f"{spelt}\\xff\\n")
+    expect(page.locator("#held .comes")).to_have_text(f"+{spelt}\\x1b[2J\\r\\xff")
+    fits = "[runs, run, held, written].every(each => each.scrollWidth <= each.clientWidth && each.clientWidth <= 360)"
+    assert page.evaluate(fits)
+    press(page, "Apply")
+    expect(page.locator("#written")).to_contain_text(spelt)
+    assert page.locator("dialog img, body script").count() == 0
+    assert (page.evaluate(fits), (project / f"{name}\udcff\n").is_file()) == (True, True)
 
 
 def test_token_logs_in_over_tls_until_it_is_revoked(blank, remote):

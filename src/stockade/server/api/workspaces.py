@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 
 from stockade.model.clock import format_time
+from stockade.model.errors import InvalidInput
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.requests import WorkspaceRequest
 
@@ -16,12 +17,13 @@ ChangeKind = Literal["added", "modified", "deleted"]
 
 @dataclass
 class HeldChange:
-    """A change of a sandbox's that waits for the user. Its path and its patch are printable."""
+    """A change of a sandbox's that waits for the user. Its texts are printable. `digest` comes with its patch."""
 
     path: str
     change: ChangeKind
     reason: str
     patch: str | None = None
+    digest: str | None = None
 
 
 @dataclass
@@ -98,7 +100,10 @@ async def list_held(
     patches: bool = True,
 ) -> Any:
     """Of a sandbox; by default the folder's latest. A change that is altered after this is not applied unseen."""
-    return await platform.workspaces.command(caller, "diff", folder, sandbox, path or [], patches)
+    # A look in the console must not pass for the diff that the user has read in their terminal.
+    return await platform.workspaces.command(
+        caller, "diff", folder, sandbox, path or [], patches, is_remembered=not caller.in_console
+    )
 
 
 @router.post("/workspaces/{action}", response_model=WorkspaceResult)
@@ -106,6 +111,17 @@ async def change_workspace(
     platform: ThePlatform, caller: TheCaller, action: Literal["apply", "discard", "undo"], request: WorkspaceRequest
 ) -> Any:
     """Writes held changes to the host, drops them, or takes back all that was written."""
+    caller.require_admin("work on a host folder")
+    if caller.in_console and (request.undone if action == "undo" else request.digests) is None:
+        raise InvalidInput("the console acts only on what it has shown; give `digests`, or `undone` for an undo")
     return await platform.whole(
-        platform.workspaces.command(caller, action, request.folder, request.sandbox, request.paths)
+        platform.workspaces.command(
+            caller,
+            action,
+            request.folder,
+            request.sandbox,
+            request.paths,
+            digests=request.digests,
+            undone=request.undone,
+        )
     )

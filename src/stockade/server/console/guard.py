@@ -19,10 +19,11 @@ from stockade.server.console.logins import SESSION, Logins
 
 PAGE = "/console/"
 
-# All that a session may ask. It runs no command, and gets no file, token or URL that leads into a sandbox.
+# All that a session may ask. It runs no command, and gets no token or URL that leads into a sandbox. Of files, it sees
+# only the patches of held changes.
 _ROUTES = re.compile(
-    r"GET /v1/(console/(overview|records|hosts)|approvals|sandboxes/[^/]+/usage)"
-    r"|POST /v1/(halt|resume|approvals/[^/]+|sandboxes/[^/]+/allow)"
+    r"GET /v1/(console/(overview|records|hosts|workspaces)|approvals|sandboxes/[^/]+/usage|workspaces/(held|log))"
+    r"|POST /v1/(halt|resume|approvals/[^/]+|sandboxes/[^/]+/allow|workspaces/(apply|discard|undo))"
 )
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -62,6 +62,16 @@ class Overview:
     asks_usage: bool  # A card's `usage` is then missing, and each sandbox has to be asked.
 
 
+@dataclass
+class Folder:
+    """One workspace in the console's list, with its latest sandbox. Read its log again when `revision` changes."""
+
+    folder: str
+    id: str
+    sandbox: str
+    revision: int
+
+
 @router.post("/console/links", status_code=201)
 async def make_link(platform: ThePlatform, caller: TheCaller, request: Request) -> Link:
     """It logs a browser in as the caller, once. Its code is in the fragment, which no server or proxy is sent."""
@@ -87,6 +97,13 @@ async def get_overview(platform: ThePlatform, caller: TheCaller, name: _Text = N
         ]
     since = platform.halt.since
     return Overview(caller.user, caller.role, since, list(filter(None, problems)), cards, len(found), asks_usage)
+
+
+@router.get("/console/workspaces")
+async def get_workspaces(platform: ThePlatform, caller: TheCaller) -> list[Folder]:
+    """The latest first. It starts no process, so the page may keep asking."""
+    found = (await platform.workspaces.recent(caller))[: limits.CONSOLE_WORKSPACES]
+    return [Folder(printable(each.folder), each.id, each.sandbox, each.revision) for each in found]
 
 
 @router.get("/sandboxes/{name}/usage")

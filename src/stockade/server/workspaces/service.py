@@ -1,6 +1,7 @@
 """Keeps each sandbox's workspace served for as long as the sandbox runs, and passes the user's commands on."""
 
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import logging
@@ -38,6 +39,15 @@ class Report(NamedTuple):
     unbound: tuple[str, ...] = ()
 
 
+class Recent(NamedTuple):
+    """A folder and its latest sandbox. `revision` changes when more or less comes to be held there."""
+
+    folder: str
+    id: str
+    sandbox: str
+    revision: int
+
+
 @dataclasses.dataclass
 class _Served:
     place: Place
@@ -52,6 +62,7 @@ class Workspaces:
         self._spare: asyncio.Task[HostProcess] | None = None  # Started ahead, since Python takes a while to load.
         self._tasks: set[asyncio.Task[None]] = set()
         self._may_prune = asyncio.Event()
+        self._revisions = collections.Counter[str]()  # By the place's path.
 
     async def open(self, sandbox: Sandbox) -> tuple[WorkspaceLayout | None, list[str]]:
         """Before the sandbox starts, or when it is adopted. Returns what to mount, and warnings."""
@@ -92,6 +103,7 @@ class Workspaces:
             return
         try:
             if (served := self._served.get(sandbox.stored.id)) is not None:
+                self._revisions[served.place.path] += 1
                 async with served.restarting:  # A process that is starting has the run already.
                     self._served.pop(sandbox.stored.id, None)
                 with contextlib.suppress(Ended), contextlib.closing(served.process):
@@ -110,10 +122,23 @@ class Workspaces:
         caller.require_admin("see host folders")
         return [each.folder for each in await asyncio.to_thread(self._places.all)]
 
+    async def recent(self, caller: Caller) -> list[Recent]:
+        """The latest first."""
+        caller.require_admin("see host folders")
+        latest = await asyncio.to_thread(self._places.latest)
+        return [Recent(place.folder, *run, self._revisions[place.path]) for place, run in latest.items()]
+
     async def command(
-        self, caller: Caller, action: str, folder: str | None, name: str | None, chosen: list[str], patches: bool = True
+        self,
+        caller: Caller,
+        action: str,
+        folder: str | None,
+        name: str | None,
+        chosen: list[str],
+        patches: bool = True,
+        **seen: object,
     ) -> Message:
-        """`folder` is where the user stands, from which the `chosen` paths start."""
+        """`folder` is where the user stands, from which the `chosen` paths start. `seen` is as `commands.Seen`."""
         caller.require_admin("work on a host folder")
         place = await asyncio.to_thread(self._places.find, folder, name)
         request = {
@@ -121,6 +146,7 @@ class Workspaces:
             "sandbox": name,
             "paths": chosen_in(place.folder, folder, chosen),
             "patches": patches,
+            "seen": seen,
         }
         if action not in ("diff", "log"):
             await self._trail.record(caller, "workspace.request", f"{action} in {printable(place.folder)}")
@@ -217,6 +243,7 @@ class Workspaces:
 
     def _record(self, caller: Caller, place: Place, subject: Subject, events: list[Any]) -> None:
         for action, changed, reason in events:
+            self._revisions[place.path] += action != "write"
             paths = tuple(changed[:_RECORDED_PATHS])
             names = ", ".join(printable(os.fsencode(each).decode(errors="backslashreplace")) for each in paths[:10])
             detail = (

@@ -70,6 +70,13 @@ class Places:
     def all(self) -> list[Place]:
         return list(dict.fromkeys(place for place, _, _ in self._runs("*")))
 
+    def latest(self) -> dict[Place, tuple[str, str]]:
+        """Each one's latest sandbox, by id and name."""
+        found: dict[Place, tuple[str, str]] = {}
+        for place, run_id, name in self._runs("*"):
+            found.setdefault(place, (run_id, name))
+        return found
+
     def forget(self, folder: str) -> None:
         for place in self.all():
             if place.folder == folder:

@@ -6,6 +6,7 @@ const CLOCK = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", 
 const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 
 export const number = new Intl.NumberFormat().format;
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function moment(text) {
   const date = new Date(text);

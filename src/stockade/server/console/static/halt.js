@@ -1,6 +1,7 @@
 // The halt and its end, each behind a confirmation.
 
 import { post } from "./api.js";
+import { confirm } from "./confirm.js";
 import { byId, setText } from "./dom.js";
 import { moment } from "./format.js";
 
@@ -16,20 +17,6 @@ export function render({ halted_since: since, role }) {
   byId("resume").hidden = role !== "admin";
 }
 
-function confirm(act, changed) {
-  const [title, text, label, look] = QUESTIONS[act];
-  setText(byId("confirm-title"), title);
-  setText(byId("confirm-text"), text);
-  setText(byId("confirm-failure"), "");
-  const onclick = () =>
-    post(act)
-      .then(() => byId("confirm").close(), (error) => setText(byId("confirm-failure"), error.message))
-      .then(changed);
-  Object.assign(byId("confirm-yes"), { textContent: label, className: look, onclick });
-  byId("confirm").showModal();
-}
-
 export function start(changed) {
-  for (const act of Object.keys(QUESTIONS)) byId(act).onclick = () => confirm(act, changed);
-  byId("confirm-no").onclick = () => byId("confirm").close();
+  for (const [act, question] of Object.entries(QUESTIONS)) byId(act).onclick = () => confirm(question, () => post(act).finally(changed));
 }

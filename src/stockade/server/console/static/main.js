@@ -7,6 +7,7 @@ import { byId, setText } from "./dom.js";
 import * as filters from "./filters.js";
 import * as overview from "./overview.js";
 import * as timeline from "./timeline.js";
+import * as workspaces from "./workspaces.js";
 
 const refused = (error) => setText(byId("login-cause"), error.message.replace(/^./, (first) => first.toUpperCase()));
 
@@ -25,7 +26,7 @@ function showConsole() {
   byId("login").hidden = true;
   byId("console").hidden = false;
   byId("log-out").onclick = logOut;
-  for (const part of [filters, overview, approvals, chart, timeline]) part.start();
+  for (const part of [filters, overview, approvals, workspaces, chart, timeline]) part.start();
 }
 
 setText(byId("login-cause"), sessionStorage.getItem(CAUSE) ?? "");
