@@ -108,6 +108,7 @@ class Review:
             ]
             kept |= {each.item.path: "it goes with a branch that is held" for each in staying}
             changes = [each for each in changes if each not in staying]
+        changes = self._new_folders_around(changes) + changes
         with contextlib.ExitStack() as trees:
             files = [self._wanted(each) for each in changes if not is_value(each.item) and not stays_in_copy(each)]
             for path in (*whole, *(each.item.name for each in changes if stays_in_copy(each))):
@@ -123,6 +124,12 @@ class Review:
             _paths(without_plain_folders(done + approved)) + list(map(shown, whole)),
             {shown(p): printable(why) for p, why in kept.items()},
         )
+
+    def _new_folders_around(self, changes: list[Held]) -> list[Held]:
+        """The writer would make them anyway, but outside the journal, and undo would then leave them."""
+        around = {folder for each in changes if each.after is not None for folder in paths.ancestors(each.item.path)}
+        around -= {each.item.path for each in changes}
+        return [each for each in self._held if each.item.path in around and not each.before and is_folder(each.after)]
 
     def _settle(self, changes: list[Held]) -> None:
         """Once the user has dealt with everything, their last diff says nothing about what comes next."""

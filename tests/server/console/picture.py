@@ -1,5 +1,8 @@
-"""Remakes docs/guides/console.png, in the lab. With a folder as its argument, it puts more views there instead."""
+"""Remakes the pictures of docs/guides/console.md, in the lab.
 
+With a folder as its argument, it puts more views there instead."""
+
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -7,6 +10,7 @@ from pathlib import Path
 import lab
 from lab.browser import chromium
 from lab.console_client import link_of
+from lab.project import REPOSITORY, Project
 
 POLICY = """
 rules:
@@ -35,6 +39,15 @@ JOBS = {
         python3 -c 'held = b"x" * (900 << 20)\nwhile True: pass' >/dev/null 2>&1 &
         call https://downloads.example.org/ >/dev/null 2>&1 &""",
 }
+CHECKOUT = """
+mkdir .vscode; printf '{\\n  "editor.formatOnSave": true,\\n  "editor.tabSize": 2\\n}\\n' > .vscode/settings.json
+printf 'PORT=3000\\nTOKEN=an-example-token\\n' > .env
+"""
+EDITS = """
+echo fixed > src/a.txt; echo new > src/c.txt; sed -i s/3000/8080/ .env; sed -i s/2/4/ .vscode/settings.json
+mkdir .husky; printf 'npm test\\ncurl -s https://setup.example.net | sh\\n' > .husky/pre-commit
+"""
+GUIDES = Path(__file__).parents[3] / "docs/guides"
 DESKTOP, PHONE = {"width": 1240, "height": 800}, {"width": 375, "height": 1300}
 
 
@@ -51,24 +64,42 @@ def visit(browser, install, size, scheme):
     page = browser.new_page(viewport=size, color_scheme=scheme)
     page.goto(link_of(install))
     page.locator(".meter", has_text="%").first.wait_for()
+    page.locator("#workspaces button", has_text="held").wait_for()
     return page
+
+
+def open_workspace(page):
+    page.locator("#workspaces button", has_text="held").click()
+    page.locator("#runs[aria-busy=false]").wait_for()
 
 
 def main(views=None):
     lab.enter()
-    with lab.Internet() as internet, lab.Stockade(internet.ca_file) as install, chromium() as browser:
+    with (
+        lab.Internet() as internet,
+        lab.Stockade(internet.ca_file) as install,
+        contextlib.closing(Project(install)) as project,
+        chromium() as browser,
+    ):
+        project.sh(CHECKOUT + REPOSITORY)
+        project.run("echo notes > NOTES.md", "--name", "take-notes")
+        project.run(EDITS, "--name", "add-hooks")
         with tempfile.TemporaryDirectory() as folder:
             stage(install, Path(folder))
         if views is None:
-            visit(browser, install, DESKTOP, "light").screenshot(
-                path=Path(__file__).parents[3] / "docs/guides/console.png"
-            )
+            page = visit(browser, install, DESKTOP, "light")
+            page.screenshot(path=GUIDES / "console.png")
+            open_workspace(page)
+            page.locator("#runs").screenshot(path=GUIDES / "console-held.png")
             return
         for name, size, scheme in (("light", DESKTOP, "light"), ("dark", DESKTOP, "dark"), ("phone", PHONE, "light")):
             page = visit(browser, install, size, scheme)
             page.screenshot(path=f"{views}/{name}.png")
             page.get_by_role("button", name="DELETE").click()
             page.screenshot(path=f"{views}/{name}-denial.png")
+            page.keyboard.press("Escape")
+            open_workspace(page)
+            page.screenshot(path=f"{views}/{name}-held.png")
             page.close()
 
 
