@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lab.console_client import Visitor
-from lab.project import Project
+from lab.project import REPOSITORY, Project
 from lab.waiting import eventually
 from stockade.model import limits
 
@@ -84,6 +84,17 @@ def test_the_console_acts_only_on_what_it_was_shown(project, local):
 
     assert [act(local, "undo", box, undone=False)[0] for _ in range(2)] == [200, 409]
     assert project.sh("ls -A; cat .npmrc") == ".npmrc\nmine\n"
+
+
+@pytest.mark.slow
+def test_a_held_commit_is_applied_by_its_digests(project, local):
+    project.sh(REPOSITORY)
+    (box := project.box()).ok("mkdir .husky; echo true > .husky/pre-push; git add .; git commit -qm planted")
+    shown = look(local, box)
+    assert (".git/refs/heads/main" in shown, project.sh("git log --format=%s")) == (True, "first\n")
+
+    assert act(local, "apply", box, digests=list(shown.values()))[1]["kept"] == []
+    assert (project.sh("git log --format=%s; git status --short"), look(local, box)) == ("planted\nfirst\n", {})
 
 
 @pytest.mark.slow
