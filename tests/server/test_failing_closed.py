@@ -46,12 +46,12 @@ def test_sandbox_fails_with_the_cause_when_a_step_of_the_lockdown_fails(fresh_st
 
 
 def test_missing_program_is_named_with_the_command_that_installs_it(monkeypatch):
-    programs.require(programs.PACKAGES)
+    programs.require(programs.REQUIRED)
     which = shutil.which
     monkeypatch.setattr(shutil, "which", lambda name, path: None if name in ("nft", "runc") else which(name, path=path))
 
     with pytest.raises(SandboxFailed, match=r"lacks runc, nft.*apt-get install runc nftables"):
-        programs.require(programs.PACKAGES)
+        programs.require(programs.REQUIRED)
 
 
 @pytest.mark.slow

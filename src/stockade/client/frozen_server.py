@@ -10,6 +10,7 @@ from pathlib import Path
 from stockade.client import local_server
 from stockade.install import home
 from stockade.model import limits
+from stockade.system_calls import pidfd_open, pidfd_send_signal
 
 
 def request_halt(folder: str) -> None:
@@ -49,8 +50,8 @@ def _kill(pids: list[int], is_meant: Callable[[int], bool]) -> bool:
         killed = []
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
-                stack.callback(os.close, process := os.pidfd_open(pid))
+                stack.callback(os.close, process := pidfd_open(pid))
                 if is_meant(pid):
-                    signal.pidfd_send_signal(process, signal.SIGKILL)
+                    pidfd_send_signal(process, signal.SIGKILL)
                     killed.append(process)
         return all(select.select([each], [], [], limits.STOP_SECONDS)[0] for each in killed)

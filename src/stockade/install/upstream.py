@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
+from stockade.install.packages import how_to_install
 from stockade.model.errors import InvalidInput
 from stockade.model.text import quoted
 from stockade.policy.corporate_proxy import CorporateProxy
@@ -12,6 +13,7 @@ from stockade.text.decoding import Mistake, decode
 
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora since 44 has no other.
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
@@ -39,9 +41,7 @@ def _truth(text: str, what: str) -> bool:
 def _system_roots() -> str:
     bundle = next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
     if bundle is None:
-        raise InvalidInput(
-            "this machine has no public roots; on Debian or Ubuntu, run: apt-get install ca-certificates"
-        )
+        raise InvalidInput(f"this machine has no public roots; {how_to_install(['ca-certificates'])}")
     return _blocks(Path(bundle).read_text(errors="replace"))
 
 

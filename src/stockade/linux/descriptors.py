@@ -5,7 +5,8 @@ import contextlib
 import errno
 import io
 import os
-import signal
+
+from stockade.system_calls import P_PIDFD, pidfd_open, pidfd_send_signal
 
 _PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
 
@@ -69,7 +70,7 @@ class WatchedProcess:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._descriptor = os.pidfd_open(pid)
+        self._descriptor = pidfd_open(pid)
         self._loop = asyncio.get_running_loop()
         # The status is None for a process that an earlier server started.
         self.ended: asyncio.Future[int | None] = self._loop.create_future()
@@ -79,7 +80,7 @@ class WatchedProcess:
     def signal(self, number: int) -> None:
         if not self.ended.done():
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._descriptor, number)
+                pidfd_send_signal(self._descriptor, number)
 
     def duplicate(self) -> io.FileIO:
         if self.ended.done():
@@ -95,7 +96,7 @@ class WatchedProcess:
         with contextlib.suppress(OSError):
             self.never_executed = bool(int(stat_of(self.pid)[6]) & _PF_FORKNOEXEC)
         with contextlib.suppress(ChildProcessError):
-            if result := os.waitid(os.P_PIDFD, self._descriptor, os.WEXITED):
+            if result := os.waitid(P_PIDFD, self._descriptor, os.WEXITED):
                 status = result.si_status + (0 if result.si_code == os.CLD_EXITED else 128)
         os.close(self._descriptor)
         self.ended.set_result(status)

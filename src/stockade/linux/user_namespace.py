@@ -7,14 +7,13 @@ import fcntl
 import os
 from pathlib import Path
 
-from stockade.linux import kernel
+from stockade.linux import apparmor, containers, kernel
 from stockade.model.errors import Forbidden
 
 _NS_GET_USERNS = 0xB701
 _SWITCHES = (  # Each setting, the value that forbids, and the value that allows.
     ("user.max_user_namespaces", "0", "15000"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
 )
 
 
@@ -50,7 +49,11 @@ def _why_not(error: OSError) -> str:
                     f"this machine forbids user namespaces ({name} is {forbids}); "
                     f"run `sudo sysctl {name}={allows}`, or run this command with sudo"
                 )
+    if advice := containers.advice():
+        return f"cannot make a user namespace ({error.strerror}){advice}"
+    if apparmor.restricts_user_namespaces():
+        return f"AppArmor restricts user namespaces on this machine; {apparmor.advice()}"
     return (
-        f"cannot make a user namespace ({error.strerror}); check the setting user.max_user_namespaces, and in a "
-        "container its seccomp profile, or run this command with sudo"
+        f"cannot make a user namespace ({error.strerror}); check the setting user.max_user_namespaces, "
+        "or run this command with sudo"
     )

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from stockade.net.channel import MESSAGE_BYTES, Channel, Codec, Handlers, close_all
+from stockade.system_calls import memfd_create
 
 _DESCRIPTORS = 16
 
@@ -33,7 +34,7 @@ class PacketChannel(Channel):
 
     def _transmit(self, message: bytes, descriptors: Sequence[int]) -> None:
         try:
-            with open(os.memfd_create("message"), "wb") as file:
+            with open(memfd_create("message"), "wb") as file:
                 file.write(message)
                 self._unsent.append([os.dup(each) for each in (file.fileno(), *descriptors)])
         except OSError:  # A peer that has missed a message cannot be relied on.

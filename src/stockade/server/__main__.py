@@ -24,8 +24,10 @@ def main() -> int:
         # Only now, so that the losers of a race to start cost next to nothing.
         gc.disable()  # Until `serve` is ready: collections would slow the start, and find nothing.
         from stockade.drivers.local.files.room import Reserve
+        from stockade.drivers.local.runtimes import own_cgroup
 
         Reserve(folder).release()
+        own_cgroup.claim()
         if home.is_rootless():
             from stockade.drivers.local.driver import enter_user_namespace
 

@@ -5,11 +5,13 @@ from stockade.drivers.local.runtimes.delegation import Delegation
 from stockade.model.spec import Resources
 
 
-def test_a_sandboxs_cgroup_goes_beside_ours_with_its_limits(tmp_path):
-    (own := tmp_path / "terminal.scope").mkdir()
+def test_a_sandboxs_cgroup_goes_beneath_the_one_that_the_server_claimed_with_its_limits(tmp_path):
+    (own := tmp_path / "server").mkdir()
     (tmp_path / "cgroup.subtree_control").write_text("cpu memory pids\n")
     assert Delegation.within(Cgroups(own, own, own, own, True)) is None  # We could move no process there.
     (tmp_path / "cgroup.procs").touch()
+    beside = tmp_path / "terminal.scope"
+    assert Delegation.within(Cgroups(beside, beside, beside, beside, True)) is None  # That parent is systemd's.
 
     [folder] = Delegation.within(Cgroups(own, own, own, own, True)).make("all/one", Resources(500, 1 << 30, 40, 0))
 

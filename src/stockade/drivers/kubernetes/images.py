@@ -23,6 +23,7 @@ from stockade.model.image_names import InRegistry, parse_image
 from stockade.model.placement import Placement
 from stockade.model.secret import Secret
 from stockade.model.spec import Image
+from stockade.system_calls import memfd_create
 
 _PREFIX = "image "
 _OUTPUT_BYTES = 4 * limits.MIB
@@ -133,7 +134,7 @@ class ClusterImages:
         grant, gateway = pull.confinement, self._gateway
         host = f"[{gateway.address}]" if ":" in gateway.address else gateway.address
         proxy = f"http://{grant.id}:{grant.proxy_password.reveal().decode()}@{host}:{gateway.proxy_port}"
-        with tempfile.TemporaryDirectory() as folder, open(os.memfd_create("logins"), "wb", buffering=0) as logins:
+        with tempfile.TemporaryDirectory() as folder, open(memfd_create("logins"), "wb", buffering=0) as logins:
             logins.write(b'{"auths": %b}' % (pull.login.reveal() if pull.login else b"{}"))
             (roots := Path(folder, "roots.pem")).write_text(grant.ca_certificate)
             skopeo = await asyncio.create_subprocess_exec(

@@ -24,7 +24,7 @@ from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
 from stockade.drivers.local.runtimes import cgroups, choice, runsc
 from stockade.drivers.local.runtimes.oci import Runtime
-from stockade.linux import kernel, no_links, user_namespace
+from stockade.linux import apparmor, containers, kernel, no_links, user_namespace
 from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
@@ -84,7 +84,9 @@ class LocalDriver:
             async with self._start_slots:
                 pid, listeners, warnings = await in_own_thread(lambda: self._build(plan))
         except OSError as error:
-            raise SandboxFailed(f"cannot build the sandbox: {error}") from None
+            raise SandboxFailed(f"cannot build the sandbox: {error}{containers.advice()}") from None
+        except programs.ProgramFailed as error:
+            raise SandboxFailed(f"{error}{containers.advice()}") from None
         finally:
             self._starting -= 1
         instance = await self._hand_over(plan.id, pid, listeners)
@@ -94,7 +96,7 @@ class LocalDriver:
     def _build(self, plan: Plan) -> tuple[int, list[Listeners], list[str]]:
         """Invariant 1, top to bottom. The first process is ours, and commands can start only after this."""
         spec = self._check(plan.spec)  # Again, for a sandbox that starts long after it was made.
-        programs.require(programs.PACKAGES | (programs.GVISOR_PACKAGES if spec.runtime == GVISOR else {}))
+        programs.require(programs.REQUIRED + (programs.FOR_GVISOR if spec.runtime == GVISOR else ()))
         folder = self._sandboxes / plan.id
         folder.mkdir(exist_ok=True)
         choice.note(folder, spec.runtime or "")
@@ -193,6 +195,7 @@ class LocalDriver:
 
 def enter_user_namespace(home: Path) -> None:
     """What an ordinary user's server does first, while it has one thread."""
+    apparmor.enter_profile()
     for folder in home.glob("sandboxes/*"):
         if (pid := choice.runtime_of(home, folder.name).first_pid()) and user_namespace.enter_that_of(pid):
             return

@@ -32,10 +32,10 @@ def write(root: Path, plan: Plan) -> None:
         (root / name).mkdir()
 
 
-def static_programs() -> dict[str, str]:
+def static_programs(has_host_libraries: bool) -> dict[str, str]:
     """Where each appears in a sandbox, and its path on the host. They need no library of the image's."""
     found = {FIRST_PROCESS: programs.path_of("catatonit")}
-    if busybox := programs.locate("busybox"):
+    if busybox := programs.locate("busybox", may_be_dynamic=has_host_libraries):
         found[FILE_TOOLS] = busybox
     return found
 

@@ -10,19 +10,20 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from stockade.concurrency.threads import start_thread
-from stockade.install import home
-from stockade.linux import kernel
+from stockade.install import home, packages
+from stockade.linux import elf, kernel
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
+from stockade.system_calls import memfd_create, pidfd_open
 
 T = TypeVar("T")
 
-# Each program, and the Debian package that has it.
-_ALWAYS = {"nft": "nftables", "catatonit": "catatonit", "ip": "iproute2", "find": "findutils"}
-_AS_ROOT = {"runc": "runc", **_ALWAYS, "mkfs.ext4": "e2fsprogs", "mount": "mount", "unshare": "util-linux"}
-PACKAGES = {"crun": "crun", **_ALWAYS} if home.is_rootless() else _AS_ROOT
-GVISOR_PACKAGES = {"runsc": "runsc", "busybox": "busybox-static"}
-IMAGE_PACKAGES = {"skopeo": "skopeo", "umoci": "umoci"}
+_ALWAYS = ("nft", "catatonit", "ip", "find")
+REQUIRED = ("crun", *_ALWAYS) if home.is_rootless() else ("runc", *_ALWAYS, "mkfs.ext4", "mount", "unshare")
+FOR_GVISOR = ("runsc", "busybox")
+FOR_IMAGES = ("skopeo", "umoci")
+# These run inside sandboxes, whose image may have other libraries or none. Each with the names that it goes by.
+_STATIC = {"busybox": ("busybox", "busybox-static", "busybox.static")}
 _ALSO_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/libexec/catatonit"
 
 
@@ -34,31 +35,34 @@ class ProgramFailed(SandboxFailed):
         self.said = said
 
 
-def locate(program: str) -> str | None:
+def locate(program: str, may_be_dynamic: bool = False) -> str | None:
     folders = [each for each in os.environ.get("PATH", "").split(":") if os.path.isabs(each)]
-    return shutil.which(program, path=":".join([*folders, _ALSO_SEARCHED]))
+    folders += _ALSO_SEARCHED.split(":")
+    if program in _STATIC:
+        found = (shutil.which(name, path=folder) for folder in folders for name in _STATIC[program])
+        if (static := next(filter(elf.is_static, filter(None, found)), None)) or not may_be_dynamic:
+            return static
+    return shutil.which(program, path=":".join(folders))
 
 
-def require(packages: dict[str, str]) -> None:
-    if missing := [program for program in packages if locate(program) is None]:
-        raise SandboxFailed(
-            f"this machine lacks {', '.join(missing)}; on Debian or Ubuntu, run: "
-            f"apt-get install {' '.join(packages[program] for program in missing)}"
-        )
+def require(programs: Sequence[str]) -> None:
+    if missing := [program for program in programs if locate(program) is None]:
+        names = (f"a static {program}" if program in _STATIC else program for program in missing)
+        raise SandboxFailed(f"this machine lacks {', '.join(names)}; {packages.how_to_install(missing)}")
 
 
 def path_of(program: str) -> str:
     path = locate(program)
     if path is None:
-        require({program: PACKAGES.get(program, program)})
+        require([program])
     return path or program
 
 
 def run(argv: Sequence[str], stdin: str = "") -> str:
     """The program's output. Raises ProgramFailed with what it said."""
     with (
-        open(os.memfd_create("in"), "w+") as given,
-        open(os.memfd_create("out"), "w+", errors="replace") as said,
+        open(memfd_create("in"), "w+") as given,
+        open(memfd_create("out"), "w+", errors="replace") as said,
     ):
         given.write(stdin)
         given.seek(0)
@@ -80,7 +84,7 @@ def run_on(argv: Sequence[str], stdio: tuple[int, int, int]) -> int:
         start_new_session=True,
         umask=0o022,  # `runc exec` passes its own on to the command, whatever it is told.
     )
-    exited = os.pidfd_open(process.pid)  # `wait` with a time-out sleeps in steps, which adds up at each start.
+    exited = pidfd_open(process.pid)  # `wait` with a time-out sleeps in steps, which adds up at each start.
     try:
         if not is_readable(exited, limits.PROGRAM_SECONDS):
             process.kill()

@@ -41,7 +41,7 @@ class RootFolder:
         self._point_to_repository(self._own)
         self._make_image_workdir()
         self._link_var_tmp()
-        static_programs = harness.static_programs()
+        static_programs = harness.static_programs(has_host_libraries=self._image_files is None)
         for path in static_programs:
             (self._own / path[1:]).parent.mkdir(exist_ok=True)
             (self._own / path[1:]).touch()

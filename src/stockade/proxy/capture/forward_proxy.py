@@ -20,6 +20,7 @@ from stockade.proxy.egress.failures import Refused, Unreachable
 from stockade.proxy.egress.openings import named_host, read_opening
 from stockade.proxy.egress.verdicts import denial_reply, refuse, reply_and_close
 from stockade.proxy.http.interceptor import Interceptor
+from stockade.system_calls import memfd_create
 from stockade.wire.events import Request
 from stockade.wire.opening import Opening, PlainRequest
 
@@ -115,7 +116,7 @@ class Router:
     async def _pass_on(self, client: SocketLink, user: bytes, password: bytes) -> bool:
         self._count(1)
         try:
-            with open(os.memfd_create("opening"), "wb", buffering=0) as read_so_far:  # The server never reads it.
+            with open(memfd_create("opening"), "wb", buffering=0) as read_so_far:  # The server never reads it.
                 read_so_far.write(client.backlog)
                 return await self._hand_over(user, password, [client.fileno(), read_so_far.fileno()])
         finally:

@@ -1,7 +1,6 @@
 """Issues the TLS certificates that the interceptor shows to a sandbox, signed by that sandbox's CA."""
 
 import datetime
-import os
 import ssl
 import time
 
@@ -13,6 +12,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from stockade.model import limits
 from stockade.model.secret import Secret
 from stockade.policy.hosts import Host
+from stockade.system_calls import memfd_create
 
 _CLOCK_SKEW = datetime.timedelta(hours=1)
 _COMMON_NAME_LENGTH = 64  # RFC 5280, ub-common-name.
@@ -72,7 +72,7 @@ class LeafCertificates:
         pem = serialization.Encoding.PEM
         key = self._key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         # `ssl` loads keys only from a path. This one never touches a disk.
-        with open(os.memfd_create("leaf"), "wb", buffering=0) as file:
+        with open(memfd_create("leaf"), "wb", buffering=0) as file:
             file.write(key + leaf.public_bytes(pem))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

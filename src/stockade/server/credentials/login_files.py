@@ -28,7 +28,7 @@ async def write_new(sandbox: Sandbox) -> None:
                     process.end_input()
                     problem = await process.wait() and "something in the home is in its way"
         except (StockadeError, OSError) as error:
-            problem = f"{error or 'it took too long'} (this needs busybox-static on the host)"
+            problem = f"{error or 'it took too long'} (this needs a static busybox on the host)"
         if problem:
             raise SandboxFailed(f"cannot write the login file {path}: {problem}")
         sandbox.written_files[path] = text

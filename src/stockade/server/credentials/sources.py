@@ -28,6 +28,7 @@ from stockade.server.policies.stored import Policies
 from stockade.server.policies.tunnels import Tunnels
 from stockade.server.store.credentials import OAuth
 from stockade.server.store.policies import CEILING
+from stockade.system_calls import memfd_create
 
 # RFC 6749 section 5.2. Nothing else of a refusal is repeated: it could quote the secret.
 _OAUTH_ERRORS = (
@@ -107,7 +108,7 @@ def _form(oauth: OAuth, held: dict[str, str]) -> RenewalRequest:
 
 async def run_command(command: Secret) -> str:
     """Its output. Raises Unavailable. What it says on standard error may be secret, and is dropped."""
-    with open(os.memfd_create("command"), "wb", buffering=0) as script, open(os.memfd_create("output"), "rb") as output:
+    with open(memfd_create("command"), "wb", buffering=0) as script, open(memfd_create("output"), "rb") as output:
         script.write(command.reveal())  # Not on its command line, which every user can read.
         shell = await asyncio.create_subprocess_exec(
             "/bin/sh",

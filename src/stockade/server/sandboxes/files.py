@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Literal
 
 from stockade.drivers.driver import STDOUT, Process
+from stockade.install.packages import how_to_install
 from stockade.model import limits
 from stockade.model.errors import (
     CommandNotFound,
@@ -86,8 +87,7 @@ class Files:
                     await asyncio.wait([feeding])
         except CommandNotFound:
             raise SandboxFailed(
-                "copying needs a static busybox on the host when the sandbox starts; "
-                "on Debian or Ubuntu, run: apt-get install busybox-static"
+                f"copying needs a static busybox on the host when the sandbox starts; {how_to_install(['busybox'])}"
             ) from None
         if data is not None:
             await self._commands.workspaces.sync(sandbox)

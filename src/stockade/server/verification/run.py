@@ -9,12 +9,16 @@ from stockade.server.verification import confinement, network, resources, worksp
 from stockade.server.verification.rows import Row
 from stockade.server.verification.trial import trial
 
+_OPTIONAL = ("busybox", *programs.FOR_IMAGES)
+
 
 async def verify(platform: Platform, caller: Caller, image: str | None, runtime: str | None) -> list[Row]:
     caller.require_admin("verify the install")
     options: dict[str, object] = {"image": image, "runtime": runtime}
     rows: list[Row] = []
     try:
+        if not platform.store.replica and not all(map(programs.locate, programs.REQUIRED)):
+            programs.require(programs.REQUIRED + _OPTIONAL)  # So that one command installs them all.
         async with (
             network.Canaries.started(platform, caller) as canaries,
             trial(platform, caller, **options, **canaries.options) as box,
@@ -32,7 +36,7 @@ async def verify(platform: Platform, caller: Caller, image: str | None, runtime:
 def _optional_programs(platform: Platform) -> Row:
     try:
         if not platform.store.replica:
-            programs.require({"busybox": "busybox-static", **programs.IMAGE_PACKAGES})
+            programs.require(_OPTIONAL)
     except SandboxFailed as lack:
         return Row("prerequisites", "warn", f"for copying files and for images: {lack}")
     return Row("prerequisites", "pass", "a sandbox starts")

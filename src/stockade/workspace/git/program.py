@@ -10,6 +10,7 @@ from typing import IO
 
 from stockade.model import limits
 from stockade.model.text import printable
+from stockade.system_calls import memfd_create, pidfd_open
 from stockade.workspace.versions import Refused
 
 _OFF = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "protocol.allow=never", "gc.auto=0", "pack.threads=1")
@@ -35,8 +36,8 @@ class Git:
         """Its output, unless that goes `to` a file. Raises GitFailed."""
         settings = [] if arguments[0] == "config" else [each for setting in _OFF for each in ("-c", setting)]
         with (
-            open(os.memfd_create("said"), "w+b") as said,
-            open(os.memfd_create("output"), "w+b") as output,
+            open(memfd_create("said"), "w+b") as said,
+            open(memfd_create("output"), "w+b") as output,
             subprocess.Popen(
                 ["git", *settings, *arguments],
                 cwd=self._folder,
@@ -71,7 +72,7 @@ class Git:
 
 def _finish(process: "subprocess.Popen[bytes]", given: bytes | None) -> None:
     """Not `communicate` with a time-out, which sleeps between its looks at the process."""
-    with open(os.pidfd_open(process.pid), "rb", 0) as handle:
+    with open(pidfd_open(process.pid), "rb", 0) as handle:
         if process.stdin is not None:
             with contextlib.suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(given or b"")

@@ -9,6 +9,7 @@ from stockade.install.home import is_rootless
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.text import printable
+from stockade.system_calls import memfd_create
 
 UNLISTED = "folders that cannot be searched"
 
@@ -25,7 +26,7 @@ def survey(folder: int, shown_as: str, tests: Mapping[str, Sequence[str]]) -> di
     for number, test in enumerate(tests.values(), 1):
         argv += ["(", *test, ")", "-printf", rf"{number}/%P\0", ","]
     with (
-        open(os.memfd_create("errors"), "w+", errors="replace") as errors,
+        open(memfd_create("errors"), "w+", errors="replace") as errors,
         subprocess.Popen(
             [*argv, *(_CLOSED.format(os.geteuid()).split() if is_rootless() else ["-true"])],
             cwd=programs.path_for_children(folder),

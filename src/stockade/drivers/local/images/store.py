@@ -70,7 +70,7 @@ class LocalImages:
         return found if (owner, reference) in self._entries else None  # It may have been deleted meanwhile.
 
     async def pull(self, pull: Pull, progress: Callable[[str], None]) -> Image:
-        await asyncio.to_thread(programs.require, programs.IMAGE_PACKAGES)
+        await asyncio.to_thread(programs.require, programs.FOR_IMAGES)
         stamp = await asyncio.to_thread(_stamp, pull.reference)
         async with self._tools(pull) as tools:
             progress("looking it up")

@@ -20,6 +20,7 @@ from stockade.model import limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.image_names import InFile, InRegistry
 from stockade.model.secret import Secret
+from stockade.system_calls import memfd_create
 
 _OUTPUT_BYTES = 4 * limits.MIB  # Registries accept no larger manifest.
 
@@ -37,7 +38,7 @@ class ImageTools:
             **env,
         }
         # Never the server's own login: each caller brings theirs.
-        self._logins = open(os.memfd_create("logins"), "w+")  # noqa: SIM115 - `close` does.
+        self._logins = open(memfd_create("logins"), "w+")  # noqa: SIM115 - `close` does.
         self._logins.write("{}")
         self._logins.flush()
 
@@ -94,7 +95,7 @@ class ImageTools:
         return await self._run(["skopeo", "--tmpdir", str(self._folder), *arguments])
 
     async def _run(self, argv: Sequence[str]) -> bytes:
-        with open(os.memfd_create("out"), "rb") as out, open(os.memfd_create("errors"), "rb") as errors:
+        with open(memfd_create("out"), "rb") as out, open(memfd_create("errors"), "rb") as errors:
 
             def start() -> subprocess.Popen[bytes]:
                 if self._network is not None:

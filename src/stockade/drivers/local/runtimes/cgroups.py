@@ -122,7 +122,7 @@ def group_of(home: Path) -> str:
 
 
 def remove_group(home: Path) -> None:
-    """Unless a sandbox is in it. It lies beneath our own cgroups, or on v2 beside ours."""
+    """Unless a sandbox is in it. It lies beneath our own cgroups, or on v2 beside our leaf."""
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, names, path = line.split(":", 2)
         tops = [_ROOT / names.removeprefix("name=")] if names else [_ROOT, _ROOT / "unified"]

@@ -16,6 +16,7 @@ from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.drivers.local.runtimes.process_table import ProcessTable
 from stockade.linux import kernel
 from stockade.model.spec import GID, UID
+from stockade.system_calls import memfd_create
 
 _HYBRID = "/sys/fs/cgroup/unified"
 _JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
@@ -50,7 +51,7 @@ class Crun(Runtime):
     @contextlib.contextmanager
     def _file_for_pid(self) -> Iterator[Path]:
         """In memory. crun starts a command before it writes the id, and on a full disk would leave it unclaimed."""
-        with open(os.memfd_create("pid"), "rb") as file:
+        with open(memfd_create("pid"), "rb") as file:
             yield Path(programs.path_for_children(file.fileno()))
 
     def _exec(self, process: dict[str, Any], stdio: Stdio, tree: str, options: Sequence[str]) -> int:

@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from stockade.drivers.local.runtimes import cgroups
+from stockade.drivers.local.runtimes import cgroups, own_cgroup
 from stockade.drivers.local.runtimes.cgroups import CPU_PERIOD, Cgroups
 from stockade.model import limits
 from stockade.model.spec import Resources
@@ -26,9 +25,8 @@ class Delegation:
     @classmethod
     def within(cls, own: Cgroups) -> Self | None:
         if not own.unified:
-            return cls(own, LIMITS) if all(map(_is_ours, own.folders)) else None
-        # A cgroup that holds processes can have no controllers beneath it, so sandboxes go beside ours.
-        if not _is_ours(parent := own.pids.parent):
+            return cls(own, LIMITS) if all(map(own_cgroup.is_writable, own.folders)) else None
+        if (parent := own_cgroup.top_of(own)) is None:
             return None
         control = parent / "cgroup.subtree_control"
         for name in set(LIMITS) - set(control.read_text().split()):
@@ -66,7 +64,3 @@ class Delegation:
 @functools.cache
 def find() -> Delegation | None:
     return Delegation.within(Cgroups.of("self"))
-
-
-def _is_ours(folder: Path) -> bool:
-    return os.access(folder, os.W_OK) and os.access(folder / "cgroup.procs", os.W_OK)

@@ -24,6 +24,7 @@ from stockade.linux import no_links
 from stockade.linux.descriptors import WatchedProcess, is_at_work
 from stockade.model import limits
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, SandboxFailed, StockadeError
+from stockade.system_calls import memfd_create
 
 Stdio = tuple[int, int, int]
 
@@ -139,7 +140,7 @@ class Runtime(abc.ABC):
         return self._detach(["run", "--bundle", str(self._folder), *options], NOWHERE, through)
 
     def _join(self, process: dict[str, Any], stdio: Stdio, options: Sequence[str], through: Sequence[str] = ()) -> int:
-        with open(os.memfd_create("process"), "w") as description:
+        with open(memfd_create("process"), "w") as description:
             json.dump(process, description)
             description.flush()
             arguments = ["exec", "--process", programs.path_for_children(description.fileno()), *options]
@@ -147,7 +148,7 @@ class Runtime(abc.ABC):
 
     def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
         """`through` is a command that ends by executing the rest of its arguments."""
-        with self._file_for_pid() as pid_file, open(os.memfd_create("log"), errors="replace") as log:
+        with self._file_for_pid() as pid_file, open(memfd_create("log"), errors="replace") as log:
             logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
             argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file), self._id]
             if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:

@@ -75,7 +75,7 @@ def container(plan: Plan, root: Path, network: str, terminal_group: int = 5) -> 
 def limits_of(cgroup: str, resources: Resources) -> dict[str, object]:
     swap = {"swap": resources.memory} if cgroups.swap_is_counted() else {}
     return {
-        "cgroupsPath": cgroup,  # Relative, so it nests under the server's own.
+        "cgroupsPath": cgroup,  # Relative: beneath the server's own, or on v2 beside its leaf.
         "resources": {
             "devices": [{"allow": False, "access": "rwm"}],
             "cpu": {"period": cgroups.CPU_PERIOD, "quota": cgroups.cpu_quota(resources.millicpu)},

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from stockade.drivers.local import programs
 from stockade.model import limits
+from stockade.system_calls import P_PIDFD, pidfd_open
 
 _lock = threading.Lock()
 _under_way: set[threading.Event] = set()
@@ -47,7 +48,7 @@ def _reap_once(is_the_runtimes: Callable[[int, bytes], bool]) -> bool:
             with contextlib.suppress(OSError):
                 name, parent = _name_and_parent(pid)
                 if parent == os.getpid() and pid not in _wanted and is_the_runtimes(pid, name):
-                    suspects[pid] = os.pidfd_open(pid)
+                    suspects[pid] = pidfd_open(pid)
                     stack.callback(os.close, suspects[pid])
         with _lock:
             under_way = list(_under_way)
@@ -56,7 +57,7 @@ def _reap_once(is_the_runtimes: Callable[[int, bytes], bool]) -> bool:
         for pid, descriptor in suspects.items():
             if pid not in _wanted and programs.is_readable(descriptor, limits.STOP_SECONDS):
                 with contextlib.suppress(ChildProcessError):
-                    os.waitid(os.P_PIDFD, descriptor, os.WEXITED)
+                    os.waitid(P_PIDFD, descriptor, os.WEXITED)
                     found = True
     return found
 

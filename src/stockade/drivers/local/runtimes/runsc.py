@@ -34,7 +34,7 @@ found=$(grep -lsxzF "$1" [0-9]*/environ | cut -d/ -f1
 @functools.cache
 def breaks_ls() -> bool:
     """Debian 12's version refuses a flag that GNU's `ls` and `stat` pass to statx."""
-    programs.require(programs.GVISOR_PACKAGES)
+    programs.require(programs.FOR_GVISOR)
     return "~2022" in programs.run(["runsc", "--version"])
 
 
