@@ -69,8 +69,18 @@ static void stop_all(int seconds) {
     kill(-1, SIGKILL);
 }
 
+/* /.stockade/bin is first on each command's PATH, and leads here. With no Node in the image it leads nowhere. */
+static void offer_node_launcher(void) {
+    char path[4096], *folders = strdup(getenv("PATH") ? getenv("PATH") : "");
+    for (char *folder; folders && (folder = strsep(&folders, ":"));) {
+        snprintf(path, sizeof path, "%s/node", folder);
+        if (access(path, X_OK) == 0 && symlink("/.stockade/for-node", STATE "launchers") == 0) return;
+    }
+}
+
 static int init(void) {
     sigset_t term;
+    offer_node_launcher();
     sigemptyset(&term);
     sigaddset(&term, SIGTERM);
     sigprocmask(SIG_BLOCK, &term, NULL);

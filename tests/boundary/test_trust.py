@@ -22,6 +22,14 @@ def test_strict_clients_accept_the_chain(box):
     assert "Verification: OK" in box.ok(openssl)
 
 
+def test_each_root_is_in_the_capath_and_the_home_leads_nss_to_them(box):
+    client = "openssl s_client -no-CAfile -no-CAstore -CApath /etc/ssl/certs -verify_return_error"
+    databases = 'sed -n "s|.*sql:\\(/etc[^\']*\\).*|\\1/cert9.db|p" ~/.pki/nssdb/pkcs11.txt'
+
+    assert box.ok(f"{client} www.example.com:443; {client} direct.example.com:443").count("Verification: OK") == 2
+    assert box.ok(f"touch ~/.pki/nssdb/probe; head -qc 6 $({databases})") == "SQLiteSQLite"
+
+
 def test_name_too_long_for_a_common_name_gets_a_certificate(box):
     assert box.curl(f"https://{'a' * 60}.under_score.example.com/").stdout == "ok\n"
 

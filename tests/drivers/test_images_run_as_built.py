@@ -62,6 +62,9 @@ def benchmark_image(stockade, registry, tmp_path_factory):
         (top / name).chmod(0o700)
     (top / "workspace/src").chmod(0o2775)
     layers = images.busybox_layer(), *(images.tree_layer(top / name, name) for name in ("root", "workspace"))
+    (top / "node").write_text("#!/bin/sh\necho $NODE_EXTRA_CA_CERTS\n")
+    (top / "node").chmod(0o755)
+    layers += (images.layer(programs={"bin/node": top / "node"}),)
     layout = images.write_layout(top / "layout", *layers, Env=["PATH=/root/.tools/bin:/bin"], WorkingDir="/workspace")
     stockade.ok("image", "pull", reference := registry.push(layout, "benchmark:v1"), env=registry.login())
     return reference
@@ -80,6 +83,12 @@ def test_an_images_tools_under_root_run(stockade, benchmark_image):
 def test_an_images_own_workspace_is_there_and_writable(new_box, benchmark_image):
     script = "echo done >> src/task; cp -a src copy; cat /workspace/copy/task"
     assert output(new_box(image=benchmark_image), script) == "open\ndone"
+
+
+@pytest.mark.slow
+def test_an_images_node_gets_the_roots_in_any_environment(new_box, busybox_image, benchmark_image):
+    assert output(new_box(image=benchmark_image), 'env -i PATH="$PATH" node') == "/etc/ssl/certs/ca-certificates.crt"
+    assert new_box(image=busybox_image).exec("command -v node").exit_code != 0
 
 
 def test_writable_names_a_folder_that_the_image_lacks(stockade, busybox_image):

@@ -2,12 +2,13 @@
 agent's container starts.
 """
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
 
-from stockade.linux import harness
-from stockade.model.spec import GID, UID
+from stockade.linux import harness, home_files, no_links
+from stockade.model.spec import GID, LAUNCHERS, TRUST_BUNDLE, UID
 
 SIDECAR_UID = 1337
 SETTINGS, CREDENTIAL, ADDRESSES = "STOCKADE_SIDECAR", "STOCKADE_CREDENTIAL", "POD_ADDRESSES"  # Its variables.
@@ -25,13 +26,23 @@ def are_laid_out() -> bool:
     return os.path.exists(READY)
 
 
-def lay_out(trust_bundle: str, folders: dict[str, int]) -> None:
-    """`folders` are the agent's own, with their modes. It never sees the folder that one lies in."""
+def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> None:
+    """`folders` are the agent's own, with their modes. It never sees the folder that one lies in.
+
+    `home` is the one among them that it has as its home."""
     os.umask(0o022)
     top = Path(HARNESS)
-    for name, content in harness.files(trust_bundle).items():
+    for name, content in (harness.files_of_roots(harness.roots_of(trust_bundle)) | harness.files(trust_bundle)).items():
         (top / name[1:]).parent.mkdir(parents=True, exist_ok=True)
         (top / name[1:]).write_bytes(content)
+    # On Red Hat the folder of certificates is a link to that of this bundle, so its mount covers that one's.
+    with contextlib.suppress(FileExistsError):
+        (top / harness.CERTIFICATES[1:] / "ca-bundle.crt").symlink_to(os.path.basename(TRUST_BUNDLE))
+    (launchers := top / os.path.basename(harness.NODE_LAUNCHERS)).mkdir(exist_ok=True)
+    (launchers / "node").write_bytes(harness.NODE_LAUNCHER)
+    (launchers / "node").chmod(0o755)
+    with contextlib.suppress(FileExistsError):  # The helper, which sees the image, makes what this leads to.
+        (top / os.path.basename(LAUNCHERS)).symlink_to(f"{STATE}/launchers")
     # The kernel lets nobody trace a program that they cannot read, and the helper starts without its filter.
     for name, mode in (("helper", 0o711), ("busybox", 0o755)):
         shutil.copyfile(f"{TOOLS}/{name}", top / name)
@@ -43,4 +54,7 @@ def lay_out(trust_bundle: str, folders: dict[str, int]) -> None:
         if not os.path.lexists(folder):
             os.mkdir(folder)
             os.chmod(folder, mode)
+            for path, content in harness.IN_THE_HOME.items() if folder == home else ():
+                with no_links.opened(folder) as opened:
+                    home_files.add(opened, path, content, (UID, GID))
         os.lchown(folder, UID, GID)

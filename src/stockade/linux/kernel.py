@@ -20,6 +20,7 @@ NO_REPLACE, EXCHANGE = 0x1, 0x2  # renameat2(2)
 
 # These numbers are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1, 0x1000, 0x8000
 _MOVE_BOTH_BY_DESCRIPTOR = 0x4 | 0x40
 _MS_REC, _MS_PRIVATE, _MS_SLAVE = 0x4000, 0x40000, 0x80000
@@ -105,6 +106,16 @@ def bind(source: int, target: int, attributes: int, idmap: int | None = None, re
         _syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_BOTH_BY_DESCRIPTOR)
     finally:
         os.close(tree)
+
+
+def exists_in(root: int, path: str) -> bool:
+    """As it would for a process whose root folder that is, so no link leads out of it."""
+    how = struct.pack("=3Q", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
+    try:
+        os.close(_syscall(_OPENAT2, root, os.fsencode(path), how, len(how)))
+    except OSError:
+        return False
+    return True
 
 
 def allocate(descriptor: int, offset: int, length: int) -> None:

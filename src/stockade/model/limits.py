@@ -43,6 +43,8 @@ MIN_DISK = 16 * MIB  # A file system with room for its own tables and /etc.
 SHARED_MEMORY = 1 * GIB  # /dev/shm. It counts as memory too.
 OPEN_FILES = 16384  # For each process.
 TERMINALS = 128  # Pseudo-terminals come from one pool for the whole machine.
+HOST_ETC_BYTES = 64 * MIB  # Of the copy of the host's /etc, outer folders first. A desktop's takes a tenth of it.
+HOST_ETC_FILE_BYTES = 2 * MIB  # A larger file there is data, and stays out.
 MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host folder: each costs a mount.
 
 # The disk under STOCKADE_HOME

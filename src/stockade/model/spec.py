@@ -9,6 +9,8 @@ HOME = "/home/sandbox"
 WORKSPACE = "/workspace"
 TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 FILE_TOOLS = "/.stockade/busybox"
+LAUNCHERS = "/.stockade/bin"  # First on PATH.
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 HOST_IMAGE = "host"
 RUNC, GVISOR = "runc", "gvisor"
 MARKED_DOWNLOAD = "application/vnd.stockade.marked"  # The type of a download that ends with its client's `end_mark`.
@@ -98,6 +100,16 @@ class SandboxSpec:
         """Where the sandbox has its workspace. The last is the working folder."""
         is_apart = self.workspace is not None and not f"{self.workspace}/".startswith(f"{WORKSPACE}/")
         return (WORKSPACE, self.workspace) if self.workspace and is_apart else (WORKSPACE,)
+
+    @property
+    def search_path(self) -> tuple[str, ...]:
+        """The folders of PATH, unless `-e` sets it."""
+        return (
+            LAUNCHERS,
+            f"{HOME}/.local/bin",
+            *self.tool_folders,
+            *self.image.env.get("PATH", SYSTEM_PATH).split(":"),
+        )
 
     @property
     def writable_places(self) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ async def serve() -> None:
         os.seteuid(pod_files.SIDECAR_UID)
         trust_bundle = await _trust_bundle(forwarder)
         os.seteuid(0)
-        pod_files.lay_out(trust_bundle, settings["folders"])
+        pod_files.lay_out(trust_bundle, settings["folders"], settings.get("home"))
     Path(pod_files.READY).touch()
     os.setgroups([])
     os.setgid(pod_files.SIDECAR_UID)

@@ -125,11 +125,16 @@ class Manifest:
     def _sidecar(self) -> Object:
         folders = {f"{pod_files.SCRATCH}/{name}": mode for name, mode in self._scratch().values()}
         folders |= {f"{pod_files.VOLUMES}/{claim}/data": 0o755 for claim in self.claims}
+        at_home = [claim for each, claim in zip(self.plan.spec.volumes, self.claims, strict=True) if each.path == HOME]
+        home = (
+            f"{pod_files.VOLUMES}/{at_home[0]}/data" if at_home else f"{pod_files.SCRATCH}/{self._scratch()[HOME][0]}"
+        )
         settings = {
             "gateway": [self.gateway.address, self.gateway.sidecar_port],
             "certificate": self.gateway.certificate,
             "may_be_legacy": bool(self.placement.runtime_class),
             "folders": folders,
+            "home": home,
         }
         busybox = f"{pod_files.TOOLS}/busybox"
         await_rules = f"until test -e {pod_files.READY}; do {busybox} sleep 0.02; done"
@@ -184,8 +189,8 @@ class Manifest:
 
     def _agent(self) -> Object:
         spec = self.plan.spec
-        files = {name: name for name in ("/etc/passwd", "/etc/group", TRUST_BUNDLE, harness.JAVA_STORE)}
-        files[harness.OTHER_BUNDLES[-1]] = TRUST_BUNDLE
+        files = {name: name for name in ("/etc/passwd", "/etc/group", harness.CERTIFICATES)}
+        files |= dict.fromkeys((*harness.RED_HAT_BUNDLES, *harness.P11_KIT_ANCHORS), TRUST_BUNDLE)
         if java_home := spec.env.get("JAVA_HOME") or spec.image.env.get("JAVA_HOME"):
             files[posixpath.join("/", java_home, "lib/security/cacerts")] = harness.JAVA_STORE
         mounts: dict[str, Object] = {

@@ -17,6 +17,7 @@ from stockade.drivers.local.files import earlier_mounts
 from stockade.drivers.local.files.disks import Disks
 from stockade.drivers.local.files.host_folders import HostFolders
 from stockade.drivers.local.images import host_image
+from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.log import Log
@@ -53,7 +54,7 @@ class LocalDriver:
         """`roots` are the certificates that registries are checked against."""
         self._workers, self._required_runtime = workers, required_runtime
         self._home, self._sandboxes = home, home / "sandboxes"
-        self._folders, self._disks = HostFolders(home), Disks(home)
+        self._folders, self._disks, self._layers = HostFolders(home), Disks(home), SharedLayers(home)
         self.images = LocalImages(home / "images", roots, workers.serve_listeners)
         self._start_slots, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._sandboxes.mkdir(exist_ok=True)
@@ -118,7 +119,7 @@ class LocalDriver:
         os.umask(0o022)  # The thread has its own by now.
         if plan.spec.workspace is not None:
             self._folders.lend(plan.spec.workspace)
-        root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image))
+        root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers)
         return root.build({self._folders.stockade_home, *homes()}), root.warnings
 
     async def adopt(self, sandbox_id: str) -> LocalInstance | None:
@@ -164,6 +165,7 @@ class LocalDriver:
             earlier_mounts.tidy(self._sandboxes / sandbox_id)
             for name in ("main.pid", "log.pipe", "config.json"):
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
+            self._layers.release(self._sandboxes / sandbox_id)
             self._disks.release(self._sandboxes / sandbox_id)
 
         await in_own_thread(discard)

@@ -5,7 +5,7 @@ from pathlib import Path
 from stockade.drivers.driver import Plan
 from stockade.drivers.local import programs
 from stockade.linux import harness
-from stockade.model.spec import FILE_TOOLS, TRUST_BUNDLE
+from stockade.model.spec import FILE_TOOLS, LAUNCHERS, TRUST_BUNDLE
 
 FIRST_PROCESS = "/.stockade/init"
 STAND_INS = "/.stockade/stand-ins"  # busybox, for a runtime under which the image's own programs fail.
@@ -21,7 +21,10 @@ def write(root: Path, plan: Plan) -> None:
         _place(root, name).write_text(text)
     for name, content in harness.files(plan.trust_bundle).items():
         _place(root, name).write_bytes(content)
-    for name in harness.OTHER_BUNDLES:
+    (launcher := _place(root, f"{harness.NODE_LAUNCHERS}/node")).write_bytes(harness.NODE_LAUNCHER)
+    launcher.chmod(0o755)
+    (root / LAUNCHERS[1:]).mkdir()
+    for name in (*harness.OTHER_BUNDLES, *harness.P11_KIT_ANCHORS):
         _place(root, name).symlink_to(TRUST_BUNDLE)
     for name in harness.OTHER_JAVA_STORES:
         _place(root, name).symlink_to(harness.JAVA_STORE)
@@ -30,6 +33,14 @@ def write(root: Path, plan: Plan) -> None:
         _place(root, f"{STAND_INS}/{name}").symlink_to(FILE_TOOLS)
     for name in ("proc", "sys", "dev"):
         (root / name).mkdir()
+
+
+def write_roots(roots: str, layer: Path) -> dict[str, int]:
+    """Fills a shared layer, which depends on no file."""
+    for name, content in harness.files_of_roots(roots).items():
+        _place(layer, name).write_bytes(content)
+    (layer / "etc").mkdir(exist_ok=True)
+    return {}
 
 
 def static_programs(has_host_libraries: bool) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -12,18 +12,20 @@ from stockade.drivers.local import harness, programs
 from stockade.drivers.local.files import masks
 from stockade.drivers.local.files.borrowed import PLAIN, Borrowed, bind_as_owner
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.images import host_image, java_trust
+from stockade.drivers.local.images import host_etc, host_image, java_trust
+from stockade.drivers.local.images.layers import SharedLayers
 from stockade.install.home import is_rootless
-from stockade.linux import kernel, no_links
-from stockade.linux.harness import JAVA_STORE
+from stockade.linux import home_files, kernel, no_links
+from stockade.linux.harness import IN_THE_HOME, JAVA_STORE, NODE_LAUNCHERS, roots_of
 from stockade.model.errors import SandboxFailed
-from stockade.model.spec import GID, GVISOR, HOME, UID, WORKSPACE
+from stockade.model.spec import FILE_TOOLS, GID, GVISOR, HOME, LAUNCHERS, UID, WORKSPACE
 
 
 class RootFolder:
-    def __init__(self, disk: Path, plan: Plan, disks: Disks, image_files: Path | None) -> None:
+    def __init__(self, disk: Path, plan: Plan, disks: Disks, image_files: Path | None, layers: SharedLayers) -> None:
         """`image_files` is None for the host image."""
         self._disk, self._plan, self._disks, self._image_files = disk, plan, disks, image_files
+        self._layer = partial(layers.get, disk.parent)
         self._borrowed = Borrowed(self._place, self._fresh_folder)
         self.warnings = self._borrowed.warnings
         self._own = self._root = disk / "own"
@@ -45,10 +47,16 @@ class RootFolder:
         for path in static_programs:
             (self._own / path[1:]).parent.mkdir(exist_ok=True)
             (self._own / path[1:]).touch()
+        roots = roots_of(self._plan.trust_bundle)
+        trust = self._layer("roots", partial(harness.write_roots, roots), roots)
         if self._image_files is None:
+            etc = self._own / "etc"
+            _stack(etc, etc, trust / "etc", self._layer("/etc", host_etc.copy))
             host_image.mount(self._root, self._fresh_folder(), hidden, self._masks)
         else:
-            self._mount_image(self._image_files)
+            # The harness is the top layer, so nothing in the image can stand in its way or redirect it.
+            self._root = self._fresh_folder()
+            _stack(self._root, self._own, trust, self._image_files)
         for path, program in static_programs.items():
             with no_links.opened(program) as source, self._place(path) as target:
                 kernel.bind(source, target, PLAIN | kernel.READ_ONLY)
@@ -59,6 +67,9 @@ class RootFolder:
                 raise SandboxFailed(f"cannot mount {path} in the sandbox: {error.strerror}") from None
         self._point_to_repository(self._root)
         java_trust.cover_own_stores(self._root, self._own / JAVA_STORE[1:], self._plan.spec)
+        self._furnish_home(IN_THE_HOME)
+        if FILE_TOOLS in static_programs and self._has_on_path("node"):
+            self._bind(self._own / NODE_LAUNCHERS[1:], LAUNCHERS, kernel.SEALED)
         # The runtime enters this path for each later command too, so it has to exist outside our mounts.
         (final := self._disk.with_name("root")).mkdir(exist_ok=True)
         with no_links.opened(str(self._root)) as source, no_links.opened(str(final)) as target:
@@ -133,16 +144,21 @@ class RootFolder:
     def _place(self, path: str) -> AbstractContextManager[int]:
         return no_links.opened(str(self._root), path, create_on=self._disk.stat().st_dev)
 
-    def _bind(self, folder: Path, path: str) -> None:
+    def _bind(self, folder: Path, path: str, attributes: int = PLAIN) -> None:
         with no_links.opened(str(folder)) as source, self._place(path) as target:
-            kernel.bind(source, target, PLAIN)
+            kernel.bind(source, target, attributes)
 
-    def _mount_image(self, files: Path) -> None:
-        """The harness is the top layer, so nothing in the image can stand in its way or redirect it."""
-        self._root = self._fresh_folder()
-        with no_links.opened(str(self._own)) as own, no_links.opened(str(files)) as image:
-            layers = f"lowerdir={no_links.path_to(own)}:{no_links.path_to(image)}"
-            kernel.mount("overlay", str(self._root), PLAIN | kernel.READ_ONLY, layers)
+    def _has_on_path(self, program: str) -> bool:
+        with no_links.opened(str(self._root)) as root:
+            return any(kernel.exists_in(root, f"{folder}/{program}") for folder in self._plan.spec.search_path)
+
+    def _furnish_home(self, files: Mapping[str, bytes]) -> None:
+        """The home may be a volume. What an agent has put there stays, and none of its links is followed."""
+        if self._plan.spec.workspace is not None and no_links.lies_in(HOME, self._plan.spec.workspace):
+            return
+        for path, content in files.items():
+            with contextlib.suppress(OSError), self._place(HOME) as home:
+                home_files.add(home, path, content, None if is_rootless() else (UID, GID))
 
     def _mount_scratch(self, is_the_agents: bool, mode: int, path: str) -> None:
         folder = self._fresh_folder()
@@ -189,6 +205,12 @@ class RootFolder:
             layers = f"lowerdir={at}/{lower.name},upperdir={at}/{upper.name},workdir={at}/{work.name},{kind}"
             kernel.mount("overlay", str(merged), PLAIN, layers)
         self._bind(merged, path)
+
+
+def _stack(target: Path, *layers: Path) -> None:
+    with contextlib.ExitStack() as stack:
+        opened = [no_links.path_to(stack.enter_context(no_links.opened(str(each)))) for each in layers]
+        kernel.mount("overlay", str(target), kernel.SEALED, f"lowerdir={':'.join(opened)}")
 
 
 def _give_to_agent(folder: Path) -> None:

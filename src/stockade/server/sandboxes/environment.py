@@ -10,7 +10,6 @@ from stockade.server.registry import Sandbox
 
 SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # For the tools that carry roots of their own, and so would not look in /etc/ssl.
 _TRUST_VARIABLES = """
     SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO PIP_CERT AWS_CA_BUNDLE
@@ -44,10 +43,9 @@ def command_for(
     logged: bool = False,
 ) -> Command:
     spec = sandbox.stored.spec
-    path = ":".join([f"{HOME}/.local/bin", *spec.tool_folders, spec.image.env.get("PATH", _SYSTEM_PATH)])
     variables = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **({"TERM": "xterm-256color"} if terminal else {})}
     variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.workspace else {}) | spec.image.env
-    variables |= {**_HARNESS, "PATH": path, **spec.env, **sandbox.variables, **(env or {})}
+    variables |= {**_HARNESS, "PATH": ":".join(spec.search_path), **spec.env, **sandbox.variables, **(env or {})}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
     if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:
         raise InvalidInput("the command is over 1.5 MiB, or one argument or variable is over 128 KiB; put it in a file")

@@ -1,7 +1,6 @@
 """Mounts the `host` image for a local sandbox: this machine's programs and libraries, and none of its data."""
 
 import errno
-import glob
 import os
 import re
 from collections.abc import Iterable
@@ -13,15 +12,6 @@ from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt")
-
-# What programs need from /etc in order to run. Nothing that can hold a login is listed:
-# no pip.conf, npmrc, gitconfig, Maven settings or ssh.
-_FROM_ETC = """
-    alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime timezone os-release debian_version lsb-release
-    protocols services mime.types magic terminfo fonts inputrc shells locale.alias manpath.config groff vim
-    java java-* python3 python3.* perl R/Renviron R/ldpaths R/Makeconf maven/m2.conf maven/logging
-    ssl/openssl.cnf pki/tls/openssl.cnf crypto-policies xml sgml ImageMagick-* chromium.d texmf
-""".split()
 
 
 def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -> None:
@@ -39,7 +29,6 @@ def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -
     for folder in shown:
         with no_links.opened(str(root), folder) as mounted:
             covers.hide(mounted, _within(os.path.realpath(folder), hidden))
-    _mount_etc(root)
     (root / "run").mkdir(exist_ok=True)
 
 
@@ -78,18 +67,3 @@ def _mounts_within(folders: list[str]) -> list[str]:
             if point not in folders and any(no_links.lies_in(point, each) for each in folders) and os.path.isdir(point):
                 found.add(point)
     return sorted(found)
-
-
-def _mount_etc(root: Path) -> None:
-    for name in (match for pattern in _FROM_ETC for match in glob.glob(f"/etc/{pattern}")):
-        target = root / name[1:]
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.islink(name):
-            target.symlink_to(os.readlink(name))
-            continue
-        if os.path.isdir(name):
-            target.mkdir()
-        else:
-            target.touch()
-        with no_links.opened(name) as source, no_links.opened(str(target)) as place:
-            kernel.bind(source, place, kernel.SEALED, recursive=True)
