@@ -1,14 +1,12 @@
 import argparse
 import contextlib
 import os
-import tempfile
-from pathlib import Path
 from statistics import median
 
 import lab
 from bench import page
 from bench.running import exit_with, publish
-from bench.workspace import checkout, running_sandbox, work
+from bench.workspace import checkout, running_sandbox, volume, work
 from bench.workspace.starts import Starts
 from lab.box import Box
 
@@ -31,7 +29,7 @@ def ratio(ours: list[float], theirs: list[float], most: float | None) -> str:
 def while_running(starts: Starts) -> None:
     with Box(starts.install, "--workspace", starts.folder) as box:
         starts.figures["crossing"] = running_sandbox.crossings(box, starts.folder)
-        starts.figures["idle"] = [running_sandbox.idle_share()]
+        starts.figures["idle"] = [*running_sandbox.idle_shares()]
         starts.figures["memory"] = [running_sandbox.peak_memory(starts.folder)]
 
 
@@ -44,7 +42,7 @@ def cost_rows(figures: dict[str, list[float]]) -> Rows:
             ratio(figures[name], figures["cp"], most),
         ]
 
-    disk, crossing, idle = max(figures["disk"]), figures["crossing"], figures["idle"][0]
+    disk, crossing, (idle, server) = max(figures["disk"]), figures["crossing"], figures["idle"]
     return [
         beside_cp("The first start", "first", 2),
         beside_cp("A later start", "later", 0.4),
@@ -53,7 +51,13 @@ def cost_rows(figures: dict[str, list[float]]) -> Rows:
         ["Disk used", f"{disk / 2**20:.0f} MiB" + page.verdict("no data", disk < checkout.DATA_BYTES / 10), "", ""],
         ["A save reaches the sandbox", spread(crossing[::2]) + page.verdict("1 s", max(crossing[::2]) <= 1), "", ""],
         ["A save reaches the host", spread(crossing[1::2]) + page.verdict("1 s", max(crossing[1::2]) <= 1), "", ""],
-        ["CPU while idle", f"{idle:.3%} of a core" + page.verdict("under 0.1%", idle < IDLE_SHARE), "", ""],
+        [
+            "Idle: the sandbox and its host side",
+            f"{idle:.2%} of a core" + page.verdict("0.1%", idle < IDLE_SHARE),
+            "",
+            "",
+        ],
+        ["Idle: the server", f"{server:.1%} of a core", f"With no workspace: {figures['idle, bare'][1]:.1%}", ""],
     ]
 
 
@@ -83,7 +87,7 @@ def main() -> int:
         parser.error("--rounds must be at least 1, and --large-rounds from 0 to that")
     lab.enter()
     with contextlib.ExitStack() as stack:
-        top = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        top = stack.enter_context(volume.mounted())
         counts = [FILES, FILES * GROWTH] if arguments.large_rounds else [FILES]
         small, *larger = (stack.enter_context(Starts(checkout.make(top / str(each), each))) for each in counts)
         loads, first_large = [], (arguments.rounds - arguments.large_rounds) // 2
@@ -91,8 +95,12 @@ def main() -> int:
             for each in [small, *larger] if 0 <= number - first_large < arguments.large_rounds else [small]:
                 each.round()
                 loads.append(os.getloadavg()[0])
-        for each in (small, *larger):
+        for each in larger:
             while_running(each)
+            each.install.ok("server", "stop")
+        while_running(small)
+        with Box(small.install):
+            small.figures["idle, bare"] = [*running_sandbox.idle_shares()]
         rows = cost_rows(small.figures)
         for title, times in work.compare(small.install, small.folder, small.twin, arguments.rounds).items():
             inside, host = times["inside"], times["host"]

@@ -10,7 +10,7 @@ from bench.processes import BenchError, settle
 from lab.box import Box
 
 CROSSINGS = 5  # In each direction.
-IDLE_SECONDS = 5
+IDLE_SECONDS = 3
 _PATIENCE = 30
 # Waits for the host's save, says so, and saves its own when it is told to.
 _ECHO = """
@@ -50,23 +50,33 @@ def crossings(box: Box, folder: Path) -> list[float]:
     return seconds
 
 
-def idle_share() -> float:
-    """Of one core, for all of the lab but this process."""
+def idle_shares() -> tuple[float, float]:
+    """Of one core: for all of the lab but the server and this process, and for the server."""
     time.sleep(1)
     settle()
     before = _nanoseconds()
     time.sleep(IDLE_SECONDS)
-    return sum(spent - before.get(thread, 0) for thread, spent in _nanoseconds().items()) / 1e9 / IDLE_SECONDS
+    shares = {each: (spent - before.get(each, 0)) / 1e9 / IDLE_SECONDS for each, spent in _nanoseconds().items()}
+    server = sum(share for thread, share in shares.items() if _runs(thread, "stockade.server"))
+    return max(0, sum(shares.values()) - server), server
 
 
 def peak_memory(folder: Path) -> int:
     """Bytes, of the process that serves the folder. It is the one that has the folder open."""
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            is_host_side = (process / "cmdline").read_bytes().endswith(b"stockade.workspace\0")
-            if is_host_side and any(each.readlink() == folder for each in (process / "fd").iterdir()):
+            if _runs(process, "stockade.workspace") and any(
+                each.readlink() == folder for each in (process / "fd").iterdir()
+            ):
                 return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     raise BenchError(f"no process serves {folder}")
+
+
+def _runs(process: Path, module: str) -> bool:
+    try:
+        return (process / "cmdline").read_bytes().endswith(f"\0{module}\0".encode())
+    except OSError:  # It has ended.
+        return False
 
 
 def _nanoseconds() -> dict[Path, int]:
@@ -74,5 +84,5 @@ def _nanoseconds() -> dict[Path, int]:
     for file in Path("/proc").glob("[0-9]*/task/*/schedstat"):
         with contextlib.suppress(OSError):
             if file.parts[2] != str(os.getpid()):
-                found[file] = int(file.read_text().split()[0])
+                found[file.parent] = int(file.read_text().split()[0])
     return found

@@ -1,7 +1,6 @@
 """A folder's first sandbox and its later ones, beside `cp -a`."""
 
 import contextlib
-import os
 import tempfile
 import time
 from collections import defaultdict
@@ -16,7 +15,7 @@ LATER_STARTS = 3  # In each round.
 
 
 class Starts(contextlib.ExitStack):
-    """It removes nothing until it is closed, since ext4 is slow to make files just after many were removed."""
+    """It removes no install until it is closed, since ext4 is slow to make files just after many were removed."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
@@ -27,9 +26,11 @@ class Starts(contextlib.ExitStack):
 
     def round(self) -> None:
         """With an install that has never seen the folder, and whose server is warm."""
+        if self.figures:
+            self.install.ok("server", "stop")
         self.install = self.enter_context(lab.Stockade())
-        self.twin = Path(self.enter_context(tempfile.TemporaryDirectory())) / "twin"
-        self.install.ok("run", "--rm", "--workspace", self.enter_context(tempfile.TemporaryDirectory()), "--", "true")
+        self.twin = Path(tempfile.mkdtemp(), "twin")
+        self.install.ok("run", "--rm", "--workspace", tempfile.mkdtemp(), "--", "true")
         trials = [("cp", self._copy), ("first", lambda: self._run("first", "--workspace", self.folder))]
         take_turns(dict(trials[:: -1 if len(self.figures["cp"]) % 2 else 1]), 1, rest)
         self.figures["disk"].append(int(output_of(["du", "-sk", str(self.install.home)]).split()[0]) * 1024)
@@ -57,6 +58,6 @@ class Starts(contextlib.ExitStack):
 
 def rest() -> None:
     """So that no trial pays for the writes of the one before, or meets a server that is still busy."""
-    os.sync()
+    output_of(["sync", "--file-system", tempfile.gettempdir()])
     time.sleep(0.6)
     settle()
