@@ -53,8 +53,9 @@ class FileSync:
         self._muted: set[str] = set()  # Unlisted folders that the user has dealt with.
         self.suspect = {item.name: each.after for item, each in ledger.held.items() if each.reason == AFTER_A_RESTART}
 
-    def start_afresh(self, prepare_loans: Callable[[], list[str]]) -> None:
-        """Makes the copy what the host has, whatever an earlier sandbox left in it. None runs in it now."""
+    def start_afresh(self, prepare_loans: Callable[[], list[str]]) -> list[str]:
+        """Makes the copy what the host has, whatever an earlier sandbox left in it. None runs in it now.
+        Returns the folders that it has made."""
         on_host = self._host.survey()
         self._host.observe(on_host, lambda path: path not in self._agreed.listing)
         self._forget({*prepare_loans(), *self._emptied_dependencies()}, on_host)
@@ -73,6 +74,7 @@ class FileSync:
         for path in in_order(changed, self._host.listing):
             self._send(path, is_alone=True)
         self._settle({*on_host, *left})
+        return [path for path in changed if is_folder(self._sandbox.listing.get(path))]
 
     def round(self, is_thorough: bool, before_judging: Callable[[], None], distrusts: bool) -> None:
         """`is_thorough`: someone waits for the result, so nothing is put off. `distrusts`: every change is suspect."""
@@ -199,7 +201,8 @@ class FileSync:
         if is_alone and written is None and version is not None and version.kind is Kind.FILE:
             written = tree.look(path)
         sandbox.set(path, version, stamp_of(written) if written else 0)
-        self._agreed.set(path, version, host.stamps.get(path, 0), sandbox.stamps.get(path, 0))
+        if not is_alone:  # A start settles all its paths at its end.
+            self._agreed.set(path, version, host.stamps.get(path, 0), sandbox.stamps.get(path, 0))
 
     def _remove_folder(self, path: str, keeps_contents: bool) -> None:
         try:
@@ -302,7 +305,8 @@ class FileSync:
 
     def _forget(self, emptied: set[str], on_host: Found) -> None:
         """The copy has nothing at or beneath these paths any more."""
-        for path in [each for each in self._agreed.listing if paths.first_in(each, emptied)] if emptied else ():
+        beneath = tuple(f"{each}/" for each in emptied)
+        for path in [each for each in self._agreed.listing if each in emptied or each.startswith(beneath)]:
             self._agreed.set(path, None)
             self._sandbox.set(path, None)
             if paths.first_in(path, self._zones.lent):

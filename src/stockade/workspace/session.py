@@ -157,10 +157,11 @@ class Session(contextlib.ExitStack):
             self._note_loans()
             return emptied
 
-        self._files.start_afresh(prepare_loans)
+        made = self._files.start_afresh(prepare_loans)
         self._host.lend, self._sandbox.on_repository = None, self._git.found_in_sandbox
-        self._loans.make_mount_points(copy)
         self._git.fill(may_borrow=settings.lends)
+        self._sandbox.pass_over_own_writes(made)
+        self._loans.make_mount_points(copy)
         outer = top.host if (top := self._git.syncs.get("")) else None
         lent = tuple(self._loans.folders), tuple(self._loans.files)
         return WorkspaceLayout(

@@ -4,7 +4,7 @@ import abc
 import errno
 import os
 import stat
-from collections.abc import Callable, MutableSet
+from collections.abc import Callable, Iterable, MutableSet
 
 from stockade.model import limits
 from stockade.workspace import paths, rules
@@ -43,6 +43,14 @@ class Side(abc.ABC):
     def look_again(self, path: str, with_contents: bool = False) -> None:
         self.stamps.pop(path, None)
         self._dirty[path] = with_contents or self._dirty.get(path, False)
+
+    def pass_over_own_writes(self, made: Iterable[str]) -> None:
+        """For a tree that nobody else can have changed since it was listed. Watches the folders that were `made`."""
+        dirty = dict(self._dirty)
+        self._watcher.deliver()
+        self._dirty = dirty
+        for folder in filter(self.covers, made):
+            self._watcher.watch(self, folder, self.tree.folder(folder))
 
     @property
     def is_dirty(self) -> bool:

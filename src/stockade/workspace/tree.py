@@ -43,18 +43,17 @@ class Tree:
             return self._top
         if self._recent is not None and self._recent[0] == path:
             return self._recent[1]
-        current = os.dup(self._top)
+        current = self._top
         try:
             for name in path.split("/"):
                 if name in ("", ".", ".."):
                     raise Changed(path)
-                if make:
-                    with contextlib.suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=current)
-                above, current = current, _open(name, _FOLDER, current)
-                os.close(above)
+                above, current = current, _open_folder(name, current, make)
+                if above != self._top:
+                    os.close(above)
         except BaseException:
-            os.close(current)
+            if current != self._top:
+                os.close(current)
             raise
         self.forget()
         self._recent = path, current
@@ -163,6 +162,17 @@ def stamp_of(found: os.stat_result) -> int:
     if 0 <= time.time_ns() - found.st_mtime_ns < _CLOCK_TICK:
         return 0
     return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_mode))
+
+
+def _open_folder(name: str, folder: int, make: bool) -> int:
+    try:
+        return _open(name, _FOLDER, folder)
+    except Changed:
+        if not make:
+            raise
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(name, dir_fd=folder)
+    return _open(name, _FOLDER, folder)
 
 
 def _open(name: str, flags: int, folder: int) -> int:

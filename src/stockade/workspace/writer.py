@@ -76,9 +76,11 @@ class Writer:
             for piece in content:
                 while piece := piece[os.write(file, piece) :]:
                     pass
-            os.chmod(file, version.mode)
             if modified is not None:
                 os.utime(file, ns=(modified, modified))
+            if stat.S_IMODE((made := os.fstat(file)).st_mode) == version.mode:
+                return made
+            os.chmod(file, version.mode)
             return os.fstat(file)
         except BaseException:
             os.unlink(name, dir_fd=self._tree.folder(folder))

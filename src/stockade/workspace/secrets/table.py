@@ -43,8 +43,8 @@ _NAMES = {
 _RULES = re.compile(
     "|".join(f"(?P<{form.name}>(?:{'|'.join(names.split())})\\Z)" for form, names in _NAMES.items()), re.IGNORECASE
 )
-# A quick first test, which most paths fail.
-_MAY_MATCH = re.compile(r"/\.|\.(?!(?:py|pyc|js|mjs|ts|tsx|map|md|rs|go|c|h|java|html|css|png|so)\Z)[^./]*\Z|/[^./]*\Z")
+# No rule takes a file with one of these endings, unless a name on its path starts with a dot. Most files have one.
+_PLAIN_ENDINGS = tuple(f".{each}" for each in "py pyc js mjs ts tsx map md rs go c h java html css png so".split())
 # What an editor or `sed -i` writes a file to, before it gives it its name.
 _SAVE_IN_PROGRESS = re.compile(r"sed(?=.*[A-Z])[A-Za-z0-9]{6}|\.goutputstream-\w{6}")
 
@@ -64,7 +64,7 @@ USUAL_NAMES = """
 
 def format_of(path: str) -> Format | None:
     """`path` is absolute, since some files are known by their folder."""
-    if not _MAY_MATCH.search(path):
+    if path.endswith(_PLAIN_ENDINGS) and "/." not in path:
         return None
     at = len(path)
     found = []
