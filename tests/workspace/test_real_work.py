@@ -56,6 +56,7 @@ PYTHON = """
 mkdir src/calc; echo 'def main(): print(1)' > src/calc/__init__.py
 printf 'import calc\\ndef test(): calc.main()\\n' > test_calc.py
 printf '[project]\\nname = "calc"\\nversion = "1"\\nscripts = {calc = "calc:main"}\\n' > pyproject.toml
+printf '[build-system]\\nrequires = ["setuptools"]\\nbuild-backend = "setuptools.build_meta"\\n' >> pyproject.toml
 printf '.venv\\n__pycache__\\n*.egg-info\\n' >> .gitignore; git add .; git commit -qm python
 """
 INSTALL = """
@@ -97,6 +98,7 @@ def test_the_hosts_virtual_environment_works_inside_and_what_the_host_removes_go
 
 NODE = """
 cp {}/web/* .; npm pkg set scripts.prepare=husky; echo dist >> .gitignore
+npm uninstall --offline --no-audit --package-lock-only --ignore-scripts date-fns  # Its thousands of files take long.
 mkdir .husky; echo 'echo checked >> "$HOME/hook"' > .husky/pre-commit
 echo '<script type="module" src="/main.js"></script>' > index.html; echo 'console.log("save 0")' > main.js
 git add .; git commit -qm node

@@ -27,6 +27,7 @@ from stockade.workspace.writer import Writer
 from stockade.workspace.zones import Zone, Zones
 
 AFTER_A_RESTART = "the machine went down before it was written back, so it may be damaged"
+REMOVED = "removed"  # A folder among the drafts.
 _CHANGING = "it is still changing"
 _UNKNOWN = Version(Kind.UNREAD, 0, "unknown")  # What the host had, where it has changed a lent file since the start.
 
@@ -46,7 +47,7 @@ class FileSync:
     ) -> None:
         self._host, self._sandbox, self._agreed, self._zones = host, sandbox, agreed, zones
         self._outbound, self._journal, self._ledger, self._began = outbound, journal, ledger, began
-        self._into_copy = Writer(sandbox.tree, drafts)
+        self._into_copy, self._drafts = Writer(sandbox.tree, drafts), drafts
         self._unsettled: set[str] = set()
         self._verdicts: dict[str, tuple[Version | None, str | None]] = {}
         self._is_first_round = not journal.is_undone
@@ -181,8 +182,8 @@ class FileSync:
             seen = None if is_alone and not is_one_way and path not in sandbox.listing else tree.look(path)
             if not (is_alone or is_one_way or self._is_as_listed(path, seen)):
                 raise Changed(path)
-            if is_alone and seen is not None and stat.S_ISDIR(seen.st_mode) and not is_folder(version):
-                self._remove_folder(path, keeps_contents=is_one_way and version is None)
+            if (is_alone or is_one_way) and seen is not None and stat.S_ISDIR(seen.st_mode) and not is_folder(version):
+                self._remove_folder(path, is_alone)
                 seen = None
             if is_alone and seen is None and version is not None and version.kind is Kind.FILE:
                 written: os.stat_result | None = self._into_copy.create(path, version, content, modified)
@@ -204,12 +205,17 @@ class FileSync:
         if not is_alone:  # A start settles all its paths at its end.
             self._agreed.set(path, version, host.stamps.get(path, 0), sandbox.stamps.get(path, 0))
 
-    def _remove_folder(self, path: str, keeps_contents: bool) -> None:
+    def _remove_folder(self, path: str, is_alone: bool) -> None:
+        """With all that it holds, since what is left of a package would still be taken for one. Beside a running
+        sandbox it is only moved out of sight, and the copy's next start removes it."""
+        name, parent = paths.name_of(path), self._sandbox.tree.folder(paths.parent(path))
         try:
-            os.rmdir(paths.name_of(path), dir_fd=self._sandbox.tree.folder(paths.parent(path)))
+            os.rmdir(name, dir_fd=parent)
         except OSError:
-            if not keeps_contents:
+            if is_alone:
                 remove_tree(f"{self._sandbox.tree.top}/{path}")
+            else:
+                os.rename(name, os.urandom(8).hex(), src_dir_fd=parent, dst_dir_fd=self._drafts.folder(REMOVED, True))
         self._sandbox.tree.forget()
 
     def _is_as_listed(self, path: str, seen: os.stat_result | None) -> bool:

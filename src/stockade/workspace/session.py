@@ -9,7 +9,7 @@ from stockade.model.errors import SandboxFailed
 from stockade.model.text import printable
 from stockade.model.workspace_layout import FILES, LENT_FILES, WorkspaceLayout
 from stockade.workspace import lending, paths
-from stockade.workspace.files import FileSync
+from stockade.workspace.files import REMOVED, FileSync
 from stockade.workspace.git.repositories import Repositories
 from stockade.workspace.host_side import HostSide
 from stockade.workspace.inbound import Inbound, notes_on_hidden, notes_on_secrets
@@ -48,6 +48,7 @@ class Session(contextlib.ExitStack):
             os.makedirs(f"{run.copy}/{name}", exist_ok=True)
         if self._is_new:
             remove_tree(f"{run.copy}/git")
+            remove_tree(f"{run.copy}/drafts/{REMOVED}")
         folder = self.enter_context(contextlib.closing(host_folder(settings.folder)))
         copy, lent, drafts = (
             self.enter_context(contextlib.closing(Tree(each)))
