@@ -35,10 +35,10 @@ def test_usual_api_key_headers_are_injected(box, internet, token):
 def test_placeholder_anywhere_else_is_forwarded_unchanged(box, internet, token, placeholder):
     headers = '-H "X-Note: $TOKEN" -A $TOKEN'
 
-    box.curl(f"{headers} -d prompt=$TOKEN {URL}$TOKEN?key=$TOKEN")
+    box.curl(f"{headers} -d prompt=$TOKEN {URL}$TOKEN?q=$TOKEN")
 
     [request] = internet.requests
-    assert (request.target, request.body) == (f"/{placeholder}?key={placeholder}", f"prompt={placeholder}".encode())
+    assert (request.target, request.body) == (f"/{placeholder}?q={placeholder}", f"prompt={placeholder}".encode())
     assert (request.header("X-Note"), request.header("User-Agent")) == (placeholder, placeholder)
     assert token not in repr(request)
 

@@ -1,8 +1,11 @@
 """The stub judges a name before anyone resolves it (invariant 4)."""
 
+import socket
+
 import pytest
 
 import lab
+from lab.box import Box
 
 RESOLVERS = ["", f"@{lab.RESOLVER_V4}", f"@{lab.ORIGIN_V6}", "@127.0.0.1", "@::1"]
 
@@ -36,11 +39,47 @@ def test_aaaa_for_a_name_with_only_a_is_an_empty_answer(box):
     assert "ANSWER: 0" in answer
 
 
-def test_other_record_types_are_answered_empty_and_not_forwarded(box, internet):
-    answers = box.ok("for type in TXT HTTPS SVCB MX; do dig $type typed.example.com; done")
+def test_records_that_would_steer_a_client_past_the_proxy_are_answered_empty(box, internet):
+    answers = box.ok("for type in HTTPS SVCB NULL; do dig $type typed.example.com; done")
 
-    assert answers.count("status: NOERROR") == answers.count("ANSWER: 0") == 4
+    assert answers.count("status: NOERROR") == answers.count("ANSWER: 0") == 3
     assert internet.resolver.queries == []
+
+
+def test_srv_and_txt_are_answered_for_an_allowed_name_and_its_well_known_services(stockade, internet):
+    long_text = " ".join([f'"{letter * 250}"' for letter in "abcdefgh"])  # Too long for a datagram.
+    internet.resolver.records |= {
+        ("_mongodb._tcp.db.example.com", "SRV"): ["0 0 27017 one.example.com."],
+        ("db.example.com", "TXT"): [long_text],
+        ("other.example.com", "TXT"): ['"no"'],
+    }
+    refused = ["SRV _my-secret._tcp.db.example.com", "SRV _mongodb._tcp.other.example.com", "TXT other.example.com"]
+    with Box(stockade, "--allow", "db.example.com") as box:
+        answers = box.ok("dig +short SRV _mongodb._tcp.db.example.com; dig +short TXT db.example.com")
+        refusals = box.ok("; ".join(f"dig {each}" for each in refused))
+
+        assert answers.splitlines() == ["0 0 27017 one.example.com.", long_text]
+        assert refusals.count("status: NXDOMAIN") == len(refused)
+        assert internet.resolver.names == {"_mongodb._tcp.db.example.com", "db.example.com"}
+        assert {each["host"] for each in box.records(kind="dns", verdict="allow")} == {"db.example.com"}
+
+
+def test_localhost_names_and_development_domains_lead_to_the_sandboxs_own_loopback(box, internet):
+    internet.resolver.set("dev.example.com", "127.0.0.1")
+    script = """
+        import http.server, json, threading, urllib.request
+        server = http.server.HTTPServer(("127.0.0.1", 8123), http.server.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [f"http://{name}:8123/" for name in ("app.localhost", "a.b.localhost", "dev.example.com")]
+        print(json.dumps([urllib.request.urlopen(each).status for each in urls]))
+    """
+    with socket.create_server(("127.0.0.1", 8123)) as on_the_host:
+        assert box.python(script) == [200] * 3
+        on_the_host.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            on_the_host.accept()
+
+    assert (internet.resolver.names, box.denials()) == ({"dev.example.com"}, set())
 
 
 def test_reverse_lookup_is_denied_without_advice_that_would_not_help(box, internet):

@@ -116,16 +116,18 @@ def test_a_full_host_is_named_as_the_cause_and_deleted_files_give_their_space_ba
 
 @NO_MOUNTS
 def test_nothing_is_lost_when_something_else_fills_the_disk_while_no_server_runs(install, tmp_path):
-    script = 'until [ -e /workspace/go ]; do sleep 0.05; done; for f in /tmp/f /data/f; do python3 -c "$0" $f 999 >>/workspace/counts; done'  # noqa: E501
+    script = """until [ $(stat -f -c %a /workspace) = 0 ]; do sleep 0.05; done
+        for f in /tmp/f /data/f; do python3 -c "$0" $f 999; done 1<>/workspace/counts"""
     (workspace := tmp_path / "workspace").mkdir()
+    (workspace / "counts").write_text(" " * 100)  # Its copy needs no new block.
     box = sdk.create(install, volumes=["kept:/data"], workspace=workspace, command=["sh", "-c", script, WRITE])
-    (counts := workspace / "counts").touch()
+    (counts,) = install.home.glob("folders/*/state/runs/*/copy/files/counts")
     install.ok("server", "stop")
     with filled(install):
-        (workspace / "go").touch()
         eventually(lambda: len(counts.read_text().split()) == 2)
         install.ok("sandbox", "list")
     accepted = [int(each) for each in counts.read_text().split()]
+    eventually(lambda: (workspace / "counts").read_text() == counts.read_text())
     assert min(accepted) > 16
     assert [read(box, "/tmp/f"), read(box, "/data/f")] == accepted
     eventually(lambda: write(box, "/data/more", 30) == 30 * 16)

@@ -13,6 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 EXPIRED = "expired.example.com"
 SELF_SIGNED = "self-signed.example.com"
 MISNAMED = "misnamed.example.com"
+INCOMPLETE = "incomplete.example.com"  # Its issuer is an intermediate that nobody is sent.
 
 
 def _name(common_name):
@@ -46,6 +47,8 @@ class Authority:
 
     def _leaf(self, name, key):
         issuer, signer = (LEAF_NAME, key) if name == SELF_SIGNED else (ROOT_NAME, self._key)
+        if name == INCOMPLETE:
+            issuer, signer = _name("Lab intermediate"), ec.generate_private_key(ec.SECP256R1())
         subject = _general_name("elsewhere.example.net" if name == MISNAMED else name)
         return (
             _draft(LEAF_NAME, key, issuer, signer, is_ca=False, days_left=-1 if name == EXPIRED else 30)

@@ -56,7 +56,7 @@ const routes = {
     const text = `<${request.headers.authorization}>`;
     const padding = "lorem ipsum ".repeat(Number(query.get("padding")));
     const coding = query.get("coding");
-    const encode = { gzip: zlib.gzipSync, deflate: zlib.deflateSync, br: zlib.brotliCompressSync }[coding];
+    const encode = { gzip: zlib.gzipSync, deflate: zlib.deflateSync }[coding];
     const body = encode ? encode(padding + text + padding, { level: 0 }) : Buffer.from(padding + text + padding);
     response.setHeader("x-echo", text);
     if (coding) response.setHeader("content-encoding", coding);

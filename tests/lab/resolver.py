@@ -27,6 +27,7 @@ class Resolver:
     def __init__(self, network):
         self.queries = []  # (name, type), such as ("api.example.com", "AAAA")
         self.quiet_zones = {}  # By suffix, the address of each name. These are not logged, and outlast `clear`.
+        self.records = {}  # By (name, type), the texts of records other than addresses.
         self._sequences = {}
         self._lock = threading.Lock()
         self._tcp = Listener(network.bind(RESOLVER_V4, 53), self._serve_tcp)
@@ -47,6 +48,7 @@ class Resolver:
 
     def clear(self):
         self.queries.clear()
+        self.records.clear()
         self._sequences.clear()
 
     def close(self):
@@ -74,7 +76,8 @@ class Resolver:
                     addresses = self._addresses(name, kind)
             if not addresses:
                 reply.set_rcode(dns.rcode.NXDOMAIN)
-            if matching := [each for each in addresses if kind == ("AAAA" if ":" in each else "A")]:
+            matching = [each for each in addresses if kind == ("AAAA" if ":" in each else "A")]
+            if matching := matching or self.records.get((name, kind)):
                 reply.answer.append(dns.rrset.from_text_list(question.name, TTL, "IN", kind, matching))
         return reply
 

@@ -6,6 +6,7 @@ import os
 import selectors
 from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,7 +23,7 @@ from stockade.policy.hosts import Host, Target
 from stockade.policy.loader import load
 from stockade.policy.patterns import HostPattern
 from stockade.proxy.egress.egress import Egress
-from stockade.proxy.egress.failures import BrokenOff, NotRenewed, TooSlow
+from stockade.proxy.egress.failures import BrokenOff, NotBegun, NotRenewed, TooSlow
 from stockade.proxy.egress.questions import Questions
 from stockade.proxy.filters.chain import SandboxFilters
 from stockade.proxy.http.context import SandboxContext
@@ -146,7 +147,7 @@ class World:
         return 1
 
     def _origin(self):
-        return Origin(Stream(self), (ADDRESS,))
+        return Origin(Stream(self), (ADDRESS,), is_http2=True)
 
     def _wait(self, name):
         self.waits[name].append(asyncio.Future())
@@ -234,9 +235,15 @@ class World:
             stream.releases += 1
             stream.listener.origin_failed(BrokenOff("closed"), not stream.has_responded)
 
+    def origin_never_began(self):
+        if (stream := self._live_stream()) and not stream.has_responded:
+            stream.releases += 1
+            stream.listener.origin_failed(NotBegun("going away"), False)
+
 
 PROGRESS = ["file_opens", "client_sends", "client_sends", "yes", "renewed", "connected", *["origin_responds"] * 2]
 UPSETS = "client_leaves no time_passes renewal_fails dial_times_out disk_fills origin_fills origin_drains origin_closes"
+UPSETS += " origin_never_began"
 STEPS_TO_SETTLE = 16
 
 
@@ -269,6 +276,7 @@ def play(events, *start):
     assert [each.releases for each in world.streams] == [1] * len(world.streams)
     assert [each.args[0] for each in close.mock_calls] == world.files
     assert (world.storage.memory, world.storage.disk) == (limits.HELD_BODY_BYTES, limits.ASKED_BODY_DISK_BYTES)
+    assert world.storage.for_copies == limits.SENT_BODY_BYTES
     assert (world.filters.pushes.room, world.filters.issued_tokens.room_for_bodies) == (
         limits.PUSHES,
         limits.TOKEN_BODY_BYTES,
@@ -301,6 +309,17 @@ def test_ordinary_course_sends_each_kind_of_request_whole():
 
         assert ([each.body for each in world.streams], world.streams[0].has_responded) == ([body], True)
         assert state is State.DONE
+
+
+@pytest.mark.parametrize("steps", range(STEPS_TO_SETTLE))
+@pytest.mark.parametrize("policy", ["allow", "ask"])
+def test_a_request_that_the_origin_never_began_is_sent_again_whole(policy, steps):
+    for name, (*_, body) in REQUESTS.items():
+        before = [(each, STEPS_TO_SETTLE) for each in ["client_sends", *PROGRESS[:5]]]
+        after = [(each, STEPS_TO_SETTLE) for each in ["origin_never_began", "connected", *PROGRESS]]
+        world, state = play([*before, ("connected", steps), *after], name, policy, False, False)
+
+        assert (world.streams[-1].body, world.streams[-1].has_responded, state) == (body, True, State.DONE)
 
 
 def test_every_state_can_end_and_none_follows_the_end():

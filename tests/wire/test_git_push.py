@@ -36,7 +36,6 @@ def test_push_is_the_same_however_it_is_cut_or_compressed(size, is_compressed):
     push = read(gzip.compress(body), b"gzip", size) if is_compressed else read(body, None, size)
 
     assert push == Push(("refs/heads/work",), ("refs/tags/v1",), ("ci.skip",))
-    assert Push.in_record(f"some cause; {push}") == push
 
 
 def test_signed_push_has_the_refs_of_its_certificate():

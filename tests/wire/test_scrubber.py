@@ -3,12 +3,14 @@ import gzip
 import re
 import zlib
 
+import brotli
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade.model import limits
 from stockade.wire.scrub.bodies import Compressed, Plain, Unreadable
+from stockade.wire.scrub.compression import codec_for, inflate, zstd
 from stockade.wire.scrub.encodings import Scrubber, SecretEncodings, spellings
 from stockade.wire.scrub.messages import AwsEvents, GrpcMessages, WebSocketFrames
 
@@ -96,7 +98,7 @@ def test_a_finished_line_is_never_held_back_and_no_more_than_a_bound_ever_is(tex
     assert len(Scrubber(FORMS).feed(b"a" * 1000)) == 1000 - 64
 
 
-@given(texts, texts, st.sampled_from(["gzip", "members", "zlib", "raw"]))
+@given(texts, texts, st.sampled_from(["gzip", "members", "zlib", "raw", "br", "frames"]))
 def test_compressed_bodies_are_scrubbed_however_they_are_cut(first, second, kind):
     plain = first + second
     data = {
@@ -104,16 +106,39 @@ def test_compressed_bodies_are_scrubbed_however_they_are_cut(first, second, kind
         "members": gzip.compress(first) + gzip.compress(second),
         "zlib": zlib.compress(plain),
         "raw": zlib.compress(plain, wbits=-15),
+        "br": brotli.compress(plain),
+        "frames": zstd.compress(first) + zstd.compress(second),
     }[kind]
-    coding, decompress = (b"gzip", gzip.decompress) if kind in ("gzip", "members") else (b"deflate", zlib.decompress)
+    coding, decompress = {
+        **dict.fromkeys(["gzip", "members"], (b"gzip", gzip.decompress)),
+        **dict.fromkeys(["zlib", "raw"], (b"deflate", zlib.decompress)),
+        "br": (b"br", brotli.decompress),
+        "frames": (b"zstd", zstd.decompress),
+    }[kind]
 
     assert {decompress(through(Compressed(FORMS, coding), pieces)) for pieces in cuts(data)} == {FORMS.scrub(plain)}
 
 
-@pytest.mark.parametrize("data", [gzip.compress(REAL)[:-9], b"not gzip at all", gzip.compress(b"a") + REAL, b"\x1f"])
-def test_a_damaged_compressed_body_does_not_pass_for_a_whole_one(data):
-    with pytest.raises(Unreadable):
-        through(Compressed(FORMS, b"gzip"), [data])
+COMPRESSORS = {b"gzip": gzip.compress, b"br": lambda data: brotli.compress(data, quality=3), b"zstd": zstd.compress}
+
+
+@pytest.mark.parametrize("coding", COMPRESSORS)
+def test_a_damaged_compressed_body_does_not_pass_for_a_whole_one(coding):
+    whole = COMPRESSORS[coding](REAL)
+    for pieces in ([whole[:-1]], [b"not that at all"], [whole + REAL], [whole, REAL], [whole[:1]]):
+        with pytest.raises(Unreadable):
+            through(Compressed(FORMS, coding), pieces)
+
+
+@pytest.mark.parametrize("coding", COMPRESSORS)
+def test_a_small_body_that_holds_a_huge_one_is_decompressed_in_steps(coding):
+    data = COMPRESSORS[coding](bytes(size := 20 << 20))
+
+    codec = codec_for(coding)
+    steps = [len(each) for each in codec.decompress(data)]
+
+    assert (sum(steps), codec.is_finished, inflate(coding, data, size - 1)) == (size, True, None)
+    assert max(steps) <= 2 * limits.INFLATED_BYTES
 
 
 def frame(first, payload):

@@ -92,6 +92,8 @@ DIAL_SECONDS = 20.0  # To connect, and again for the TLS handshake.
 DIAL_ADDRESSES = 8  # Tried for one name. The guard sees all of them.
 IDLE_ORIGINS = 64  # Connections that one sandbox keeps for reuse.
 IDLE_ORIGIN_SECONDS = 30.0  # Shorter than any NAT's memory of a quiet connection.
+KEEPALIVE_SECONDS = 30  # Between TCP's probes on a quiet connection, for the same reason. Nine unanswered ones end it.
+SENT_BODY_BYTES = 16 * MIB  # Copies of one sandbox's bodies that HTTP/2 origins may yet refuse to begin.
 CACHED_CERTIFICATES = 128  # Certificates cached for one sandbox.
 LEAF_SECONDS = 24 * 3600  # The validity of a certificate made for interception. It is replaced at half of this.
 
@@ -99,6 +101,7 @@ LEAF_SECONDS = 24 * 3600  # The validity of a certificate made for interception.
 
 DNS_QUERY_BYTES = 1232  # One question with every EDNS option fits.
 DNS_ANSWER_ADDRESSES = 8  # So that an answer fits in the smallest datagram.
+DNS_ANSWER_BYTES = 8 * KIB  # Of one name's SRV, TXT or like records. Beyond it, the lookup fails.
 DNS_QUERIES_PER_CONNECTION = 100  # Over TCP. Bounds the answers that a client leaves unread.
 LOOKUP_THREADS = 8  # Lookups of one sandbox that are at the host's resolver at once.
 LOOKUPS_WAITING = 256  # Names, and queries, of one sandbox that wait for an answer.
@@ -225,6 +228,7 @@ FORMER_VALUES = (
 GATHERED_BYTES = 256 * KIB  # A response up to this size is scrubbed whole, and keeps an exact length...
 GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
+LARGE_DECODERS = 8  # Brotli and zstd responses that one sandbox has scrubbed at once. Each takes up to 16 MiB.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
 HELD_BODY_BYTES = 32 * MIB  # In memory for AWS signatures, git pushes and answers, for one sandbox at once.
 ISSUED_TOKENS = 8192  # That origins have issued to one sandbox. Git LFS takes a few hundred in each batch.

@@ -2,12 +2,14 @@
 
 import socket
 
+from stockade.net.keepalive import keep_alive
+
 
 def listen(host: str, port: int) -> socket.socket:
     listener = socket.create_server(
         (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
     )
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # Inherited, so that a dead peer is noticed.
+    keep_alive(listener)
     return listener
 
 
@@ -16,5 +18,5 @@ def listen_on_all(port: int) -> socket.socket:
     if not socket.has_dualstack_ipv6():
         return listen("0.0.0.0", port)
     listener = socket.create_server(("::", port), family=socket.AF_INET6, backlog=1024, dualstack_ipv6=True)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    keep_alive(listener)
     return listener

@@ -26,7 +26,8 @@ class TlsLink(Link):
         self._loop = asyncio.get_running_loop()
         self._handshake: asyncio.Future[None] = self._loop.create_future()
         self._unsent = b""
-        self._open = self._peer_ended = False
+        self._open = self._peer_ended = self._is_blocked = False
+        self._has_room = True
 
     @classmethod
     async def start(cls, lower: Link, context: ssl.SSLContext, server_name: str | None = None) -> Self:
@@ -40,6 +41,12 @@ class TlsLink(Link):
     @property
     def speaks_http2(self) -> bool:
         return self._tls.selected_alpn_protocol() == "h2"
+
+    @property
+    def certified_names(self) -> list[str]:
+        """The DNS names in the peer's verified certificate."""
+        names = (self._tls.getpeercert() or {}).get("subjectAltName", ())
+        return [str(each[1]) for each in names if each[0] == "DNS"]
 
     def write(self, data: bytes) -> None:
         """Small writes wait for the end of this turn of the loop. Done together, they wake each peer only once."""
@@ -58,9 +65,17 @@ class TlsLink(Link):
             return
         try:
             self._tls.write(data)
+        except ssl.SSLWantReadError:  # The origin renegotiates.
+            self._unsent, was_blocked, self._is_blocked = data, self._is_blocked, True
+            if not was_blocked:
+                self.receiver.writable(False)
+            return self._flush()
         except ssl.SSLError:
             return self.abort()
         self._lower.write(self._outgoing.read())
+        if self._is_blocked:
+            self._is_blocked = False
+            self.receiver.writable(self._has_room)
 
     def reading(self, wanted: bool) -> None:
         self._lower.reading(wanted)
@@ -116,6 +131,8 @@ class TlsLink(Link):
         self._flush()
         if plain := b"".join(pieces):
             self.receiver.received(plain)
+        if self._is_blocked:
+            self._send()
         if notified:
             self.ended()
 
@@ -132,7 +149,8 @@ class TlsLink(Link):
         receiver.lost()
 
     def writable(self, room: bool) -> None:
-        self.receiver.writable(room)
+        self._has_room = room
+        self.receiver.writable(room and not self._is_blocked)
 
     def _fail_handshake(self) -> None:
         if not self._handshake.done():

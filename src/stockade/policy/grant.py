@@ -16,6 +16,7 @@ USUAL_HEADERS = frozenset(
     b"authorization x-api-key api-key apikey x-api-token x-auth-token x-auth-key x-access-token "
     b"x-goog-api-key private-token ocp-apim-subscription-key x-subscription-token".split()
 )
+SUBPROTOCOL = b"sec-websocket-protocol"  # Browsers can set no other header, so keys ride in this one.
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,11 @@ def refusal(address: Address, own: Container[Address]) -> str | None:
     return None
 
 
+def is_loopback(address: Address) -> bool:
+    """In its plain form, which a sandbox's packet filter leaves alone."""
+    return address.is_loopback if address.version == 4 else address == IPv6Address("::1")
+
+
 def reachable_addresses(address: Address) -> tuple[Address, ...]:
     """The address without its zone, then each IPv4 address that a packet to it may reach."""
     if isinstance(address, IPv4Address):

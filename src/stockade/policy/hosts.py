@@ -56,6 +56,11 @@ class Host:
         object.__setattr__(host, "address", address)
         return host
 
+    @property
+    def is_localhost(self) -> bool:
+        """RFC 6761 section 6.3: such a name means loopback, and is never looked up."""
+        return self.text.rpartition(".")[2] == "localhost"
+
     def __str__(self) -> str:
         return self.text
 

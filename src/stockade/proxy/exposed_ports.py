@@ -80,7 +80,7 @@ class ExposedPort:
         token = self._token.reveal()
         if request.method == "CONNECT" or not any(hmac.compare_digest(each, token) for each in offered):
             return _NO_TOKEN, request, []
-        if not request.websocket:
+        if not request.upgrade:
             headers.append((b"Connection", b"close"))
         rest = "&".join(each for each in pairs if not each.startswith(_PARAMETER))
         cookie = (b"Set-Cookie", b"%b=%b; Path=/; HttpOnly; SameSite=Lax" % (self._cookie, token))

@@ -30,7 +30,7 @@ from stockade.proxy.filters.chain import SandboxFilters
 from stockade.proxy.http.certificates import LeafCertificates
 from stockade.proxy.http.held_body import BodyStorage
 from stockade.proxy.http.interceptor import Interceptor
-from stockade.proxy.http.origins import Trust
+from stockade.proxy.http.origin_tls import Trust
 
 _HALT = "an administrator has cut every sandbox off; `stockade resume` ends that"
 

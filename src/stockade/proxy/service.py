@@ -19,7 +19,8 @@ from stockade.proxy.capture.forward_proxy import ForwardProxy
 from stockade.proxy.egress.connections import Capacity
 from stockade.proxy.egress.resolver import Address
 from stockade.proxy.http.interceptor import Interceptor
-from stockade.proxy.http.origins import PoolKey, Trust
+from stockade.proxy.http.origin_tls import Trust
+from stockade.proxy.http.origins import PoolKey
 from stockade.proxy.sandbox_proxy import OwningServer, SandboxProxy, Shared
 from stockade.wire.events import Request
 
@@ -41,7 +42,7 @@ class ProxyService:
         # The last third is for listeners, files and assured connections.
         self.capacity = Capacity(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 2 // 3)
         threads = ThreadPoolExecutor(_LOOKUP_THREADS)
-        self._shared = Shared(server, self._spool, self.capacity, threads, Trust.of(roots), proxy, own)
+        self._shared = Shared(server, self._spool, self.capacity, threads, Trust(roots), proxy, own)
         self.forward_proxy = ForwardProxy(self._interceptor_of, self.anonymous, self.capacity)
 
     def grant(self, grant: Grant) -> None:

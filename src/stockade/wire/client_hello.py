@@ -2,7 +2,7 @@
 3).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stockade.model import limits
 from stockade.wire.events import Broken
@@ -12,7 +12,10 @@ ACCESS_DENIED_ALERT = b"\x15\x03\x03\x00\x02\x02\x31"
 INTERNAL_ERROR_ALERT = b"\x15\x03\x03\x00\x02\x02\x50"
 
 _CLIENT_HELLO = 1
-_SERVER_NAME = 0
+_SERVER_NAME, _GROUPS, _SIGNATURES = 0, 10, 13  # Extensions.
+_P256, _ECDSA_P256 = b"\x00\x17", b"\x04\x03"
+_TLS13_SUITES = {b"\x13\x01", b"\x13\x02", b"\x13\x03"}
+_ECDSA_SUITES = {b"\xc0\x2b", b"\xc0\x2c", b"\xcc\xa9", b"\xc0\x23", b"\xc0\x24", b"\xc0\x09", b"\xc0\x0a"}
 _RECORD_BYTES = 1 << 14
 _RECORDS = 64  # Bounds the work of parsing again as each piece arrives.
 
@@ -22,6 +25,7 @@ class ClientHello:
     """The start of a TLS connection, with the name (SNI) that it asks for, if any."""
 
     server_name: str | None
+    takes_ecdsa: bool = field(default=True, compare=False)  # Else it needs a certificate with an RSA key.
 
 
 class _Cursor:
@@ -63,24 +67,25 @@ def parse(data: bytes) -> ClientHello | Broken | None:
             break
         if len(message) >= end:
             try:
-                return ClientHello(_server_name(_Cursor(message[4:end])))
+                return _read(_Cursor(message[4:end]))
             except ValueError as error:
                 return Broken(f"not a valid ClientHello: {error}")
     return Broken(f"the ClientHello is over {limits.CLIENT_HELLO_BYTES} bytes or {_RECORDS} records", True)
 
 
-def _server_name(hello: _Cursor) -> str | None:
+def _read(hello: _Cursor) -> ClientHello:
     hello.take(2 + 32)  # Version and random.
-    for length_bytes in (1, 2, 1):  # Session, cipher suites and compression methods.
-        hello.vector(length_bytes)
+    _session, suites, _compression = map(hello.vector, (1, 2, 1))
     if not hello.rest:
-        return None
+        return ClientHello(None, _offers(suites, _ECDSA_SUITES))
     extensions = _Cursor(hello.vector(2))
     if hello.rest:
         raise ValueError("bytes follow its extensions")
-    name = None
+    name, lists = None, {_GROUPS: _P256, _SIGNATURES: _ECDSA_P256}
     while extensions.rest:
         kind, body = int.from_bytes(extensions.take(2)), _Cursor(extensions.vector(2))
+        if kind in lists:
+            lists[kind] = body.rest[2:]
         if kind != _SERVER_NAME:
             continue
         # With two names, we and a direct origin could each believe a different one.
@@ -90,4 +95,9 @@ def _server_name(hello: _Cursor) -> str | None:
         name = names.vector(2).decode("ascii")
         if names.rest or body.rest:
             raise ValueError("it does not name exactly one server")
-    return name
+    has_suite = _offers(suites, _TLS13_SUITES) or (_offers(suites, _ECDSA_SUITES) and _offers(lists[_GROUPS], {_P256}))
+    return ClientHello(name, has_suite and _offers(lists[_SIGNATURES], {_ECDSA_P256}))
+
+
+def _offers(codes: bytes, wanted: set[bytes]) -> bool:
+    return any(codes[at : at + 2] in wanted for at in range(0, len(codes), 2))

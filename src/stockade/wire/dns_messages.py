@@ -23,6 +23,9 @@ dns.rdata.load_all_types()  # type: ignore[no-untyped-call]
 
 _HEADER_BYTES = 12
 _VERSIONS = {dns.rdatatype.A: 4, dns.rdatatype.AAAA: 6}
+# Not HTTPS and SVCB, which would steer clients to QUIC or to a hidden server name.
+_LOOKED_UP = frozenset(map(dns.rdatatype.from_text, "SRV TXT MX CNAME NS CAA".split()))
+_SMALLEST_DATAGRAM = 512
 
 
 class Outcome(IntEnum):
@@ -39,6 +42,7 @@ class Question:
 
     name: str
     ip_version: int | None  # None for every type but A and AAAA.
+    other_type: dns.rdatatype.RdataType | None  # If it is one that the stub looks up.
     query: dns.message.Message
 
 
@@ -52,19 +56,29 @@ def parse(data: bytes) -> Question | Broken:
     if query.flags & dns.flags.QR or query.opcode() != dns.opcode.QUERY or len(query.question) != 1:
         return Broken("not a DNS query with one question")
     asked = query.question[0]
-    version = _VERSIONS.get(asked.rdtype) if asked.rdclass == dns.rdataclass.IN else None
-    return Question(asked.name.to_text(omit_final_dot=True), version, query)
+    kind = asked.rdtype if asked.rdclass == dns.rdataclass.IN else dns.rdatatype.NONE
+    name = asked.name.to_text(omit_final_dot=True)
+    return Question(name, _VERSIONS.get(kind), kind if kind in _LOOKED_UP else None, query)
 
 
-def answer(question: Question, outcome: Outcome, addresses: Sequence[IPv4Address | IPv6Address] = ()) -> bytes:
+def answer(
+    question: Question,
+    outcome: Outcome,
+    found: Sequence[IPv4Address | IPv6Address | dns.rdata.Rdata] = (),
+    in_datagram: bool = True,
+) -> bytes:
+    """An answer that is too long for its datagram tells the client to ask over TCP."""
     response = dns.message.make_response(question.query, recursion_available=True, pad=0)
     response.set_rcode(dns.rcode.Rcode(outcome))
-    if addresses:
+    if found:
         asked = question.query.question[0]
-        texts = [str(address) for address in addresses]
-        ttl = limits.LOOKUP_CACHE_SECONDS
-        response.answer.append(dns.rrset.from_text_list(asked.name, ttl, asked.rdclass, asked.rdtype, texts))
-    return response.to_wire(max_size=65535)
+        records = [
+            each if isinstance(each, dns.rdata.Rdata) else dns.rdata.from_text(asked.rdclass, asked.rdtype, str(each))
+            for each in found
+        ]
+        response.answer.append(dns.rrset.from_rdata_list(asked.name, limits.LOOKUP_CACHE_SECONDS, records))
+    room = min(max(question.query.payload, _SMALLEST_DATAGRAM), limits.DNS_QUERY_BYTES) if in_datagram else 65535
+    return response.to_wire(max_size=room, prefer_truncation=True)
 
 
 def format_error(data: bytes) -> bytes | None:

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 Headers = list[tuple[bytes, bytes]]
 
+WEBSOCKET = b"websocket"
+
 
 class Request(Struct, frozen=True, gc=False):
     """A request's head. Its body follows as bytes, and then an `End`."""
@@ -21,7 +23,7 @@ class Request(Struct, frozen=True, gc=False):
     headers: Headers
     length: int | None = None  # The declared size of the body.
     streamed: bool = False  # A body follows whose size is not known yet.
-    websocket: bool = False  # After a 101, the frames are a body in each direction.
+    upgrade: bytes | None = None  # The protocols that it asks for. After a 101, the bytes are a body each way.
     for_proxy: bool = False  # Its target was a whole URL.
 
     @property
@@ -38,6 +40,7 @@ class Response(Struct, frozen=True, gc=False):
     length: int | None = None  # For HEAD and 304, the size that the body would have had.
     streamed: bool = False
     is_whole: bool = False  # Its end has arrived too, so nobody needs a timer for the rest.
+    upgrade: bytes | None = None  # The protocol that a 101 switches to.
 
     @property
     def is_interim(self) -> bool:

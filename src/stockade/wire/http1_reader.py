@@ -8,9 +8,13 @@ from typing import Generic, NamedTuple, TypeVar
 import httptools
 
 from stockade.model import limits
-from stockade.wire.events import NOT_FORWARDED, Broken, End, Headers, Request, Response
+from stockade.wire.events import NOT_FORWARDED, WEBSOCKET, Broken, End, Headers, Request, Response
+from stockade.wire.http1_tidying import tidied
 
 _ABSOLUTE_FORM = re.compile(r"https?://([^/?]*)(.*)", re.IGNORECASE)
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+_HEAD_END = re.compile(rb"\n\r?\n")
+_CARRIES_HTTP = re.compile(rb"(?i)\b(h2c?|http|tls)\b")  # Offers that a client does as well without.
 
 Head = TypeVar("Head", Request, Response)
 
@@ -120,8 +124,14 @@ class RequestReader(_Reader[Request]):
         self._parser = httptools.HttpRequestParser(self)
         self._skipped_body: bytes | None = None
         self._replaying = False
+        self._in_request = self._in_line = False
+        self._raw: list[bytes] = []
 
     def _parse(self, data: bytes) -> None:
+        if self._in_line or not self._in_request:
+            self._in_line = b"\n" not in data
+            if not data.isascii():
+                data = self._without_raw_bytes(data)
         while True:
             try:
                 return self._parser.feed_data(data)
@@ -134,7 +144,16 @@ class RequestReader(_Reader[Request]):
                     framing, self._skipped_body, self._replaying = self._skipped_body, None, True
                     self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n\r\n" % framing)
 
+    def _without_raw_bytes(self, data: bytes) -> bytes:
+        """curl sends a query's UTF-8 as it is, and llhttp takes only ASCII. It gets # in the place of each such byte
+        of the request line: no valid line has one, so wherever they are not put back, the request is refused."""
+        line, end, rest = data.partition(b"\n")
+        if len(self._raw) <= self._head_limit:
+            self._raw += _NOT_ASCII.findall(line)
+        return _NOT_ASCII.sub(b"#", line) + end + rest
+
     def on_url(self, part: bytes) -> None:
+        self._in_request = True
         self._start += part
         self._size += len(part)
 
@@ -151,6 +170,9 @@ class RequestReader(_Reader[Request]):
         method = parser.get_method().decode()
         host = own.get(b"host")
         authority = None if host is None else host.decode("latin-1")
+        if self._raw:
+            raw, self._raw = self._raw[::-1], []
+            self._start = re.sub(rb"#", lambda _: raw.pop() if raw else b"#", self._start)
         target = self._start.decode("latin-1")
         if method == "CONNECT":
             authority, target = target, ""
@@ -167,9 +189,11 @@ class RequestReader(_Reader[Request]):
             self._skipped_body = b"Transfer-Encoding: chunked" if chunked else b"Content-Length: %d" % (length or 0)
         path, mark, query = target.partition("?")
         self.hops.append(Hop(modern and parser.should_keep_alive(), modern, own.get(b"proxy-authorization")))
-        # Any other upgrade would leave the rules behind, so it is not passed on, and the request stays HTTP.
-        websocket = parser.should_upgrade() and own.get(b"upgrade", b"").lower() == b"websocket"
-        websocket = websocket and modern and method == "GET" and self._skipped_body is None
+        upgrade = own.get(b"upgrade") if parser.should_upgrade() and modern and not chunked else None
+        if upgrade and upgrade.lower() == WEBSOCKET:
+            upgrade = WEBSOCKET if method == "GET" and not length else None
+        elif upgrade and _CARRIES_HTTP.search(upgrade):  # Its requests would go unjudged, so this one stays HTTP/1.1.
+            upgrade = None
         self._events.append(
             Request(
                 method,
@@ -179,13 +203,14 @@ class RequestReader(_Reader[Request]):
                 headers,
                 length,
                 chunked,
-                websocket,
+                upgrade or None,
                 self._start[:1] != b"/",
             )
         )
 
     def on_message_complete(self) -> None:
         if self._skipped_body is None:
+            self._in_request = False
             super().on_message_complete()
 
 
@@ -200,14 +225,17 @@ class ResponseReader(_Reader[Response]):
         self._interim = False
         self._until_close = False
         self._spent = False
-        self._may_switch = self._switched = False
+        self._switched = self._is_tidied = False
+        self._offered: bytes | None = None
+        self._awaits_head = True
+        self._unfinished = bytearray()
 
     def expect(self, request: Request) -> None:
         """Say which request the next response answers: the bytes alone do not tell if a body follows."""
         if self._spent:
             self._parser, self._spent = httptools.HttpResponseParser(self), False
-        self._to_head, self._may_switch = request.method == "HEAD", request.websocket
-        self.reusable = False
+        self._to_head, self._offered = request.method == "HEAD", request.upgrade
+        self.reusable, self._awaits_head = False, True
 
     @property
     def ends_at_close(self) -> bool:
@@ -215,38 +243,73 @@ class ResponseReader(_Reader[Response]):
         return self._until_close
 
     def _parse(self, data: bytes) -> None:
-        if self._switched:
-            return self._events.append(data)
+        while self._awaits_head and data and not self._stopped:
+            data = self._gather_head(data)
+        if data and self._switched:
+            self._events.append(data)
+        elif data and not self._stopped:
+            self._feed(data)
+
+    def _gather_head(self, data: bytes) -> bytes:
+        """A head is parsed whole, so that it can be parsed a second time. Returns what follows it."""
+        if self._unfinished:
+            searched = max(0, len(self._unfinished) - 2)
+            self._unfinished += data
+            if _HEAD_END.search(self._unfinished, searched) is None:
+                return b""
+            data = bytes(self._unfinished)
+            self._unfinished.clear()
+        data = data.lstrip(b"\r\n")
+        if (end := _HEAD_END.search(data)) is None:
+            if not b"HTTP/".startswith(data[:5]):
+                self._stop("not valid HTTP/1.1: it has no status line")
+            self._unfinished += data
+            return b""
+        try:
+            self._feed(head := data[: end.end()])
+        except httptools.HttpParserError:
+            self._parser, self._fields, self._is_tidied = httptools.HttpResponseParser(self), [], True
+            self._feed(tidied(head))
+        return data[end.end() :]
+
+    def _feed(self, data: bytes) -> None:
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
+        except httptools.HttpParserUpgrade:
             if not self._switched:
                 self._stop("it switched protocols unasked")
-            elif frames := data[upgrade.args[0] :]:
-                self._events.append(frames)
 
     def on_status(self, part: bytes) -> None:
         self._start += part
         self._size += len(part)
 
     def on_headers_complete(self) -> None:
+        if not self._is_tidied and self._own.get(b"transfer-encoding", b"chunked") != b"chunked":
+            raise ValueError("the head needs tidying")
         headers, length, chunked = self._take_head()
         status = self._parser.get_status_code()
-        agreed = self._parser.should_upgrade() and self._own.get(b"upgrade", b"").lower() == b"websocket"
-        if status == 101 and self._may_switch and agreed and not chunked and not length:
+        self._awaits_head = status < 200 and status != 101
+        if status == 101 and (protocol := self._agreed_protocol()) and not chunked and not length:
             self._switched = self._until_close = self._spent = True
-            return self._events.append(Response(status, self._start, headers, None, True))
+            return self._events.append(Response(status, self._start, headers, None, True, upgrade=protocol))
+        if chunked:  # Not bare line feeds between chunks: with those allowed, llhttp takes one from the data.
+            self._parser.set_dangerous_leniencies(lenient_spaces_after_chunk_size=True)
         if status == 101 or status < 100:
             return self._stop(f"it answered with status {status} unasked")
         self._interim = status < 200
         # RFC 9112 section 6.3.
         bodiless = self._to_head or self._interim or status in (204, 304)
         self._until_close = not bodiless and not chunked and length is None
-        self.reusable = self._parser.should_keep_alive()
+        self.reusable = self._parser.should_keep_alive() and not self._is_tidied
         self._events.append(Response(status, self._start, headers, length, not bodiless and length is None))
         if self._to_head and not self._interim:
             self._spent = True  # The parser waits for a body that will not come.
             self._events.append(End([]))
+
+    def _agreed_protocol(self) -> bytes | None:
+        named = self._own.get(b"upgrade", b"").lower() if self._parser.should_upgrade() else None
+        offered = (each.strip() for each in (self._offered or b"").split(b","))
+        return next((each for each in offered if each.lower() == named), None)
 
     def on_message_complete(self) -> None:
         if not self._interim and not self._spent:

@@ -3,13 +3,15 @@
 from stockade.wire.events import Headers, Request, Response
 
 _CHUNKED = b"Transfer-Encoding: chunked\r\n"
-_WEBSOCKET = b"Upgrade: websocket\r\nConnection: Upgrade\r\n"
+_UPGRADE = b"Upgrade: %b\r\nConnection: Upgrade\r\n"
 
 
 def request_head(request: Request, authority: str) -> bytes:
     target = request.path if request.query is None else f"{request.path}?{request.query}"
     start = f"{request.method} {target} HTTP/1.1\r\nHost: {authority}\r\n".encode("latin-1")
-    framing = _WEBSOCKET if request.websocket else _framing(request.length, request.streamed)
+    framing = _framing(request.length, request.streamed)
+    if request.upgrade:
+        framing += _UPGRADE % request.upgrade
     return start + _fields(request.headers) + framing + b"\r\n"
 
 
@@ -18,7 +20,7 @@ def response_head(response: Response, chunked: bool, close: bool) -> bytes:
         response.status,
         response.phrase,
         _fields(response.headers),
-        _WEBSOCKET if response.status == 101 else _framing(response.length, chunked),
+        _UPGRADE % response.upgrade if response.upgrade else _framing(response.length, chunked),
         b"Connection: close\r\n" if close else b"",
     )
 

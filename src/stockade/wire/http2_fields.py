@@ -9,7 +9,7 @@ from stockade.wire.events import NOT_FORWARDED, Broken, Headers, Request, Respon
 _NAME = re.compile(rb":?[a-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,19}")
-_PATH = re.compile(rb"/[\x21\x22\x24-\x7e]*")
+_PATH = re.compile(rb"/[\x21\x22\x24-\x7e\x80-\xff]*")
 _STATUS = re.compile(rb"[1-9][0-9][0-9]")
 _PSEUDO = (b":method", b":scheme", b":authority", b":path", b":status")
 _OF_HTTP1 = (b"connection", b"proxy-connection", b"keep-alive", b"transfer-encoding", b"upgrade")  # RFC 9113, 8.2.2.

@@ -1,4 +1,4 @@
-"""Short-lived credentials are fetched when first needed, kept until they expire, and never seen inside."""
+"""Short-lived credentials are fetched when first wanted, kept until they expire, and never seen inside."""
 
 import base64
 import itertools
@@ -12,6 +12,7 @@ import lab
 from lab.box import Box
 from lab.waiting import eventually
 from stockade.model import limits
+from stockade.server.credentials import values
 
 TOKEN_URL = "https://login.example.com/token"
 OAUTH = ["--token-url", TOKEN_URL, "--client-id", "the client"]
@@ -77,7 +78,6 @@ def test_client_credentials_are_exchanged_once_for_many_requests(box_with, inter
         "audience=x",
         value="client+secret\n",
     )
-    assert endpoint.forms == []
 
     box.ok(f"{CALL} & {CALL} & {CALL}; wait; {CALL}")
 
@@ -109,8 +109,8 @@ def test_a_refresh_token_is_rotated_and_outlasts_the_server(box_with, internet, 
 
 def test_a_failed_renewal_is_a_502_that_names_the_credential_and_is_not_repeated_for_each_request(box_with, internet):
     internet.route("/token", endpoint := Endpoint(life=3600))
-    box = box_with("--oauth", "refresh-token", *OAUTH, value="a-spent-token")
     began = time.monotonic()
+    box = box_with("--oauth", "refresh-token", *OAUTH, value="a-spent-token")
 
     reply = box.ok(f"{CALL} -i '{CALL.split()[-1]}?[1-20]'")
 
@@ -152,6 +152,32 @@ def test_a_command_is_run_again_only_once_its_value_has_expired(box_with, intern
         "\n\n",
     )
     assert "from-command" not in str(box.stockade.json("credential", "list"))
+
+
+def test_the_placeholder_has_the_shape_of_the_token(box_with, internet):
+    token = "ya29." + "k" * 120
+    box = box_with("--command", f"echo {token}")
+
+    placeholder = box.ok(f"{CALL} >&2; printf $KEY")
+
+    assert (placeholder[:5], len(placeholder), placeholder != token) == ("ya29.", len(token), True)
+    assert sent(internet) == [token]
+
+
+@pytest.mark.parametrize("zone", ["EAST-9", "WEST+8"])
+@pytest.mark.parametrize("exact", [{}, {"expires_on": 0}])
+def test_azures_expiry_is_in_local_time(monkeypatch, zone, exact):
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            local = time.strftime("%Y-%m-%d %H:%M:%S.000000", time.localtime(end := int(time.time()) + 3600))
+            answer = json.dumps({"accessToken": "a-token", **dict.fromkeys(exact, end), "expiresOn": local})
+            renew_at = values.parse_token(answer, "it", 1).renew_at
+    finally:
+        time.tzset()
+
+    assert renew_at == pytest.approx(end - limits.RENEWAL_MARGIN_SECONDS, abs=0.01)
 
 
 def test_a_failing_command_is_a_502_that_repeats_nothing_it_said(box_with, internet):

@@ -63,7 +63,7 @@ def test_only_readable_encodings_are_asked_for_and_others_do_not_pass(box, node)
     url = "https://node.example.com:9100/echo"
     box.ok(f"{ASK} -H 'Accept-Encoding: br, gzip;q=0.5, zstd' {url}; {ASK} -H 'Accept-Encoding: br' {url}")
     box.ok(f"{ASK} -H 'Accept-Encoding: gzip' -r 20-30 {url}")
-    unasked = box.ok(f"{ASK} -i '{url}?coding=br'")
+    unasked = box.ok(f"{ASK} -i '{url}?coding=compress'")
 
     assert [each["headers"]["accept-encoding"] for each in node.seen()[:3]] == ["gzip;q=0.5", "identity", "identity"]
     assert unasked.startswith("HTTP/2 502")

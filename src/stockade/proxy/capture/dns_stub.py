@@ -1,7 +1,9 @@
 """The DNS server that a sandbox sees. It forwards no query: it judges the name, and then makes a lookup of its own."""
 
 import asyncio
+import ipaddress
 import logging
+import re
 import socket
 from collections.abc import Callable
 
@@ -9,9 +11,10 @@ from stockade.audit.sink import AuditUnavailable
 from stockade.linux.capture_listeners import readable
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.record import Event, Kind
+from stockade.model.record import Event, Kind, Reason
 from stockade.net.deadlines import within
 from stockade.net.link import Link
+from stockade.policy import guard
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host
 from stockade.policy.patterns import is_tunnel
@@ -19,6 +22,7 @@ from stockade.proxy.capture.names import AddressNames
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import NoSuchName, Refused, Unreachable
 from stockade.proxy.egress.openings import refusal_of
+from stockade.proxy.egress.other_records import Records
 from stockade.proxy.egress.resolver import Address
 from stockade.proxy.egress.verdicts import event_of, with_failure
 from stockade.wire import dns_messages
@@ -28,6 +32,13 @@ from stockade.wire.events import Broken
 log = logging.getLogger(__name__)
 
 Remember = Callable[[Host, list[Address]], None]
+
+_LOOPBACK = tuple(map(ipaddress.ip_address, ("127.0.0.1", "::1")))
+# RFC 2782. A fixed list, so that no text of the agent's own reaches a name server beside an allowed name.
+_SERVICE = re.compile(
+    r"_(?:mongodb|ldaps?|kerberos|kpasswd|gc|xmpps?-client|matrix(?:-fed)?|sips?|https?|grpclb|etcd-client(?:-ssl)?"
+    r"|imaps?|pop3s?|submissions?|caldavs?|carddavs?|couchbases?|autodiscover|minecraft|pgpkey-https?)\._tcp\.(.+)"
+)
 
 
 class DnsStub:
@@ -44,15 +55,15 @@ class DnsStub:
             self._deny(refusal_of(Broken(f"over {limits.LOOKUPS_WAITING} lookups are waiting", True)))
         return self._waiting < limits.LOOKUPS_WAITING
 
-    async def answer(self, query: bytes, names: Remember | None = None) -> bytes | None:
+    async def answer(self, query: bytes, names: Remember | None = None, in_datagram: bool = True) -> bytes | None:
         """`names` is told what each address in the answer stands for."""
         self._waiting += 1
         try:
-            return await self._answer(query, names)
+            return await self._answer(query, names, in_datagram)
         finally:
             self._waiting -= 1
 
-    async def _answer(self, query: bytes, names: Remember | None) -> bytes | None:
+    async def _answer(self, query: bytes, names: Remember | None, in_datagram: bool) -> bytes | None:
         question = dns_messages.parse(query)
         if isinstance(question, Broken):
             self._deny(refusal_of(question))
@@ -62,8 +73,22 @@ class DnsStub:
         except InvalidInput as error:
             self._deny(refusal_of(Broken(str(error))))
             return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
+        if host.is_localhost:
+            own = [each for each in _LOOPBACK if each.version == question.ip_version]
+            return dns_messages.answer(question, Outcome.FOUND, own)
+        name, host = host, self._host_to_judge(host) if question.other_type else host
         try:
-            addresses = await self._addresses(question, host)
+            if not (decision := self._egress.decide(host, None)).allowed:
+                raise Refused(decision)
+            self._egress.audit.allow(_lookup_event(decision, host))
+            try:
+                if question.ip_version is None:
+                    records = await self._records(question, name, host, decision)
+                    return dns_messages.answer(question, Outcome.FOUND, records, in_datagram)
+                addresses = await self._addresses(question, host, decision)
+            except Unreachable as failure:
+                self._egress.audit.allow(with_failure(_lookup_event(decision, host), failure))
+                raise
             if names is not None:
                 names(host, addresses)
             return dns_messages.answer(question, Outcome.FOUND, addresses)
@@ -75,20 +100,22 @@ class DnsStub:
         except (Unreachable, AuditUnavailable):
             return dns_messages.answer(question, Outcome.FAILED)
 
-    async def _addresses(self, question: Question, host: Host) -> list[Address]:
-        decision = self._egress.decide(host, None)
-        if not decision.allowed:
-            raise Refused(decision)
-        self._egress.audit.allow(_lookup_event(decision, host))
-        if question.ip_version is None:
-            return []  # TXT and the like would be a channel; HTTPS records would steer clients to QUIC or ECH.
-        try:
-            found = () if decision.may_ask else await self._egress.resolve(host, None)
-        except Unreachable as failure:
-            self._egress.audit.allow(with_failure(_lookup_event(decision, host), failure))
-            raise
+    def _host_to_judge(self, name: Host) -> Host:
+        """A service's name, such as _mongodb._tcp.HOST, goes with its host, unless a rule covers it."""
+        service = _SERVICE.fullmatch(name.text)
+        is_uncovered = self._egress.decide(name, None).reason is Reason.NO_RULE
+        return Host.parse(service[1]) if service and is_uncovered else name
+
+    async def _records(self, question: Question, name: Host, host: Host, decision: Decision) -> Records:
+        if question.other_type is None or decision.may_ask:
+            return ()
+        return await self._egress.records(name, question.other_type, host)
+
+    async def _addresses(self, question: Question, host: Host, decision: Decision) -> list[Address]:
+        found = () if decision.may_ask else await self._egress.resolve(host, None)
+        is_own = found and all(map(guard.is_loopback, found))
         # Where the bytes will not name the host, or its address is not for the agent, the address has to.
-        if not found or is_tunnel(host) or self._egress.policy.takes_any_bytes(host):
+        if not found or is_tunnel(host) or (not is_own and self._egress.policy.takes_any_bytes(host)):
             found = (self.names.synthetic(host),)
         addresses = [each for each in found if each.version == question.ip_version][: limits.DNS_ANSWER_ADDRESSES]
         for address in addresses:
@@ -132,7 +159,7 @@ class DnsStub:
                     self._deny(refusal_of(Broken("a DNS query did not arrive whole in time", True)))
                 break
             client.skip(2 + len(query))
-            if (reply := await self.answer(query)) is None:
+            if (reply := await self.answer(query, in_datagram=False)) is None:
                 break
             client.write(len(reply).to_bytes(2) + reply)
             await asyncio.sleep(self._egress.audit.backoff())

@@ -5,6 +5,8 @@ HTTP.
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping
 
+from dns.rdatatype import RdataType
+
 from stockade.audit.sink import AuditSink
 from stockade.model.record import Reason
 from stockade.net.link import SocketLink
@@ -18,6 +20,7 @@ from stockade.policy.patterns import is_tunnel
 from stockade.proxy.egress import sockets
 from stockade.proxy.egress.connections import Connections
 from stockade.proxy.egress.failures import OwnFault, ProxyFailed, Refused, Unreachable
+from stockade.proxy.egress.other_records import Records
 from stockade.proxy.egress.questions import Questions
 from stockade.proxy.egress.resolver import Address, Resolver
 
@@ -69,23 +72,36 @@ class Egress:
     async def resolve(self, host: Host, port: int | None) -> tuple[Address, ...]:
         """Invariant 4: the name is judged before it is resolved, and one refused address refuses it.
 
-        Empty if the corporate proxy is to resolve it.
+        Empty if the corporate proxy is to resolve it. Without a port it is for the sandbox to hear, and nothing is
+        dialled: a name may then lead to loopback addresses, which mean the sandbox's own.
         """
         judge = functools.partial(self.require, host, None)  # Calls to other ports may share the lookup.
         self.require(host, port)
         self.audit.check()
         if tunnel := self.tunnels.get(host.text):
             addresses = await self._lookup(tunnel.service.host, judge)  # The one way around the guard.
-        elif host.address is None and self._proxy and self._proxy.resolves and not self._proxy.is_bypassed(host, port):
-            if host.text.rpartition(".")[2] == "localhost":
+        elif self._is_for_proxy_to_resolve(host, port):
+            if host.is_localhost:
                 raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is a loopback address"))
             addresses = ()
         else:
             addresses = await self._lookup(host, judge)
-            for address in addresses:
+            for address in () if port is None and all(map(guard.is_loopback, addresses)) else addresses:
                 self._guard(host, address)
         self.require(host, port, addresses)
         return addresses
+
+    async def records(self, name: Host, kind: RdataType, judged: Host) -> Records:
+        """`judged` is `name`, or the host whose service that names."""
+        self.require(judged, None)
+        self.audit.check()
+        if is_tunnel(judged) or self._is_for_proxy_to_resolve(judged, None):
+            return ()
+        return await self._resolver.records(name.text, kind, functools.partial(self.require, judged, None))
+
+    def _is_for_proxy_to_resolve(self, host: Host, port: int | None) -> bool:
+        proxy = self._proxy
+        return host.address is None and proxy is not None and proxy.resolves and not proxy.is_bypassed(host, port)
 
     async def connect(self, target: Target) -> tuple[SocketLink, tuple[Address, ...]]:
         """Dial one of the addresses that were just checked, with no second lookup."""

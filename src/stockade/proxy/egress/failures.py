@@ -51,6 +51,10 @@ class BrokenOff(Unreachable):
     code = "origin-broke-off"
 
 
+class NotBegun(BrokenOff):
+    """An HTTP/2 origin says that it has not acted on the request (RFC 9113 section 8.7)."""
+
+
 class ProxyFailed(Unreachable):
     """The corporate proxy is down, or refused the connection."""
 

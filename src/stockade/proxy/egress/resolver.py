@@ -6,13 +6,19 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
+from typing import TypeVar
+
+from dns.rdatatype import RdataType
 
 from stockade.model import limits
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
+from stockade.proxy.egress import other_records
 from stockade.proxy.egress.failures import NoSuchName, Refused, Unresolved
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+T = TypeVar("T")
 
 
 class Resolver:
@@ -38,23 +44,30 @@ class Resolver:
             raise result
         return result
 
+    async def records(self, name: str, kind: RdataType, judge_again: Callable[[], None]) -> other_records.Records:
+        return await self._in_thread(name, lambda: other_records.look_up(name, kind), judge_again)
+
     def cancel(self) -> None:
         """Give up the lookups that have not left yet."""
         for task in self._waiting.values():
             task.cancel()
         self._waiting.clear()
 
-    async def _ask(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...] | Exception:
+    async def _in_thread(self, name: str, look_up: Callable[[], T], judge_again: Callable[[], None]) -> T:
         try:
             async with self._slots:
                 judge_again()
-                addresses = await asyncio.get_running_loop().run_in_executor(self._threads, _getaddrinfo, name)
-        except Refused as refused:
-            return refused
+                return await asyncio.get_running_loop().run_in_executor(self._threads, look_up)
         except OSError as error:
             if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA):
-                return NoSuchName(f"{name} has no address")
-            return Unresolved(f"the host's resolver failed for {name}: {error.strerror}")
+                raise NoSuchName(f"{name} has no address") from None
+            raise Unresolved(f"the host's resolver failed for {name}: {error.strerror}") from None
+
+    async def _ask(self, name: str, judge_again: Callable[[], None]) -> tuple[Address, ...] | Exception:
+        try:
+            addresses = await self._in_thread(name, lambda: _getaddrinfo(name), judge_again)
+        except (Refused, Unresolved) as failure:
+            return failure
         finally:
             if self._waiting.get(name) is asyncio.current_task():
                 del self._waiting[name]

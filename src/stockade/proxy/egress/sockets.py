@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import aiohappyeyeballs
 
 from stockade.model import limits
+from stockade.net.keepalive import keep_alive
 from stockade.net.link import SocketLink
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.hosts import Target, join_port
@@ -59,7 +60,7 @@ async def _connect(
             connected = await aiohappyeyeballs.start_connection(
                 candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=new_socket
             )
-        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        keep_alive(connected)
         return await SocketLink.of(connected)
     except TimeoutError:
         raise TooSlow(f"{target} did not answer in {limits.DIAL_SECONDS:g} seconds") from None

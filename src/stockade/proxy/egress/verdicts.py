@@ -8,6 +8,7 @@ from stockade.audit.sink import AuditSink
 from stockade.model import limits
 from stockade.model.record import Event, Kind, Reason, Verdict
 from stockade.net.link import Link
+from stockade.policy import bot_tokens
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Target
 from stockade.proxy.egress.failures import BadOriginTls, Unreachable
@@ -31,7 +32,9 @@ def event_of(
     credentials: tuple[str, ...] = (),
 ) -> Event:
     """The record of a request, or of a connection if there is no request."""
-    allowed = decision.allowed
+    allowed, path = decision.allowed, None if request is None else request.path[: limits.RECORD_TEXT]
+    if path and decision.reason is Reason.FOREIGN_CREDENTIAL:
+        path = bot_tokens.masked(path)
     return Event(
         Kind.CONNECT if request is None else Kind.HTTP,
         Verdict.ALLOW if allowed else Verdict.DENY,
@@ -39,7 +42,7 @@ def event_of(
         None if target is None else target.host.text,
         None if target is None else target.port,
         None if request is None else request.method,
-        None if request is None else request.path[: limits.RECORD_TEXT],
+        path,
         None if allowed or request is None else _status(decision).value,
         decision.transport,
         decision.rule,

@@ -1,24 +1,33 @@
 """Picks the filters that a request needs. A new filter is named here, and nowhere else."""
 
 from collections.abc import Sequence
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
 from stockade.model.record import Reason
+from stockade.policy import bot_tokens
 from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import Refused
 from stockade.proxy.filters import foreign_credentials, scrubber
 from stockade.proxy.filters.aws import AwsSigner
 from stockade.proxy.filters.git_push import GitPushInspector, PushQuota
 from stockade.proxy.filters.issued_tokens import IssuedTokens, TokenLearner
-from stockade.proxy.filters.placeholders import PlaceholderSigner
+from stockade.proxy.filters.placeholders import PlaceholderSigner, require_none_misplaced
 from stockade.proxy.http.context import SandboxContext
 from stockade.proxy.http.filter_protocols import Inspector, Outgoing, ResponseInspector, Signer
 from stockade.proxy.http.held_body import HeldBody
 from stockade.proxy.http.origins import PoolKey
 from stockade.proxy.http.streams import OriginStream
-from stockade.wire.events import Headers, Request, Response
+from stockade.wire.events import WEBSOCKET, Headers, Request, Response
+from stockade.wire.scrub.bodies import Body
 from stockade.wire.scrub.encodings import SecretEncodings
+
+_UNREADABLE_UPGRADE = Decision.refusal(
+    Reason.UNKNOWN_PROTOCOL,
+    "this Upgrade would leave the host's HTTP rules or the scrubbing of its credential behind; have the client use "
+    "WebSocket, or allow the host with neither",
+)
 
 
 class SandboxFilters:
@@ -26,6 +35,7 @@ class SandboxFilters:
 
     def __init__(self) -> None:
         self.issued_tokens, self.pushes = IssuedTokens(), PushQuota()
+        self.large_decoders = WeakSet[Body]()
 
     def for_host(self, sandbox: SandboxContext, pool_key: PoolKey) -> "_HostFilters":
         return _HostFilters(sandbox, pool_key, self)
@@ -36,6 +46,7 @@ class _Chain:
 
     def __init__(
         self,
+        kept: SandboxFilters,
         headers: Headers | None = None,
         signers: Sequence[Signer] = (),
         secrets: SecretEncodings | None = None,
@@ -45,6 +56,7 @@ class _Chain:
         self.credentials = tuple([each for signer in signers for each in signer.credentials])
         self.credential_names = tuple([each.name for each in self.credentials])
         self.needs_body = any([each.needs_body for each in signers])  # noqa: C419 (a generator costs more)
+        self._large_decoders = kept.large_decoders
         self._headers, self._signers, self._secrets, self._learner = headers, signers, secrets, learner
 
     def can_sign(self, request: Request) -> bool:
@@ -61,23 +73,26 @@ class _Chain:
         outgoing = Outgoing(replace(request, headers=self._headers), self._secrets)
         for signer in self._signers:
             outgoing = signer.sign(outgoing, authority, body)
-        return outgoing.request, scrubber.ScrubbingStream(origin, outgoing.secrets) if outgoing.secrets else origin
+        if outgoing.secrets:
+            origin = scrubber.ScrubbingStream(origin, outgoing.secrets, self._large_decoders)
+        return outgoing.request, origin
 
     def inspector_for(self, request: Request, response: Response) -> ResponseInspector | None:
         return self._learner.inspector_for(request, response, bool(self.credentials)) if self._learner else None
 
 
-_NO_FILTERS = _Chain()
+_NO_FILTERS = _Chain(SandboxFilters())
 
 
 class _HostFilters:
     """The `HostFilters` of one connection: it knows the credentials for that host, and builds each chain."""
 
     def __init__(self, sandbox: SandboxContext, pool_key: PoolKey, kept: SandboxFilters) -> None:
-        self._pushes = kept.pushes
+        self._kept = kept
         self._sandbox, self._pool_key, self._granted = sandbox, pool_key, sandbox.credentials
         target = pool_key.target
         self.credentials = [each for each in self._granted if any(host.matches(target) for host in each.hosts)]
+        self.reads_paths = any(bot_tokens.SHAPE.fullmatch(each.placeholder.decode()) for each in self.credentials)
         self._secrets = sandbox.known_secrets.encodings_for(target.host)
         self._learner = TokenLearner(kept.issued_tokens, target) if self.credentials else None
         self._guard = foreign_credentials.ForeignCredentialCheck(
@@ -88,24 +103,28 @@ class _HostFilters:
         return self._granted is self._sandbox.credentials
 
     def inspector_for(self, request: Request) -> Inspector | None:
-        return GitPushInspector(self._pushes, request) if GitPushInspector.applies_to(request) else None
+        return GitPushInspector(self._kept.pushes, request) if GitPushInspector.applies_to(request) else None
 
     def chain_for(self, request: Request, decision: Decision, other_methods: Sequence[str]) -> _Chain:
+        if request.upgrade not in (None, WEBSOCKET) and (decision.has_http_rules or self.credentials or self._secrets):
+            raise Refused(_UNREADABLE_UPGRADE)
         if not (self.credentials or self._secrets):
             return _NO_FILTERS
         if self.credentials:
             if request.method == "TRACE" or "TRACE" in other_methods:
                 detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
                 raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
-            self._guard.check(request, decision)
+            self._guard.check(request, decision, self.reads_paths)
         request = scrubber.with_scrubbable_encodings(request)
         granted = [each for each in self.credentials if not each.by_rule or each.name in decision.credentials]
         found = (
             PlaceholderSigner.for_request(request, granted, self._secrets),
             AwsSigner.for_request(request, granted),
         )
-        chain = _Chain(request.headers, [each for each in found if each], self._secrets, self._learner)
-        if chain.credentials and not self._pool_key.tls:
+        chain = _Chain(self._kept, request.headers, [each for each in found if each], self._secrets, self._learner)
+        if not chain.credentials:
+            require_none_misplaced(request, granted)
+        elif not self._pool_key.tls:
             self._require_tunnel_for_plain_http(chain.credential_names)
         return chain
 

@@ -12,8 +12,9 @@ from collections.abc import Container, Iterator, Sequence
 from urllib.parse import unquote, unquote_to_bytes
 
 from stockade.model.record import Reason
+from stockade.policy import bot_tokens
 from stockade.policy.decision import Decision
-from stockade.policy.grant import USUAL_HEADERS, Credential
+from stockade.policy.grant import SUBPROTOCOL, USUAL_HEADERS, Credential
 from stockade.proxy.egress.failures import Refused
 from stockade.proxy.filters.issued_tokens import IssuedTokens
 from stockade.wire.events import Request
@@ -24,7 +25,6 @@ _KEY_PARAMETERS = frozenset(
 )
 _AMBIGUOUS_PARAMETERS = frozenset(("key", "$key"))  # Google's API key, and other APIs' name of a thing.
 _SIGNATURE_PARAMETERS = frozenset(("x-amz-signature", "x-goog-signature", "signature", "sig"))
-_SUBPROTOCOL = b"sec-websocket-protocol"  # Browsers can set no other header, so keys ride in this one.
 
 _LOOKS_LIKE_A_KEY = re.compile(rb"(?=.*[1-9A-Z])[\w=-]{20,}")
 _DUMMY_PASSWORDS = frozenset((b"", b"x", b"x-oauth-basic", b"api_token"))  # Where the user name is the key.
@@ -42,18 +42,21 @@ class ForeignCredentialCheck:
         self._parameters = _KEY_PARAMETERS.union(_plain(name) for each in on_host for name in each.query)
         self._placeholders, self._issued = placeholders, issued
 
-    def check(self, request: Request, decision: Decision) -> None:
+    def check(self, request: Request, decision: Decision, reads_path: bool = False) -> None:
         """Raises Refused, naming the field and never its value."""
         if (denial := decision.foreign_credential_denial) is None:
             return
-        if (place := next(self._foreign_fields(request), None)) is not None:
+        if (place := next(self._foreign_fields(request, reads_path), None)) is not None:
             detail = f"{place} holds a key that is not this sandbox's placeholder; {denial.detail}"
             raise Refused(dataclasses.replace(denial, reason=Reason.FOREIGN_CREDENTIAL, detail=detail))
 
-    def _foreign_fields(self, request: Request) -> Iterator[str]:
+    def _foreign_fields(self, request: Request, reads_path: bool) -> Iterator[str]:
+        for found in bot_tokens.ANYWHERE.findall(unquote(request.path)) if reads_path else ():
+            if not self._is_own(found.encode()):
+                yield "the path"
         for name, value in request.headers:
             lower = name.lower().replace(b"_", b"-")  # CGI and its heirs do not tell the two apart.
-            if lower == _SUBPROTOCOL:
+            if lower == SUBPROTOCOL:
                 is_own = all(map(self._is_own, _IN_A_SUBPROTOCOL.findall(value)))
             else:
                 is_own = lower not in self._headers or self._holds_own_key_or_none(value)
@@ -95,6 +98,10 @@ class ForeignCredentialCheck:
 
     def _is_own(self, token: bytes) -> bool:
         return token in self._placeholders or token in self._issued
+
+
+def names_a_key(parameter: str) -> bool:
+    return _plain(parameter) in _KEY_PARAMETERS | _AMBIGUOUS_PARAMETERS
 
 
 def _plain(parameter: str) -> str:

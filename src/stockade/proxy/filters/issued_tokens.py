@@ -14,7 +14,7 @@ from stockade.model import limits
 from stockade.policy.hosts import Target
 from stockade.proxy.http.filter_protocols import ResponseInspector
 from stockade.wire.events import Request, Response, field
-from stockade.wire.scrub.bodies import inflate
+from stockade.wire.scrub.compression import inflate
 
 _REALM = re.compile(rb'(?i)\bBearer\b[^"]*?\brealm="(https?://[^"]+)"')
 _URL_SIGNATURE = re.compile(rb"(?:Signature|sig)=([\w%+/=~-]{16,})")

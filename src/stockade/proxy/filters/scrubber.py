@@ -6,6 +6,7 @@ import binascii
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
@@ -14,7 +15,8 @@ from stockade.proxy.egress.failures import Unreachable, Unscrubbable
 from stockade.proxy.http.streams import OriginListener, OriginStream
 from stockade.wire.events import Headers, Request, Response, field
 from stockade.wire.scrub import bodies, messages
-from stockade.wire.scrub.bodies import READABLE_CODINGS, Body, Unreadable
+from stockade.wire.scrub.bodies import Body, Unreadable
+from stockade.wire.scrub.compression import READABLE_CODINGS, SMALL_CODINGS, inflate
 from stockade.wire.scrub.encodings import SecretEncodings
 
 _NO_CODING = (b"", b"identity", b"none", b"utf-8", b"binary", b"aws-chunked")  # All seen in the wild.
@@ -29,7 +31,7 @@ _STEPS_PER_SLICE = 4
 def with_scrubbable_encodings(request: Request) -> Request:
     if _NEGOTIATING.isdisjoint([name.lower() for name, _ in request.headers]):
         return request
-    readable = READABLE_CODINGS if field(request.headers, b"range") is None else ()  # Not a slice of gzip, though.
+    readable = SMALL_CODINGS if field(request.headers, b"range") is None else ()  # Not a slice of gzip, though.
     headers = []
     for name, value in request.headers:
         if name.lower() == b"accept-encoding":
@@ -50,9 +52,10 @@ class ScrubbingStream:
     _coding: bytes
     _type: bytes
 
-    def __init__(self, origin: OriginStream, secrets: SecretEncodings) -> None:
+    def __init__(self, origin: OriginStream, secrets: SecretEncodings, large_decoders: WeakSet[Body]) -> None:
+        """`large_decoders` are the sandbox's."""
         self._origin: OriginStream | None = origin  # None once it has ended, and may serve another request.
-        self._secrets = secrets
+        self._secrets, self._large_decoders = secrets, large_decoders
         self._listener: OriginListener | None = None
         self._to_head, self._wanted = False, True
         self._gathered: bytes | None = None
@@ -79,6 +82,7 @@ class ScrubbingStream:
     def cut(self) -> None:
         self._stop_timer()
         self._work.clear()
+        self._body = None
         origin, self._origin, self._listener = self._origin, None, None
         if origin is not None:
             origin.cut()
@@ -106,7 +110,7 @@ class ScrubbingStream:
                 codings = (self._coding, *(each.strip() for each in value.lower().split(b",")))
                 self._coding = b",".join(each for each in codings if each not in _NO_CODING)
         if self._coding and self._coding not in READABLE_CODINGS:
-            self._refuse("its Content-Encoding is neither gzip nor deflate")
+            self._refuse("its Content-Encoding is none of gzip, deflate, br and zstd")
         elif response.length and response.length <= limits.GATHERED_BYTES:
             self._gathered = b""
             if not response.is_whole:
@@ -147,7 +151,7 @@ class ScrubbingStream:
 
     def _send_whole(self, body: bytes) -> None:
         """As it came, if it holds no secret."""
-        plain = bodies.inflate(self._coding, body, 8 * limits.GATHERED_BYTES) if self._coding else body
+        plain = inflate(self._coding, body, 8 * limits.GATHERED_BYTES) if self._coding else body
         is_clean = plain is not None and not self._secrets.are_in(plain)
         if _ENVELOPED.match(self._type) or (self._coding and (not is_clean or self._secrets.are_in(body))):
             return self._stream()
@@ -174,6 +178,10 @@ class ScrubbingStream:
             self._body = messages.WebSocketFrames(secrets)
         elif self._coding:
             self._body = bodies.Compressed(secrets, self._coding)
+            if self._coding not in SMALL_CODINGS:
+                self._large_decoders.add(self._body)
+                if len(self._large_decoders) > limits.LARGE_DECODERS:
+                    return self._refuse(f"over {limits.LARGE_DECODERS} in Brotli or zstd are under way; try again")
         elif _ENVELOPED.match(self._type):
             coding = field(head.headers, b"grpc-encoding") or field(head.headers, b"connect-content-encoding")
             self._body = messages.GrpcMessages(secrets, coding or b"")
@@ -210,6 +218,7 @@ class ScrubbingStream:
             self._origin.reading(self._wanted and not self._work)
         elif not self._work and self._ending is not None and self._listener is not None:
             listener, ending, self._listener, self._ending = self._listener, self._ending, None, None
+            self._body = None
             ending(listener)
 
     def _go_on(self) -> None:

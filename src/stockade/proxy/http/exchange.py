@@ -14,7 +14,7 @@ from stockade.audit.sink import AuditUnavailable
 from stockade.model.record import Event, Kind, Reason
 from stockade.policy.calls import RequestSummary
 from stockade.policy.decision import Decision
-from stockade.proxy.egress.failures import NotRenewed, Refused, TooSlow, Unreachable
+from stockade.proxy.egress.failures import NotBegun, NotRenewed, Refused, TooSlow, Unreachable
 from stockade.proxy.egress.questions import GAVE_UP, Approvals, approved
 from stockade.proxy.egress.resolver import Address
 from stockade.proxy.egress.verdicts import denial_reply, event_of, with_failure
@@ -24,6 +24,7 @@ from stockade.proxy.http.origins import Origin
 from stockade.proxy.http.relay import HttpRelay
 from stockade.proxy.http.request_summary import summarize
 from stockade.proxy.http.route import Permit, Route
+from stockade.proxy.http.sent_body import SentBody
 from stockade.proxy.http.states import State
 from stockade.proxy.http.streams import ClientStream
 from stockade.wire.events import Headers, Request, Response, field
@@ -45,6 +46,7 @@ class Exchange(HttpRelay):
     _inspector: Inspector | None = None
     _response_inspector: ResponseInspector | None = None
     _body: HeldBody | None = None
+    _sent: SentBody | None = None
     _approvals: Approvals | None = None
     _attempts = 0
 
@@ -62,14 +64,14 @@ class Exchange(HttpRelay):
         except Refused as refused:
             return self._refuse(refused.decision)
         is_ready = self._inspector is None and not permit.decision.questions and permit.filters.can_sign(request)
-        if is_ready and (origin := route.sandbox.origins.take(route.pool_key, request.websocket)):
+        if is_ready and (origin := route.sandbox.origins.take(route.pool_key, bool(request.upgrade))):
             return self._send(permit, origin)
         self._continue_in_task(self._prepare_and_send(permit))
 
     async def _prepare_and_send(self, permit: Permit) -> None:
         """The policy or a credential can change during any wait, so the request is judged again after each."""
         try:
-            if self._inspector is not None:
+            if self._inspector is not None and not self._attempts:
                 permit = await self._inspect(self._inspector)
             if permit.decision.questions:
                 await self._ask()
@@ -118,8 +120,8 @@ class Exchange(HttpRelay):
 
     async def _connect(self) -> tuple[Permit, Origin]:
         self._enter(State.CONNECTING)
-        origins, key, websocket = self._route.sandbox.origins, self._route.pool_key, self._request.websocket
-        origin = origins.take(key, websocket) or await origins.dial(key, websocket)
+        origins, key, upgrades = self._route.sandbox.origins, self._route.pool_key, bool(self._request.upgrade)
+        origin = origins.take(key, upgrades) or await origins.dial(key, upgrades)
         try:
             permit = self._judge_with_approvals(origin.addresses)
             if missing := [each.name for each in permit.filters.credentials if each.value is None]:
@@ -140,6 +142,8 @@ class Exchange(HttpRelay):
             return self._audit_failed()
         self._enter(State.SENT)
         self._permit, self._addresses, self._sent_at = permit, origin.addresses, time.monotonic()
+        if origin.is_http2 and request.has_body:
+            self._sent = SentBody(self._route.sandbox.body_storage)
         authority = request.authority or self._route.authority
         outgoing, self._origin = permit.filters.apply(request, authority, self._body, origin.stream)
         self._origin.send_request(outgoing, authority, self)
@@ -149,11 +153,36 @@ class Exchange(HttpRelay):
         if (body := self._body) is None:
             return
         async for piece in body.replay():
-            super().request_data(piece)
+            self._send_data(piece)
         body.release()
         self._body = None
         if body.trailers is not None:
-            super().request_end(body.trailers)
+            self.request_end(body.trailers)
+
+    def _send_data(self, data: bytes) -> None:
+        if self._sent is not None:
+            self._sent.add(data)
+        if self._origin is not None:
+            self._origin.send_data(data)
+
+    def _send_again(self) -> None:
+        """It is judged and recorded again too. Raises Refused if there is no room to hold its body."""
+        if self._body is None and self._sent is not None:
+            self._body = self._sent.held_again(self._client)
+        if self._task is not None:  # It was still sending the held body.
+            self._task.cancel()
+        self._drop_sent()
+        self._origin = self._ticket = None
+        self._origin_has_room = True
+        if self._body is not None:
+            self._body.pace_replay(True)
+        self._enter(State.READING)
+        self._continue_in_task(self._prepare_and_send(self._permit))
+
+    def _drop_sent(self) -> None:
+        if self._sent is not None:
+            self._sent.release()
+            self._sent = None
 
     # Judging.
 
@@ -201,7 +230,7 @@ class Exchange(HttpRelay):
 
     def request_data(self, data: bytes) -> None:
         if self._body is None:
-            return super().request_data(data)
+            return self._send_data(data)
         try:
             self._body.add(data)
         except Refused as refused:
@@ -209,6 +238,8 @@ class Exchange(HttpRelay):
 
     def request_end(self, trailers: Headers) -> None:
         if self._body is None:
+            if self._sent is not None:
+                self._sent.trailers = trailers
             return super().request_end(trailers)
         self._body.end(trailers)
 
@@ -222,6 +253,8 @@ class Exchange(HttpRelay):
     # From the origin.
 
     def response_head(self, response: Response) -> None:
+        if self._sent is not None:
+            self._drop_sent()
         self._response_inspector = self._permit.filters.inspector_for(self._request, response)
         super().response_head(response)
 
@@ -238,10 +271,13 @@ class Exchange(HttpRelay):
 
     def origin_failed(self, failure: Unreachable, stale: bool) -> None:
         request, self._attempts = self._request, self._attempts + 1
-        if stale and request.method in _SAFE_TO_REPEAT and not request.has_body and self._attempts < _ATTEMPTS:
-            self._origin = self._ticket = None
-            self._enter(State.READING)
-            return self.request_head(request)  # It is sent twice, so it is recorded twice.
+        if isinstance(failure, NotBegun):
+            may_repeat = self._body is not None or not request.has_body or (self._sent and self._sent.is_complete)
+        else:
+            may_repeat = stale and request.method in _SAFE_TO_REPEAT and not request.has_body
+        if may_repeat and self._attempts < _ATTEMPTS:
+            with contextlib.suppress(Refused):
+                return self._send_again()
         self._record_failed_connection(failure)
         super().origin_failed(failure, stale)
 
@@ -279,8 +315,8 @@ class Exchange(HttpRelay):
 
     def _release(self) -> None:
         super()._release()
-        for held in (self._body, self._inspector, self._response_inspector):
+        for held in (self._body, self._sent, self._inspector, self._response_inspector):
             if held is not None:
                 held.release()
-        self._body = self._response_inspector = None
+        self._body = self._sent = self._response_inspector = None
         self._on_done(self)

@@ -93,6 +93,7 @@ class HostFilters(Protocol):
     """Picks the filters for the requests to one connection's host, under one grant."""
 
     credentials: list[Credential]
+    reads_paths: bool  # A key may be in the path, so a chain serves no request with another.
 
     def are_current(self) -> bool:
         """False once the sandbox has another grant."""

@@ -25,6 +25,7 @@ class BodyStorage:
     open_file: Callable[[], Awaitable[int]]  # The descriptor of an empty file with no name. Raises Refused.
     memory: int = limits.HELD_BODY_BYTES
     disk: int = limits.ASKED_BODY_DISK_BYTES
+    for_copies: int = limits.SENT_BODY_BYTES
 
 
 class HeldBody:

@@ -7,7 +7,7 @@ from h2.errors import ErrorCodes
 
 from stockade.model import limits
 from stockade.net.link import Link
-from stockade.proxy.egress.failures import BrokenOff
+from stockade.proxy.egress.failures import BrokenOff, NotBegun
 from stockade.proxy.http.http2 import Connection, Stream, StreamQuota, plain
 from stockade.proxy.http.streams import OriginListener
 from stockade.wire import http2_fields
@@ -65,10 +65,9 @@ class Http2Origin(Connection):
         super().on_reset(stream, code)
 
     def on_lost(self, stream: Stream) -> None:
-        if not stream.has_received_end:
-            was_idle = stream.id > 1 and isinstance(stream, _Response) and not stream.is_answered
+        if isinstance(stream, _Response) and not stream.has_received_end:
             stream.release(ErrorCodes.CANCEL)
-            stream.on_failure(self._cause, was_idle)
+            stream.report(BrokenOff(f"the origin broke off: {self._cause}"), stream.id > 1 and not stream.is_answered)
 
     def on_broken(self, broken: Broken) -> None:
         self._cause = broken.detail
@@ -125,9 +124,13 @@ class _Response(Stream):
             self._listener.origin_writable(room)
 
     def on_failure(self, cause: str, unseen: bool = False) -> None:
+        kind = NotBegun if unseen and not self.is_answered else BrokenOff
+        self.report(kind(f"the origin broke off: {cause}"), stale=False)
+
+    def report(self, failure: BrokenOff, stale: bool) -> None:
         listener, self._listener = self._listener, None
         if listener is not None:
-            listener.origin_failed(BrokenOff(f"the origin broke off: {cause}"), unseen and not self.is_answered)
+            listener.origin_failed(failure, stale)
 
     def on_end_sent(self) -> None:
         pass

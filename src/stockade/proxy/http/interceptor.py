@@ -26,7 +26,8 @@ from stockade.proxy.http.http1_client import Http1Client
 from stockade.proxy.http.http2 import StreamQuota
 from stockade.proxy.http.http2_client import Http2Client
 from stockade.proxy.http.known_secrets import KnownSecrets
-from stockade.proxy.http.origins import Origins, PoolKey, Trust
+from stockade.proxy.http.origin_tls import Trust
+from stockade.proxy.http.origins import Origins, PoolKey
 from stockade.proxy.http.own_request import OwnRequest
 from stockade.proxy.http.route import Route
 from stockade.proxy.http.streams import ClientStream
@@ -91,7 +92,7 @@ class Interceptor:
         key = PoolKey(target, isinstance(opening, ClientHello), isinstance(opening, PlainHttp2))
         session = _Session(self, route := Route(self._sandbox, key))
         self.egress.connections.watch(client, session.objection)
-        link = await self._intercept(client, target) if key.tls else client
+        link = await self._intercept(client, target, opening) if isinstance(opening, ClientHello) else client
         if link is None:
             return
         if key.http2 or (isinstance(link, TlsLink) and link.speaks_http2):
@@ -105,8 +106,8 @@ class Interceptor:
         own = OwnRequest(body)
         return await own.send(request, Exchange(Route(self._sandbox, key), own, lambda _: None))
 
-    async def _intercept(self, client: WholeLink, target: Target) -> Link | None:
-        context = self._certificates.context_for(target.host)
+    async def _intercept(self, client: WholeLink, target: Target, hello: ClientHello) -> Link | None:
+        context = self._certificates.context_for(target.host, hello.takes_ecdsa)
         try:
             async with within(self.egress.connections.opening_seconds):
                 return await TlsLink.start(client, context)

@@ -1,36 +1,22 @@
 """The pool of one sandbox's connections to origins, from which exchanges take theirs. No two sandboxes share one."""
 
 import asyncio
-import ssl
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from stockade.model import limits
-from stockade.model.record import Reason
 from stockade.net.link import Link
-from stockade.net.tls import TlsLink
-from stockade.policy.decision import Decision
 from stockade.policy.hosts import Target
 from stockade.proxy.egress.egress import Egress
-from stockade.proxy.egress.failures import Refused, TooSlow, Unreachable
+from stockade.proxy.egress.failures import Refused, Unreachable
 from stockade.proxy.egress.resolver import Address
 from stockade.proxy.http.http1_origin import Http1Origin
 from stockade.proxy.http.http2 import StreamQuota
 from stockade.proxy.http.http2_origin import Http2Origin
+from stockade.proxy.http.origin_tls import NoHttp1, Trust
 from stockade.proxy.http.streams import OriginStream
-
-
-class Trust(NamedTuple):
-    """The TLS contexts for connections to origins, with and without HTTP/2. Both verify the chain and the name."""
-
-    any_version: ssl.SSLContext
-    http1: ssl.SSLContext
-
-    @classmethod
-    def of(cls, roots: str) -> "Trust":
-        return cls(_verifying(roots, ["h2", "http/1.1"]), _verifying(roots, ["http/1.1"]))
 
 
 class PoolKey(NamedTuple):
@@ -39,6 +25,7 @@ class PoolKey(NamedTuple):
     target: Target
     tls: bool
     http2: bool = False  # The client's version. The origin gets the same, unless its handshake refuses that.
+    login: int = 0  # Tells apart the clients whose login is a property of their connection.
 
 
 class Origin(Struct, frozen=True, gc=False):
@@ -46,6 +33,7 @@ class Origin(Struct, frozen=True, gc=False):
 
     stream: OriginStream
     addresses: tuple[Address, ...]
+    is_http2: bool = False
 
 
 @dataclass(slots=True)
@@ -59,12 +47,8 @@ class _Pooled:
     since: float = 0
 
 
-class _NoHttp1(Refused):
-    """RFC 7301 section 3.2: the origin speaks none of the protocols that it was offered."""
-
-
 class Origins:
-    """Dials origins, verifies their certificates, and keeps the connections for reuse."""
+    """Dials origins, and keeps the connections for reuse."""
 
     def __init__(self, egress: Egress, trust: Trust, allowance: StreamQuota) -> None:
         self._egress, self._trust, self._allowance = egress, trust, allowance
@@ -75,7 +59,7 @@ class Origins:
         self._first_dials: dict[PoolKey, asyncio.Event] = {}
         self._speaks_http1: dict[PoolKey, bool] = {}  # True if it has said that it insists.
 
-    def take(self, key: PoolKey, websocket: bool) -> Origin | None:
+    def take(self, key: PoolKey, upgrades: bool) -> Origin | None:
         pooled = self._pooled
         for at in range(len(pooled) - 1, -1, -1):
             each = pooled[at]
@@ -86,23 +70,23 @@ class Origins:
                 if connection.is_open:
                     del pooled[at]
                     return Origin(connection, each.addresses)
-            elif connection.has_room and not websocket:
+            elif connection.has_room and not upgrades:
                 self._add_to_pool(pooled.pop(at))
-                return Origin(connection.stream(), each.addresses)
+                return Origin(connection.stream(), each.addresses, True)
         return None
 
-    async def dial(self, key: PoolKey, websocket: bool) -> Origin:
+    async def dial(self, key: PoolKey, upgrades: bool) -> Origin:
         """A burst of requests waits for its first connection, which may turn out to carry them all."""
-        if websocket or key in self._speaks_http1:
-            return await self._dial(key, websocket or self._speaks_http1.get(key, False))
+        if upgrades or key in self._speaks_http1:
+            return await self._dial(key, upgrades or self._speaks_http1.get(key, False))
         if not key.http2:
             try:
                 return await self._dial(key, True)
-            except _NoHttp1:
+            except NoHttp1:
                 return await self._dial(key, False)
         if key in self._first_dials:
             await self._first_dials[key].wait()
-            return self.take(key, websocket) or await self._dial(key, False)
+            return self.take(key, upgrades) or await self._dial(key, False)
         self._first_dials[key] = asyncio.Event()
         try:
             return await self._dial(key, False)
@@ -127,9 +111,8 @@ class Origins:
         link, addresses = await self._egress.connect(key.target)
         http2 = key.http2
         if key.tls:
-            link = secured = await self._verified(
-                link, key.target, self._trust.http1 if http1_only else self._trust.any_version
-            )
+            name = (tunnel.service if tunnel else key.target).host.text  # What was judged, or its tunnel leads to.
+            link = secured = await self._trust.shake_hands(link, key.target, name, http1_only)
             http2 = secured.speaks_http2
         try:
             self._egress.require(key.target.host, key.target.port, addresses)  # The handshake was a wait too.
@@ -142,7 +125,7 @@ class Origins:
             shared = Http2Origin(link, self._allowance, key.tls, lambda: self._note_http1(key, insists=True))
             stream = shared.stream()
             self._add_to_pool(_Pooled(shared, key, addresses, generation))
-            return Origin(stream, addresses)
+            return Origin(stream, addresses, True)
         if not http1_only:
             self._note_http1(key, insists=False)
         return Origin(
@@ -153,21 +136,6 @@ class Origins:
         if len(self._speaks_http1) >= limits.NAMES_REMEMBERED:
             self._speaks_http1.clear()
         self._speaks_http1[key] = insists
-
-    async def _verified(self, link: Link, target: Target, context: ssl.SSLContext) -> TlsLink:
-        """Invariant 6: the certificate is checked for the very name that was judged, or that its tunnel leads to."""
-        tunnel = self._egress.tunnels.get(target.host.text)
-        try:
-            async with asyncio.timeout(limits.DIAL_SECONDS):
-                return await TlsLink.start(link, context, (tunnel.service if tunnel else target).host.text)
-        except BaseException as error:
-            link.abort()
-            if isinstance(error, TimeoutError):
-                raise TooSlow(f"{target} did not finish the TLS handshake in {limits.DIAL_SECONDS:g} seconds") from None
-            if isinstance(error, OSError):
-                kind = _NoHttp1 if "no application protocol" in str(error) else Refused
-                raise kind(Decision.refusal(Reason.ORIGIN_TLS, f"TLS to {target} failed: {_cause(error)}")) from None
-            raise
 
     def _add_to_pool(self, pooled: _Pooled) -> None:
         if pooled.generation != self._generation:
@@ -186,20 +154,3 @@ class Origins:
         self._sweeper = (
             self._loop.call_later(self._pooled[0].since - expired + 1, self._sweep) if self._pooled else None
         )
-
-
-def _verifying(roots: str, protocols: list[str]) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.options |= ssl.OP_NO_RENEGOTIATION
-    context.load_verify_locations(cadata=roots)
-    context.set_alpn_protocols(protocols)
-    return context
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not valid: {error.verify_message}"
-    if isinstance(error, ssl.SSLError):
-        return (error.reason or "the handshake failed").lower().replace("_", " ")
-    return str(error)

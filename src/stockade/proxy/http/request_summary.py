@@ -40,12 +40,12 @@ def summarize(
     fields = ((name.decode("latin-1").lower(), value.decode(errors="replace")) for name, value in request.headers)
     headers = "\n".join(f"{name}: {MASK if _SECRET_FIELD.search(name) else value}" for name, value in fields)
     text = None if body is None else str(facts) if facts else body.start.decode(errors="replace")
-    is_whole = not request.websocket and (body is None or body.trailers is not None)
+    is_whole = not request.upgrade and (body is None or body.trailers is not None)
     everything = request, body and (body.sha256.digest(), body.trailers)
     return RequestSummary(
         method=request.method,
         path=request.path[: limits.ASKED_TEXT],
-        query=request.query and masked(request.query),
+        query=request.query and masked(request.query.encode("latin-1").decode(errors="replace")),
         headers=masked(headers),
         body=text and masked(text),
         body_size=body.size if body else 0,

@@ -1,5 +1,7 @@
 """Judges each request on one client connection, whatever its HTTP version, and picks the filters that it needs."""
 
+import itertools
+
 from msgspec import Struct
 
 from stockade.model.record import Reason
@@ -14,6 +16,8 @@ from stockade.wire.events import Request
 # Many frameworks act on these in place of the request's own method or path.
 _METHOD_OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
 _PATH_OVERRIDES = frozenset((b"x-original-url", b"x-rewrite-url"))
+_CONNECTION_LOGINS = (b"ntlm ", b"negotiate ", b"kerberos ")  # These log in a connection, and not a request.
+_logins = itertools.count(1)
 
 
 class Permit(Struct, frozen=True, gc=False):
@@ -43,9 +47,13 @@ class Route:
         if not self.filters.are_current():
             self.filters, self._last = self.sandbox.filters_for(self.sandbox, self.pool_key), None
         # The fast path: most requests on a connection differ only in their path, which was judged above.
-        fields = request.method, request.query, request.headers
+        path = self.filters.reads_paths and request.path
+        fields = request.method, request.query, request.headers, request.upgrade, path
         if (last := self._last) is not None and last.decision is decision and self._last_fields == fields:
             return last
+        for name, value in request.headers:
+            if len(name) == len(b"authorization") and value[:10].lower().startswith(_CONNECTION_LOGINS):
+                self.pool_key = self.pool_key._replace(login=self.pool_key.login or next(_logins))
         reads_overrides = decision.has_http_rules or self.filters.credentials
         overrides = self._judge_overrides(request, decision) if reads_overrides else []
         permit = Permit(decision, self.filters.chain_for(request, decision, overrides))

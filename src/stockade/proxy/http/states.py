@@ -27,7 +27,7 @@ TRANSITIONS: dict[State, set[State]] = {
     State.ASKING: {State.WAITING, *_ENDINGS},
     State.WAITING: {State.CONNECTING, *_ENDINGS},
     State.CONNECTING: {State.SENT, *_ENDINGS},
-    # Back to READING when a reused connection turns out to be closed (RFC 9112 section 9.3.1).
+    # Back to READING when a reused connection turns out to be closed, or the origin says that it never began.
     State.SENT: {State.RESPONDING, State.READING, *_ENDINGS},
     # A response that has begun can be cut, and no longer replaced.
     State.RESPONDING: {State.DONE},

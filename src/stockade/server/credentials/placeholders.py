@@ -10,6 +10,7 @@ import secrets
 import string
 import uuid
 
+from stockade.policy import bot_tokens
 from stockade.policy.grant import Value
 
 _PREFIX = re.compile(
@@ -31,6 +32,9 @@ def like(value: Value | None) -> str:
         parts = ({"alg": "HS256", "typ": "JWT"}, {"iss": "stockade", "exp": _YEAR_2100})
         start = ".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
         return f"{start}.{random_text(max(len(text) - len(start) - 1, _SHORTEST) // 4 * 4)}"
+    if bot := bot_tokens.SHAPE.fullmatch(text):
+        number = random_text(len(bot[1]), "123456789")
+        return f"{number}:{random_text(len(text) - len(number) - 1)}"
     if _UUID.fullmatch(text):
         return str(uuid.uuid4())
     if _HEX.fullmatch(text):

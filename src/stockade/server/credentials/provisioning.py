@@ -31,6 +31,11 @@ def secret_key(variable: str) -> str:
     return f"secret:{variable}"
 
 
+def stored_key(name: str) -> str:
+    """The same for a stored credential."""
+    return f"credential:{name}"
+
+
 def variables_of(stored: StoredCredential) -> tuple[str, ...]:
     return _AWS_VARIABLES if stored.aws else (stored.env,) if stored.env else ()
 
@@ -54,7 +59,7 @@ def former(sandbox: Sandbox, vault: Vault, provisioned: Provisioned) -> Iterator
     """Every other value of each stored credential that it has ever had, under the placeholder that it was given."""
     kept, present = sandbox.stored.placeholders, {each.value for each in provisioned.credentials}
     for owner, name in sandbox.stored.had_credentials:
-        placeholder = kept[f"credential:{name}"].encode()
+        placeholder = kept[stored_key(name)].encode()
         key_id = kept.get(f"key-id:{name}", "").encode() or placeholder
         for hosts, value in vault.known_values((owner, name)):
             if value not in present:
@@ -87,7 +92,7 @@ def _provision_stored(sandbox: Sandbox, held: Held, provisioned: Provisioned) ->
     stored = held.stored
     if stored.id not in sandbox.stored.had_credentials:
         sandbox.change(had_credentials=(*sandbox.stored.had_credentials, stored.id))
-    placeholder = _placeholder_for(sandbox, f"credential:{stored.name}", held.value, placeholders.like)
+    placeholder = _placeholder_for(sandbox, stored_key(stored.name), held.value, placeholders.like)
     key_id = (
         _placeholder_for(sandbox, f"key-id:{stored.name}", held.value, placeholders.aws_key_id) if stored.aws else ""
     )

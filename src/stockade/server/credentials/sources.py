@@ -116,7 +116,7 @@ async def run_command(command: Secret) -> str:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=output,
             stderr=asyncio.subprocess.DEVNULL,
-            env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
+            env={name: os.environ[name] for name in ("PATH", "HOME", "TZ") if name in os.environ},
             start_new_session=True,
         )
         try:

@@ -35,7 +35,10 @@ def fields_of(text: str) -> dict[str, Any]:
         return {}
     if isinstance(found, dict) and isinstance(found.get("Credentials"), dict):  # As STS answers.
         found = found["Credentials"]
-    return {name.lower().replace("_", ""): value for name, value in found.items()} if isinstance(found, dict) else {}
+    if not isinstance(found, dict):
+        return {}
+    # Azure's CLI has both expiresOn, in local time, and the exact expires_on.
+    return {name.lower().replace("_", ""): found[name] for name in sorted(found, key=lambda name: "_" in name)}
 
 
 def parse_aws(text: str, what: str, life: float | None = None) -> Value:
@@ -72,17 +75,18 @@ def renewal_time(fields: Mapping[str, Any], life: float) -> float:
     """A little before the expiry that `fields` name. If they name none, after `life` seconds."""
     now = time.time()
     for name in ("expiresin", "expiration", "credentialexpiration", "expireson", "expiresat", "expiry"):
-        if (left := _seconds_left(str(fields.get(name)), now)) is not None:
+        if (left := _seconds_left(str(fields.get(name)), now, is_local=name == "expireson")) is not None:
             life = left - min(left / 5, limits.RENEWAL_MARGIN_SECONDS)
             break
     return now + max(life, limits.RENEWAL_PAUSE_SECONDS)
 
 
-def _seconds_left(text: str, now: float) -> float | None:
+def _seconds_left(text: str, now: float, is_local: bool) -> float | None:
+    """`is_local`: a time with no zone is this machine's, and not UTC."""
     if re.fullmatch(r"[0-9]{1,11}(\.[0-9]+)?", text):
         return float(text) - now if float(text) > 1e9 else float(text)  # A moment, or a length of time.
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now
+    return (moment if is_local or moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() - now

@@ -92,6 +92,15 @@ class Grants:
                     )
                 taken.add(each)
 
+    async def learn_shapes(self, sandbox: Sandbox) -> None:
+        """A placeholder has the shape of its token, so a short-lived one that has no value yet is fetched first."""
+        owner, vault = sandbox.stored.owner, self._credentials
+        for name in sorted((self._own_policy(sandbox) or Policy.EMPTY).credentials):
+            held, is_new = vault.usable(owner, name), provisioning.stored_key(name) not in sandbox.stored.placeholders
+            if held is not None and is_new and not held.stored.aws and held.value is None:
+                with contextlib.suppress(Unavailable):  # The first request that needs it will say why.
+                    await vault.renew(owner, name)
+
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self.effective(sandbox, sandbox.stored.policy)

@@ -48,7 +48,7 @@ class Lifecycle:
         async with sandbox.lock:
             try:
                 await self.sandboxes.check_name(sandbox)
-                warnings = self._equip(sandbox)
+                warnings = await self._equip(sandbox)
                 await self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
                 await self.sandboxes.add(sandbox)
             except BaseException:
@@ -73,7 +73,7 @@ class Lifecycle:
             sandbox.enter(State.CREATING)
             sandbox.change(incidents={}, exit_code=None)
             sandbox.claimed_oom_kills.clear()
-            self._equip(sandbox)
+            await self._equip(sandbox)
             await self.sandboxes.save_if_possible(sandbox)
             return await self._boot(sandbox)
 
@@ -127,7 +127,8 @@ class Lifecycle:
         self._watchers.add(watcher := asyncio.create_task(self._notice_end(sandbox, instance)))
         watcher.add_done_callback(self._watchers.discard)
 
-    def _equip(self, sandbox: Sandbox) -> list[str]:
+    async def _equip(self, sandbox: Sandbox) -> list[str]:
+        await self.grants.learn_shapes(sandbox)
         identity = new_identity(sandbox.stored.id)
         sandbox.secrets |= {CA_KEY: identity.ca_key, PROXY_PASSWORD: identity.proxy_password}
         sandbox.change(ca_certificate=identity.ca_certificate)

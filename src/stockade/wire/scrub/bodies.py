@@ -2,14 +2,11 @@
 scrubbing filter.
 """
 
-import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from stockade.model import limits
+from stockade.wire.scrub import compression
 from stockade.wire.scrub.encodings import Scrubber, SecretEncodings
-
-READABLE_CODINGS = (b"gzip", b"x-gzip", b"deflate")
 
 
 class Unreadable(Exception):
@@ -42,54 +39,20 @@ class Compressed:
     """Decompresses a body, scrubs it, and compresses it again in the same coding."""
 
     def __init__(self, secrets: SecretEncodings, coding: bytes) -> None:
-        self._scrubber, self._coding = Scrubber(secrets), coding
-        self._deflater = zlib.compressobj(1, wbits=zlib.MAX_WBITS + (0 if coding == b"deflate" else 16))
-        self._inflater: zlib._Decompress | None = None
-        self._start = b""
+        self._scrubber, self._name, self._codec = Scrubber(secrets), coding.decode(), compression.codec_for(coding)
+        self._is_empty = True
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        if self._inflater is None:
-            if len(data := self._start + data) < 2:
-                self._start = data
-                return
-            self._inflater = _inflater(self._coding, data)
-        more = True
-        while data or more:
-            if self._inflater.eof:  # gzip may have several members.
-                if not data:
-                    return
-                self._inflater = zlib.decompressobj(zlib.MAX_WBITS + 16)
-            try:
-                plain = self._inflater.decompress(data, limits.INFLATED_BYTES)
-            except zlib.error:
-                raise Unreadable(f"it is not valid {self._coding.decode()}") from None
-            data = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
-            more = len(plain) == limits.INFLATED_BYTES
-            clean = self._scrubber.feed(plain)
-            yield self._deflater.compress(clean) + self._deflater.flush(zlib.Z_SYNC_FLUSH) if clean else b""
+        self._is_empty = self._is_empty and not data
+        try:
+            for plain in self._codec.decompress(data):
+                yield (clean := self._scrubber.feed(plain)) and self._codec.compress(clean, last=False)
+        except compression.ERRORS:
+            raise Unreadable(f"it is not valid {self._name}") from None
 
     def finish(self) -> Iterator[bytes]:
-        if self._inflater is None and not self._start:
+        if self._is_empty:
             return
-        if self._inflater is None or not self._inflater.eof:
-            raise Unreadable(f"its {self._coding.decode()} stream is cut short")
-        yield self._deflater.compress(self._scrubber.feed(b"", last=True)) + self._deflater.flush()
-
-
-def inflate(coding: bytes, data: bytes, most: int) -> bytes | None:
-    """None unless `data` is one whole stream, of at most `most` bytes."""
-    inflater = _inflater(coding, data)
-    try:
-        plain = inflater.decompress(data, most + 1)
-    except zlib.error:
-        return None
-    return plain if inflater.eof and not inflater.unused_data and len(plain) <= most else None
-
-
-def _inflater(coding: bytes, start: bytes) -> "zlib._Decompress":
-    if coding != b"deflate":
-        return zlib.decompressobj(zlib.MAX_WBITS + 16)
-    has_header = (
-        start[:1] != b"" and start[0] & 0x0F == 8 and int.from_bytes(start[:2]) % 31 == 0
-    )  # Some servers omit it.
-    return zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+        if not self._codec.is_finished:
+            raise Unreadable(f"its {self._name} stream is cut short")
+        yield self._codec.compress(self._scrubber.feed(b"", last=True), last=True)

@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from stockade.model import limits
-from stockade.wire.scrub.bodies import READABLE_CODINGS, Unreadable, inflate
+from stockade.wire.scrub.bodies import Unreadable
+from stockade.wire.scrub.compression import READABLE_CODINGS, inflate
 from stockade.wire.scrub.encodings import Scrubber, SecretEncodings
 
 _FRAMES_PER_STEP = 256
