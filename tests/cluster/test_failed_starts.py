@@ -32,7 +32,7 @@ def test_a_pod_that_fits_on_no_node(stockade, cluster):
 @pytest.mark.parametrize(
     ("options", "fix"),
     [
-        (("--workspace", "/srv"), "sandbox cp"),
+        (("--mount", "/srv"), "sandbox cp"),
         (("--image", "host"), "leave --image out"),
         (("--pids", "50"), "podPids"),
     ],

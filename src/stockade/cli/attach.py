@@ -11,6 +11,8 @@ from typing import Any
 from stockade.cli.output import say
 from stockade.client.api import Api
 from stockade.client.execution import ExecResult, Execution
+from stockade.client.host_side import HostSide
+from stockade.client.waiting import finish
 from stockade.model import limits
 from stockade.model.text import printable
 
@@ -18,8 +20,11 @@ _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, sign
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
-def attach(api: Api, sandbox: str, request: dict[str, Any]) -> int:
+def attach(api: Api, sandbox: str, request: dict[str, Any], host_side: HostSide | None) -> int:
     """The command's exit status."""
+    write_back = None
+    if host_side is not None:  # Not left to the execution: at its end the terminal is raw, and signals are passed on.
+        request, write_back = finish(host_side.before_command(api.waiter, request))
     has_input = not os.isatty(0) or _is_in_front()  # In the background, reading the terminal would stop us.
     terminal = has_input and os.isatty(0) and os.isatty(1)
 
@@ -35,6 +40,8 @@ def attach(api: Api, sandbox: str, request: dict[str, Any]) -> int:
                 _write(_DESCRIPTORS[stream], data)
         result = execution.wait()
     _report(result, request.get("timeout"))
+    for notice in finish(write_back()) if write_back else ():
+        say(printable(notice))
     return result.exit_code
 
 

@@ -10,6 +10,7 @@ from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, Parser, comma
 from stockade.client import creation, options
 from stockade.client.api import Api, ServerNotRunning, path
 from stockade.client.connection import ServerFrozen
+from stockade.client.host_side import HostSide
 from stockade.client.lease import Lease
 from stockade.client.waiting import finish
 from stockade.model.errors import InvalidInput, NotFound
@@ -59,25 +60,26 @@ def run(api: Api, arguments: Arguments) -> int:
             finish(lease.take())
             stack.callback(lease.release)
             request["lease"] = lease.request
-        sandbox = finish(creation.create(api, {**request, "background": False}))
+        sandbox, host_side = finish(creation.create(api, {**request, "background": False}))
         if remove:
-            stack.push(lambda _, error, __: _remove(api, sandbox["id"], error))
+            stack.push(lambda _, error, __: _remove(api, sandbox["id"], host_side, error))
         for port in sandbox["ports"]:
             say(f"port {port['port']} is at {port['url']}")
-        return attach(api, sandbox["id"], main)
+        return attach(api, sandbox["id"], main, host_side)
 
 
 def create(api: Api, arguments: Arguments) -> None:
     request = _request(api, arguments)
     request.pop("rm", None)
-    print(finish(creation.create(api, request))["name"])
+    print(finish(creation.create(api, request))[0]["name"])
 
 
 def execute(api: Api, arguments: Arguments) -> int:
     if not arguments.command:
         arguments.parser.error("name a command after --")
     request = {"command": arguments.command, "env": _pairs(arguments.env, "-e"), "workdir": arguments.workdir}
-    return attach(api, arguments.name, {**request, "timeout": _seconds(arguments.timeout)})
+    request["timeout"] = _seconds(arguments.timeout)
+    return attach(api, arguments.name, request, finish(HostSide.named(api, arguments.name)))
 
 
 def given_options(arguments: Arguments) -> dict[str, Any]:
@@ -98,11 +100,14 @@ def _request(api: Api, arguments: Arguments) -> dict[str, Any]:
     return request
 
 
-def _remove(api: Api, sandbox_id: str, error: BaseException | None) -> None:
+def _remove(api: Api, sandbox_id: str, host_side: HostSide | None, error: BaseException | None) -> None:
     if isinstance(error, ServerFrozen):  # It deletes the sandbox when it is back, since the lease has ended.
         return
     with contextlib.suppress(NotFound, ServerNotRunning):  # The next server would delete it at once.
-        api.call("DELETE", path("sandboxes", sandbox_id), start=False)
+        if host_side is None:
+            api.call("DELETE", path("sandboxes", sandbox_id), start=False)
+        elif line := finish(host_side.end(api.waiter, "delete")):
+            say(line)
 
 
 def _pairs(texts: list[str], option: str) -> dict[str, str]:

@@ -5,10 +5,11 @@ import sys
 from typing import Any
 
 from stockade.cli import running
-from stockade.cli.output import print_json, print_list, print_rows, size
+from stockade.cli.output import print_json, print_list, print_rows, say, size
 from stockade.cli.parsing import Arguments, Commands, command, for_each, group, names_of, repeated
 from stockade.client import creation
 from stockade.client.api import Api, path
+from stockade.client.host_side import HostSide
 from stockade.client.waiting import finish
 from stockade.model.quantities import format_millicpu, format_size
 from stockade.model.text import is_name, printable
@@ -44,7 +45,9 @@ def register(parent: Commands) -> None:
         ("delete", "kill and remove it at once; volumes and records stay"),
     ):
         parser = command(commands, name, change_state, summary)
-        parser.set_defaults(step=name)
+        parser.set_defaults(step=name, force=False)
+        if name != "start":
+            parser.add_argument("--force", action="store_true", help="give up a remote workspace's unfetched changes")
         repeated(parser, "--label", "labels", "K=V", "every sandbox with this label")
         names_of(parser, "sandboxes", "names", "*")
 
@@ -128,11 +131,16 @@ def change_state(api: Api, arguments: Arguments) -> int:
         names = [each["name"] for each in api.call("GET", path("sandboxes"), label=arguments.labels)]
 
     def change(name: str) -> None:
-        if arguments.step == "delete":
+        host_side = None if arguments.force else finish(HostSide.named(api, name))
+        if host_side is not None and arguments.step != "start":
+            if line := finish(host_side.end(api.waiter, arguments.step)):
+                say(line)
+        elif arguments.step == "delete":
             api.call("DELETE", path("sandboxes", name))
         else:
             for warning in api.call("POST", path("sandboxes", name, arguments.step))["warnings"]:
                 api.warn(warning)
+            _sync(api, host_side)
 
     with ThreadPoolExecutor(32) as threads:  # Each `stop` may wait 5 seconds.
         changes = {name: threads.submit(change, name) for name in names}
@@ -149,11 +157,19 @@ def copy(api: Api, arguments: Arguments) -> None:
 
     source, destination = _in_sandbox(arguments.source), _in_sandbox(arguments.destination)
     if source and not destination and arguments.destination:
+        _sync(api, finish(HostSide.named(api, source[0])))
         copying.copy_out(api, *source, arguments.destination)
     elif destination and not source:
+        _sync(api, host_side := finish(HostSide.named(api, destination[0])))
         copying.copy_in(api, destination[0], arguments.source, destination[1])
+        _sync(api, host_side)
     else:
         arguments.parser.error("exactly one side must be NAME:/path (write ./a:b for a local name with a colon)")
+
+
+def _sync(api: Api, host_side: HostSide | None) -> None:
+    if host_side is not None and (problem := finish(host_side.sync(api.waiter))["line"]):
+        api.warn(problem)
 
 
 def _in_sandbox(text: str) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stockade.client import http, local_server
 from stockade.client.connection import Connection, ServerFrozen
@@ -20,6 +20,9 @@ from stockade.model import limits
 from stockade.model.errors import InvalidInput, Unavailable, error_for
 from stockade.model.text import quoted
 from stockade.model.version import version
+
+if TYPE_CHECKING:
+    from stockade.client.remote_server import RemoteServer
 
 Query = str | int | bool | list[str] | None
 
@@ -52,6 +55,7 @@ class Api:
         token: str | None = None,
         waiter: Waiter = BLOCKING,
         framing: Callable[[Write], Framing] = LibraryFraming,
+        roots: str | None = None,
     ) -> None:
         """By default, the server that the STOCKADE_ variables lead to."""
         self.warn, self.waiter, self._framing = warn, waiter, framing
@@ -62,11 +66,18 @@ class Api:
         if server := server or os.environ.get("STOCKADE_SERVER"):
             from stockade.client.remote_server import RemoteServer
 
-            self._remote = RemoteServer(server, token or os.environ.get("STOCKADE_TOKEN"))
+            self._remote = RemoteServer(
+                server, token or os.environ.get("STOCKADE_TOKEN"), roots or os.environ.get("STOCKADE_SERVER_CA") or None
+            )
 
     @property
     def is_remote(self) -> bool:
         return self._remote is not None
+
+    @property
+    def remote(self) -> "RemoteServer":
+        assert self._remote is not None
+        return self._remote
 
     def using(self, waiter: Waiter) -> "Api":
         """The same server, with another way to wait."""

@@ -9,6 +9,7 @@ from stockade.client import copying, creation, execution, options, trail
 from stockade.client.api import Api, Query, api_for, path
 from stockade.client.downloads import Download
 from stockade.client.execution import AsyncExecution, ExecResult
+from stockade.client.host_side import HostSide
 from stockade.client.keywords import CreateOptions, ExecOptions, Server
 from stockade.client.lease import Lease
 from stockade.client.waiting import Waiter
@@ -58,10 +59,13 @@ class _Creation(Coroutine[Any, Any, "AsyncSandbox"]):
 class AsyncSandbox:
     """`Sandbox`, with each method to be awaited. Cancelling `exec` kills its command."""
 
-    def __init__(self, api: Api, view: dict[str, Any], lease: Lease | None = None) -> None:
+    def __init__(
+        self, api: Api, view: dict[str, Any], host_side: HostSide | None = None, lease: Lease | None = None
+    ) -> None:
         self.name: str = view["name"]
         self.id: str = view["id"]
         self._api, self._lease = api, lease
+        self._host_side = host_side or HostSide.of(api, self.id)
 
     @classmethod
     def create(cls, **given: Unpack[CreateOptions]) -> _Creation:
@@ -85,10 +89,10 @@ class AsyncSandbox:
         request.pop("rm", None)
         await creation.fetch_image(api, request, lambda _: None)
         if given.get("keep"):
-            return cls(api, await creation.create(api, request))
+            return cls(api, *await creation.create(api, request))
         await (lease := Lease(api, patient=True)).take()
         try:
-            return cls(api, await creation.create(api, {**request, "lease": lease.request}), lease)
+            return cls(api, *await creation.create(api, {**request, "lease": lease.request}), lease)
         except BaseException:
             lease.release()
             raise
@@ -131,14 +135,17 @@ class AsyncSandbox:
             return await running.wait(max_output)
 
     async def stream(self, command: Sequence[str] | str, **given: Unpack[ExecOptions]) -> AsyncExecution:
-        return await execution.start(self._api, self.id, exec_request(command, given))
+        return await execution.start(self._api, self.id, exec_request(command, given), None, self._host_side)
 
     async def write_file(self, path: str, content: bytes | str) -> None:
         body = content.encode() if isinstance(content, str) else bytes(content)
+        await self._sync()
         (await self._api.aopen("PUT", self._path("file"), body, path=path)).close()
+        await self._sync()
 
     async def read_file(self, path: str, max_bytes: int = 256 * limits.MIB) -> bytes:
         content = bytearray()
+        await self._sync()
         with await Download.open(self._api, self._path("file"), path) as download:
             while piece := await download.next_piece():
                 content += piece
@@ -148,10 +155,13 @@ class AsyncSandbox:
 
     async def copy_in(self, source: Path, destination: str) -> None:
         api = self._api
+        await self._sync()
         await api.waiter.transfer(lambda own: copying.copy_in(api.using(own), self.id, os.fspath(source), destination))
+        await self._sync()
 
     async def copy_out(self, source: str, destination: Path) -> None:
         api = self._api
+        await self._sync()
         await api.waiter.transfer(lambda own: copying.copy_out(api.using(own), self.id, source, os.fspath(destination)))
 
     async def info(self) -> dict[str, Any]:
@@ -187,18 +197,28 @@ class AsyncSandbox:
         patterns = [allow] if isinstance(allow, str) else allow
         await creation.update(self._api, self.id, policy, patterns, auto_stop, auto_delete)
 
-    async def stop(self) -> None:
-        await self._api.acall("POST", self._path("stop"))
+    async def stop(self, *, force: bool = False) -> None:
+        if self._host_side is None or force:
+            await self._api.acall("POST", self._path("stop"))
+        else:
+            await self._host_side.end(self._api.waiter, "stop")
 
     async def start(self) -> None:
         await self._api.acall("POST", self._path("start"))
+        await self._sync()
 
-    async def delete(self) -> None:
+    async def delete(self, *, force: bool = False) -> None:
         try:
-            await creation.delete(self._api, self.id)
+            await creation.delete(self._api, self.id, None if force else self._host_side)
         finally:
+            if self._host_side is not None:
+                self._host_side.detach()
             if self._lease is not None:
                 self._lease.release()
+
+    async def _sync(self) -> None:
+        if self._host_side is not None and (problem := (await self._host_side.sync(self._api.waiter))["line"]):
+            self._api.warn(problem)
 
     def _path(self, *rest: str) -> str:
         return path("sandboxes", self.id, *rest)

@@ -8,6 +8,7 @@ from typing import Any
 
 from stockade.client.api import Api, as_body, path
 from stockade.client.connection import lost
+from stockade.client.host_side import HostSide, NewHostSide
 from stockade.client.http import Reply
 from stockade.client.local_files import policy_request
 from stockade.client.waiting import BLOCKING, finish
@@ -42,7 +43,24 @@ async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
     return pulled
 
 
-async def create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
+async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], HostSide | None]:
+    """The sandbox's view. With a remote server, its workspace has been sent, and is attached."""
+    if not (api.is_remote and "workspace" in request):
+        return await _create(api, request), None
+    with contextlib.closing(NewHostSide(api, request)) as new:
+        view = await _create(api, request | await new.check())
+        try:
+            return view, await new.fill(view, is_leased="lease" in request)
+        except api.waiter.cancellation:
+            _in_background(delete(api.using(BLOCKING), view["id"]))
+            raise
+        except BaseException:
+            with contextlib.suppress(StockadeError):  # The first cause is the one to report.
+                await delete(api, view["id"])
+            raise
+
+
+async def _create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
     """The server carries a creation through. So if the caller is cancelled, the sandbox is deleted once it is made."""
     reply = await api.send("POST", path("sandboxes"), as_body(request))
     try:
@@ -60,13 +78,15 @@ async def create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
     return view
 
 
-async def delete(api: Api, sandbox: str) -> None:
+async def delete(api: Api, sandbox: str, host_side: HostSide | None = None) -> None:
     """Does nothing if it is gone already. It goes through even if the caller is cancelled."""
     try:
         with contextlib.suppress(NotFound):
-            await api.acall("DELETE", path("sandboxes", sandbox))
+            await (
+                host_side.end(api.waiter, "delete") if host_side else api.acall("DELETE", path("sandboxes", sandbox))
+            )
     except api.waiter.cancellation:
-        _in_background(delete(api.using(BLOCKING), sandbox))
+        _in_background(delete(api.using(BLOCKING), sandbox, host_side))
         raise
 
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from stockade.client.api import Api, as_body, path
+from stockade.client.host_side import HostSide, WriteBack
 from stockade.client.waiting import Waiter, finish
 from stockade.client.websocket import BINARY, TEXT, WebSocket
 from stockade.model import limits
@@ -47,8 +48,15 @@ OnWaiting = Callable[[str, str], None]  # Gets the id of a question, and its cal
 
 
 async def start(
-    api: Api, sandbox: str, request: dict[str, Any], on_waiting: OnWaiting | None = None
+    api: Api,
+    sandbox: str,
+    request: dict[str, Any],
+    on_waiting: OnWaiting | None = None,
+    host_side: HostSide | None = None,
 ) -> "AsyncExecution":
+    write_back = None
+    if host_side is not None:
+        request, write_back = await host_side.before_command(api.waiter, request)
     body = as_body(request)
     socket = await api.upgrade(path("sandboxes", sandbox, "exec"))
     try:
@@ -58,13 +66,16 @@ async def start(
     except BaseException:
         socket.close()
         raise
-    return AsyncExecution(socket, api.waiter, on_waiting)
+    return AsyncExecution(socket, api.waiter, on_waiting, write_back)
 
 
 class AsyncExecution:
     """`Execution`, for `async for` and `async with`. It speaks the protocol of docs/guides/api.md, for both."""
 
-    def __init__(self, socket: WebSocket, waiter: Waiter, on_waiting: OnWaiting | None) -> None:
+    def __init__(
+        self, socket: WebSocket, waiter: Waiter, on_waiting: OnWaiting | None, write_back: WriteBack | None
+    ) -> None:
+        self._write_back = write_back
         self._socket, self._waiter, self._on_waiting = socket, waiter, on_waiting
         self._end: dict[str, Any] | None = None
         self._is_closed = False
@@ -150,6 +161,9 @@ class AsyncExecution:
             elif message["type"] == "exit":
                 self._end = message
                 await self.close()
+        if self._write_back is not None:
+            self._end["notices"] += await self._write_back()
+            self._write_back = None
         return None
 
     async def _control(self, **message: object) -> None:
@@ -177,8 +191,15 @@ class AsyncExecution:
 class Execution:
     """A running command. Iterate for its output as it comes. The other methods can be called from any thread."""
 
-    def __init__(self, api: Api, sandbox: str, request: dict[str, Any], on_waiting: OnWaiting | None = None) -> None:
-        self._async = finish(start(api, sandbox, request, on_waiting))
+    def __init__(
+        self,
+        api: Api,
+        sandbox: str,
+        request: dict[str, Any],
+        on_waiting: OnWaiting | None = None,
+        host_side: HostSide | None = None,
+    ) -> None:
+        self._async = finish(start(api, sandbox, request, on_waiting, host_side))
 
     def __enter__(self) -> "Execution":
         return self

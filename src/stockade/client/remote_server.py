@@ -15,7 +15,7 @@ from stockade.model.errors import InvalidInput, Unauthenticated, Unavailable
 class RemoteServer:
     """A remote server's address, TLS settings and API token."""
 
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | None, roots: str | None) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"https://{url}")
             self._host, self._port = parts.hostname or "", parts.port or 443
@@ -30,15 +30,15 @@ class RemoteServer:
                 "STOCKADE_SERVER needs STOCKADE_TOKEN; an admin makes one with `stockade token create`"
             )
         self.headers = f"Host: {parts.netloc}\r\nAuthorization: Bearer {token}\r\n"
-        self._roots = os.environ.get("STOCKADE_SERVER_CA") or None
+        self._roots = roots and os.path.abspath(roots)
+        self.address, self.login = f"{self._host}:{self._port}", (url, token, self._roots)
         self._context: ssl.SSLContext | None = None
 
     async def connect(self, waiter: Waiter) -> Connection:
-        place = f"{self._host}:{self._port}"
-        self._context = self._context or await waiter.offload(self._load_roots)
+        place, context = self.address, self._context or await waiter.offload(self.load_roots)
         try:
             plain = await self._dial(waiter)
-            secured = self._context.wrap_socket(plain, server_hostname=self._host, do_handshake_on_connect=False)
+            secured = context.wrap_socket(plain, server_hostname=self._host, do_handshake_on_connect=False)
             connection = Connection(secured, waiter)
             try:
                 await connection.when_ready(secured.do_handshake, writing=False)
@@ -53,9 +53,10 @@ class RemoteServer:
             raise Unavailable(f"cannot reach the server at {place}: {error}; check STOCKADE_SERVER") from None
         return connection
 
-    def _load_roots(self) -> ssl.SSLContext:
+    def load_roots(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=self._roots)
+            self._context = ssl.create_default_context(cafile=self._roots)
+            return self._context
         except OSError as error:
             raise InvalidInput(f"cannot use STOCKADE_SERVER_CA: {error.strerror}; name a PEM file") from None
 

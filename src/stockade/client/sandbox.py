@@ -63,7 +63,8 @@ class Sandbox:
 
     def stream(self, command: Sequence[str] | str, **given: Unpack[ExecOptions]) -> Execution:
         """Start a command, with its input left open."""
-        return Execution(self._async._api, self.id, async_sandbox.exec_request(command, given))
+        request = async_sandbox.exec_request(command, given)
+        return Execution(self._async._api, self.id, request, None, self._async._host_side)
 
     def write_file(self, path: str, content: bytes | str) -> None:
         """A relative path starts at the working folder. Missing folders are made."""
@@ -107,17 +108,19 @@ class Sandbox:
         """A new `policy` replaces every rule, and `allow` adds rules. In force when this returns."""
         finish(self._async.update(policy=policy, allow=allow, auto_stop=auto_stop, auto_delete=auto_delete))
 
-    def stop(self) -> None:
-        finish(self._async.stop())
+    def stop(self, *, force: bool = False) -> None:
+        """`force` gives up the changes to a workspace that a remote server's sandbox has not yet handed over."""
+        finish(self._async.stop(force=force))
 
     def start(self) -> None:
         finish(self._async.start())
 
-    def delete(self) -> None:
-        """Does nothing if it is gone already."""
-        finish(self._async.delete())
+    def delete(self, *, force: bool = False) -> None:
+        """Does nothing if it is gone already. `force` is as for `stop`."""
+        finish(self._async.delete(force=force))
 
 
 def as_async(box: Sandbox) -> AsyncSandbox:
     """The same sandbox, for an adapter's coroutines. It stays `box` that deletes it."""
-    return AsyncSandbox(box._async._api.using(async_sandbox.in_loop()), {"name": box.name, "id": box.id})
+    api = box._async._api.using(async_sandbox.in_loop())
+    return AsyncSandbox(api, {"name": box.name, "id": box.id}, box._async._host_side)

@@ -4,9 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Unpack
 
+from stockade.client import host_side
 from stockade.client.api import Api, api_for, path
 from stockade.client.keywords import Server
 from stockade.client.waiting import BLOCKING, finish
+from stockade.model.clock import format_time
 from stockade.model.options import Path
 from stockade.model.text import printable
 
@@ -32,7 +34,10 @@ class AsyncWorkspace:
         self._where: dict[str, Any] = {"folder": folder, "sandbox": sandbox}
 
     async def diff(self, *paths: Path) -> list[HeldChange]:
-        answer = await self._api.acall("GET", path("workspaces", "held"), **self._where, path=_texts(paths))
+        if self._api.is_remote:
+            answer = await self._on_this_machine("diff", paths)
+        else:
+            answer = await self._api.acall("GET", path("workspaces", "held"), **self._where, path=_texts(paths))
         return [HeldChange(each["path"], each["change"], each["reason"], each["patch"]) for each in answer["changes"]]
 
     async def apply(self, *paths: Path) -> WorkspaceResult:
@@ -45,13 +50,23 @@ class AsyncWorkspace:
         return await self._change("undo", ())
 
     async def log(self) -> list[dict[str, Any]]:
+        if self._api.is_remote:
+            answer = await self._on_this_machine("log", ())
+            folder = answer["folder"]
+            return [{"folder": folder, **each, "started": format_time(each["started"])} for each in answer["runs"]]
         runs: list[dict[str, Any]] = await self._api.acall("GET", path("workspaces", "log"), **self._where)
         return runs
 
     async def _change(self, action: str, paths: Sequence[Path]) -> WorkspaceResult:
-        answer = await self._api.acall("POST", path("workspaces", action), {**self._where, "paths": _texts(paths)})
+        if self._api.is_remote:
+            answer = await self._on_this_machine(action, paths)
+        else:
+            answer = await self._api.acall("POST", path("workspaces", action), {**self._where, "paths": _texts(paths)})
         kept = {each["path"]: each["reason"] for each in answer["kept"]}
         return WorkspaceResult(tuple(answer["done"]), kept, answer["undone"])
+
+    async def _on_this_machine(self, action: str, paths: Sequence[Path]) -> dict[str, Any]:
+        return await host_side.command(self._api, action, paths=_texts(paths), **self._where)
 
 
 class Workspace:

@@ -273,3 +273,15 @@ GIT_FILE_BYTES = 256 * MIB  # Of an index or a list of packed refs.
 GIT_OBJECT_BYTES = 2 * GIB  # Of the objects that one sandbox adds to a repository.
 GIT_MEMORY = 4 * GIB  # For a git process that unpacks a sandbox's objects...
 GIT_SECONDS = 300  # ...and its time.
+
+# Workspaces on a client's machine
+
+MIRRORED_LISTING_BYTES = 128 * MIB  # Of the listing of a sandbox's folder: about a million paths.
+MIRRORED_FILES = 3 * NEW_FILES  # That a sandbox can add to the client's copy, git's objects included...
+MIRRORED_BYTES = WRITTEN_BYTES + GIT_OBJECT_BYTES  # ...and their size. The rest waits in the sandbox.
+MIRROR_SILENT_SECONDS = 120.0  # That a sandbox may take to answer...
+MIRROR_LEAST_RATE = 16 * KIB  # ...and the bytes that earn it one second more.
+UNCOLLECTED_SECONDS = 86400.0  # That a timer or a lost lease waits for a client to fetch a sandbox's changes.
+REPORTED_EVENTS = 50  # In one report for the audit trail...
+REPORTED_PATHS = 50  # ...and the paths that each of them names.
+UNREPORTED_EVENTS = 1000  # That a client keeps while its server is out of reach. Then the oldest are dropped.

@@ -61,7 +61,7 @@ class Option:
 
 
 _NEEDS_HOST_FOLDERS: Mapping[DriverKind, str] = {
-    "kubernetes": "a cluster has no host folders; use `stockade sandbox cp` or --volume"
+    "kubernetes": "a cluster has no host folders; use --workspace, `stockade sandbox cp` or --volume"
 }
 
 
@@ -88,29 +88,13 @@ class Options(TypedDict, total=False):
     ]
     env: Annotated[Mapping[str, str], Option("K=V", "set a variable", flags="-e --env")]
     workdir: Annotated[str | None, Option("DIR", "the working folder", flags="-w --workdir")]
-    workspace: Annotated[
-        Path | None,
-        Option("DIR", "a host folder to work on, through a copy", host_folder=True, unsupported=_NEEDS_HOST_FOLDERS),
-    ]
-    read_only: Annotated[
-        Sequence[str],
-        Option("GLOB", "paths in the workspace whose changes are held", unsupported=_NEEDS_HOST_FOLDERS),
-    ]
-    hide: Annotated[
-        Sequence[str],
-        Option("GLOB", "paths in the workspace that look empty to the agent", unsupported=_NEEDS_HOST_FOLDERS),
-    ]
-    writable_git: Annotated[
-        bool, Option(None, "write back changes to git's hooks and config", unsupported=_NEEDS_HOST_FOLDERS)
-    ]
-    review: Annotated[bool, Option(None, "hold every change to the workspace", unsupported=_NEEDS_HOST_FOLDERS)]
-    write_back: Annotated[
-        Sequence[str],
-        Option("GLOB", "paths in the workspace whose changes are not held", unsupported=_NEEDS_HOST_FOLDERS),
-    ]
-    reveal: Annotated[
-        Sequence[str], Option("GLOB", "secret files that enter as they are", unsupported=_NEEDS_HOST_FOLDERS)
-    ]
+    workspace: Annotated[Path | None, Option("DIR", "a host folder to work on, through a copy", host_folder=True)]
+    read_only: Annotated[Sequence[str], Option("GLOB", "paths in the workspace whose changes are held")]
+    hide: Annotated[Sequence[str], Option("GLOB", "paths in the workspace that look empty to the agent")]
+    writable_git: Annotated[bool, Option(None, "write back changes to git's hooks and config")]
+    review: Annotated[bool, Option(None, "hold every change to the workspace")]
+    write_back: Annotated[Sequence[str], Option("GLOB", "paths in the workspace whose changes are not held")]
+    reveal: Annotated[Sequence[str], Option("GLOB", "secret files that enter as they are")]
     mounts: Annotated[
         Sequence[Path],
         Option(

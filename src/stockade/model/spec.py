@@ -17,6 +17,10 @@ MARKED_DOWNLOAD = "application/vnd.stockade.marked"  # The type of a download th
 COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
 PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
+# A client's folder cannot appear at its own path in one of these, nor as one of the next.
+_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /etc /proc /sys /dev /.stockade /var/tmp".split()
+_TAKEN = ("/", "/tmp", "/home", HOME, "/var", "/run")
+
 
 class State(StrEnum):
     """Where a sandbox is in its lifecycle."""
@@ -94,12 +98,21 @@ class SandboxSpec:
     review: bool = False
     write_back: tuple[str, ...] = ()  # Globs, as is the next.
     reveal: tuple[str, ...] = ()
+    client_workspace: str | None = None  # In the place of `workspace`: a folder of the client's, which sends its files.
+
+    @property
+    def any_workspace(self) -> str | None:
+        return self.workspace or self.client_workspace
 
     @property
     def workspace_paths(self) -> tuple[str, ...]:
         """Where the sandbox has its workspace. The last is the working folder."""
-        is_apart = self.workspace is not None and not f"{self.workspace}/".startswith(f"{WORKSPACE}/")
-        return (WORKSPACE, self.workspace) if self.workspace and is_apart else (WORKSPACE,)
+        folder, closed = self.any_workspace, [WORKSPACE]
+        if self.client_workspace is not None:
+            closed += [*_SYSTEM, *self.mounts, *self.writable, *(each.path for each in self.volumes)]
+        if folder is None or self.client_workspace in _TAKEN or any(f"{folder}/".startswith(f"{x}/") for x in closed):
+            return (WORKSPACE,)
+        return WORKSPACE, folder
 
     @property
     def search_path(self) -> tuple[str, ...]:

@@ -9,6 +9,8 @@ COVERS = "covers"  # A layer in front of lent folders, with what stands for thei
 WORK = "work"  # For overlayfs.
 
 BORROWED = "/.stockade/git"  # In a sandbox: a folder for each of the host's repositories, read-only.
+# In a sandbox whose workspace is a client's: a script that prints "differs" if the client lacks one of its changes.
+COLLECTED = "/tmp/.stockade-collected"
 
 
 class WorkspaceLayout(NamedTuple):

@@ -8,6 +8,7 @@ from stockade.model.version import version
 from stockade.server.api import (
     approvals,
     audit,
+    client_workspaces,
     credentials,
     errors,
     execution,
@@ -42,6 +43,7 @@ def make_app(platform: Platform) -> FastAPI:
         tunnels,
         tokens,
         workspaces,
+        client_workspaces,
         verification,
         system,
         console,

@@ -25,6 +25,7 @@ from stockade.server.proxies.halt import Halt
 from stockade.server.registry import Sandboxes
 from stockade.server.sandboxes.admission import Admission
 from stockade.server.sandboxes.approvals import Approvals
+from stockade.server.sandboxes.client_workspaces import ClientWorkspaces
 from stockade.server.sandboxes.commands import Commands
 from stockade.server.sandboxes.exceptions import Exceptions
 from stockade.server.sandboxes.files import Files
@@ -85,7 +86,8 @@ class Platform:
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
         self.commands = Commands(trail, self.workspaces)
         self.files = Files(self.commands)
-        self.timers = Timers(self.lifecycle, data_plane)
+        self.client_workspaces = ClientWorkspaces(self.lifecycle)
+        self.timers = Timers(self.lifecycle, data_plane, self.client_workspaces)
         self.tokens = Tokens(store, trail)
         self._changes: set[asyncio.Task[Any]] = set()
 

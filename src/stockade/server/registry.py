@@ -37,6 +37,9 @@ class Sandbox:
     written_files: dict[str, str] = field(default_factory=dict)  # ...and those that it was given.
     instance: Instance | None = None
     commands: int = 0
+    mirrors: int = 0  # Those of the commands that keep a client's workspace in step.
+    uncollected_since: float | None = None  # When a timer first had to wait for that client.
+    has_lost_client: bool = False  # Its lease is over, and its processes have been killed.
     # By their number since its start: the kills for memory that a command's end has been put down to.
     claimed_oom_kills: deque[int] = field(default_factory=lambda: deque(maxlen=limits.COMMANDS))
     active_at: float = field(default_factory=time.monotonic)

@@ -125,6 +125,7 @@ class CreateRequest(PolicyOptions):
     command: list[str] = []
     background: bool = Field(True, description="Start the command, or the image's own. False leaves that to an exec")
     lease: LeaseRequest | None = Field(None, description="Delete the sandbox when this lease is no longer held")
+    client_workspace: bool = Field(False, description="The workspace is the caller's folder, and it sends the files")
 
 
 class WorkspaceRequest(Body):
@@ -137,6 +138,22 @@ class WorkspaceRequest(Body):
     undone: bool | None = Field(None, description="Undo only if the log still says this of the run")
 
 
+class ReportedEvent(Body):
+    """What a client has done to some paths of its workspace."""
+
+    action: Literal["write", "hold", "apply", "discard", "undo"]
+    paths: list[Annotated[str, Field(max_length=limits.RECORD_TEXT)]] = Field(max_length=limits.REPORTED_PATHS)
+    count: int = Field(ge=0, lt=2**32, description="Of all the paths, of which the list may have only the first")
+    reason: str | None = Field(None, max_length=limits.RECORD_TEXT)
+
+
+class WorkspaceReport(Body):
+    """For the audit trail."""
+
+    receipt: str = Field(max_length=32 * limits.KIB)
+    events: list[ReportedEvent] = Field(max_length=limits.REPORTED_EVENTS)
+
+
 class ExecRequest(Body):
     """The first message on an `exec` WebSocket: the command to run."""
 
@@ -147,6 +164,8 @@ class ExecRequest(Body):
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
     kill_on_close: bool = False  # A `kill` that is sent just before the close can be lost with the connection.
     main: bool = False  # The image's ENTRYPOINT and CMD apply, and the output is logged.
+    mirror: bool = False  # The shell of a client's workspace, in the place of `command`. It keeps no sandbox awake.
+    unbound: Texts = []  # The variables in a client's workspace whose placeholders stand for nothing.
 
 
 class ExecControl(Body):

@@ -123,6 +123,11 @@ class FileSync:
         self._host.look_again(path)
         return True
 
+    def dispute(self, path: str) -> None:
+        self._agreed.set(path, _UNKNOWN)
+        self._agreed.save()
+        self._unsettled.add(path)
+
     def _settle(self, looked_at: Iterable[str]) -> None:
         host, sandbox, unsettled = self._host, self._sandbox, set()
         for path in looked_at:

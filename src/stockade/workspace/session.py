@@ -58,7 +58,7 @@ class Session(contextlib.ExitStack):
         self.ledger, self._journal = Ledger(run), Journal(state, run)
         self.callback(self._journal.kept.close)
         self._agreed = agreed = Agreed(f"{run.copy}/agreed")
-        self._zones = zones = Zones(settings)
+        self.zones = zones = Zones(settings)
         self._inbound = inbound = Inbound(folder, settings, lambda path: self._git.in_git(path))
         outbound = Outbound(folder, settings, inbound, zones.mount_points)
         self._git: Repositories = Repositories(run, folder, copy, drafts, watcher, zones, inbound, outbound)
@@ -100,7 +100,7 @@ class Session(contextlib.ExitStack):
         except (OSError, Changed, sqlite3.Error) as error:
             cause = getattr(error, "strerror", None) or error
             raise SandboxFailed(f"cannot copy the workspace into STOCKADE_HOME: {cause}; make room there") from None
-        hidden = notes_on_hidden(self._inbound, self.run.settings.hidden, self._zones.is_tracked)
+        hidden = notes_on_hidden(self._inbound, self.run.settings.hidden, self.zones.is_tracked)
         return layout, [*self._git.warnings, *notes_on_secrets(self._inbound), *hidden]
 
     def round(self, is_thorough: bool) -> None:
@@ -129,6 +129,15 @@ class Session(contextlib.ExitStack):
                 break
         if self._problem is None and not self._sandbox.is_dirty:
             self.run.note(is_closed=True, approved=[])
+
+    def dispute(self, path: str) -> None:
+        """For a mirror: the sandbox changed this path before it got the host's version, so both sides have."""
+        if not self._git.dispute(path):
+            self._files.dispute(path)
+
+    def delivered(self, path: str) -> None:
+        """For a mirror: the sandbox has the copy's version."""
+        self._git.delivered(path)
 
     def summary(self, since: int) -> Summary:
         written, held = self.ledger.since(since)

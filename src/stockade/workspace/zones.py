@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 
 from stockade.workspace import paths, rules
@@ -55,9 +55,10 @@ class Zones:
 
     def recognise(self, tree: Tree, folder: str, contents: list[str]) -> Zone | None:
         """What a folder is, by its name and by what it holds. What git tracks is the project's own."""
-        if rules.is_cache(
-            name := paths.name_of(folder), lambda mark: bool(tree.look(paths.join(paths.parent(folder), mark)))
-        ):
+        return self.recognise_among(folder, contents, lambda path: tree.look(path) is not None)
+
+    def recognise_among(self, folder: str, contents: list[str], exists: Callable[[str], bool]) -> Zone | None:
+        if rules.is_cache(name := paths.name_of(folder), lambda mark: exists(paths.join(paths.parent(folder), mark))):
             zone = Zone.CACHE
         elif rules.is_dependency_folder(name, contents):
             zone = Zone.DEPENDENCIES

@@ -203,6 +203,9 @@ class Manifest:
                 for each, claim in zip(spec.volumes, self.claims, strict=True)
             },
         }
+        for other in spec.workspace_paths[1:]:  # What is mounted in the workspace shows at its second path too.
+            inner = [path for path in mounts if path.startswith(f"{WORKSPACE}/")]
+            mounts |= {other + path.removeprefix(WORKSPACE): mounts[path] for path in inner}
         return {
             **self._in_the_image(AGENT),
             "command": [pod_files.HELPER, "init"],
@@ -229,6 +232,7 @@ class Manifest:
 
     def _scratch(self) -> dict[str, tuple[str, int]]:
         """The name and mode of each folder that ends with the pod, by its path."""
-        usual = {"/tmp": ("tmp", 0o1777), HOME: ("home", 0o700), WORKSPACE: ("workspace", 0o755)}
+        usual = {"/tmp": ("tmp", 0o1777), HOME: ("home", 0o700)}
+        usual |= dict.fromkeys(self.plan.spec.workspace_paths, ("workspace", 0o755))
         copies = {path: (f"writable-{at}", 0o755) for at, path in enumerate(self.plan.spec.writable)}
         return {**usual, **copies, pod_files.STATE: ("state", 0o700)}

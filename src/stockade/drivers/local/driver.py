@@ -15,7 +15,6 @@ from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import harness, lockdown, programs
 from stockade.drivers.local.files import earlier_mounts
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.files.host_folders import HostFolders
 from stockade.drivers.local.images import host_image
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.store import LocalImages
@@ -31,6 +30,7 @@ from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.options import DriverKind
 from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
+from stockade.workspace.host_folders import HostFolders
 
 log = logging.getLogger(__name__)
 

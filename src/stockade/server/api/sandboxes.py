@@ -123,7 +123,7 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         [PortView(port, platform.ports.url(sandbox, port) if may_visit else None) for port in spec.ports],
         spec.labels,
         spec.runtime,
-        spec.workspace,
+        spec.any_workspace,
         list(spec.read_only),
         list(spec.hidden),
         spec.review,

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from stockade.drivers.driver import Command, Process, Usage
 from stockade.model import clock, limits
 from stockade.model.errors import CommandNotFound, Conflict, InvalidInput, SandboxFailed
-from stockade.model.spec import GVISOR, HOST_IMAGE
+from stockade.model.spec import FILE_TOOLS, GVISOR, HOST_IMAGE
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
@@ -21,6 +21,8 @@ from stockade.server.sandboxes import denials, environment, incidents, options
 from stockade.server.workspaces.service import Report, Workspaces
 
 _KILLED, _NOT_FOUND = 137, 127
+# Runs each script that follows its size. $0 is busybox.
+_MIRROR = 'while read -r size; do eval "$($0 dd bs=$size count=1 iflag=fullblock status=none)"; done'
 _MOUNT_HINT = "homes are hidden from a sandbox: if the program lies in yours, bring its folder in with --mount DIR"
 
 
@@ -68,6 +70,10 @@ class Commands:
 
     @contextlib.asynccontextmanager
     async def exec(self, caller: Caller, sandbox: Sandbox, request: ExecRequest) -> AsyncIterator["Execution"]:
+        if request.mirror:
+            async with self._mirror(caller, sandbox, request) as mirroring:
+                yield mirroring
+            return
         image, argv = sandbox.stored.spec.image, tuple(request.command)
         if request.main:
             argv = environment.main_argv(image, argv) or environment.SHELL
@@ -86,6 +92,24 @@ class Commands:
                 yield execution
         except CommandNotFound as error:
             raise CommandNotFound(f"{error}; {_MOUNT_HINT}" if image.reference == HOST_IMAGE else str(error)) from None
+
+    @contextlib.asynccontextmanager
+    async def _mirror(self, caller: Caller, sandbox: Sandbox, request: ExecRequest) -> AsyncIterator["Execution"]:
+        """None of the sandbox's variables reach it, so that no option changes what it does."""
+        if (folder := sandbox.stored.spec.client_workspace) is None:
+            raise InvalidInput(f"the sandbox {sandbox.stored.name} has no workspace on a client; create it with one")
+        command = Command((FILE_TOOLS, "sh", "-c", _MIRROR, FILE_TOOLS), {}, "/")
+        execution = Execution(self._trail, sandbox, request, [], lambda: self.workspaces.sync(sandbox))
+        sandbox.mirrors += 1
+        try:
+            async with self.process(caller, sandbox, command, "workspace.attach", folder) as process:
+                self._deadlines.add(deadline := execution.follow(process))
+                deadline.add_done_callback(self._deadlines.discard)
+                yield execution
+        except CommandNotFound:
+            raise SandboxFailed("a client's workspace needs a static busybox on the server; install it there") from None
+        finally:
+            sandbox.mirrors -= 1
 
 
 class Execution:
@@ -160,8 +184,9 @@ class Execution:
         if len(found) > most:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
         workspace = await self._write_back()
-        if workspace.unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):
-            notices.append(_unbound(workspace.unbound))
+        unbound = workspace.unbound or tuple(self._request.unbound)
+        if unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):
+            notices.append(_unbound(unbound))
         notices += [workspace.line] if workspace.line else []
         return Outcome(status, self._timed_out, oom_killed, denials.explain(found[:most]), notices)
 

@@ -44,13 +44,13 @@ def command_for(
 ) -> Command:
     spec = sandbox.stored.spec
     variables = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **({"TERM": "xterm-256color"} if terminal else {})}
-    variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.workspace else {}) | spec.image.env
+    variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.any_workspace else {}) | spec.image.env
     variables |= {**_HARNESS, "PATH": ":".join(spec.search_path), **spec.env, **sandbox.variables, **(env or {})}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
     if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:
         raise InvalidInput("the command is over 1.5 MiB, or one argument or variable is over 128 KiB; put it in a file")
-    workdir = workdir or spec.workdir or (None if spec.workspace else spec.image.workdir) or spec.workspace_paths[-1]
-    return Command(tuple(argv), variables, workdir, terminal, logged)
+    workdir = workdir or spec.workdir or (None if spec.any_workspace else spec.image.workdir)
+    return Command(tuple(argv), variables, workdir or spec.workspace_paths[-1], terminal, logged)
 
 
 def without_secrets(

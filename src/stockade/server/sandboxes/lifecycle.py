@@ -73,6 +73,7 @@ class Lifecycle:
             sandbox.enter(State.CREATING)
             sandbox.change(incidents={}, exit_code=None)
             sandbox.claimed_oom_kills.clear()
+            sandbox.uncollected_since, sandbox.has_lost_client = None, False
             await self._equip(sandbox)
             await self.sandboxes.save_if_possible(sandbox)
             return await self._boot(sandbox)
@@ -153,7 +154,7 @@ class Lifecycle:
             sandbox.written_files = {}
             await login_files.write_new(sandbox)
             await self.ports.expose(sandbox)
-            if stored.spec.command:
+            if stored.spec.command and stored.spec.client_workspace is None:  # Else it waits for its files.
                 await instance.launch(environment.command_for(sandbox, stored.spec.command))
             sandbox.enter(State.RUNNING)
             await self.sandboxes.save(sandbox)
@@ -183,6 +184,7 @@ def _summary(sandbox: Sandbox) -> str:
     parts = [f"image {spec.image.reference}" + (f" {spec.image.digest}" if spec.image.digest else "")]
     parts += [f"runtime {spec.runtime}"] if spec.runtime == GVISOR else []
     parts += [f"workspace {spec.workspace}"] if spec.workspace else []
+    parts += [f"client's workspace {spec.client_workspace}"] if spec.client_workspace else []
     parts += ["review"] if spec.review else []
     parts += [f"write-back {each}" for each in spec.write_back] + [f"reveal {each}" for each in spec.reveal]
     parts += ["writable git"] if spec.writable_git else []

@@ -39,14 +39,20 @@ _PRIVATE_TO_THE_SERVER = ("STOCKADE_TLS_KEY", "STOCKADE_EXPORT_FILE")
 
 def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> SandboxSpec:
     """With the host image: another is looked up only once the rest is known to be valid."""
-    if request.workspace is not None or request.mounts:
+    is_the_servers = request.workspace is not None and not request.client_workspace
+    if is_the_servers or request.mounts:
         caller.require_admin("mount a host folder")
+    if is_the_servers and caller.is_remote:
+        raise InvalidInput("a remote caller's workspace is its own folder; use the command or the SDK, which send it")
     if request.workspace == "":
         raise InvalidInput("--workspace is empty; name a folder")
     for name in ("read_only", "hide", "writable_git", "review", "write_back", *([] if request.mounts else ["reveal"])):
         if request.workspace is None and getattr(request, name):
             raise InvalidInput(f"{OPTIONS[name].flags[-1]} is about a workspace; add --workspace DIR")
-    tops = [posixpath.normpath(request.workspace), os.path.realpath(request.workspace)] if request.workspace else []
+    clients = _client_folder(request.workspace) if request.workspace and request.client_workspace else None
+    workspace = None if clients else request.workspace
+    own_tops = [posixpath.normpath(workspace), os.path.realpath(workspace)] if workspace else []
+    tops = [clients] if clients else own_tops
     volumes = tuple(map(_volume, request.volumes))
     writable = tuple(dict.fromkeys(_mount_point(path, "--writable") for path in request.writable))
     places = [*writable, *(each.path for each in volumes), *([WORKSPACE] if request.workspace else [])]
@@ -58,7 +64,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         Image(),
         check_env(request.env),
         request.workdir and check_workdir(request.workdir),
-        request.workspace,
+        workspace,
         tuple(request.mounts),
         writable=writable,
         volumes=volumes,
@@ -68,12 +74,15 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         auto_delete=timer(request.auto_delete, "--auto-delete"),
         asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
         runtime=request.runtime,
-        read_only=_globs(tops, [*request.read_only, *_own_files(settings, tops, *_READ_BY_THE_SERVER)], "--read-only"),
-        hidden=_globs(tops, [*request.hide, *_own_files(settings, tops, *_PRIVATE_TO_THE_SERVER)], "--hide"),
+        read_only=_globs(
+            tops, [*request.read_only, *_own_files(settings, own_tops, *_READ_BY_THE_SERVER)], "--read-only"
+        ),
+        hidden=_globs(tops, [*request.hide, *_own_files(settings, own_tops, *_PRIVATE_TO_THE_SERVER)], "--hide"),
         writable_git=request.writable_git,
         review=request.review,
         write_back=_globs(tops, request.write_back, "--write-back"),
         reveal=_globs([*tops, *map(posixpath.normpath, request.mounts)], request.reveal, "--reveal"),
+        client_workspace=clients,
     )
 
 
@@ -118,6 +127,13 @@ def check_workdir(path: str) -> str:
     if not path.startswith("/"):
         raise InvalidInput(f"-w {quoted(path)} is not absolute; write a path such as /workspace/src")
     return path
+
+
+def _client_folder(given: str) -> str:
+    """Only a name here: nothing of the server's is opened at it."""
+    if not given.startswith("/") or not given.isprintable() or len(given) > 1024:
+        raise InvalidInput(f"--workspace {quoted(given)} is no absolute, printable path of up to 1024 characters")
+    return posixpath.normpath("/" + given.lstrip("/"))
 
 
 def _globs(tops: list[str], given: list[str], option: str) -> tuple[str, ...]:

@@ -14,18 +14,20 @@ from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
 from stockade.server.registry import Sandbox
 from stockade.server.sandboxes import incidents
+from stockade.server.sandboxes.client_workspaces import ClientWorkspaces
 from stockade.server.sandboxes.lifecycle import Lifecycle
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5.0
+_LONGEST_PAUSE = 60.0
 
 
 class Timers:
     """The server's background task that checks each sandbox for idleness, time spent stopped, and a lost lease."""
 
-    def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane) -> None:
-        self._lifecycle, self._data_plane = lifecycle, data_plane
+    def __init__(self, lifecycle: Lifecycle, data_plane: DataPlane, client_workspaces: ClientWorkspaces) -> None:
+        self._lifecycle, self._data_plane, self._client_workspaces = lifecycle, data_plane, client_workspaces
         self._store = lifecycle.store
         self._held: Counter[tuple[str, str]] = Counter()
         self._lease_deadlines: dict[tuple[str, str], float] = {}  # Until when a lost lease is waited for.
@@ -78,7 +80,7 @@ class Timers:
     def _look_at(self, sandbox: Sandbox, had_traffic: bool) -> None:
         stored, spec, lifecycle = sandbox.stored, sandbox.stored.spec, self._lifecycle
         halted = lifecycle.halt.since is not None  # Then every sandbox is evidence.
-        busy = had_traffic or sandbox.commands or (sandbox.monitor is not None and sandbox.monitor.main_running)
+        busy = had_traffic or sandbox.commands > sandbox.mirrors or (sandbox.monitor and sandbox.monitor.main_running)
         if busy or halted or spec.auto_stop is None:
             sandbox.active_at = time.monotonic()
         if sandbox.monitor is not None and sandbox.monitor.main_status not in (None, stored.exit_code):
@@ -87,18 +89,27 @@ class Timers:
         if halted:
             return
         if self._lease_is_over(sandbox):
-            self._end(sandbox, lifecycle.delete(THE_SERVER, sandbox, "its client has ended"))
+            self._end(sandbox, self._delete_abandoned(sandbox))
         elif stored.state is State.RUNNING:
             if spec.auto_stop is not None and time.monotonic() - sandbox.active_at >= spec.auto_stop:
-                self._end(
-                    sandbox,
-                    lifecycle.stop(THE_SERVER, sandbox, f"it was idle for {spec.auto_stop:g} seconds"),
-                )
+                self._end(sandbox, self._stop_idle(sandbox, spec.auto_stop))
         elif spec.auto_delete is not None and clock.now() - stored.changed >= spec.auto_delete * clock.SECOND:
             self._end(
                 sandbox,
                 lifecycle.delete(THE_SERVER, sandbox, f"it had {stored.state} {spec.auto_delete:g} seconds ago"),
             )
+
+    async def _delete_abandoned(self, sandbox: Sandbox) -> None:
+        if await self._client_workspaces.may_end(sandbox, has_lost_client=True):
+            return await self._lifecycle.delete(THE_SERVER, sandbox, "its client has ended")
+        await asyncio.sleep(_pause(sandbox))
+
+    async def _stop_idle(self, sandbox: Sandbox, seconds: float) -> None:
+        idle_since = sandbox.active_at
+        if not await self._client_workspaces.may_end(sandbox, has_lost_client=False):
+            await asyncio.sleep(_pause(sandbox))
+        elif sandbox.active_at == idle_since and sandbox.commands <= sandbox.mirrors:
+            await self._lifecycle.stop(THE_SERVER, sandbox, f"it was idle for {seconds:g} seconds")
 
     def _lease_is_over(self, sandbox: Sandbox) -> bool:
         if (lease := sandbox.stored.lease) is None or (key := (sandbox.stored.owner, lease.id)) in self._held:
@@ -120,3 +131,9 @@ class Timers:
                 del self._ending[sandbox]
 
         self._ending[sandbox] = asyncio.create_task(end())
+
+
+def _pause(sandbox: Sandbox) -> float:
+    """Between two looks at whether a client has fetched its changes. Each look lists the workspace."""
+    waited = time.monotonic() - (sandbox.uncollected_since or 0)
+    return min(max(1.0, waited / 10), _LONGEST_PAUSE)

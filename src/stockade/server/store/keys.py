@@ -24,6 +24,7 @@ class Keys:
         self._cipher = AESGCM(_derive(master, b"stockade secrets"))
         self.chain = Secret(_derive(master, b"stockade audit chain"))
         self.signing = Secret(_derive(master, b"stockade audit checkpoints"))  # An Ed25519 private key.
+        self.receipts = Secret(_derive(master, b"stockade workspace receipts"))
         self.fingerprint = _derive(master, b"stockade key check").hex()
 
     @classmethod

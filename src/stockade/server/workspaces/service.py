@@ -244,14 +244,7 @@ class Workspaces:
     def _record(self, caller: Caller, place: Place, subject: Subject, events: list[Any]) -> None:
         for action, changed, reason in events:
             self._revisions[place.path] += action != "write"
-            paths = tuple(changed[:_RECORDED_PATHS])
-            names = ", ".join(printable(os.fsencode(each).decode(errors="backslashreplace")) for each in paths[:10])
-            detail = (
-                names
-                + (f" and {len(changed) - 10} more" if len(changed) > 10 else "")
-                + (f": {reason}" if reason else "")
-            )
-            facts = Facts(workspace=WorkspaceChange(place.folder, len(changed), paths, reason))
+            detail, facts = described(place.folder, changed, len(changed), reason)
             self._trail.note(
                 THE_SERVER if action in ("write", "hold") else caller, f"workspace.{action}", detail, subject, facts
             )
@@ -259,6 +252,14 @@ class Workspaces:
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+
+
+def described(folder: str, changed: list[str], count: int, reason: str | None) -> tuple[str, Facts]:
+    """A record's detail and facts, for `count` paths of which `changed` has the first."""
+    paths = tuple(changed[:_RECORDED_PATHS])
+    names = ", ".join(printable(os.fsencode(each).decode(errors="backslashreplace")) for each in paths[:10])
+    detail = names + (f" and {count - 10} more" if count > 10 else "") + (f": {printable(reason)}" if reason else "")
+    return detail, Facts(workspace=WorkspaceChange(folder, count, paths, reason))
 
 
 def _about(place: Place) -> Message:

@@ -26,6 +26,7 @@ class IndexSync:
         """`is_unseen` tells the tracked paths that the sandbox does not have as they are."""
         self._top, self._host, self._inside, self._objects = top, host, inside, objects
         self._agreed_file, self._is_unseen = agreed_file, is_unseen
+        self._earlier_file = f"{agreed_file}.earlier"  # From before the host's was sent.
         self._id_bytes = 32 if host.format == "sha256" else 20
         self._agreed = self._seen = b""  # The last index of the sandbox's that held nothing new, and the latest.
         self._entries: dict[str, str] | None = None
@@ -79,7 +80,20 @@ class IndexSync:
         )
         self._objects.send(self._inside, blobs, ())
         self._inside.put("index", [data] if data else None, modified)
+        with contextlib.suppress(FileNotFoundError, FileExistsError):
+            os.link(self._agreed_file, self._earlier_file)
         self._agree(data)
+
+    def dispute(self) -> None:
+        """A remote sandbox has written its index before it got the host's, so it is compared with the one it had."""
+        with contextlib.suppress(FileNotFoundError), open(self._earlier_file, "rb") as file:
+            self._agree(file.read())
+        self._host_stamp = None
+        self.delivered()
+
+    def delivered(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._earlier_file)
 
     def _agree(self, data: bytes) -> None:
         with open(f"{self._agreed_file}.draft", "wb") as file:

@@ -138,6 +138,18 @@ class Repositories:
         self._muted.add(top)
         return False
 
+    def dispute(self, path: str) -> bool:
+        """Returns whether the path lies in one of the repositories."""
+        for sync in self.syncs.values():
+            if paths.lies_in(path, sync.inside.folder):
+                sync.dispute(path[len(sync.inside.folder) + 1 :])
+                return True
+        return False
+
+    def delivered(self, path: str) -> None:
+        if path.endswith(".git/index") and (sync := self.syncs.get(paths.parent(paths.parent(path)))):
+            sync.index_delivered()
+
     def round(self, journal: Journal, ledger: Ledger, is_thorough: bool, on_host: dict[str, Version]) -> None:
         self.fill(may_borrow=False)
         for top in sorted(self._made_inside - self.syncs.keys()) if is_thorough else ():

@@ -126,6 +126,22 @@ class RepositorySync:
             self._agreed.set(change.item.name, change.after)
         return True
 
+    def dispute(self, file: str) -> None:
+        """What was last agreed of that file's values no longer holds, so those that differ are in conflict."""
+        self._host_changes.is_dirty = True
+        if file == "index":
+            return self._index.dispute()
+        if file == "config":
+            names = [name for name in self._agreed.listing if name.startswith(CONFIG)]
+        else:
+            names = [STASH if file.endswith("refs/stash") else file]
+        for name in names:
+            self._agreed.set(name, value(f"{values.SYMBOLIC}refs/unknown") if name == HEAD else None)
+        self._agreed.save()
+
+    def index_delivered(self) -> None:
+        self._index.delivered()
+
     def round(self, watcher: Watcher, journal: Journal, ledger: Ledger, is_thorough: bool, message: str) -> None:
         if not (self.is_dirty or (is_thorough and self._has_put_off)):
             return

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stockade.linux import kernel, no_links
-from stockade.model.spec import WORKSPACE, SandboxSpec
+from stockade.model.spec import SandboxSpec
 
 # Other JDKs carry a store. These folders, and the mounted ones, are each a JDK or hold some.
 _USUAL_FOLDERS = ("/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local", "/opt", "/opt/java")
@@ -18,7 +18,7 @@ _MOST_NAMES = 256  # Of one folder, which an image may have filled.
 
 def cover_own_stores(root: Path, store: Path, spec: SandboxSpec) -> None:
     """Show `store` in place of each that a JDK carries, but not among files that outlive the sandbox."""
-    spared = [WORKSPACE, spec.workspace or WORKSPACE, *(volume.path for volume in spec.volumes)]
+    spared = [*spec.workspace_paths, *(volume.path for volume in spec.volumes)]
     folders = [*_USUAL_FOLDERS, *(mount + inner for mount in spec.mounts for inner in _IN_A_MOUNT)]
     homes = filter(None, (env.get("JAVA_HOME") for env in (spec.image.env, spec.env)))
     named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]

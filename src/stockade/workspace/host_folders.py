@@ -1,4 +1,4 @@
-"""Which folders of the host may be shown to a sandbox."""
+"""Which folders of the host may be shown to a sandbox. For the local driver, and for a remote server's client."""
 
 import contextlib
 import json
