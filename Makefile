@@ -4,6 +4,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 IN_LAB := PYTHONPATH=tests $(BIN)/python
+REQUIREMENTS := $(BIN)/python -c 'import tomllib; file = tomllib.load(open("pyproject.toml", "rb")); \
+	print(*file["project"]["dependencies"], *file["build-system"]["requires"], sep="\n")'
 export PYTHON
 export PATH := $(PATH):/usr/sbin:/sbin
 
@@ -21,10 +23,12 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git-lfs:git-lfs dig:bind9-dnsutils openssl:ope
 	strace:strace
 BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
 	/usr/lib/squid/security_file_certgen:squid-openssl conntrack:conntrack
+VM_PROGRAMS := $(DEMO_PROGRAMS) mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-system-x86
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
 .PHONY: test-most test-protocols bench-growth bench-workspace bytecode
+.PHONY: test-vm test-vm-boundary test-pythons
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
 
@@ -65,6 +69,37 @@ test-local: programs bytecode
 
 test-cluster: programs .venv/.done image build/cluster/installed
 	$(BIN)/pytest --variant cluster -p no:cacheprovider $(ARGS)
+
+# The next three are no part of `make test`.
+test-vm: build/vm/disk
+	$(BIN)/pytest --variant vm -p no:cacheprovider $(ARGS)
+
+test-vm-boundary: build/vm/disk
+	$(IN_LAB) -m vm.boundary $(ARGS)
+
+build/vm/disk: pyproject.toml tests/vm/build-image tests/vm/furnish tests/vm/agent.py | .venv/.done
+	@.ci/install-programs $(VM_PROGRAMS)
+	rm -rf $(@D)/wheels && mkdir -p $(@D)/wheels
+	{ $(REQUIREMENTS); printf '%s\n' pytest pytest-timeout hypothesis uv; } >$(@D)/wheels/requirements.txt
+	$(BIN)/pip download --quiet --only-binary :all: --python-version 3.13 --dest $(@D)/wheels -r $(@D)/wheels/requirements.txt
+	tests/vm/build-image $(@D) >$(@D).log 2>&1 || { tail -n 30 $(@D).log; false; }
+
+# conda-forge's builds, through micromamba: 3.11 with the lowest dependencies that we declare, and its newest Python.
+PYTHONS_TESTS := tests/boundary tests/server/api tests/workspace/test_files.py
+
+test-pythons: programs build/lowest/.done build/newest/.done
+	build/lowest/bin/python -m pytest -p no:cacheprovider $(or $(ARGS),$(PYTHONS_TESTS))
+	build/newest/bin/python -m pytest -p no:cacheprovider $(or $(ARGS),$(PYTHONS_TESTS))
+
+build/lowest/.done: WANTED := python=3.11
+build/lowest/.done: RESOLUTION := lowest-direct
+build/newest/.done: WANTED := python
+build/newest/.done: RESOLUTION := highest
+build/lowest/.done build/newest/.done: pyproject.toml | build/installers/.done
+	rm -rf $(@D) && micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(WANTED)
+	build/installers/bin/uv pip install --quiet --python $(@D)/bin/python --resolution $(RESOLUTION) --editable .
+	build/installers/bin/uv pip install --quiet --python $(@D)/bin/python pytest pytest-timeout hypothesis jsonschema
+	@touch $@
 
 image: build/image/stockade.tar
 
@@ -148,13 +183,16 @@ python:
 	@touch $@
 
 # The lab has no uplink, so the install tests take the dependencies and the build backend from here.
-wheelhouse: build/wheelhouse/.done
+wheelhouse: build/wheelhouse/.done build/installers/.done
+
+build/installers/.done: | .venv/.done
+	rm -rf $(@D) && $(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/pip --python $(@D)/bin/python install --quiet pipx==1.18.4 uv==0.13.8
+	@touch $@
 
 build/wheelhouse/.done: pyproject.toml | .venv/.done
 	rm -rf $(@D) && mkdir -p $(@D)
-	$(BIN)/python -c 'import tomllib; file = tomllib.load(open("$<", "rb")); \
-		print(*file["project"]["dependencies"], *file["build-system"]["requires"], sep="\n")' \
-		>$(@D)/requirements.txt
+	$(REQUIREMENTS) >$(@D)/requirements.txt
 	$(BIN)/pip wheel --quiet --wheel-dir $(@D) -r $(@D)/requirements.txt
 	@touch $@
 

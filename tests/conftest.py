@@ -19,6 +19,7 @@ SUITES = {
     "cluster": ("boundary", "drivers"),
     "gvisor": ("boundary", "drivers", "workspace"),
     "rootless": ("boundary", "drivers", "workspace"),
+    "vm": (),
 }
 
 

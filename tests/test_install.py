@@ -1,5 +1,6 @@
 """The package works as users install it: away from the checkout, with only its declared dependencies."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -13,20 +14,21 @@ pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parent.parent
 WHEELHOUSE = CHECKOUT / "build" / "wheelhouse"
+INSTALLERS = CHECKOUT / "build" / "installers" / "bin"
 
 
-def run(*argv, cwd=None):
-    result = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
+def run(*argv, cwd=None, **variables):
+    env = os.environ | {name: str(value) for name, value in variables.items()}
+    result = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def pip(python, command, *args):
-    assert (WHEELHOUSE / ".done").exists(), "the lab cannot download anything: run `make wheelhouse` first"
-    run(python, "-m", "pip", "--isolated", command, "--no-index", "--find-links", WHEELHOUSE, *args)
+def pip(*args):
+    run(sys.executable, "-m", "pip", "--isolated", *args, "--no-index", "--find-links", WHEELHOUSE)
 
 
 def built_wheel(folder):
-    pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
+    pip("wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
     [wheel] = folder.glob("stockade-*.whl")
     return wheel
 
@@ -41,14 +43,32 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_main_job_runs_when_installed_outside_the_checkout(source, internet, fresh_stockade, tmp_path):
-    venv, workspace = tmp_path / "venv", tmp_path / "workspace"
-    workspace.mkdir()
-    run(sys.executable, "-m", "venv", venv)
-    pip(venv / "bin" / "python", "install", source(tmp_path / "source"))
-    stockade = fresh_stockade(env={"PYTHONPATH": None}, program=venv / "bin" / "stockade")
+def with_pip(folder):
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    pip(f"--python={folder}/bin/python", "install", "--no-compile", built_wheel(folder / "source"))
+
+
+def with_pipx(folder):
+    """From the folder, as the README has it."""
+    places = {"PIPX_HOME": folder, "PIPX_BIN_DIR": folder / "bin", "PIPX_MAN_DIR": folder / "man"}
+    offline = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": WHEELHOUSE, "PIP_NO_COMPILE": 0}  # Sic: 0 compiles nothing.
+    run(INSTALLERS / "pipx", "install", "--backend", "pip", ".", cwd=CHECKOUT, **places, **offline)
+
+
+def with_uv(folder):
+    places = {"UV_TOOL_DIR": folder / "tools", "UV_TOOL_BIN_DIR": folder / "bin", "UV_CACHE_DIR": folder / "cache"}
+    options = ["--no-config", "--no-index", "--find-links", WHEELHOUSE, "--python", sys.executable]
+    run(INSTALLERS / "uv", "tool", "install", *options, git_url(folder / "source"), **places)
+
+
+@pytest.mark.parametrize("install", [with_pip, with_pipx, with_uv])
+def test_main_job_runs_when_installed_outside_the_checkout(install, internet, fresh_stockade, tmp_path):
+    assert (WHEELHOUSE / ".done").exists(), "the lab cannot download anything: run `make wheelhouse` first"
+    (workspace := tmp_path / "workspace").mkdir()
+    install(folder := tmp_path / "installed")
+    stockade = fresh_stockade(env={"PYTHONPATH": None}, program=folder / "bin" / "stockade")
 
     job = MainJob(internet, stockade, workspace)
 
     assert [promise for promise, kept in job.promises().items() if not kept] == [], job.results
+    assert len(list(folder.glob("**/site-packages/stockade/linux/stockade.apparmor"))) == 1

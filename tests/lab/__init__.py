@@ -20,7 +20,7 @@ from lab.network import (
 from lab.request import Request
 from lab.routes import GZIP_TEXT, content, content_sha256, response
 
-VARIANTS = ("local", "cluster", "gvisor", "rootless")
+VARIANTS = ("local", "cluster", "gvisor", "rootless", "vm")
 VARIANT = "local"  # What the sandboxes run on. pytest sets it from --variant.
 
 __all__ = [

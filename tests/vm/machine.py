@@ -13,7 +13,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[2]
 IMAGE = CHECKOUT / "build/vm"
 SOURCE = "/srv/stockade"  # The checkout, in the machine.
-BOOT_SECONDS, COMMAND_SECONDS = 600, 1800  # The processor is emulated, and ten to twenty times slower.
+BOOT_SECONDS, COMMAND_SECONDS = 1200, 1800  # The processor is emulated, and ten to twenty times slower.
 
 # A real login, by sshd on the machine's own loopback. It lasts until `log_out`, as a terminal's would.
 SSH = "ssh -q -o StrictHostKeyChecking=no -o ControlMaster=auto -o ControlPersist=yes -o ControlPath=/run/login-%r"
@@ -25,6 +25,7 @@ def booted(folder):
     assert (IMAGE / "disk").exists(), "there is no image: run `make test-vm`"
     options = {
         "-accel": "tcg",
+        "-icount": "shift=0",  # Its clock counts instructions, so no time-out inside depends on the speed outside.
         "-cpu": "Nehalem",  # hyperscan needs SSSE3, and AVX is slow to emulate.
         "-m": "3G",
         "-display": "none",
@@ -32,7 +33,7 @@ def booted(folder):
         "-serial": f"file:{folder}/console.log",
         "-kernel": IMAGE / "kernel",
         "-initrd": IMAGE / "initrd",
-        "-append": "root=/dev/vda console=ttyS0",
+        "-append": "root=/dev/vda console=ttyS0 quiet mitigations=off norandmaps",  # These two are slow to emulate.
         "-drive": f"file={IMAGE}/disk,format=raw,if=virtio,snapshot=on",
         "-chardev": f"socket,id=agent,path={folder}/agent,server=on,wait=off",
     }

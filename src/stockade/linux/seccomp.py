@@ -90,6 +90,8 @@ def profile() -> dict[str, object]:
         # x86's older way to every socket call has the family in memory, which a filter cannot read. libseccomp would
         # turn each rule on `socket` into one that lets any family through it, unless this rule is there first.
         _refuse("socketcall", errno.EPERM),
+        # crun before 0.19 makes the default EPERM, which a C library does not take for "use the older call".
+        *(_refuse(name, errno.ENOSYS) for name in ("clone3", "openat2")),
         *_namespaces(),
         *set_id_modes(),
         *_sockets(),

@@ -166,6 +166,7 @@ END_OF_INPUT_MS = 100  # Between two looks at whether a terminal needs its end-o
 STOP_SECONDS = 5.0  # Between SIGTERM and SIGKILL.
 PROGRAM_SECONDS = 120.0  # For runc, nft, find and the like. Only a hung file system takes that long.
 WORKER_SECONDS = 20.0  # For a worker to answer. One that does not is replaced.
+WATCHDOG_SECONDS = 0.5  # Between two looks at a sandbox that has no cgroups. Each reads all of /proc.
 SCOPE_SECONDS = 10.0  # For systemd to give the server a cgroup. It then starts without one.
 SERVER_START_SECONDS = 60.0  # Migrations and the adoption of sandboxes included.
 LOG_BYTES = 4 * MIB  # In each of a sandbox's two log files: the current one and the one before.

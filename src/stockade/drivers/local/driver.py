@@ -57,6 +57,7 @@ class LocalDriver:
         self._folders, self._disks, self._layers = HostFolders(home), Disks(home), SharedLayers(home)
         self.images = LocalImages(home / "images", roots, workers.serve_listeners)
         self._start_slots, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
+        self._unsaid = choice.warnings_about_host()
         self._sandboxes.mkdir(exist_ok=True)
         kernel.become_subreaper()
 
@@ -91,7 +92,8 @@ class LocalDriver:
         finally:
             self._starting -= 1
         instance = await self._hand_over(plan.id, pid, listeners)
-        instance.warnings = warnings + choice.warnings_about(plan.spec)
+        instance.warnings = warnings + choice.warnings_about(plan.spec) + self._unsaid
+        self._unsaid = []
         return instance
 
     def _build(self, plan: Plan) -> tuple[int, list[Listeners], list[str]]:

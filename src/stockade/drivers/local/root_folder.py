@@ -194,7 +194,8 @@ class RootFolder:
                 bind_as_owner(source, target, PLAIN | kernel.READ_ONLY, path)
         except (FileNotFoundError, NotADirectoryError):
             raise SandboxFailed(f"--writable {path}: the image has no such folder") from None
-        if is_rootless() and self._image_files is None:  # The files are root's, so an overlay could not change them.
+        # The host's files are root's, so an overlay could not change them.
+        if is_rootless() and (self._image_files is None or not _takes_user_attributes(upper)):
             programs.run(["cp", "-R", "--preserve=mode,timestamps", f"{lower}/.", str(merged)])
             return self._bind(merged, path)
         _give_to_agent(upper)
@@ -211,6 +212,16 @@ def _stack(target: Path, *layers: Path) -> None:
     with contextlib.ExitStack() as stack:
         opened = [no_links.path_to(stack.enter_context(no_links.opened(str(each)))) for each in layers]
         kernel.mount("overlay", str(target), kernel.SEALED, f"lowerdir={':'.join(opened)}")
+
+
+def _takes_user_attributes(folder: Path) -> bool:
+    """An ordinary user's overlay keeps its notes in them. tmpfs has them since Linux 6.6."""
+    try:
+        os.setxattr(folder, "user.trial", b"")
+    except OSError:
+        return False
+    os.removexattr(folder, "user.trial")
+    return True
 
 
 def _give_to_agent(folder: Path) -> None:

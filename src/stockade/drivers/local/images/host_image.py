@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,15 +25,16 @@ def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -
         elif os.path.isdir(folder):
             (root / folder[1:]).mkdir(exist_ok=True)
             shown.append(folder)
-    for folder in (*shown, *_mounts_within(shown)):
-        _mount_view(folder, root, empty, covers)
+    points = _mounts_within(shown)
+    for folder in (*shown, *filter(os.path.isdir, points)):
+        _mount_view(folder, root, empty, covers, points)
     for folder in shown:
         with no_links.opened(str(root), folder) as mounted:
             covers.hide(mounted, _within(os.path.realpath(folder), hidden))
     (root / "run").mkdir(exist_ok=True)
 
 
-def _mount_view(folder: str, root: Path, empty: Path, covers: masks.Masks) -> None:
+def _mount_view(folder: str, root: Path, empty: Path, covers: masks.Masks, points: list[str]) -> None:
     """Through overlayfs, where a socket or pipe is another inode than the host's, and so leads nowhere."""
     with (
         no_links.opened(folder) as source,
@@ -46,9 +48,29 @@ def _mount_view(folder: str, root: Path, empty: Path, covers: masks.Masks) -> No
             if not is_rootless() or error.errno not in (errno.EINVAL, errno.EPERM):
                 raise
         # An ordinary user may not look beneath a mount, which an overlay of its parent would do.
-        kernel.bind(source, target, kernel.SEALED, recursive=True)
+        if no_links.within(folder, points) and os.fstat(target).st_dev == root.stat().st_dev:
+            return _mount_entries(folder, root, empty, covers, points)
+        kernel.bind(source, target, kernel.SEALED, recursive=True)  # A file system that takes no overlay.
     with no_links.opened(str(root), folder) as mounted:
         covers.disarm(mounted, survey(mounted, folder, masks.IN_ANY_FOLDER))
+
+
+def _mount_entries(folder: str, root: Path, empty: Path, covers: masks.Masks, points: list[str]) -> None:
+    """One by one, as for WSL's /usr/lib. That takes far less than searching the whole folder for sockets."""
+    for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK | os.X_OK) else ():
+        place = root / entry.path[1:]
+        if entry.is_symlink():
+            place.symlink_to(os.readlink(entry))
+        elif entry.is_dir():
+            place.mkdir(exist_ok=True)
+            if entry.path not in points and os.access(entry, os.X_OK):  # A mount point has its own turn.
+                _mount_view(entry.path, root, empty, covers, points)
+        else:
+            with no_links.opened(folder, entry.name) as source:
+                if stat.S_ISREG(os.fstat(source).st_mode):
+                    place.touch()
+                    with no_links.opened(str(place)) as target:
+                        kernel.bind(source, target, kernel.SEALED)
 
 
 def _within(folder: str, paths: Iterable[str]) -> list[str]:
@@ -64,6 +86,6 @@ def _mounts_within(folders: list[str]) -> list[str]:
     with open("/proc/self/mountinfo", errors="surrogateescape") as lines:
         for line in lines:
             point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), line.split(" ")[4])
-            if point not in folders and any(no_links.lies_in(point, each) for each in folders) and os.path.isdir(point):
+            if point not in folders and any(no_links.lies_in(point, each) for each in folders):
                 found.add(point)
     return sorted(found)

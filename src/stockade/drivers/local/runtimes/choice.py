@@ -15,7 +15,7 @@ from stockade.model.spec import GVISOR, RUNC, SandboxSpec
 from stockade.model.text import quoted
 
 _NOTE = "runtime"  # In the sandbox's folder.
-_DELEGATE = "start the server with `systemd-run --user --scope stockade server run`, or with sudo"
+_HOW = "docs/start/hosts.md says how to get one, or use sudo"
 
 
 def checked(spec: SandboxSpec, required: str | None) -> str:
@@ -29,19 +29,22 @@ def checked(spec: SandboxSpec, required: str | None) -> str:
     if name == GVISOR and spec.resources.pids < limits.MIN_GVISOR_PIDS:
         raise InvalidInput(f"under gVisor, --pids counts the host's threads; allow at least {limits.MIN_GVISOR_PIDS}")
     if asked := [limit for limit in unenforced() if limit in spec.asked_limits]:
-        raise InvalidInput(f"--{asked[0]} cannot be enforced, since no cgroups are delegated to you; {_DELEGATE}")
+        raise InvalidInput(f"--{asked[0]} cannot be enforced, since no cgroup for it is delegated to you; {_HOW}")
     if is_rootless() and spec.volumes and "disk" in spec.asked_limits:
         raise InvalidInput("--disk cannot be enforced on a volume without root; drop one of them, or use sudo")
     return name
 
 
 def warnings_about(spec: SandboxSpec) -> list[str]:
-    warnings = []
-    if missing := unenforced():
-        warnings.append(f"no limit on {', '.join(missing)} holds, since no cgroups are delegated to you; {_DELEGATE}")
-    if is_rootless() and spec.volumes:
-        warnings.append("without root, nothing limits the size of a volume")
-    return warnings
+    return ["without root, nothing limits the size of a volume"] if is_rootless() and spec.volumes else []
+
+
+def warnings_about_host() -> list[str]:
+    """The same for every sandbox, so a server says them once."""
+    if not (missing := unenforced()):
+        return []
+    watched = ", and memory and processes are only watched" if "memory" in missing else ""
+    return [f"nothing limits a sandbox's CPU{watched}, since no cgroup for that is delegated to you; {_HOW}"]
 
 
 def note(folder: Path, name: str) -> None:

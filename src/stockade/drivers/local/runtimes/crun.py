@@ -10,7 +10,7 @@ from typing import Any
 from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Plan
 from stockade.drivers.local import programs
-from stockade.drivers.local.runtimes import cgroups, delegation, oci_config, orphans, process_table
+from stockade.drivers.local.runtimes import cgroups, delegation, oci_config, orphans, process_table, watchdog
 from stockade.drivers.local.runtimes.cgroups import Cgroups
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.drivers.local.runtimes.process_table import ProcessTable
@@ -19,6 +19,7 @@ from stockade.model.spec import GID, UID
 from stockade.system_calls import memfd_create
 
 _HYBRID = "/sys/fs/cgroup/unified"
+_BOUNDS = "bounds"  # In the folder of a sandbox that has no cgroups: its memory and its processes.
 _JOINING = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
 
 
@@ -26,6 +27,7 @@ class Crun(Runtime):
     """The `Runtime` that runs crun."""
 
     PROGRAM = "crun"
+    _bounds: tuple[int, int] | None = None
 
     def run(self, plan: Plan, root: Path, network: str) -> int:
         with open(network) as namespace:  # sysfs shows the network of whoever mounts it.
@@ -41,12 +43,21 @@ class Crun(Runtime):
         config["linux"]["gidMappings"] = [{"containerID": GID, "hostID": os.getegid(), "size": 1}]
         delegated = delegation.find()
         folders = delegated.make(self._cgroup, plan.spec.resources) if delegated else []
+        if not delegated:
+            (self._folder / _BOUNDS).write_text(f"{plan.spec.resources.memory} {plan.spec.resources.pids}")
         return self._start(config, ["--no-new-keyring"], _through(folders))
+
+    def read_state(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            memory, pids = map(int, (self._folder / _BOUNDS).read_text().split())
+            self._bounds = memory, pids
 
     def watch(self, first_pid: int) -> None:
         super().watch(first_pid)
         if isinstance(self.accounts, Cgroups) and self.accounts.pids.name != cgroups.name_of(self._id):
-            self.accounts = ProcessTable(first_pid)
+            self.accounts = table = ProcessTable(first_pid)
+            if self._bounds:
+                start_thread(functools.partial(watchdog.watch, first_pid, table, *self._bounds))
 
     @contextlib.contextmanager
     def _file_for_pid(self) -> Iterator[Path]:
@@ -61,6 +72,8 @@ class Crun(Runtime):
             folders = [*(each for each in own.folders if each != own.pids), own.make_tree(tree)]
         else:
             process["rlimits"].append(process_table.mark_of(tree))
+            if self._bounds:
+                process["rlimits"].append(watchdog.first_limit(pids=self._bounds[1]))
         return self._join(process, stdio, options, _through(folders))
 
     def delete(self) -> None:

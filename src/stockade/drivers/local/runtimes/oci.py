@@ -50,7 +50,7 @@ class Runtime(abc.ABC):
     def run(self, plan: Plan, root: Path, network: str) -> int:
         """Start the first process, and return its id."""
 
-    def read_state(self) -> None:  # noqa: B027 - Only gVisor has any.
+    def read_state(self) -> None:  # noqa: B027 - runc has none.
         """Reads from the disk what `watch` needs."""
 
     def watch(self, first_pid: int) -> None:

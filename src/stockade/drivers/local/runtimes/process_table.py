@@ -1,4 +1,4 @@
-"""Accounting for a rootless sandbox that has no cgroups. Nothing limits its processes."""
+"""Accounting for a rootless sandbox that has no cgroups. `watchdog` bounds it by these figures."""
 
 import contextlib
 import os
@@ -21,6 +21,7 @@ class ProcessTable:
 
     def __init__(self, first_pid: int) -> None:
         self._namespace = os.readlink(f"/proc/{first_pid}/ns/pid")
+        self.killed_for_memory = 0
 
     def members(self, tree: str = "") -> set[int]:
         found = set()
@@ -42,7 +43,7 @@ class ProcessTable:
         return self._sum(_THREADS)
 
     def oom_kills(self) -> int:
-        return 0
+        return self.killed_for_memory
 
     def forks_refused(self) -> int:
         return 0
