@@ -75,7 +75,7 @@ def test_without_cgroups_a_runaway_is_stopped_and_its_neighbour_goes_on(fresh_st
     assert box.exec(["python3", "-c", hold.format(60, 1.2)]).exit_code == 0
     killed = install("exec", box.name, "--", "python3", "-c", hold.format(200, 50))
     assert (killed.returncode, "memory" in killed.stderr) == (137, True), killed.stderr
-    assert "fork" in box.exec(spawn.format(40) + " >/dev/null").stderr.lower()
+    assert b"fork" in box.exec(spawn.format(40) + " >/dev/null").stderr.lower()
     assert box.info()["usage"]["pids"] <= 20
     assert neighbour.exec(spawn.format(10) + " >/dev/null 2>&1").exit_code == 0
 
@@ -134,7 +134,7 @@ def test_writable_is_a_copy_where_the_kernel_is_too_old_for_an_overlay(fresh_sto
     image = images.write_layout(tmp_path / "image", images.busybox_layer(), images.layer({"app/old/file": "x"}))
     script = "mv /app/old /app/new && grep ' /app ' /proc/mounts"
     install = fresh_stockade(patched(tmp_path / "patch", before_6_6))
-    result = install.sh(script, "--image", f"oci:{image}", "--writable", "/app")
+    result = install.sh(script, "--image", image, "--writable", "/app")
 
     assert result.stdout.split()[2:3] == ["tmpfs"], result.stderr
 

@@ -103,7 +103,8 @@ class Machine:
 
     def _next_line(self):
         while b"\n" not in self._received:
-            assert (piece := self._socket.recv(1 << 16)), "QEMU has ended"
+            piece = self._socket.recv(1 << 16)
+            assert piece, "QEMU has ended"
             self._received += piece
         line, _, self._received = self._received.partition(b"\n")
         return line
