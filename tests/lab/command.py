@@ -1,11 +1,24 @@
 """Drives the real `stockade` command, on an install of its own."""
 
+import atexit
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+
+@functools.cache
+def _folder_with(program):
+    """As pipx leaves it. With its whole environment on PATH, sandboxes might get that Python."""
+    folder = Path(tempfile.mkdtemp(prefix="bin-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder.chmod(0o755)
+    (folder / program.name).symlink_to(program.absolute())
+    return folder
 
 
 class Stockade:
@@ -17,7 +30,7 @@ class Stockade:
         self.home = Path(home or tempfile.mkdtemp(prefix="stockade-"))  # Short, as a Unix socket's path must be.
         self.env = {
             **os.environ,
-            "PATH": f"{self.program.parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": f"{_folder_with(self.program)}{os.pathsep}{os.environ['PATH']}",
             "STOCKADE_HOME": str(self.home),
             **self.VARIABLES,
             **({"STOCKADE_EXTRA_CA": str(ca_file)} if ca_file else {}),

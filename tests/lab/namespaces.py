@@ -63,6 +63,9 @@ def _become_init():
         syscalls.signal_on_parent_death(signal.SIGKILL)
         _furnish()
         env = {name: value for name, value in os.environ.items() if not AMBIENT.search(name)}
+        # Else each sandbox would have the tools in this machine's homes.
+        in_homes = ("/root/", "/home/", f"{Path.home()}/")
+        env["PATH"] = ":".join(each for each in os.get_exec_path() if not each.startswith(in_homes))
         env[MARKER] = os.readlink("/proc/self/ns/net")
         os.execvpe("catatonit", ["catatonit", "--", sys.executable, *sys.orig_argv[1:]], env)
     except (OSError, subprocess.CalledProcessError):

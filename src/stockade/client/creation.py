@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 from stockade.client.api import Api, as_body, path
 from stockade.client.connection import lost
 from stockade.client.host_side import HostSide, NewHostSide
-from stockade.client.http import Reply
+from stockade.client.http import Reply, escape
 from stockade.client.local_files import policy_request
 from stockade.client.waiting import BLOCKING, finish
+from stockade.model import limits
 from stockade.model.errors import NotFound, StockadeError, error_for
 from stockade.model.options import PolicySource
 
@@ -62,7 +64,8 @@ async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], Hos
 
 async def _create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
     """The server carries a creation through. So if the caller is cancelled, the sandbox is deleted once it is made."""
-    reply = await api.send("POST", path("sandboxes"), as_body(request))
+    query = "" if api.is_remote else f"?path={escape(_own_path())}"
+    reply = await api.send("POST", path("sandboxes") + query, as_body(request))
     try:
         await api.check(reply)
         view: dict[str, Any] = await reply.json()
@@ -76,6 +79,12 @@ async def _create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
     for warning in view["warnings"]:
         api.warn(warning)
     return view
+
+
+def _own_path() -> str:
+    """As many whole entries of PATH as the server takes."""
+    entries = "".join(f"{each}:" for each in os.get_exec_path() if each.isprintable())
+    return entries[: limits.CALLERS_PATH_CHARACTERS].rpartition(":")[0]
 
 
 async def delete(api: Api, sandbox: str, host_side: HostSide | None = None) -> None:

@@ -45,6 +45,10 @@ OPEN_FILES = 16384  # For each process.
 TERMINALS = 128  # Pseudo-terminals come from one pool for the whole machine.
 HOST_ETC_BYTES = 64 * MIB  # Of the copy of the host's /etc, outer folders first. A desktop's takes a tenth of it.
 HOST_ETC_FILE_BYTES = 2 * MIB  # A larger file there is data, and stays out.
+CALLERS_PATH_CHARACTERS = 8192  # Of the PATH from which the `host` image takes the user's tools.
+TOOL_PIECES = 2000  # The folders and files that are lent for those tools: each costs a mount or a copy.
+TOOL_SCRIPT_BYTES = 4 * MIB  # A longer script is not checked for secrets, and stays out.
+TOOL_SCRIPTS_BYTES = 16 * MIB  # Of all scripts. Their copies count against the sandbox's disk.
 MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host folder: each costs a mount.
 
 # The disk under STOCKADE_HOME

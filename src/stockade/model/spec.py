@@ -99,6 +99,8 @@ class SandboxSpec:
     write_back: tuple[str, ...] = ()  # Globs, as is the next.
     reveal: tuple[str, ...] = ()
     client_workspace: str | None = None  # In the place of `workspace`: a folder of the client's, which sends its files.
+    callers_path: tuple[str, ...] = ()  # The host image has the programs in these folders.
+    not_lent: dict[str, str] = field(default_factory=dict)  # Why not, for each of those that it lacks.
 
     @property
     def any_workspace(self) -> str | None:

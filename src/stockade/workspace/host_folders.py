@@ -47,6 +47,10 @@ class HostFolders:
                     lines.write(f"\n{json.dumps(folder)}")
                 self._lent.add(folder)
 
+    def was_lent(self, path: str) -> bool:
+        """Whether a sandbox could have put this there."""
+        return any(str(parent) in self._lent for parent in Path(path).parents)
+
     def _objection(self, folder: str) -> str | None:
         for home in homes():
             if _holds(folder, home):
@@ -68,7 +72,7 @@ class HostFolders:
             if not os.path.islink(step):
                 resolved = step
                 continue
-            if any(str(parent) in self._lent for parent in Path(step).parents):
+            if self.was_lent(step):
                 raise InvalidInput(
                     f"{option} {given}: {step} is a link in a folder that a sandbox could write to; "
                     f"if you mean {os.path.realpath(given)}, name that"

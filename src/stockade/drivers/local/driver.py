@@ -15,7 +15,7 @@ from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import harness, lockdown, programs
 from stockade.drivers.local.files import earlier_mounts
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.images import host_image
+from stockade.drivers.local.images import host_image, user_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
@@ -62,7 +62,15 @@ class LocalDriver:
         kernel.become_subreaper()
 
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
-        return await asyncio.to_thread(self._check, spec)
+        return await asyncio.to_thread(lambda: self._with_tools(self._check(spec)))
+
+    def _with_tools(self, spec: SandboxSpec) -> SandboxSpec:
+        tools = self._tools_for(spec)
+        image = dataclasses.replace(spec.image, env=spec.image.env | tools.env)
+        return dataclasses.replace(spec, image=image, not_lent=tools.not_lent)
+
+    def _tools_for(self, spec: SandboxSpec) -> user_tools.Tools:
+        return user_tools.find(spec, self._folders.stockade_home, self._folders.was_lent)
 
     def _check(self, spec: SandboxSpec) -> SandboxSpec:
         runtime = choice.checked(spec, self._required_runtime)
@@ -122,7 +130,7 @@ class LocalDriver:
         if plan.spec.workspace is not None:
             self._folders.lend(plan.spec.workspace)
         root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers)
-        return root.build({self._folders.stockade_home, *homes()}), root.warnings
+        return root.build({self._folders.stockade_home, *homes()}, self._tools_for(plan.spec)), root.warnings
 
     async def adopt(self, sandbox_id: str) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:

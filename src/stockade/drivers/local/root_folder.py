@@ -9,11 +9,12 @@ from pathlib import Path
 
 from stockade.drivers.driver import Plan
 from stockade.drivers.local import harness, programs
-from stockade.drivers.local.files import masks
+from stockade.drivers.local.files import lent_tools, masks
 from stockade.drivers.local.files.borrowed import PLAIN, Borrowed, bind_as_owner
 from stockade.drivers.local.files.disks import Disks
 from stockade.drivers.local.images import host_etc, host_image, java_trust
 from stockade.drivers.local.images.layers import SharedLayers
+from stockade.drivers.local.images.user_tools import Tools
 from stockade.install.home import is_rootless
 from stockade.linux import home_files, kernel, no_links
 from stockade.linux.harness import IN_THE_HOME, JAVA_STORE, NODE_LAUNCHERS, roots_of
@@ -30,7 +31,7 @@ class RootFolder:
         self.warnings = self._borrowed.warnings
         self._own = self._root = disk / "own"
 
-    def build(self, hidden: Iterable[str]) -> Path:
+    def build(self, hidden: Iterable[str], tools: Tools) -> Path:
         self._disks.mount_scratch(self._disk.parent, self._plan.spec.resources.disk, self._disk)
         self._own.mkdir()
         self._masks = masks.Masks(self._fresh_folder())
@@ -66,8 +67,9 @@ class RootFolder:
             except OSError as error:
                 raise SandboxFailed(f"cannot mount {path} in the sandbox: {error.strerror}") from None
         self._point_to_repository(self._root)
-        java_trust.cover_own_stores(self._root, self._own / JAVA_STORE[1:], self._plan.spec)
-        self._furnish_home(IN_THE_HOME)
+        lent_tools.mount(tools, self._root, self._borrowed, self._masks, partial(self._mount_scratch, True, 0o755))
+        java_trust.cover_own_stores(self._root, self._own / JAVA_STORE[1:], self._plan.spec, tools.installations)
+        self._furnish_home({**IN_THE_HOME, **tools.home_files})
         if FILE_TOOLS in static_programs and self._has_on_path("node"):
             self._bind(self._own / NODE_LAUNCHERS[1:], LAUNCHERS, kernel.SEALED)
         # The runtime enters this path for each later command too, so it has to exist outside our mounts.

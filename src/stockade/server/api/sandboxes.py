@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from stockade.drivers.driver import Usage, Volume
+from stockade.model import limits
 from stockade.model.clock import format_time
 from stockade.model.errors import Conflict
 from stockade.model.record import Subject
@@ -143,9 +145,14 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
 
 
 @router.post("/sandboxes", status_code=201)
-async def create_sandbox(platform: ThePlatform, caller: TheCaller, request: CreateRequest) -> SandboxView:
-    """Answers once the sandbox runs."""
-    return _view(platform, caller, *await platform.whole(platform.admission.create(caller, request)))
+async def create_sandbox(
+    platform: ThePlatform,
+    caller: TheCaller,
+    request: CreateRequest,
+    path: Annotated[str, Query(max_length=limits.CALLERS_PATH_CHARACTERS)] = "",
+) -> SandboxView:
+    """Answers once the sandbox runs. The host image has the tools on `path`, a local admin's PATH."""
+    return _view(platform, caller, *await platform.whole(platform.admission.create(caller, request, path)))
 
 
 @router.get("/sandboxes")

@@ -31,8 +31,8 @@ class Admission:
         self._sandboxes, self._grants = lifecycle.sandboxes, lifecycle.grants
         self._driver, self._volumes = driver, volumes
 
-    async def create(self, caller: Caller, request: CreateRequest) -> tuple[Sandbox, list[str]]:
-        """The running sandbox, and warnings."""
+    async def create(self, caller: Caller, request: CreateRequest, path: str = "") -> tuple[Sandbox, list[str]]:
+        """The running sandbox, and warnings. `path` is the caller's PATH."""
         caller.require_writer("create a sandbox")
         self._lifecycle.halt.check()
         sandbox_id = secrets.token_hex(12)
@@ -44,7 +44,10 @@ class Admission:
         choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})
         secret_hosts = tuple(dict.fromkeys(pattern for patterns in hosts.values() for pattern in patterns))
         choice = dataclasses.replace(choice, allow=tuple(request.allow), secret_hosts=secret_hosts)
-        spec = await self._driver.check(await self._with_image(caller, spec, request))
+        spec = await self._with_image(caller, spec, request)
+        if spec.image.reference == HOST_IMAGE and caller.is_admin and not caller.is_remote:  # As for --mount.
+            spec = dataclasses.replace(spec, callers_path=options.folders_of(path))
+        spec = await self._driver.check(spec)
         if not caller.is_admin:
             await self._check_quotas(caller, spec)
         self._lifecycle.halt.check()

@@ -17,13 +17,12 @@ from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
 from stockade.server.requests import ExecRequest
-from stockade.server.sandboxes import denials, environment, incidents, options
+from stockade.server.sandboxes import denials, environment, incidents, not_found, options
 from stockade.server.workspaces.service import Report, Workspaces
 
 _KILLED, _NOT_FOUND = 137, 127
 # Runs each script that follows its size. $0 is busybox.
 _MIRROR = 'while read -r size; do eval "$($0 dd bs=$size count=1 iflag=fullblock status=none)"; done'
-_MOUNT_HINT = "homes are hidden from a sandbox: if the program lies in yours, bring its folder in with --mount DIR"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -91,7 +90,10 @@ class Commands:
                 deadline.add_done_callback(self._deadlines.discard)
                 yield execution
         except CommandNotFound as error:
-            raise CommandNotFound(f"{error}; {_MOUNT_HINT}" if image.reference == HOST_IMAGE else str(error)) from None
+            if image.reference != HOST_IMAGE:
+                raise
+            cause = await asyncio.to_thread(not_found.cause_for, sandbox.stored.spec, argv[0])
+            raise CommandNotFound(f"{error}; {cause}") from None
 
     @contextlib.asynccontextmanager
     async def _mirror(self, caller: Caller, sandbox: Sandbox, request: ExecRequest) -> AsyncIterator["Execution"]:
@@ -174,7 +176,7 @@ class Execution:
             met = [limit for limit, sign in signs.items() if sign]
         notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
         if status == _NOT_FOUND and sandbox.stored.spec.image.reference == HOST_IMAGE:
-            notices.append(f"a command was not found; {_MOUNT_HINT}")
+            notices.append(f"a command was not found; {not_found.possible_causes(sandbox.stored.spec)}")
         if status == _KILLED and (sandbox.access is not self._instance or sandbox.lock.locked()):
             notices.append("the sandbox ended while the command ran")
         most = limits.DENIALS_LISTED

@@ -86,6 +86,11 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
     )
 
 
+def folders_of(path: str) -> tuple[str, ...]:
+    """Of a PATH. A relative entry would mean another folder in a sandbox."""
+    return tuple(dict.fromkeys(each for each in path.split(":") if each.startswith("/") and each.isprintable()))
+
+
 def check_supported(request: CreateRequest, driver: DriverKind) -> None:
     for name, option in OPTIONS.items():
         if (refusal := option.refusal(driver)) and getattr(request, name) != CreateRequest.model_fields[name].default:

@@ -76,6 +76,17 @@ class Borrowed:
             with _opened(self._view(folder, owner), self._fresh_folder()) as layers:
                 kernel.mount("overlay", no_links.path_to(target), kernel.SEALED, "lowerdir={}:{}".format(*layers))
 
+    def overlay_of(self, folder: str, is_throwaway: bool) -> Path:
+        """Out of the sandbox's sight, to bind parts of. What is written to a throw-away one stays on its own disk."""
+        view, merged, other = self._view(folder), self._fresh_folder(), self._fresh_folder()
+        with _opened(view, other, self._fresh_folder()) as layers:
+            if is_throwaway:
+                options = "lowerdir={},upperdir={},workdir={},userxattr,index=off".format(*layers)
+                kernel.mount("overlay", str(merged), PLAIN, options)
+            else:
+                kernel.mount("overlay", str(merged), kernel.SEALED, "lowerdir={}:{}".format(*layers))
+        return merged
+
     def _view(self, folder: str, owner: int | None = None) -> Path:
         """Read-only, and the agent's own. What `owner`'s process has named is shown with no more than their rights."""
         view = self._fresh_folder()

@@ -16,14 +16,15 @@ _IN_A_JDK = ("lib/security/cacerts", "jre/lib/security/cacerts")
 _MOST_NAMES = 256  # Of one folder, which an image may have filled.
 
 
-def cover_own_stores(root: Path, store: Path, spec: SandboxSpec) -> None:
+def cover_own_stores(root: Path, store: Path, spec: SandboxSpec, lent: Sequence[str]) -> None:
     """Show `store` in place of each that a JDK carries, but not among files that outlive the sandbox."""
     spared = [*spec.workspace_paths, *(volume.path for volume in spec.volumes)]
     folders = [*_USUAL_FOLDERS, *(mount + inner for mount in spec.mounts for inner in _IN_A_MOUNT)]
+    folders += [f"{each}/lib/jvm" for each in lent]
     homes = filter(None, (env.get("JAVA_HOME") for env in (spec.image.env, spec.env)))
     named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]
     with no_links.opened(str(store)) as source:
-        for path in {f"{jdk}/{inner}" for jdk in (*named, *_candidates(root, folders)) for inner in _IN_A_JDK}:
+        for path in {f"{jdk}/{inner}" for jdk in (*named, *lent, *_candidates(root, folders)) for inner in _IN_A_JDK}:
             if any(no_links.lies_in(path, folder) for folder in spared):
                 continue
             with contextlib.ExitStack() as stack:
