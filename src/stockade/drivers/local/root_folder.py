@@ -9,10 +9,10 @@ from pathlib import Path
 
 from stockade.drivers.driver import Plan
 from stockade.drivers.local import harness, programs
-from stockade.drivers.local.files import lent_tools, masks
+from stockade.drivers.local.files import masks
 from stockade.drivers.local.files.borrowed import PLAIN, Borrowed, bind_as_owner
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.images import host_etc, host_image, java_trust
+from stockade.drivers.local.images import host_etc, host_image, java_trust, lent_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.user_tools import Tools
 from stockade.install.home import is_rootless

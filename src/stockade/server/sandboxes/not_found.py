@@ -21,7 +21,7 @@ def cause_for(spec: SandboxSpec, program: str) -> str:
             if key in spec.not_lent:
                 return f"{place} {spec.not_lent[key]}"
         if "/" not in program:
-            return f"{place} is newer than the sandbox's start, or needs a file that is not lent; restart it, or use --mount"
+            return f"{place} came after the sandbox's start, or needs a file that is not lent; restart, or use --mount"
         if any(lies_in(place, home) for home in homes() - {HOME}):
             return f"{place} lies in a home, and is not on your PATH; bring its folder in with --mount DIR"
     return "it is in no folder of your PATH on the host either" if "/" not in program else _PATH

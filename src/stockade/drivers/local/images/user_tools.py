@@ -73,15 +73,18 @@ class _Search:
             self._add_interpreter_of(parent)
             return folder
         if (home := self._home_of(folder)) is None:
-            return folder if _is_the_systems(folder) else self._refuse(folder, _OUTSIDE)
-        if any(map(self._was_lent, links)):
-            return self._refuse(folder, _IN_A_WORKSPACE)
-        if root := self._installation_around(folder):
+            if _is_the_systems(folder):
+                return folder
+            self._refuse(folder, _OUTSIDE)
+            return None
+        root, is_planted = self._installation_around(folder), any(map(self._was_lent, links))
+        if is_planted or (root is None and folder.endswith(("/shims", "/.volta/bin"))):
+            self._refuse(folder, _IN_A_WORKSPACE if is_planted else _SHIMS)
+            return None
+        if root:
             self._add_installation(root)
             if self._kind_of(root) is VIRTUAL_ENVIRONMENT and root not in self.tools.throwaway:
                 self.tools.throwaway.append(root)
-        elif folder.endswith(("/shims", "/.volta/bin")):
-            return self._refuse(folder, _SHIMS)
         elif folder.endswith("/bin"):
             self._add_libraries(parent, home)
         self._add_links(links)
