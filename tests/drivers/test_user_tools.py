@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import lab
+from lab.box import Box
 
 pytestmark = pytest.mark.not_on("cluster", reason="a cluster has no host image")
 
@@ -117,7 +118,7 @@ def test_a_folder_of_programs_brings_only_its_programs_and_is_read_only(user):
 
 def test_a_secret_that_a_script_gets_later_stays_out(user):
     script = user.script("bin/tool", "echo clean")
-    with lab.Box(user.install, env=user.path("bin")) as box:
+    with Box(user.install, env=user.path("bin")) as box:
         script.write_text(f"#!/bin/sh\nTOKEN={SECRET}\n")
         assert box.ok(f"cat {script}") == "#!/bin/sh\necho clean\n"
 
