@@ -29,9 +29,9 @@ def mount(tools: Tools, root: Path, borrowed: Borrowed, masks: Masks, mount_scra
                 raise FileExistsError(path)
             yield f"{no_links.path_to(folder)}/{os.path.basename(path)}"
 
-    for environment in tools.throwaway:
-        with _or_left_out(environment):
-            mount_scratch(environment)
+    for folder in sorted({*tools.throwaway, *tools.scratch}):
+        with _or_left_out(folder):
+            mount_scratch(folder)
     for path, home in sorted(tools.shown.items()):
         throwaway = next((each for each in tools.throwaway if no_links.lies_in(path, each)), None)
         top = throwaway or os.path.join(home, os.path.relpath(path, home).split("/")[0])

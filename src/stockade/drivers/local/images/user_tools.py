@@ -40,6 +40,7 @@ class Tools:
     covered: list[str] = field(default_factory=list)
     installations: list[str] = field(default_factory=list)
     throwaway: list[str] = field(default_factory=list)  # Virtual environments, where pip has nowhere else to write.
+    scratch: list[str] = field(default_factory=list)  # Start empty and writable, before anything is put in them.
     home_files: dict[str, bytes] = field(default_factory=dict)  # For the agent's home.
     env: dict[str, str] = field(default_factory=dict)
     not_lent: dict[str, str] = field(default_factory=dict)  # Why, for a program or a folder of PATH.
@@ -130,6 +131,7 @@ class _Search:
             self._add_member(member)
         if manager == "rustup" and os.path.isdir(folder := f"{home}/.rustup"):
             self.tools.env["RUSTUP_HOME"] = folder
+            self.tools.scratch += [folder, f"{folder}/toolchains"]  # It keeps notes there, and adds toolchains.
             self._add_part(f"{folder}/settings.toml")
 
     def _add_member(self, given: str) -> None:
@@ -147,6 +149,8 @@ class _Search:
         self.tools.covered += matches(root, *kind.private)
         # People export their keys there.
         self.tools.covered += [each for each in matches(root, "bin/*activate*") if _judge(_read(each))]
+        for marker in matches(root, kind.marker) if kind.members else ():
+            self.tools.env[f"{os.path.basename(marker).partition('-')[0].upper()}_ROOT"] = root  # As PYENV_ROOT.
         for member in matches(root, *kind.members):
             self._add_member(member)
         self._add_interpreter_of(root)
