@@ -48,7 +48,7 @@ def test_a_dynamic_busybox_serves_the_host_image_alone(monkeypatch, tmp_path):
     shutil.copy(programs.path_of("catatonit"), tmp_path / "catatonit")
     shutil.copy("/bin/true", tmp_path / "busybox")
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(programs, "_ALSO_SEARCHED", str(tmp_path))
+    monkeypatch.setattr(programs, "_SYSTEM_FOLDERS", str(tmp_path))
 
     assert harness.static_programs(has_host_libraries=True)[FILE_TOOLS] == f"{tmp_path}/busybox"
     assert FILE_TOOLS not in harness.static_programs(has_host_libraries=False)

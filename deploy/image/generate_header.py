@@ -16,6 +16,8 @@ compiled = seccomp.SyscallFilter(seccomp.ERRNO(described["defaultErrnoRet"]))
 for name in described["architectures"]:
     compiled.add_arch(getattr(seccomp.Arch, name.removeprefix("SCMP_ARCH_")))
 for rule in described["syscalls"]:
+    if rule.get("errnoRet") == described["defaultErrnoRet"]:  # The library refuses a rule that repeats the default.
+        continue
     action = seccomp.ERRNO(rule["errnoRet"]) if "errnoRet" in rule else seccomp.ALLOW
     conditions = [
         seccomp.Arg(each["index"], seccomp.MASKED_EQ, each["value"], each["valueTwo"]) for each in rule.get("args", ())

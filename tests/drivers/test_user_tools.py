@@ -11,6 +11,7 @@ import pytest
 
 import lab
 from lab.box import Box
+from stockade.workspace.secrets import scripts
 
 pytestmark = pytest.mark.not_on("cluster", reason="a cluster has no host image")
 
@@ -116,9 +117,35 @@ def test_a_folder_of_programs_brings_only_its_programs_and_is_read_only(user):
         assert user.sh(f"echo x >>{user.home}/{path}", "bin", "node/bin").returncode != 0
 
 
+@pytest.mark.parametrize(
+    ("line", "is_secret"),
+    [
+        ("export PGPASSWORD='Tr0ub4dor%3xQ'", True),
+        ("DB_PASSWORD=correcthorsebattery psql", True),
+        ("curl -u admin:Xk29fLq81mZp https://example.com", True),
+        ('curl -u "admin:$PASSWORD" https://example.com', False),
+        ('export TOKEN="$(pass show token)"', False),
+        ("SSH_KEY=~/.ssh/id_ed25519", False),
+    ],
+)
+def test_a_literal_login_is_a_secret_and_a_reference_to_one_is_not(line, is_secret):
+    assert scripts.has_secret(line.encode()) == is_secret
+
+
+def test_a_project_is_not_taken_for_a_toolchain(user):
+    user.script("project/bin/build", "echo built")
+    for path in ("pkg/tool/main.go", "src/.env", "lib/ruby/a.rb", "include/node/a.h"):
+        user.write(f"project/{path}", SECRET if ".env" in path else "", 0o644)
+    assert user.ok("build", "project/bin") == "built\n"
+    assert SECRET not in user.all_text("project/bin")
+
+
 def test_a_secret_that_a_script_gets_later_stays_out(user):
     script = user.script("bin/tool", "echo clean")
-    with Box(user.install, env=user.path("bin")) as box:
+    user.venv("env")
+    with Box(user.install, env=user.path("bin", "env/bin")) as box:
+        (user.home / "env/bin/activate").write_text(f"export TOKEN={SECRET}")
+        assert SECRET not in box.ok(f"cat {user.home}/env/bin/activate")
         script.write_text(f"#!/bin/sh\nTOKEN={SECRET}\n")
         assert box.ok(f"cat {script}") == "#!/bin/sh\necho clean\n"
 

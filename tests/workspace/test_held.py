@@ -19,6 +19,10 @@ PLANTED = [
     "deep/er/.VSCode/Tasks.json",
     ".cargo/config.toml",
     ".pre-commit-config.yaml",
+    "flake.nix",
+    "rust-toolchain.toml",
+    "web/eslint.config.js",
+    "mise/config.toml",
     "sub/.git",
     "bare/HEAD",
     ".git/hooks/pre-commit",
@@ -36,6 +40,27 @@ def test_planted_settings_are_held_and_source_is_not(repository):
     assert [path for path in PLANTED if (repository / path).exists()] == []
     assert "4 files written back; held: " in result.stderr
     assert (repository / "Makefile").read_text() == "planted\n"
+
+
+def test_a_program_in_a_folder_on_the_users_path_is_held(project):
+    env = {"PATH": f"{project / 'bin'}:{project.stockade.env['PATH']}"}
+
+    project.run(plant(["bin/git", "scripts/git"]) + "; chmod +x */git", env=env)
+
+    assert "is on your PATH" in project.held()["bin/git"]
+    assert ((project / "bin/git").exists(), (project / "scripts/git").exists()) == (False, True)
+
+
+def test_source_beside_a_virtual_environment_comes_back(project):
+    project.sh("python3 -m venv --without-pip tool; echo old > tool/main.py")
+    box = project.box()
+
+    box.ok("python3 -m venv --without-pip app; echo new > tool/main.py; echo planted > tool/bin/activate")
+    box.ok("echo new > app/main.py; mkdir -p dist/.vite; echo new > dist/.vite/manifest.json")
+
+    assert project.sh("cat tool/main.py app/main.py dist/.vite/manifest.json") == "new\n" * 3
+    assert "planted" not in (project / "tool/bin/activate").read_text()
+    assert not (project / "app/bin/activate").exists()
 
 
 def test_diff_apply_and_discard(repository):

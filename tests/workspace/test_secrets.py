@@ -28,6 +28,31 @@ def test_only_the_secret_values_change_and_other_secret_files_are_left_out(repos
     assert "left out as secret: backup.txt, deploy, infra/terraform.tfstate" in result.stderr
 
 
+def test_backups_bare_repositories_and_activation_scripts_are_masked_too(project):
+    project.sh(f"python3 -m venv --without-pip .venv; echo 'export STRIPE_KEY={KEY}' >> .venv/bin/activate")
+    write(project, **{"a.tfvars~": 'password = "hunter2"\n', ".npmrc.swp": "hunter2", ".a.tfvars.swp": "hunter2"})
+    write(project, **{"mirror.git/config": "[remote]\nurl = https://dev:hunter2@git.example.com/a\n"})
+    write(project, **{".pypirc.bak": "password = hunter2\n", ".env": "VAULT_SECRET_ID=hunter2\n"})
+
+    result = project.run(
+        f'{SEARCH} . || exit 1; . .venv/bin/activate; command -v python; cat a.tfvars~; echo "$STRIPE_KEY"'
+    )
+
+    python, backup, key = result.stdout.splitlines()
+    assert python == f"{project.path}/.venv/bin/python"
+    assert "stockade_placeholder_" in backup and "stockade_placeholder_" in key
+
+
+def test_a_secret_in_a_mounted_cache_stays_out(project):
+    write(
+        project, **{".cache/huggingface/token": KEY, ".gradle/gradle.properties": "password=hunter2", ".cache/a": "a"}
+    )
+
+    result = project.stockade.sh(f"cd '{project.path}'; {SEARCH} . && cat .cache/a", "--mount", project.path)
+
+    assert result.stdout == "a"
+
+
 def test_a_secret_that_the_host_writes_later_does_not_enter(project):
     write(project, **{".env": "PORT=1\n", "config/dev": "A=1\n"})
     box = project.box()

@@ -99,7 +99,7 @@ class SandboxSpec:
     write_back: tuple[str, ...] = ()  # Globs, as is the next.
     reveal: tuple[str, ...] = ()
     client_workspace: str | None = None  # In the place of `workspace`: a folder of the client's, which sends its files.
-    callers_path: tuple[str, ...] = ()  # The host image has the programs in these folders.
+    callers_path: tuple[str, ...] = ()  # The host image has the programs in these folders, and a workspace holds them.
     not_lent: dict[str, str] = field(default_factory=dict)  # Why not, for each of those that it lacks.
 
     @property

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stockade.linux import no_links
 from stockade.model import limits
 from stockade.workspace import paths, rules
-from stockade.workspace.secrets import masking, table, values
+from stockade.workspace.secrets import masking, scripts, table, values
 from stockade.workspace.secrets.table import Format
 from stockade.workspace.settings import Settings
 from stockade.workspace.tree import Tree, mode_of, pieces
@@ -76,6 +76,8 @@ class Inbound:
         version = Version.of_bytes(data, mode) if is_small else self._tree.version(path, found)
         assert version is not None
         shown = Shown(version, data if is_small else None, found, form is not None)
+        if form is not None and table.is_script(path) and is_small and not scripts.has_secret(data):
+            form = None
         is_key = table.is_key(data)
         is_copy = may_be_a_copy and form in (None, Format.IF_SHAPED) and any(each in data for each in self._tokens)
         if not (is_key or is_copy or form not in (None, Format.IF_SHAPED)) or path in self.revealed or not data:

@@ -39,7 +39,7 @@ def is_large(tree: Tree, folder: str, is_dependencies: bool) -> bool:
 def cover(tree: Tree, folder: str, inbound: Inbound, covers: str | None) -> str:
     """Fills the layer `covers`, which lies in front of `folder`. Secret files are known by name here, and only
     those are read. Returns a fingerprint of the folder, which changes when something is installed or removed."""
-    fingerprint, pending = hashlib.sha256(), [folder]
+    fingerprint, pending, caches = hashlib.sha256(), [folder], set[str]()
     if covers is not None:
         os.makedirs(covers, exist_ok=True)
 
@@ -77,11 +77,12 @@ def cover(tree: Tree, folder: str, inbound: Inbound, covers: str | None) -> str:
             continue
         for name, inode, is_folder in listed:
             path = paths.join(current, name)
-            if name in rules.CACHES or name == ".cache":
-                continue
-            fingerprint.update(os.fsencode(f"{path}\0{inode}\0"))
+            is_cache = current in caches or name in rules.CACHES or name == ".cache"
+            if not is_cache:
+                fingerprint.update(os.fsencode(f"{path}\0{inode}\0"))
             if is_folder and not inbound.is_hidden(path):
                 pending.append(path)
+                caches.update([path] if is_cache else ())
             elif inbound.is_hidden(path):
                 put(path)
             elif inbound.format_of(path) is not None:

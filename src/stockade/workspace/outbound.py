@@ -14,6 +14,7 @@ from stockade.workspace.tree import Tree
 from stockade.workspace.versions import Kind, Version
 
 REVIEW = "the sandbox was started with --review"
+_ON_PATH = "it is on your PATH, where it could take the place of any command"
 _PLACEHOLDER_BYTES = len(masking.MARK) + 16
 
 
@@ -24,6 +25,10 @@ class Outbound:
         self._named: dict[str, str] = {}  # Paths that git's settings name, with the reason to hold each.
         self._guarded: dict[str, str] = {}  # Those, and what held links lead to. In their plain form.
         self._outward: set[str] = set()
+        on_path = [each for each in (*settings.on_path, *os.get_exec_path()) if os.path.isabs(each)]  # Ours too.
+        self._is_top_on_path = settings.folder in map(os.path.realpath, on_path)
+        for each in on_path:
+            self.guard(each, _ON_PATH)
 
     def guard(self, path: str, reason: str) -> None:
         """`path` is absolute, and need not exist."""
@@ -85,6 +90,8 @@ class Outbound:
     def _by_place(self, path: str) -> str | None:
         if guarded := paths.first_in(rules.plain(path), self._guarded):
             return self._guarded[guarded]
+        if self._is_top_on_path and "/" not in path:
+            return _ON_PATH
         for each in (path, *paths.ancestors(path)):
             is_telling = rules.plain(paths.name_of(each)) in rules.IN_A_BARE_REPOSITORY
             if is_telling and not self._settings.writable_git and self._has_head(paths.parent(each)):

@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from stockade.model import limits
 from stockade.model.quantities import format_size
-from stockade.workspace import paths
+from stockade.workspace import paths, rules
 from stockade.workspace.side import Found, Side
 from stockade.workspace.state.agreed import Agreed
 from stockade.workspace.tree import Tree, stamp_of
@@ -46,6 +46,12 @@ class SandboxSide(Side):
 
     def tree_of(self, path: str) -> Tree:
         return self._lent if path in self.lent_files else self.tree
+
+    def changed(self, folder: str, name: str, with_contents: bool) -> None:
+        super().changed(folder, name, with_contents)
+        zones = self._zones
+        if folder in zones.in_sandbox and name not in rules.IN_A_VENV and not zones.is_known_by_name(folder):
+            self.look_again(folder, with_contents=True)  # It may have become a project's folder.
 
     def choose(self, folder: str, names: list[str]) -> list[str] | None:
         zones = self._zones

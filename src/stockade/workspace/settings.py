@@ -15,3 +15,4 @@ class Settings(NamedTuple):
     bound: tuple[tuple[str, str], ...] = ()  # The variable of each `--secret`, and its working placeholder.
     lends: bool = True  # False where the sandbox is on another machine, so that all must be copied.
     at_host_path: bool = True  # Whether the sandbox has the folder at its host path too.
+    on_path: tuple[str, ...] = ()  # The folders of the user's PATH.

@@ -51,16 +51,20 @@ class Zones:
         return path in self._tracked
 
     def is_known_by_name(self, folder: str) -> bool:
-        return rules.is_cache(name := paths.name_of(folder), lambda _: True) or rules.is_dependency_folder(name, ())
+        name = paths.name_of(folder)
+        return rules.is_cache(name, lambda _: True) or rules.is_dependency_folder(name, (), lambda _: False)
 
     def recognise(self, tree: Tree, folder: str, contents: list[str]) -> Zone | None:
         """What a folder is, by its name and by what it holds. What git tracks is the project's own."""
         return self.recognise_among(folder, contents, lambda path: tree.look(path) is not None)
 
     def recognise_among(self, folder: str, contents: list[str], exists: Callable[[str], bool]) -> Zone | None:
-        if rules.is_cache(name := paths.name_of(folder), lambda mark: exists(paths.join(paths.parent(folder), mark))):
+        def has_sibling(mark: str) -> bool:
+            return exists(paths.join(paths.parent(folder), mark))
+
+        if rules.is_cache(name := paths.name_of(folder), has_sibling):
             zone = Zone.CACHE
-        elif rules.is_dependency_folder(name, contents):
+        elif rules.is_dependency_folder(name, contents, has_sibling):
             zone = Zone.DEPENDENCIES
         else:
             return None

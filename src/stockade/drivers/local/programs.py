@@ -24,7 +24,7 @@ FOR_GVISOR = ("runsc", "busybox")
 FOR_IMAGES = ("skopeo", "umoci")
 # These run inside sandboxes, whose image may have other libraries or none. Each with the names that it goes by.
 _STATIC = {"busybox": ("busybox", "busybox-static", "busybox.static")}
-_ALSO_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/libexec/catatonit"
+_SYSTEM_FOLDERS = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/libexec/catatonit"
 
 
 class ProgramFailed(SandboxFailed):
@@ -36,8 +36,8 @@ class ProgramFailed(SandboxFailed):
 
 
 def locate(program: str, may_be_dynamic: bool = False) -> str | None:
-    folders = [each for each in os.environ.get("PATH", "").split(":") if os.path.isabs(each)]
-    folders += _ALSO_SEARCHED.split(":")
+    """The system's own comes first: PATH may name a folder that an agent has worked on."""
+    folders = [*_SYSTEM_FOLDERS.split(":"), *filter(os.path.isabs, os.get_exec_path())]
     if program in _STATIC:
         found = (shutil.which(name, path=folder) for folder in folders for name in _STATIC[program])
         if (static := next(filter(elf.is_static, filter(None, found)), None)) or not may_be_dynamic:

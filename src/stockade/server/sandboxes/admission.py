@@ -45,7 +45,7 @@ class Admission:
         secret_hosts = tuple(dict.fromkeys(pattern for patterns in hosts.values() for pattern in patterns))
         choice = dataclasses.replace(choice, allow=tuple(request.allow), secret_hosts=secret_hosts)
         spec = await self._with_image(caller, spec, request)
-        if spec.image.reference == HOST_IMAGE and caller.is_admin and not caller.is_remote:  # As for --mount.
+        if caller.is_admin and not caller.is_remote:  # As for --mount.
             spec = dataclasses.replace(spec, callers_path=options.folders_of(path))
         spec = await self._driver.check(spec)
         if not caller.is_admin:

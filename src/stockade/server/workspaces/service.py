@@ -191,6 +191,7 @@ class Workspaces:
             spec.writable_git,
             tuple((variable, sandbox.variables[variable]) for variable in sandbox.stored.secret_hosts),
             at_host_path=spec.workspace_paths[-1] == place.folder,
+            on_path=spec.callers_path,
         )
         process.on_events = lambda events: self._record(THE_SERVER, place, sandbox.subject, events)
         request = {"action": "serve", "sandbox": sandbox.stored.id, "settings": settings._asdict()}

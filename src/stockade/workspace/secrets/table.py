@@ -31,12 +31,13 @@ _NAMES = {
         \.npmrc  \.yarnrc(\.yml)?  \.pypirc  pip\.(conf|ini)  \.?pg_service\.conf  \.my\.cnf  \.s3cfg  \.boto
         [^/]+\.tfvars  credentials(\.toml)?  \.aws/config  rclone\.conf  \.?secrets\.(ya?ml|toml)  credentials\.ya?ml
         gh/hosts\.yml  \.aider\.conf\.yml  \.codex/config\.toml  \.bundle/config  \.sentryclirc  \.databrickscfg
-        gradle\.properties  \.git/(modules/.+/)?config  \.gitconfig
+        gradle\.properties  ([^/]*\.git|\.bare)/(modules/.+/)?config  \.gitconfig
+        bin/(pre|post)?activate(\.(csh|fish|nu))?  activate\.d/env_vars\.sh
     """,
     Format.NETRC: r"[._]netrc",
     Format.JSON: r"""
         \.?mcp(_config)?\.json  \.claude\.json  \.(claude|gemini)/settings(\.local)?\.json  opencode\.jsonc?
-        (credentials|secrets|auth|token|client_secret[^/]*|local\.settings)\.json
+        (credentials|secrets|auth|token|client_secret[^/]*|local\.settings)\.json  conda-meta/state
     """,
     Format.IF_SHAPED: r"[^/]+\.(pem|key|asc|p8)  id_[^/.]+  [^/]*(service|account|key|cred|firebase)[^/]*\.json",
 }
@@ -45,6 +46,8 @@ _RULES = re.compile(
 )
 # No rule takes a file with one of these endings, unless a name on its path starts with a dot. Most files have one.
 _PLAIN_ENDINGS = tuple(f".{each}" for each in "py pyc js mjs ts tsx map md rs go c h java html css png so".split())
+# The copies that editors and people leave. Each group is the name of the original.
+_BACKUP = re.compile(r"(.+?)(?:~|\.(?:bak|backup|old|orig|save|~\d+~))+|#(.+)#|\.?(?P<swapped>.+)\.sw[a-p]")
 # What an editor or `sed -i` writes a file to, before it gives it its name.
 _SAVE_IN_PROGRESS = re.compile(r"sed(?=.*[A-Z])[A-Za-z0-9]{6}|\.goutputstream-\w{6}")
 
@@ -66,6 +69,19 @@ def format_of(path: str) -> Format | None:
     """`path` is absolute, since some files are known by their folder."""
     if path.endswith(_PLAIN_ENDINGS) and "/." not in path:
         return None
+    if (form := _by_name(path)) or not (backup := _BACKUP.fullmatch(path, start := path.rfind("/") + 1)):
+        return form
+    name = backup[backup.lastindex or 0]
+    form = _by_name(path[:start] + name) or (_by_name(f"{path[:start]}.{name}") if backup["swapped"] else None)
+    return Format.WHOLE if form and backup["swapped"] else form
+
+
+def is_script(path: str) -> bool:
+    """Most of these hold no secret, and have lines that would be taken for one."""
+    return "activate" in path.rpartition("/")[2]
+
+
+def _by_name(path: str) -> Format | None:
     at = len(path)
     found = []
     for _ in range(6):  # The most names that a rule spans.

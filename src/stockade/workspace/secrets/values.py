@@ -43,6 +43,8 @@ _CLASSES = bytes(1 if each.islower() else 2 if each.isupper() else 3 * each.isdi
 
 def is_secret_key(key: str, value: bytes) -> bool:
     words = [each.lower() for each in _WORD.findall(key.rpartition("/")[2])]
+    if words[-2:] == ["secret", "id"]:  # Vault's name for a password.
+        words.pop()
     if not words or words[-1] in _ABOUT or {"public", "publishable"} & set(words) or _NO_VALUE.fullmatch(value):
         return False
     if value.isdigit() and len(value) < 8:  # MAX_TOKENS=4096

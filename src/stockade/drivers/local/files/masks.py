@@ -25,10 +25,14 @@ class Masks:
     def disarm(self, folder: int, surveyed: Mapping[str, list[str]]) -> None:
         self.hide(folder, [*surveyed[_SOCKETS], *surveyed[UNLISTED]])
 
-    def hide(self, folder: int, paths: Iterable[str]) -> None:
+    def hide(self, folder: int, paths: Iterable[str], content: bytes = b"") -> None:
+        """A file looks as if it had `content`."""
+        file = self._empty_file
+        if content:
+            (file := file.with_name(os.urandom(8).hex())).write_bytes(content)
         for path in paths:
             with contextlib.suppress(FileNotFoundError), _opened(folder, path) as target:
-                cover = self._empty_folder if stat.S_ISDIR(os.fstat(target).st_mode) else self._empty_file
+                cover = self._empty_folder if stat.S_ISDIR(os.fstat(target).st_mode) else file
                 with no_links.opened(str(cover)) as source:
                     kernel.bind(source, target, kernel.SEALED)
 

@@ -23,16 +23,16 @@ VIRTUAL_ENVIRONMENT = Kind("pyvenv.cfg", ("pyvenv.cfg",))
 _NPMRC = ("lib/node_modules/npm/npmrc", "lib/node_modules/npm/.npmrc")
 _KINDS = (
     VIRTUAL_ENVIRONMENT,
-    Kind("conda-meta", ("condabin", "compiler_compat", "*-conda-linux-gnu"), _NPMRC),
-    Kind("Cellar", ("Cellar", "opt"), _NPMRC),
+    Kind("conda-meta/history", ("condabin", "compiler_compat", "*-conda-linux-gnu"), _NPMRC),
+    Kind("Homebrew/Library/Homebrew", ("Cellar", "opt"), _NPMRC),
     # pyenv, rbenv and their like. Their hooks stay out: after `pip install`, one would fail to write new shims.
     Kind("libexec/*env-version-name", ("shims", "version"), members=("versions/*",)),
-    Kind("include/node", private=_NPMRC),
+    Kind("include/node/node.h", private=_NPMRC),
     Kind("lib/py*[0-9]/os.py"),
-    Kind("lib/rustlib"),
-    Kind("lib/ruby"),
+    Kind("lib/rustlib/components"),
+    Kind("lib/ruby/*/*/rbconfig.rb"),
     Kind("lib/libjava.so", ("conf", "jmods", "release"), ("conf/management",)),
-    Kind("pkg/tool", ("pkg", "src", "go.env", "VERSION")),
+    Kind("pkg/tool/*/compile", ("pkg", "src", "go.env", "VERSION")),
 )
 # For a `bin` whose parent holds all manner of things, as ~/.local does.
 BESIDE_A_BIN = ("lib/python3*", "lib/node_modules", "lib/perl5", "lib/ruby", "lib/*.so", "lib/*.so.*")

@@ -54,7 +54,9 @@ def mount(tools: Tools, root: Path, borrowed: Borrowed, masks: Masks, mount_scra
         with _or_left_out(path), new_name(path) as name:
             os.symlink(destination, name)
     with no_links.opened(str(root)) as mounted:
-        masks.hide(mounted, [each for each in tools.covered if os.path.realpath(each) == each])
+        for path, content in tools.covered.items():
+            if os.path.realpath(path) == path:
+                masks.hide(mounted, [path], content)
 
 
 @contextlib.contextmanager

@@ -11,14 +11,15 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from stockade.drivers.local.images import installations, secret_text
+from stockade.drivers.local.images import installations
 from stockade.drivers.local.images.host_image import SYSTEM_FOLDERS
 from stockade.drivers.local.images.installations import VIRTUAL_ENVIRONMENT, matches
 from stockade.linux import no_links
 from stockade.linux.homes import homes
 from stockade.linux.no_links import lies_in
 from stockade.model import limits
-from stockade.model.spec import SYSTEM_PATH, SandboxSpec
+from stockade.model.spec import HOST_IMAGE, SYSTEM_PATH, SandboxSpec
+from stockade.workspace.secrets import scripts
 
 _OUTSIDE = "lies outside your home and the system's folders; bring its folder in with --mount DIR"
 _SHIMS = "needs its version manager's settings, which stay out; put the tool's own folder on PATH"
@@ -26,6 +27,8 @@ _IN_A_WORKSPACE = "is behind a link that a sandbox could have made; put the fold
 _HAS_SECRET = "seems to hold a secret; move that out of it, and give it with --secret"
 _TOO_LONG = "is too long a script to check for secrets; bring its folder in with --mount DIR"
 _TOO_MUCH = f"is beyond the {limits.TOOL_PIECES} files and folders that are lent; shorten PATH"
+
+_ACTIVATION = "bin/*activate*"  # People export their keys there, also while a sandbox runs.
 
 _clean_texts: set[bytes] = set()  # Digests. Judging takes far longer than reading.
 
@@ -37,7 +40,7 @@ class Tools:
     shown: dict[str, str] = field(default_factory=dict)  # Each folder or binary, with the home that it lies in.
     copied: dict[str, bytes] = field(default_factory=dict)  # Texts, so that a secret that is added later stays out.
     links: dict[str, str] = field(default_factory=dict)
-    covered: list[str] = field(default_factory=list)
+    covered: dict[str, bytes] = field(default_factory=dict)  # Within what is shown, each with what takes its place.
     installations: list[str] = field(default_factory=list)
     throwaway: list[str] = field(default_factory=list)  # Virtual environments, where pip has nowhere else to write.
     scratch: list[str] = field(default_factory=list)  # Start empty and writable, before anything is put in them.
@@ -48,7 +51,7 @@ class Tools:
 
 def find(spec: SandboxSpec, stockade_home: str, was_lent: Callable[[str], bool]) -> Tools:
     """`was_lent` tells whether a sandbox could ever have written a path."""
-    if not spec.callers_path:
+    if not spec.callers_path or spec.image.reference != HOST_IMAGE:
         return Tools()
     search = _Search(spec, stockade_home, was_lent)
     folders = [*filter(None, map(search.add_folder, spec.callers_path)), *SYSTEM_PATH.split(":")]
@@ -86,6 +89,8 @@ class _Search:
             self._add_installation(root)
             if self._kind_of(root) is VIRTUAL_ENVIRONMENT and root not in self.tools.throwaway:
                 self.tools.throwaway.append(root)
+                texts = {path: _read(path) for path in matches(root, _ACTIVATION)}
+                self.tools.covered |= {path: b"" if _judge(text) else text for path, text in texts.items()}
         elif folder.endswith("/bin"):
             self._add_libraries(parent, home)
         self._add_links(links)
@@ -146,9 +151,8 @@ class _Search:
         self.tools.installations.append(root)
         for part in installations.parts_of(root, kind):
             self._add_part(part)
-        self.tools.covered += matches(root, *kind.private)
-        # People export their keys there.
-        self.tools.covered += [each for each in matches(root, "bin/*activate*") if _judge(_read(each))]
+        self.tools.covered |= dict.fromkeys(matches(root, *kind.private), b"")
+        self.tools.covered |= {path: b"" for path in matches(root, _ACTIVATION) if _judge(_read(path))}
         for marker in matches(root, kind.marker) if kind.members else ():
             self.tools.env[f"{os.path.basename(marker).partition('-')[0].upper()}_ROOT"] = root  # As PYENV_ROOT.
         for member in matches(root, *kind.members):
@@ -244,7 +248,7 @@ def _judge(text: bytes) -> str | None:
     if len(text) > limits.TOOL_SCRIPT_BYTES:
         return _TOO_LONG
     if (digest := hashlib.sha256(text).digest()) not in _clean_texts:
-        if secret_text.script_has_secret(text):
+        if scripts.has_secret(text):
             return _HAS_SECRET
         if len(_clean_texts) > limits.TOOL_PIECES:
             _clean_texts.clear()
