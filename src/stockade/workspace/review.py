@@ -269,7 +269,9 @@ def _is_still(tree: Tree, path: str, before: Version | None, _: object) -> bool:
 def _is_installed(tree: Tree, path: str) -> bool:
     for folder in (path, *paths.ancestors(path)):
         if (found := tree.look(folder)) and stat.S_ISDIR(found.st_mode):
-            name = paths.name_of(folder)
-            if rules.is_dependency_folder(name, tree.names(folder)) or rules.is_cache(name, lambda _: True):
+            name, has_sibling = paths.name_of(folder), tree.names(paths.parent(folder)).__contains__
+            if rules.is_dependency_folder(name, tree.names(folder), has_sibling) or rules.is_cache(
+                name, lambda _: True
+            ):
                 return True
     return False

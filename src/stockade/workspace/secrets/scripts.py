@@ -36,7 +36,8 @@ def _sets_a_login(line: bytes) -> bool:
 
 def _has_a_literal(line: bytes) -> bool:
     for start, end in values.secret_parts("id", line):  # That key lets random text pass.
-        literal = line[start:end]
+        if (literal := line[start:end]).startswith((b"/", b"~/", b"./")):
+            continue
         is_text = re.search(rb"\d", literal) or (line[start - 1] in b"\"'" and _QUOTED_SETTING.search(line))
         if (
             len(literal) >= _SHORTEST_LITERAL
