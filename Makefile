@@ -19,7 +19,7 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git-lfs:git-lfs dig:bind9-dnsutils openssl:ope
 	wget:wget /usr/bin/pip:python3-pip /usr/bin/node:nodejs /usr/bin/npm:npm /usr/bin/javac:default-jdk-headless \
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
 	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest chromium:chromium runsc:runsc \
-	/usr/share/doc/gcc-multilib:gcc-multilib php:php-cli /usr/share/doc/php-xml:php-xml trust:p11-kit gnutls-cli:gnutls-bin \
+	/usr/share/doc/gcc-multilib:gcc-multilib php:php-cli /usr/share/doc/php-xml:php-xml trust:p11-kit \
 	strace:strace
 BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
 	/usr/lib/squid/security_file_certgen:squid-openssl conntrack:conntrack
@@ -192,7 +192,7 @@ build/installers/.done: | .venv/.done
 
 build/wheelhouse/.done: pyproject.toml | .venv/.done
 	rm -rf $(@D) && mkdir -p $(@D)
-	$(REQUIREMENTS) >$(@D)/requirements.txt
+	{ $(REQUIREMENTS); echo pip; } >$(@D)/requirements.txt
 	$(BIN)/pip wheel --quiet --wheel-dir $(@D) -r $(@D)/requirements.txt
 	@touch $@
 

@@ -110,6 +110,7 @@ def test_a_pipe_in_place_of_a_file_is_refused_and_not_waited_for(plain_box):
 
 
 @pytest.mark.slow
+@pytest.mark.not_on("gvisor", reason="it takes minutes to walk so deep a path, and the client is the same")
 def test_a_folder_deeper_than_pythons_stack_goes_in_and_comes_out(plain_box, tmp_path):
     deep = "d/" * 1100
     try:

@@ -72,7 +72,9 @@ def filled(install, name="filler"):
     with (install.home / name).open("wb") as filler:
         try:
             with contextlib.suppress(OSError):
-                while size := free(install):
+                left = free(install)  # Not what the disks give back meanwhile.
+                while size := min(left, free(install)):
+                    left -= size
                     os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, size)
             yield
         finally:

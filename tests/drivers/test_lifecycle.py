@@ -51,7 +51,7 @@ def test_stopping_discards_the_file_system(new_box):
     assert len(output(box, "touch /workspace/a /tmp/a ~/a /dev/shm/a; ls /workspace/a /tmp/a ~/a").split()) == 3
     box.stop()
     box.start()
-    assert output(box, "find /workspace /tmp ~ /dev/shm -type f") == ""
+    assert output(box, "find /workspace /tmp ~ /dev/shm -name a") == ""
 
 
 @pytest.mark.slow

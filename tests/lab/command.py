@@ -86,6 +86,7 @@ class Stockade:
         log = log_file.read_text(errors="replace") if log_file.exists() else ""
         # A mount that is left could lead to a workspace, whose files are not ours to remove.
         if f" {self.home}/" not in Path("/proc/self/mountinfo").read_text():
+            subprocess.run(["chmod", "-Rf", "u+rwX", self.home / "folders"], check=False)  # An agent may close some.
             subprocess.run(["rm", "-rf", self.home], check=True)  # Of any depth.
         assert "Traceback" not in log, f"the server logged a traceback:\n{log}"
         assert "blocked the event loop" not in log, log

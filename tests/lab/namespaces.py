@@ -61,6 +61,8 @@ def _become_init():
     """Never returns. When PID 1 dies, the kernel kills every other process in the lab."""
     try:
         syscalls.signal_on_parent_death(signal.SIGKILL)
+        for number in FORWARDED:  # `nohup` and `&` ignore some, and each program in the lab would inherit that.
+            signal.signal(number, signal.SIG_DFL)
         _furnish()
         env = {name: value for name, value in os.environ.items() if not AMBIENT.search(name)}
         # Else each sandbox would have the tools in this machine's homes.

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.slow
 
 def state_files(stockade):
     """Without the sandboxes' disks, which are searched from inside."""
-    return [each for each in stockade.home.rglob("*") if each.is_file() and each.suffix != ".ext4"]
+    files = (each for each in stockade.home.rglob("*") if each.is_file() and not each.is_symlink())
+    return [each for each in files if each.suffix != ".ext4"]
 
 
 def holding(files, *needles):

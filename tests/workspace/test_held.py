@@ -51,6 +51,15 @@ def test_a_program_in_a_folder_on_the_users_path_is_held(project):
     assert ((project / "bin/git").exists(), (project / "scripts/git").exists()) == (False, True)
 
 
+def test_the_server_runs_no_program_from_a_folder_that_has_been_a_workspace(fresh_stockade, tmp_path):
+    install = fresh_stockade()
+    install.ok("run", "--rm", "--workspace", tmp_path, "--", "sh", "-c", plant(["bin/nft"]) + "; chmod +x bin/nft")
+    install.ok("server", "stop")
+
+    assert (tmp_path / "bin/nft").exists()
+    assert install.sh("echo ran", env={"PATH": f"{tmp_path}/bin:{install.env['PATH']}"}).stdout == "ran\n"
+
+
 def test_source_beside_a_virtual_environment_comes_back(project):
     project.sh("python3 -m venv --without-pip tool; echo old > tool/main.py")
     box = project.box()

@@ -41,7 +41,7 @@ async def run_async(box: AsyncSandbox, script: str, timeout: float | None, max_o
 
 def _notes(result: ExecResult, timeout: float | None) -> list[str]:
     notes = [f"The command was killed when its time-out of {timeout} seconds ran out."] if result.timed_out else []
-    notes += result.notices
+    notes += [each for each in result.notices if not each.startswith("workspace: ")]  # That one is for the user.
     notes += [f"Denied by the sandbox: {each.call} ({each.reason}); {each.fix}." for each in result.denials]
     if result.denials:
         notes.append("Only the person who runs the sandbox can allow a call. If you need one of these, tell them.")

@@ -25,7 +25,9 @@ def main() -> int:
         gc.disable()  # Until `serve` is ready: collections would slow the start, and find nothing.
         from stockade.drivers.local.files.room import Reserve
         from stockade.drivers.local.runtimes import own_cgroup
+        from stockade.workspace.host_folders import HostFolders
 
+        os.environ["PATH"] = ":".join(filter(HostFolders(folder).is_trusted, os.get_exec_path())) or os.defpath
         Reserve(folder).release()
         own_cgroup.claim()
         if home.is_rootless():

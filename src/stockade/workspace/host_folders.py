@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from stockade.linux.homes import homes
-from stockade.linux.no_links import lies_in
+from stockade.linux.no_links import lies_in, way_to
 from stockade.model.errors import InvalidInput
 
 _NEVER_WITHIN = ("/proc", "/sys", "/dev", "/etc", "/boot")
@@ -50,6 +50,11 @@ class HostFolders:
     def was_lent(self, path: str) -> bool:
         """Whether a sandbox could have put this there."""
         return any(str(parent) in self._lent for parent in Path(path).parents)
+
+    def is_trusted(self, folder: str) -> bool:
+        """As an entry of PATH: no sandbox could have put a program there."""
+        links, end = way_to(folder)
+        return os.path.isabs(folder) and not any(map(self.was_lent, (*links, f"{end}/program")))
 
     def _objection(self, folder: str) -> str | None:
         for home in homes():

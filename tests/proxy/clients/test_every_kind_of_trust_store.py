@@ -30,9 +30,11 @@ def test_client_that_asks_p11_kit(box, paths):
     module = "module: p11-kit-trust.so\ntrust-policy: yes\n" + (f"x-init-reserved: paths={paths}\n" if paths else "")
     box.ok("mkdir -p ~/.config/pkcs11/modules; cat > ~/.config/pkcs11/modules/p11-kit-trust.module", input=module)
 
-    said = for_each_host(box, "gnutls-cli --x509cafile 'pkcs11:model=p11-kit-trust' $host || true")
+    box.ok("trust extract --overwrite --format=pem-bundle --filter=ca-anchors --purpose=server-auth /tmp/anchors.pem")
 
-    assert said.count("The certificate is trusted") == (0 if paths == "/nowhere" else 2)
+    said = for_each_host(box, "curl -s --capath /nowhere --cacert /tmp/anchors.pem https://$host/ || true")
+
+    assert said.count("ok") == (0 if paths == "/nowhere" else 2)
 
 
 def test_node_with_a_filtered_environment(box):

@@ -26,8 +26,9 @@ def test_a_users_sandboxes_are_bounded_also_when_asked_for_at_once(remote):
 @pytest.mark.slow
 def test_only_an_admin_reaches_the_hosts_files(admin, alice, tmp_path):
     layout = images.write_layout(tmp_path / "layout", images.busybox_layer())
+    on_the_server = {"workspace": str(tmp_path / "layout")}  # A remote admin's workspace is their own folder too.
+    assert [each.request("POST", "/v1/sandboxes", on_the_server)[0] for each in (alice, admin)] == [403, 400]
     for options in (
-        {"workspace": str(tmp_path / "layout")},
         {"mounts": [str(tmp_path / "layout")]},
         {"writable": ["/usr/share"]},
         {"image": layout},

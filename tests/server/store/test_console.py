@@ -63,7 +63,7 @@ def test_spans_add_up_to_the_whole_trail(trail, monkeypatch):
 
 @pytest.fixture
 def logins(trail):
-    return Logins(mock.Mock(store=trail.store), is_local=True)
+    return Logins(mock.Mock(store=trail.store, trail=mock.Mock(record=mock.AsyncMock())), is_local=True)
 
 
 def test_link_gives_one_session_however_many_race_for_it(logins):

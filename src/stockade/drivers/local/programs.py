@@ -36,8 +36,7 @@ class ProgramFailed(SandboxFailed):
 
 
 def locate(program: str, may_be_dynamic: bool = False) -> str | None:
-    """The system's own comes first: PATH may name a folder that an agent has worked on."""
-    folders = [*_SYSTEM_FOLDERS.split(":"), *filter(os.path.isabs, os.get_exec_path())]
+    folders = [*filter(os.path.isabs, os.get_exec_path()), *_SYSTEM_FOLDERS.split(":")]
     if program in _STATIC:
         found = (shutil.which(name, path=folder) for folder in folders for name in _STATIC[program])
         if (static := next(filter(elf.is_static, filter(None, found)), None)) or not may_be_dynamic:

@@ -7,12 +7,13 @@ import asyncio
 import contextlib
 import hmac
 import json
+import logging
 import time
 from dataclasses import dataclass
 
 from stockade.drivers.driver import STDOUT, Command
 from stockade.model import limits
-from stockade.model.errors import Forbidden, InvalidInput, StockadeError
+from stockade.model.errors import CommandNotFound, Conflict, Forbidden, InvalidInput, StockadeError
 from stockade.model.record import Subject
 from stockade.model.spec import FILE_TOOLS
 from stockade.model.workspace_layout import COLLECTED
@@ -23,6 +24,8 @@ from stockade.server.sandboxes import environment
 from stockade.server.sandboxes.lifecycle import Lifecycle
 from stockade.server.workspaces.service import described
 
+log = logging.getLogger(__name__)
+
 # $0 is busybox. Our own programs are spared, since on a cluster they report how the main command ends.
 _ASK_TO_END = f"""signal() {{
     for each in /proc/[0-9]*; do
@@ -32,7 +35,7 @@ _ASK_TO_END = f"""signal() {{
 }}
 signal TERM; end=$(($($0 date +%s) + {int(limits.STOP_SECONDS)}))
 while [ -n "$(signal 0)" -a $($0 date +%s) -le $end ]; do $0 sleep 0.1; done"""
-_KILL = "kill -KILL -1"
+_KILL = "read -r _; kill -KILL -1"  # It waits: on a cluster it also kills the helper that reports its start.
 _SCRIPT_SECONDS = 60.0
 
 
@@ -83,21 +86,21 @@ class ClientWorkspaces:
         """For a timer. Not while the sandbox has changes that are nowhere else, up to a bound."""
         if sandbox.stored.spec.client_workspace is None or sandbox.instance is None:
             return True
-        with contextlib.suppress(StockadeError, OSError):
-            is_first = sandbox.uncollected_since is None
+        try:
             if has_lost_client and not sandbox.has_lost_client:
                 await self.end_processes(THE_SERVER, sandbox, gently=False)
                 sandbox.has_lost_client = True
             is_in_use = has_lost_client and sandbox.commands
             if not is_in_use and await _run(sandbox, f"[ -e {COLLECTED} ] || exit; . {COLLECTED}") != b"differs":
                 return True
-            sandbox.uncollected_since = since = sandbox.uncollected_since or time.monotonic()
-            if is_first:
-                self._trail.note(
-                    THE_SERVER, "workspace.wait", "it stays until its changes are fetched", sandbox.subject
-                )
-            return time.monotonic() - since > limits.UNCOLLECTED_SECONDS
-        return True
+        except (Conflict, CommandNotFound):  # It has ended, or could never be given a file.
+            return True
+        except (StockadeError, OSError) as error:  # It may have changes.
+            log.warning("cannot tell whether %s has changes to fetch: %s", sandbox.stored.name, error)
+        if sandbox.uncollected_since is None:
+            sandbox.uncollected_since = time.monotonic()
+            self._trail.note(THE_SERVER, "workspace.wait", "it stays until its changes are fetched", sandbox.subject)
+        return time.monotonic() - sandbox.uncollected_since > limits.UNCOLLECTED_SECONDS
 
     def record(self, caller: Caller, report: WorkspaceReport) -> None:
         """On the caller's word, so each record has them as its actor."""
@@ -127,6 +130,7 @@ async def _run(sandbox: Sandbox, script: str) -> bytes:
     output = b""
     process = await sandbox.running().exec(Command((FILE_TOOLS, "sh", "-c", script, FILE_TOOLS), {}, "/"))
     with contextlib.closing(process):
+        process.end_input()
         try:
             async with asyncio.timeout(_SCRIPT_SECONDS):
                 async for stream, data in process.output():

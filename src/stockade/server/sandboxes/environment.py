@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stockade.drivers.driver import Command
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.spec import HOME, TRUST_BUNDLE, USER, Image
+from stockade.model.spec import GVISOR, HOME, TRUST_BUNDLE, USER, Image
 from stockade.server.registry import Sandbox
 
 SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
@@ -24,6 +24,8 @@ _HARNESS = {
     "PIP_BREAK_SYSTEM_PACKAGES": "1",  # They are read-only, so pip installs in the home.
     **dict.fromkeys(_TRUST_VARIABLES, TRUST_BUNDLE),
 }
+# gVisor tells a watcher only of the changes that were made inside, and so of none of the user's.
+_POLLING = {"CHOKIDAR_USEPOLLING": "true", "WATCHPACK_POLLING": "true", "WATCHFILES_FORCE_POLLING": "true"}
 _GITS_LAST_RESORT = f"{USER}@stockade.invalid"  # Any identity that is configured comes first.
 _RECOGNISABLE = 8  # A shorter secret may stand in a command by chance.
 _ONE_ARGUMENT_BYTES = 128 * limits.KIB - 1  # The kernel's limit.
@@ -44,6 +46,7 @@ def command_for(
 ) -> Command:
     spec = sandbox.stored.spec
     variables = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **({"TERM": "xterm-256color"} if terminal else {})}
+    variables |= _POLLING if spec.workspace and spec.runtime == GVISOR else {}
     variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.any_workspace else {}) | spec.image.env
     variables |= {**_HARNESS, "PATH": ":".join(spec.search_path), **spec.env, **sandbox.variables, **(env or {})}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]

@@ -24,7 +24,9 @@ def cause_for(spec: SandboxSpec, program: str) -> str:
             return f"{place} came after the sandbox's start, or needs a file that is not lent; restart, or use --mount"
         if any(lies_in(place, home) for home in homes() - {HOME}):
             return f"{place} lies in a home, and is not on your PATH; bring its folder in with --mount DIR"
-    return "it is in no folder of your PATH on the host either" if "/" not in program else _PATH
+    return (
+        "it is not on your PATH on the host either; put it there, or use --mount DIR" if "/" not in program else _PATH
+    )
 
 
 def possible_causes(spec: SandboxSpec) -> str:

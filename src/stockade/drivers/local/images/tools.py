@@ -112,7 +112,10 @@ class ImageTools:
 
             status = await _finish(await programs.in_own_thread(start), self._folder)
             if status != 0:
-                raise explained(self._name, os.pread(errors.fileno(), _OUTPUT_BYTES, 0).decode(errors="replace"))
+                said = os.pread(errors.fileno(), _OUTPUT_BYTES, 0).decode(errors="replace")
+                if "no space left on device" in said:  # It was quicker than our next look.
+                    raise SandboxFailed(f"cannot pull the image: {room.ADVICE}")
+                raise explained(self._name, said)
             return os.pread(out.fileno(), _OUTPUT_BYTES, 0)
 
 
