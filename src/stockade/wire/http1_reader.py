@@ -243,6 +243,13 @@ class ResponseReader(_Reader[Response]):
         return self._until_close
 
     def _parse(self, data: bytes) -> None:
+        if self._awaits_head and not self._unfinished and data[:10] == b"HTTP/1.1 2" and b"\r\n\r\n" in data:
+            try:  # The usual response, in one pass.
+                return self._feed(data)
+            except httptools.HttpParserError:
+                if not self._awaits_head:
+                    raise
+                self._parser, self._fields = httptools.HttpResponseParser(self), []
         while self._awaits_head and data and not self._stopped:
             data = self._gather_head(data)
         if data and self._switched:
