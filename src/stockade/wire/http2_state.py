@@ -87,6 +87,13 @@ class Http2State(h2.connection.H2Connection):
         if self.inbound_flow_control_window < _CONNECTION_WINDOW // 2:
             self.increment_flow_control_window(_CONNECTION_WINDOW // 2)
 
+    def _begin_new_stream(self, *arguments: Any, **keywords: Any) -> Any:
+        """The proxy holds a body to its length itself. h2 would end every stream for one, and also where a client
+        that has its answer cuts an upload short, as curl does."""
+        stream: Any = super()._begin_new_stream(*arguments, **keywords)
+        stream._track_content_length = lambda *_: None
+        return stream
+
     def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[h2.events.Event]]:
         """h2 would end the connection here, though the streams in progress may finish (RFC 9113 section 6.8)."""
         event = h2.events.ConnectionTerminated()

@@ -85,6 +85,27 @@ def test_a_body_that_is_shorter_than_declared_does_not_swallow_the_next_request(
     assert (node.seen()[-1]["target"], box.denials()) == ("/next", {("malformed", NODE)})
 
 
+@pytest.mark.parametrize("body", [b"abc", b"abcdeGET /admin HTTP/1.1\r\n\r\n"], ids=["shorter", "longer"])
+def test_a_body_of_another_length_than_declared_ends_its_own_stream_alone(box, node, gateway, body):
+    with gateway.http2(NODE, 9100) as client:
+        wrong = client.request("/upload", "POST", [("content-length", "5")], end=False)
+        client.state.send_data(wrong, body, end_stream=True)
+
+        assert (client.finish(wrong), client.finish(client.request("/next"))) == (None, 200)
+    assert {each["target"] for each in node.seen()} - {"/upload"} == {"/next"}
+    assert box.denials() == {("malformed", NODE)}
+
+
+def test_a_client_that_has_its_answer_may_cut_its_upload_short(box, node, gateway):
+    with gateway.http2(NODE, 9100) as client:
+        refused = client.request("/admin/upload", "POST", [("content-length", "50")], end=False)
+        assert client.finish(refused) == 403
+        client.state.send_data(refused, b"abc", end_stream=True)
+
+        assert client.finish(client.request("/next")) == 200
+    assert len(box.records(verdict="deny")) == 1
+
+
 def test_a_stream_that_is_not_read_holds_up_no_other(box, node, gateway):
     with gateway.http2(NODE, 9101) as client:
         client.state.increment_flow_control_window(1 << 30)
