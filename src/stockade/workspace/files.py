@@ -252,7 +252,8 @@ class FileSync:
             path, failure = each.item.name, failures.get(each.item)
             version = sandbox.listing.get(path)
             if failure is None:
-                written += [] if is_folder(version) or is_folder(host.listing.get(path)) else [each.item]
+                was_or_is_a_file = any(it and not is_folder(it) for it in (version, host.listing.get(path)))
+                written += [each.item] * was_or_is_a_file
                 host.set(path, version)
             elif not isinstance(failure, Refused):
                 host.look_again(path)
