@@ -70,7 +70,7 @@ def test_a_user_sees_only_their_own(alice, bob, auditor, alices_box):
     for collection in ("sandboxes", "volumes", "credentials", "audit", f"audit?sandbox={alices_box.name}"):
         seen = [json.dumps(each.request("GET", f"/v1/{collection}")[1]) for each in (alice, auditor, bob)]
         assert ['"owner": "alice"' in each for each in seen] == [True, True, False], collection
-        assert "-secret" not in "".join(seen)
+        assert not [value for value in ("alices-secret", credential["value"]) if value in "".join(seen)]
     for target in (f"sandboxes/{alices_box.name}/logs", f"digests/{alices_box.info()['policy']['digest']}"):
         assert [each.request("GET", f"/v1/{target}")[0] for each in (alice, auditor, bob)] == [200, 200, 404]
     for target in ("audit?owner=alice", "audit/verify", "audit/export"):
