@@ -48,9 +48,13 @@ def test_the_first_example_keeps_its_promises(machine, user):
 
 @both_users
 def test_verify_passes_every_row(machine, user):
+    """Its probes need an address beyond the loopback, and this machine has no network device."""
+    machine.ok("ip link show spare || ip link add spare up type veth peer name spare-end; ip link set spare-end up")
+    machine.ok("ip address replace 198.19.0.1/32 dev spare; ip address replace 2001:db8:2::1/128 dev spare nodad")
+
     rows = json.loads(machine.run("stockade verify --json", user).stdout)
 
-    assert [row for row in rows if row["status"] != "pass"] == []
+    assert not (others := [row for row in rows if row["status"] != "pass"]), json.dumps(others)
     assert {"cpu limit", "pids limit", "memory limit"} < {row["guarantee"] for row in rows}
 
 

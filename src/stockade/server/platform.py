@@ -80,7 +80,16 @@ class Platform:
         self.ports = Ports(data_plane, settings.ports_host, ports_url)
         self.workspaces = Workspaces(home, trail, self.sandboxes)
         self.lifecycle = Lifecycle(
-            store, trail, self.sandboxes, self.grants, self.halt, self.ports, driver, settings.roots, self.workspaces
+            store,
+            trail,
+            self.sandboxes,
+            self.grants,
+            self.halt,
+            self.ports,
+            driver,
+            settings.roots,
+            self.workspaces,
+            self.stopping,
         )
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)

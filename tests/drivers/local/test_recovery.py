@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -170,6 +172,20 @@ def test_after_a_reboot_sandboxes_show_as_stopped_and_start_again(fresh_stockade
     assert (view["state"], "reboot" in view["cause"]) == ("stopped", True)
     box.start()
     assert output(box, f"cat /data/file; echo $TOKEN; {FETCH}").split() == [placeholder, placeholder, "ok"]
+
+
+@pytest.mark.parametrize(("with_the_server", "expected"), [(True, "stopped"), (False, "failed")])
+def test_a_sandbox_that_a_shutdown_ends_has_not_failed(fresh_stockade, with_the_server, expected):
+    install = fresh_stockade()
+    box, server = sdk.create(install), status(install)["pid"]
+    first = json.loads((install.home / "runtime" / box.id / "state.json").read_text())["init_process_pid"]
+
+    for pid in [first] + [server] * with_the_server:
+        os.kill(pid, signal.SIGTERM)
+
+    eventually(lambda: not os.path.exists(f"/proc/{server if with_the_server else first}"))
+    eventually(lambda: install.json("sandbox", "get", box.name)["state"] != "running")
+    assert install.json("sandbox", "get", box.name)["state"] == expected
 
 
 def test_a_halt_holds_across_restarts(fresh_stockade, internet, kill):

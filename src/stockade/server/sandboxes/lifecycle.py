@@ -26,6 +26,8 @@ from stockade.server.workspaces.service import Workspaces
 
 log = logging.getLogger(__name__)
 
+_SHUTDOWN_SECONDS = 0.25
+
 
 @dataclasses.dataclass
 class Lifecycle:
@@ -40,6 +42,7 @@ class Lifecycle:
     runner: Runner
     roots: str
     workspaces: Workspaces
+    server_stopping: asyncio.Event
     _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
 
     async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
@@ -172,11 +175,22 @@ class Lifecycle:
     async def _notice_end(self, sandbox: Sandbox, instance: Instance) -> None:
         said = await instance.wait()
         async with sandbox.lock:
-            if sandbox.instance is instance:
-                incidents.observe(sandbox)
-                cause = said or sandbox.stored.incidents.get("memory", "its first process was killed")
-                self.trail.note(THE_SERVER, "sandbox.fail", cause, sandbox.subject)
-                await self.end(sandbox, State.FAILED, cause)
+            if sandbox.instance is not instance:
+                return
+            incidents.observe(sandbox)
+            cause = said or sandbox.stored.incidents.get("memory")
+            if cause is None and await self._server_stops_too():
+                state, action, cause = State.STOPPED, "sandbox.stop", "it ended with the server, as in a reboot"
+            else:
+                state, action, cause = State.FAILED, "sandbox.fail", cause or "its first process was killed"
+            self.trail.note(THE_SERVER, action, cause, sandbox.subject)
+            await self.end(sandbox, state, cause)
+
+    async def _server_stops_too(self) -> bool:
+        """At a shutdown or a logout, systemd signals the server and its sandboxes in any order."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.server_stopping.wait(), _SHUTDOWN_SECONDS)
+        return self.server_stopping.is_set()
 
 
 def _summary(sandbox: Sandbox) -> str:
