@@ -61,7 +61,9 @@ class Worker:
     def active(self) -> list[str]:
         return [sandbox_id for sandbox_id, sandbox in self._service.sandboxes.items() if sandbox.was_active()]
 
-    def settle(self, sandbox_id: str, since: int) -> tuple[str | None, bool]:
+    async def settle(self, sandbox_id: str, since: int) -> tuple[str | None, bool]:
+        for _ in range(3):  # A client's last bytes, such as a TLS alert, take a few turns to become a denial.
+            await asyncio.sleep(0)
         sandbox = self._service.sandboxes.get(sandbox_id)
         return self._service.flush(), sandbox is None or sandbox.audit.no_denial_after >= since
 
