@@ -27,28 +27,35 @@ VM_PROGRAMS := $(DEMO_PROGRAMS) mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-sy
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
-.PHONY: test-most test-protocols bench-growth bench-workspace bytecode
-.PHONY: test-vm test-vm-boundary test-pythons
+.PHONY: test-all test-most test-sandboxes test-protocols bench-growth bench-workspace bytecode
+.PHONY: test-vm test-vm-boundary test-pythons test-suites
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
 
 # The tests often wait, for pods and timers, so three suites run at a time, the longest first.
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
 PROTOCOL_TESTS := tests/proxy/clients tests/proxy/protocols
+SANDBOX_TESTS := tests/drivers tests/workspace
 
-test: programs cluster-programs bytecode
-	$(MAKE) $(SIDE_BY_SIDE) image build/cluster/installed lint wheelhouse clients frameworks projects build/rootless/.done
-	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-gvisor test-rootless test-protocols
+test: CLUSTER_TESTS := tests/boundary tests/cluster
+test: GVISOR_TESTS := tests/boundary tests/gvisor
+test test-all: programs cluster-programs bytecode
+	$(MAKE) $(SIDE_BY_SIDE) lint wheelhouse clients frameworks projects build/rootless/.done build/cluster/installed
+	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-sandboxes test-rootless test-protocols test-gvisor \
+		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)'
 
-# With `lint`, these two are `test-local`.
+# With `lint`, these three are `test-local`.
 test-most:
-	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS))
+	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS))
+
+test-sandboxes:
+	$(BIN)/pytest -p no:cacheprovider $(SANDBOX_TESTS)
 
 test-protocols:
 	$(BIN)/pytest -p no:cacheprovider $(PROTOCOL_TESTS)
 
 test-gvisor: programs bytecode projects
-	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(ARGS)
+	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(GVISOR_TESTS) $(ARGS)
 
 test-rootless: programs bytecode projects build/rootless/.done
 	$(BIN)/pytest --variant rootless -p no:cacheprovider $(ARGS)
@@ -68,9 +75,9 @@ test-local: programs bytecode
 	$(BIN)/pytest $(ARGS)
 
 test-cluster: programs .venv/.done image build/cluster/installed
-	$(BIN)/pytest --variant cluster -p no:cacheprovider $(ARGS)
+	$(BIN)/pytest --variant cluster -p no:cacheprovider $(CLUSTER_TESTS) $(ARGS)
 
-# The next three are no part of `make test`.
+# The next four are no part of `make test`.
 test-vm: build/vm/disk
 	$(BIN)/pytest --variant vm -p no:cacheprovider $(ARGS)
 
@@ -97,8 +104,21 @@ build/newest/.done: WANTED := python
 build/newest/.done: RESOLUTION := highest
 build/lowest/.done build/newest/.done: pyproject.toml | build/installers/.done
 	rm -rf $(@D) && micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge $(WANTED)
-	build/installers/bin/uv pip install --quiet --python $(@D)/bin/python --resolution $(RESOLUTION) --editable .
+	build/installers/bin/uv pip install --quiet --python $(@D)/bin/python --resolution $(RESOLUTION) --editable '.[cluster]'
 	build/installers/bin/uv pip install --quiet --python $(@D)/bin/python pytest pytest-timeout hypothesis jsonschema
+	@touch $@
+
+test-suites: demo-programs bytecode build/suites/.done
+	@$(IN_LAB) -m suites $(ARGS)
+
+# Two HTTP clients with their own suites, and Autobahn, which needs Python 2.
+build/suites/.done: tests/suites/requirements.txt | .venv/.done
+	rm -rf $(@D) && $(PYTHON) -m venv --without-pip $(@D)/python3
+	$(BIN)/pip --python $(@D)/python3/bin/python install --quiet -r $<
+	$(BIN)/pip download --quiet --no-deps --no-binary urllib3,httpx --constraint $< --dest $(@D) urllib3 httpx
+	micromamba create --quiet --yes --prefix $(abspath $(@D))/python2 --channel conda-forge python=2.7 pip
+	$(@D)/python2/bin/pip install --quiet 'incremental<22' typing
+	$(@D)/python2/bin/pip install --quiet autobahntestsuite==25.10.1
 	@touch $@
 
 image: build/image/stockade.tar
