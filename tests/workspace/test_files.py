@@ -18,7 +18,7 @@ def test_what_a_command_writes_is_on_the_host_when_it_ends(project):
     )
 
     assert result.stdout == f"{project.path}\n"
-    assert result.stderr == "stockade: workspace: 8 files written back\n"
+    assert result.stderr == "stockade: workspace: 5 files written back; deleted: kept/file, old/file, swapped\n"
     assert {path: content for path, (_, content) in project.files().items()} == {
         **dict.fromkeys(("new", "new/deep", "swapped")),
         "new/deep/file": b"x\n",

@@ -285,3 +285,38 @@ def test_a_hide_that_hides_nothing_is_named(repository):
     assert "--hide ntoes matches nothing" in repository.run("true", "--hide", "ntoes").stderr
     assert "git's history has src/a.txt" in repository.run("true", "--hide", "src/a.txt").stderr
     assert repository.run("true", "--hide", "notes").stderr == ""
+
+
+@pytest.mark.parametrize("discards", [True, False])
+def test_a_discarded_hook_does_not_come_back_in_its_commit_unasked(repository, discards):
+    repository.run("mkdir .husky; echo evil > .husky/pre-commit; git add -A; git commit -qm 'fix a typo'")
+    before = repository.git_state()
+    if discards:
+        repository.ok("discard", ".husky/pre-commit")
+
+    result = repository.command("apply")
+
+    assert (result.returncode, repository.git_state() == before) == (int(discards), discards)
+    assert ("may bring back .husky/pre-commit, which you discarded" in result.stderr) == discards
+    assert (repository / ".husky").exists() != discards
+    if discards:
+        repository.ok("apply", ".git/refs/heads/main", ".git/index")
+    assert repository.sh("git log -1 --format=%s") == "fix a typo\n"
+
+
+def test_a_branch_that_waits_for_another_is_not_blamed_for_its_commits(repository):
+    repository.run(
+        "git switch -qc side; mkdir .husky; echo x > .husky/pre-commit; git add -A; git commit -qm hook\n"
+        "git update-ref refs/heads/main $(git commit-tree -p main -m plain 'main^{tree}')"
+    )
+
+    held = repository.held()
+
+    assert held[".git/refs/heads/side"] == "its commits change .husky/pre-commit, which is held"
+    assert held[".git/refs/heads/main"].startswith("it goes with the sandbox's checkout, and ")
+
+
+def test_a_read_only_glob_that_matches_nothing_is_pointed_out(repository):
+    said = repository.run("true", "--read-only", "scr", "--read-only", "src").stderr
+
+    assert said == "stockade: warning: --read-only scr matches nothing yet\n"

@@ -62,3 +62,38 @@ def test_the_log_lists_the_runs_and_an_earlier_one_can_be_undone(project):
         ([{"path": "a", "change": "added"}], 1, True),
     ]
     assert ("(undone) a" in project.ok("log"), list(project.files())) == (True, ["b"])
+
+
+def test_after_the_users_own_commit_nothing_that_is_taken_back_is_staged(repository):
+    repository.run("echo agent > src/a.txt; git commit -qam theirs")
+    repository.sh("echo mine > other; git add other; git commit -qm mine")
+
+    result = repository.command("undo")
+
+    assert (result.stdout, repository.sh("git status --short")) == ("took back 1 change: src/a.txt\n", " M src/a.txt\n")
+    assert ".git/index stays as it is: it goes with its branch" in result.stderr
+
+
+def test_a_wipe_is_called_one_and_is_found_again_behind_a_later_run(repository):
+    repository.sh("touch c d; git branch spare")
+    before = repository.files()
+
+    said = repository.run("git branch -qD spare; touch new; rm -r src c d", "--name", "wiper").stderr
+    repository.run("true")
+
+    assert "1 file written back; deleted: branch spare, c, d and 2 more (`stockade workspace undo` brings" in said
+    assert "for an earlier one, add --sandbox wiper" in repository.command("undo").stderr
+    repository.ok("undo", "--sandbox", "wiper")
+    assert repository.files() == before
+    assert "wiper" not in repository.command("undo").stderr
+
+
+def test_a_folder_that_was_moved_is_asked_for(project):
+    project.run("touch new", "--name", "moved")
+    project.path.rename(elsewhere := project.base / "elsewhere")
+
+    refused = project.stockade("workspace", "undo", "--sandbox", "moved", cwd=elsewhere)
+
+    assert f"{project.path} has been moved or removed" in refused.stderr
+    elsewhere.rename(project.path)
+    assert project.ok("undo") == "took back 1 change: new\n"

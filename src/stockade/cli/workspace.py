@@ -1,6 +1,8 @@
 """`stockade workspace`: shows, applies and discards held changes, undoes a run, and lists the runs on a folder."""
 
 import os
+from collections.abc import Callable
+from typing import Any
 
 from stockade.cli.output import counted, print_json, print_rows, say
 from stockade.cli.parsing import Arguments, Commands, Parser, command, group
@@ -36,20 +38,25 @@ def diff(api: Api, arguments: Arguments) -> None:
         for line in each.patch.split("\n"):
             print("\t".join(map(printable, line.split("\t"))))
     if not changes:
-        say("nothing is held")
+        say(_nothing_held(api, arguments))
 
 
 def apply(api: Api, arguments: Arguments) -> int:
-    return _report(_workspace(api, arguments).apply(*arguments.paths), "applied", "nothing is held")
+    result = _workspace(api, arguments).apply(*arguments.paths)
+    return _report(result, "applied", lambda: _nothing_held(api, arguments))
 
 
 def discard(api: Api, arguments: Arguments) -> int:
-    return _report(_workspace(api, arguments).discard(*arguments.paths), "discarded", "nothing is held")
+    result = _workspace(api, arguments).discard(*arguments.paths)
+    return _report(result, "discarded", lambda: _nothing_held(api, arguments))
 
 
 def undo(api: Api, arguments: Arguments) -> int:
+    def nothing() -> str:
+        return "there is nothing to undo" + _earlier(api, arguments, lambda run: run["changed"] and not run["undone"])
+
     result = _workspace(api, arguments).undo()
-    _report(result, "took back" if result.undone else "brought back", "there is nothing to undo")
+    _report(result, "took back" if result.undone else "brought back", nothing)
     return 0
 
 
@@ -75,12 +82,23 @@ def _workspace(api: Api, arguments: Arguments) -> Workspace:
     return Workspace(AsyncWorkspace(api, here, getattr(arguments, "sandbox", None)))
 
 
-def _report(result: WorkspaceResult, verb: str, if_nothing: str) -> int:
+def _nothing_held(api: Api, arguments: Arguments) -> str:
+    return "nothing is held" + _earlier(api, arguments, lambda run: run["held"])
+
+
+def _earlier(api: Api, arguments: Arguments, has_some: Callable[[dict[str, Any]], object]) -> str:
+    """Points to an earlier run, where the latest has nothing to act on."""
+    runs = [] if arguments.sandbox else _workspace(api, arguments).log()[1:]
+    name = next((run["sandbox"] for run in runs if has_some(run)), None)
+    return f" for the latest sandbox; for an earlier one, add --sandbox {name}" if name else ""
+
+
+def _report(result: WorkspaceResult, verb: str, if_nothing: Callable[[], str]) -> int:
     if result.done:
         more = f" and {len(result.done) - _LISTED:,} more" if len(result.done) > _LISTED else ""
         print(printable(f"{verb} {counted(len(result.done), 'change')}: {', '.join(result.done[:_LISTED])}{more}"))
     for path, reason in result.kept.items():
         say(f"{path} stays as it is: {reason}")
     if not (result.done or result.kept):
-        say(if_nothing)
+        say(if_nothing())
     return int(bool(result.kept))

@@ -71,6 +71,8 @@ def find(state: FolderState, sandbox: str | None) -> Run:
 
 
 def _on_run(state: FolderState, run: Run, action: str, chosen: list[str], patches: bool, seen: Seen) -> Answer:
+    if not os.path.lexists(folder := run.settings.folder):
+        raise NotFound(f"{printable(folder)} has been moved or removed; put a folder back there, and try again")
     with HostAccess(state, run) as access:
         if action == "diff":
             return {"changes": Review(access).diff(chosen, patches, seen.is_remembered)}

@@ -247,20 +247,23 @@ class FileSync:
                     version = Version.of_bytes(data, version.mode)
                 is_expected = functools.partial(self._host_is_as_listed, path)
                 wanted.append(Wanted(Item(path), version, is_expected, content, seen and seen.st_mtime_ns))
-        failures, held, written = write_back(host.tree, self._journal, wanted), {}, []
+        failures, held = write_back(host.tree, self._journal, wanted), {}
+        was_there, is_there = set[Item](), set[Item]()  # Of files and links.
         for each in wanted:
             path, failure = each.item.name, failures.get(each.item)
             version = sandbox.listing.get(path)
             if failure is None:
-                was_or_is_a_file = any(it and not is_folder(it) for it in (version, host.listing.get(path)))
-                written += [each.item] * was_or_is_a_file
+                for found, one in ((was_there, host.listing.get(path)), (is_there, version)):
+                    if one is not None and not is_folder(one):
+                        found.add(each.item)
                 host.set(path, version)
             elif not isinstance(failure, Refused):
                 host.look_again(path)
                 sandbox.look_again(path)
             elif not (isinstance(failure, NotEmpty) and version is None):
                 held[path] = self._verdicts[path] = version, str(failure)
-        self._ledger.wrote(written)
+        written = [each.item for each in wanted if each.item in was_there or each.item in is_there]
+        self._ledger.wrote(written, deleted=was_there - is_there, added=is_there - was_there)
         return held
 
     def _host_is_as_listed(self, path: str, seen: os.stat_result | None) -> bool:

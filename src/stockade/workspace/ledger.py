@@ -27,12 +27,18 @@ class Ledger:
         self.held = run.held()
         self.events: list[Event] = []
         self.mark = 0  # Counts up, so that a command can ask what has happened since it began.
+        self.deleted: set[Item] = set()  # What the host had of its own, and no longer has.
+        self._added: set[Item] = set()
         self._written: dict[Item, int] = {}
         self._held_since: dict[Item, int] = {}
 
-    def wrote(self, items: Iterable[Item]) -> None:
+    def wrote(self, items: Iterable[Item], deleted: Iterable[Item] = (), added: Iterable[Item] = ()) -> None:
+        """`deleted` and `added` are among `items`."""
         self.mark += 1
         if written := dict.fromkeys(items, self.mark):
+            self._added.update(each for each in added if each not in self._written)
+            self.deleted.difference_update(written)
+            self.deleted.update(each for each in deleted if each not in self._added)
             self._written |= written
             self.events.append(Event("write", list(dict.fromkeys(each.path for each in written))))
 

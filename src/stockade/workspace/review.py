@@ -14,10 +14,11 @@ from stockade.model import limits
 from stockade.model.errors import Conflict, NotFound
 from stockade.model.text import printable
 from stockade.workspace import paths, rules
+from stockade.workspace.git.outbound import CARRIES_HELD
 from stockade.workspace.git.repositories import NEW
 from stockade.workspace.host_access import HostAccess, is_value
 from stockade.workspace.ledger import fingerprint, without_plain_folders
-from stockade.workspace.outbound import Outbound
+from stockade.workspace.outbound import REVIEW, Outbound
 from stockade.workspace.patches import patch_of
 from stockade.workspace.plan import CONFLICT
 from stockade.workspace.release import stays_in_copy, tree_with
@@ -72,7 +73,11 @@ class Review:
 
     def discard(self, chosen: list[str]) -> Result:
         self._require_held(chosen)
-        self._settle(changes := self._select(chosen))
+        changes = self._select(chosen)
+        files = [each for each in without_plain_folders(changes) if each.item.repository is None]
+        if dropped := _paths(each for each in files if each.reason != REVIEW):
+            self._run.note(discarded=dropped[0])
+        self._settle(changes + self._new_folders_of(changes))
         return Result(_paths(without_plain_folders(changes)), {})
 
     def apply(self, chosen: list[str]) -> Result:
@@ -81,6 +86,7 @@ class Review:
         if by_digest:
             self._require_held(chosen)
         access.journal.resume()
+        discarded = self._run.fact("discarded")
         changes, whole = [], [path for path in chosen if not self._select([path])]
         for each in self._select(chosen):
             is_named = each.item.path in chosen or shown(each.item.path) in chosen
@@ -90,6 +96,9 @@ class Review:
                 kept[each.item.path] = "your last diff did not show it; look at it first"
             elif by_digest and stays_in_copy(each):  # A digest says nothing of what nobody has read.
                 kept[each.item.path] = _UNSEEN
+            elif discarded and each.reason.endswith(CARRIES_HELD) and not is_named:
+                how = "apply it by itself" if by_digest else "name it to apply it"
+                kept[each.item.path] = f"it may bring back {discarded}, which you discarded; {how} all the same"
             elif each.reason.endswith(NEW):
                 self._run.note(approved=[*self._run.fact("approved", []), each.item.repository])
             elif stays_in_copy(each) and each.item.repository is not None:
@@ -130,6 +139,12 @@ class Review:
         around = {folder for each in changes if each.after is not None for folder in paths.ancestors(each.item.path)}
         around -= {each.item.path for each in changes}
         return [each for each in self._held if each.item.path in around and not each.before and is_folder(each.after)]
+
+    def _new_folders_of(self, changes: list[Held]) -> list[Held]:
+        """Those that hold no other held change."""
+        rest = set(self._held) - {*changes, *(around := self._new_folders_around(changes))}
+        in_use = {folder for each in rest for folder in paths.ancestors(each.item.path)}
+        return [each for each in around if each.item.path not in in_use]
 
     def _settle(self, changes: list[Held]) -> None:
         """Once the user has dealt with everything, their last diff says nothing about what comes next."""

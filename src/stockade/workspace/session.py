@@ -23,9 +23,11 @@ from stockade.workspace.state.folder import FolderState, remove_tree
 from stockade.workspace.state.journal import Journal
 from stockade.workspace.state.run import Run
 from stockade.workspace.tree import Tree, host_folder
-from stockade.workspace.versions import Changed, Refused
+from stockade.workspace.versions import Changed, Item, Refused
 from stockade.workspace.watch import Watcher
 from stockade.workspace.zones import Zones
+
+_FEW = 3  # Deletions that need no word of how to take them back.
 
 
 class Summary(NamedTuple):
@@ -101,7 +103,12 @@ class Session(contextlib.ExitStack):
             cause = getattr(error, "strerror", None) or error
             raise SandboxFailed(f"cannot copy the workspace into STOCKADE_HOME: {cause}; make room there") from None
         hidden = notes_on_hidden(self._inbound, self.run.settings.hidden, self.zones.is_tracked)
-        return layout, [*self._git.warnings, *notes_on_secrets(self._inbound), *hidden]
+        unmatched = [
+            f"--read-only {glob.removeprefix('**/')} matches nothing yet"
+            for glob in self.run.settings.read_only
+            if not any(map(paths.Globs([glob]).__contains__, self._host.listing))
+        ]
+        return layout, [*self._git.warnings, *notes_on_secrets(self._inbound), *hidden, *unmatched]
 
     def round(self, is_thorough: bool) -> None:
         """If it fails, as on a full disk, every change stays in the copy, and the next round tries again."""
@@ -141,15 +148,16 @@ class Session(contextlib.ExitStack):
 
     def summary(self, since: int) -> Summary:
         written, held = self.ledger.since(since)
-        files = sum(each.repository is None for each in written)
-        refs = [
-            each.name.split("/", 2)[2]
-            for each in written
-            if each.repository is not None and each.name[:11] == "refs/heads/"
-        ]
+        gone = [each for each in written if each in self.ledger.deleted]
+        written = [each for each in written if each not in self.ledger.deleted]
+        files, refs = sum(each.repository is None for each in written), _branches(written)
+        deleted = [f"branch {each}" for each in _branches(gone)]
+        deleted += sorted(each.name for each in gone if each.repository is None)
         done = [f"{files} {'file' if files == 1 else 'files'}"] * bool(files)
         done += [f"{'branch' if len(refs) == 1 else 'branches'} {paths.named(refs)}"] * bool(refs)
         parts = [f"{' and '.join(done)} written back"] * bool(done)
+        way_back = " (`stockade workspace undo` brings them back)" * (len(deleted) > _FEW)
+        parts += [f"deleted: {paths.named(deleted)}{way_back}"] * bool(deleted)
         parts += [f"held: {paths.named(held)} (see `stockade workspace diff`)"] * bool(held)
         if self._problem is not None:
             parts.append(f"not all could be written back ({self._problem}); `stockade workspace apply` tries again")
@@ -190,6 +198,11 @@ class Session(contextlib.ExitStack):
         ]
         self._agreed.save()
         self.run.drop_held(done)
+
+
+def _branches(items: list[Item]) -> list[str]:
+    refs = (each.name for each in items if each.repository is not None)
+    return [each.removeprefix("refs/heads/") for each in refs if each.startswith("refs/heads/")]
 
 
 def _boot_id() -> str:

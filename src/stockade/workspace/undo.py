@@ -7,7 +7,7 @@ import shutil
 
 from stockade.workspace import paths
 from stockade.workspace.git.repositories import key_of
-from stockade.workspace.git.values import HEAD, WHOLE
+from stockade.workspace.git.values import HEAD, INDEX, WHOLE, branch_of
 from stockade.workspace.host_access import HostAccess, is_value
 from stockade.workspace.ledger import without_plain_folders
 from stockade.workspace.review import Result, shown
@@ -16,6 +16,7 @@ from stockade.workspace.versions import Change, Changed, Item, Kind, Refused, Ve
 from stockade.workspace.write_back import Failure, NotEmpty, Wanted
 
 _CHANGED_SINCE = "it has been changed since"
+_WITH_BRANCH = "it goes with its branch, so what was taken back shows as changes that are not staged"
 _LISTED = 1000  # Paths of one run, in the log.
 
 
@@ -87,10 +88,24 @@ def _take_back(access: HostAccess, histories: dict[Item, list[Entry]], kept: dic
         elif target != now:
             content = access.journal.content(target) if target and target.kind is Kind.FILE else ()
             files.append(Wanted(item, target, functools.partial(_is_still, access, item, now), content))
+    staying = {item.repository for item in kept if _is_checked_out(access, item)}
+    kept |= {each.item: _WITH_BRANCH for each in changes if _is_staged_in(staying, each.item)}
+    changes = [each for each in changes if not _is_staged_in(staying, each.item)]
     failures = access.write(files, changes, "undo")
     kept |= {item: _cause(failure) for item, failure in failures.items()}
     made = [each.item for each in changes] + [each.item for each in files if not _is_plain_folder(histories[each.item])]
     return [item for item in made if item not in failures]
+
+
+def _is_checked_out(access: HostAccess, item: Item) -> bool:
+    if item.repository is None or not item.name.startswith("refs/heads/"):
+        return False
+    head = Item(HEAD, item.repository)
+    return branch_of(access.current_values([head]).get(head)) == item.name
+
+
+def _is_staged_in(repositories: set[str | None], item: Item) -> bool:
+    return item.repository in repositories and item.name.startswith(INDEX)
 
 
 def _move_repository(access: HostAccess, entry: Entry, back: bool) -> bool:

@@ -24,6 +24,7 @@ _ORDINARY_REFS = ("refs/heads/", "refs/tags/", "refs/remotes/", "refs/notes/")
 _STEERING = re.compile(r"rebase-apply.*|rebase-merge/(strategy|gpg_sign_opt|autostash)")
 _RUNS = re.compile(rb"^\s*(x|exec|strategy|gpg-sign)[\s=]", re.MULTILINE | re.IGNORECASE)
 _LINK, _SUBMODULE = "120000", "160000"
+CARRIES_HELD = ", which is held"  # Ends the reason of a ref or an index that would bring a held path along.
 
 
 class GitOutbound:
@@ -42,7 +43,7 @@ class GitOutbound:
         elif name.startswith(INDEX):
             entries = [line.split(" ") for line in version.content.split("\n")] if version else [["0", ""]]
             found = self._first_held((name.removeprefix(INDEX), each[0], each[1]) for each in entries)
-            reason = found and f"{found} is staged, and held"
+            reason = found and f"the index changes {found}{CARRIES_HELD}"
         elif values.is_file(name):
             reason = self._file(name, version, content)
         else:
@@ -87,7 +88,7 @@ class GitOutbound:
             return None
         options = ("--stdin", "-r", "-c", "--root", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-commit-id")
         found = self._first_held(_changes_in(git.text("diff-tree", *options, given=commits)))
-        return found and f"its commits change {found}, which is held"
+        return found and f"its commits change {found}{CARRIES_HELD}"
 
     def _first_held(self, entries: Iterable[tuple[str, str, str]]) -> str | None:
         """Each entry is a path in the repository, a mode and an object's id."""

@@ -12,7 +12,7 @@ from stockade.workspace.git.host import HostRepository, files_of
 from stockade.workspace.git.index_sync import IndexSync
 from stockade.workspace.git.inside import MARK, InsideRepository
 from stockade.workspace.git.objects import Objects
-from stockade.workspace.git.outbound import GitOutbound
+from stockade.workspace.git.outbound import CARRIES_HELD, GitOutbound
 from stockade.workspace.git.values import CONFIG, HEAD, INDEX, STASH, WHOLE, value
 from stockade.workspace.git.write_back import tips_of, write_values
 from stockade.workspace.ledger import Ledger, fingerprint
@@ -197,7 +197,9 @@ class RepositorySync:
         checkout = functools.partial(_is_checkout, {branch, hosts_branch})
         causes = [reason for name, reason in held.items() if _is_checkout({branch}, name)]
         if cause := min(causes, key=lambda each: each == _LATER, default=None):
-            held |= {name: cause for name in (*planned.write_back, *staged) if checkout(name) and name not in held}
+            others = [name for name in (*planned.write_back, *staged) if checkout(name) and name not in held]
+            theirs = f"it goes with the sandbox's checkout, and {cause}" if cause.endswith(CARRIES_HELD) else cause
+            held |= {name: theirs if name == hosts_branch != branch else cause for name in others}
         after = {
             name: staged[name].after if name in staged else inside.get(name) for name in {*changed, *staged, *held}
         }
@@ -271,7 +273,8 @@ class RepositorySync:
         for name in writing.keys() - staged.keys() - {item.name for item in failures}:
             self._agreed.set(name, writing[name])
         written = [Item(name, self.top) for name in writing]
-        ledger.wrote(each for each in written if each not in failures and not is_folder(writing[each.name]))
+        written = [each for each in written if each not in failures and not is_folder(writing[each.name])]
+        ledger.wrote(written, deleted=[each for each in written if writing[each.name] is None])
         self._host_changes.is_dirty = True
         self._has_put_off |= bool(failures)
         return {item.name: str(error) if isinstance(error, Refused) else _LATER for item, error in failures.items()}
