@@ -69,7 +69,8 @@ def test_a_run_keeps_secrets_out_writes_back_holds_and_is_undone(project, client
     assert result.stdout.endswith("\none\ntwo\nx\nfirst\n")
     assert SECRET not in result.stdout
     assert [each.header("Authorization") for each in internet.requests] == [f"Bearer {SECRET}"]
-    assert "branch main written back; held: .husky/pre-commit, out" in result.stderr
+    assert "branch main written back; deleted: odd" in result.stderr
+    assert "src/b.txt; held: .husky/pre-commit, out" in result.stderr
     assert project.sh("git log --format=%s; cat src/* closed $'\\xff\\n'; git status -s src") == (
         "second\nfirst\nnew\nclosed\nx\n"
     )

@@ -129,10 +129,13 @@ class Workers:
         if placed := self._placed.pop(sandbox_id, None):
             for family in placed.listeners:
                 family.close()
-            for _, _, listener in placed.ports:
-                listener.close()
             self._trimmer.soon()
-            await self._tell([placed.home], "revoke", sandbox_id)
+            try:
+                await self._tell([placed.home], "revoke", sandbox_id)
+            finally:
+                for _, _, listener in placed.ports:
+                    with listener:  # The worker closes its copy only after it has answered.
+                        listener.shutdown(socket.SHUT_RDWR)
 
     async def halt(self, halted: bool) -> None:
         self._halted = halted
