@@ -9,6 +9,7 @@ import pytest
 
 import lab
 from lab import images, sdk
+from lab.project import Project
 from lab.sdk import output
 from lab.waiting import eventually
 from stockade.model import limits
@@ -101,6 +102,34 @@ def test_a_sandbox_that_fills_the_disk_harms_no_neighbour_and_no_record(install)
     assert (read(neighbour, "/data/before"), read(neighbour, "/data/after")) == (before, after)
     assert write(neighbour, "/data/later", 50) == 50 * 16
     assert install.json("audit", "verify")["ok"]
+
+
+@pytest.mark.not_on("cluster", reason="a pod's workspace is on its own disk")
+def test_a_sandbox_that_fills_the_disk_through_its_workspace_gives_the_space_back_as_it_ends(install):
+    neighbour = sdk.create(install, volumes=["kept:/data"])
+    before = write(neighbour, "/data/before", 2)
+    with contextlib.closing(Project(install)) as project:
+        result = project.run("echo work > notes; mkdir node_modules; ! cat /dev/zero > node_modules/all")
+        assert "No space left on device" in result.stderr
+        eventually(lambda: free(install) > 100 * MIB)
+        assert project.run("cat notes").stdout == "work\n"
+    assert read(neighbour, "/data/before") == before
+    assert install.json("audit", "verify")["ok"]
+
+
+@pytest.mark.not_on("cluster", reason="a pod's workspace is on its own disk")
+def test_a_spare_copy_is_kept_until_the_disk_is_nearly_full(install):
+    def spares():
+        return list(install.home.glob("folders/*/state/spare/*"))
+
+    with contextlib.closing(Project(install)) as project:
+        project.run("echo work > notes")
+        time.sleep(4)
+        assert len(spares()) == 1
+        with filled(install):
+            eventually(lambda: not spares())
+        project.ok("undo")
+        assert project.files() == {}
 
 
 @NO_MOUNTS

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 1.0
 _PRUNE_SECONDS = 3600.0
+_ROOM_SECONDS = 2.0  # Between two looks at the free space.
 _RECORDED_PATHS = 200  # The record's own bound cuts them further.
 
 
@@ -171,12 +172,20 @@ class Workspaces:
                 self._may_prune.clear()
                 await asyncio.to_thread(self._places.prune)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._may_prune.wait(), _PRUNE_SECONDS)
+                    await asyncio.wait_for(self._until_pruning_helps(), _PRUNE_SECONDS)
                 await asyncio.sleep(_RESTART_SECONDS)
         finally:
             served, self._served = self._served, {}
             for each in served.values():
                 each.process.close()
+
+    async def _until_pruning_helps(self) -> None:
+        """A sandbox has been deleted, or the disk is nearly full."""
+        while not self._may_prune.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._may_prune.wait(), _ROOM_SECONDS)
+            if await asyncio.to_thread(self._places.is_short_of_room):
+                return
 
     async def _serve(self, sandbox: Sandbox, place: Place) -> tuple[HostProcess, Message]:
         spec, process = sandbox.stored.spec, await self._take_process()

@@ -10,6 +10,7 @@ import glob
 import hashlib
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -86,8 +87,15 @@ class Places:
         runs = ((place, run_id, f"{place.state}/runs/{run_id}") for place, run_id, _ in self._runs("*"))
         return [(p, run_id) for p, run_id, at in runs if os.path.isdir(at) and not os.path.exists(f"{at}/{RELEASED}")]
 
+    def is_short_of_room(self) -> bool:
+        try:
+            disk = shutil.disk_usage(self._top)
+        except OSError:  # No folder has been a workspace yet.
+            return False
+        return disk.free < min(limits.SPARE_COPIES_ROOM, disk.total // limits.SPARE_COPIES_ROOM_SHARE)
+
     def prune(self) -> None:
-        """Runs that ended long ago, and spare copies that are old, too many, or of a folder that has gone."""
+        """Old runs, and spare copies that are old, too many, of a folder that has gone, or on a nearly full disk."""
         oldest, spares = time.time() - limits.JOURNAL_SECONDS, []
         for place, run_id, _ in self._runs("*"):
             with contextlib.suppress(OSError):
@@ -101,8 +109,9 @@ class Places:
             with contextlib.suppress(OSError), os.scandir(f"{(place := _read(about)).state}/spare") as entries:
                 is_there = os.path.isdir(place.folder)
                 spares += [(each.stat(follow_symlinks=False).st_mtime * is_there, place, each.name) for each in entries]
+        most = 0 if self.is_short_of_room() else limits.SPARE_COPIES
         for count, (used, place, name) in enumerate(sorted(spares, reverse=True)):
-            if used < oldest or count >= limits.SPARE_COPIES:
+            if used < oldest or count >= most:
                 with contextlib.suppress(OSError):
                     _remove(place, "spare", name)
 

@@ -10,7 +10,10 @@ from pathlib import Path
 from stockade.linux import kernel
 from stockade.model import limits
 
-ADVICE = "the disk under STOCKADE_HOME is full; free some space, or delete sandboxes, volumes or images"
+ADVICE = (
+    "the disk under STOCKADE_HOME is full; free some space, or delete sandboxes, volumes or images, "
+    "or discard what a workspace holds"
+)
 
 
 def available(place: Path) -> int:
