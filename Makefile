@@ -46,13 +46,13 @@ test test-all: programs cluster-programs bytecode
 
 # With `lint`, these three are `test-local`.
 test-most:
-	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS))
+	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS)) $(MARKS)
 
 test-sandboxes:
-	$(BIN)/pytest -p no:cacheprovider $(SANDBOX_TESTS)
+	$(BIN)/pytest -p no:cacheprovider $(SANDBOX_TESTS) $(MARKS)
 
 test-protocols:
-	$(BIN)/pytest -p no:cacheprovider $(PROTOCOL_TESTS)
+	$(BIN)/pytest -p no:cacheprovider $(PROTOCOL_TESTS) $(MARKS)
 
 test-gvisor: programs bytecode projects
 	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(GVISOR_TESTS) $(ARGS)
@@ -131,7 +131,11 @@ build/cluster/installed: | cluster-programs
 	TOOLS_DIR=$(@D) tests/lab/cluster.sh install
 
 test-quick: programs bytecode
+ifdef ARGS
 	$(BIN)/pytest -m 'not slow' $(ARGS)
+else
+	$(MAKE) $(SIDE_BY_SIDE) test-most test-sandboxes test-protocols MARKS="-m 'not slow'"
+endif
 
 # The property tests, with a hundred times the examples and a new seed each time.
 fuzz: programs .venv/.done

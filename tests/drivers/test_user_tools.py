@@ -13,7 +13,7 @@ import lab
 from lab.box import Box
 from stockade.workspace.secrets import scripts
 
-pytestmark = pytest.mark.not_on("cluster", reason="a cluster has no host image")
+pytestmark = [pytest.mark.slow, pytest.mark.not_on("cluster", reason="a cluster has no host image")]
 
 SYSTEM = "/usr/sbin:/usr/bin:/sbin:/bin"
 SECRET = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"

@@ -4,6 +4,8 @@ import pytest
 
 from lab.project import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 CLEAN = "git fsck --strict --no-dangling; git status --short; "
 
 
