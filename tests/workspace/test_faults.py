@@ -115,7 +115,8 @@ def test_the_journals_disk_fills_up(internet, tmp_path):
         with open(filler := stockade.home / "folders/filler", "wb", buffering=0) as file:
             os.posix_fallocate(file.fileno(), 0, os.statvfs(filler).f_bavail * 4096 - 1_000_000)
 
-        result = box.sh(FILL.format(count=COUNT, folder="data", letter="b", size=SIZE))
+        in_place = FILL.replace('"w"', '"r+"')  # The copy is on the full disk too, so this must need no room.
+        result = box.sh(in_place.format(count=COUNT, folder="data", letter="b", size=SIZE))
 
         assert "a" * SIZE in contents(project) and set(contents(project)) <= {"a" * SIZE, "b" * SIZE}
         assert (result.returncode, "workspace: " in result.stderr) == (0, True)

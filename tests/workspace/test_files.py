@@ -92,6 +92,18 @@ def test_no_save_is_lost_while_both_sides_write_one_file(project):
     assert (project / "file").read_text() == "19\n"
 
 
+def test_a_file_that_is_emptied_as_a_save_begins_does_not_cross_at_once(project):
+    project.sh("echo start > file")
+    with project.box().popen("sh", "-c", ": > file; until [ -e stop ]; do sleep 0.1; done") as agent:
+        eventually(lambda: (project / "file").read_text() == "")
+        found = (project / "file").stat()
+        project.sh("touch stop")
+        agent.communicate(timeout=30)
+
+    emptied_inside, emptied_on_host = found.st_mtime, found.st_ctime
+    assert emptied_on_host - emptied_inside > 0.4
+
+
 def test_a_file_that_a_host_program_is_writing_is_not_replaced(project):
     project.sh("echo 1 > log")
     box = project.box()

@@ -306,7 +306,8 @@ def test_a_discarded_hook_does_not_come_back_in_its_commit_unasked(repository, d
 
 def test_a_branch_that_waits_for_another_is_not_blamed_for_its_commits(repository):
     repository.run(
-        "git switch -qc side; mkdir .husky; echo x > .husky/pre-commit; git add -A; git commit -qm hook\n"
+        "mkdir .husky; echo x > .husky/pre-commit; git add -A\n"
+        "git switch -qc side $(git commit-tree -p main -m hook $(git write-tree))\n"
         "git update-ref refs/heads/main $(git commit-tree -p main -m plain 'main^{tree}')"
     )
 

@@ -22,7 +22,7 @@ _TOO_DEEP = f"it has paths of over {limits.PATH_BYTES} bytes"
 _TOO_LARGE = f"it is larger than {format_size(limits.WRITTEN_FILE_BYTES)}"
 _TOO_MUCH = f"the sandbox would add over {format_size(limits.WRITTEN_BYTES)} to the folder"
 _UNREADABLE = "it cannot be read"
-_GROWING_BYTES, _GROWING_NANOSECONDS = 8 * limits.MIB, 500_000_000  # Such a file is read once it has come to rest.
+_GROWING_BYTES, _REST_NANOSECONDS = 8 * limits.MIB, 500_000_000  # Such a file is read once it has come to rest.
 
 
 class SandboxSide(Side):
@@ -99,7 +99,7 @@ class SandboxSide(Side):
                 self._zones.in_sandbox.pop(path, None)
             if seen is not None and path not in self.listing and len(self.listing) >= self.most_paths:
                 self._passed_over[paths.parent(path)] = _TOO_MANY
-            elif seen is not None and waits_for_rest and _is_growing(seen):
+            elif seen is not None and waits_for_rest and _is_unfinished(seen, self.listing.get(path)):
                 self.look_again(path)
             else:
                 try:
@@ -141,5 +141,8 @@ def _unread(reason: str, seen: os.stat_result) -> Version:
     return Version(Kind.UNREAD, seen.st_mode & 0o777, f"{reason}\0{seen.st_ino} {seen.st_mtime_ns}", seen.st_size)
 
 
-def _is_growing(seen: os.stat_result) -> bool:
-    return seen.st_size > _GROWING_BYTES and 0 <= time.time_ns() - seen.st_ctime_ns < _GROWING_NANOSECONDS
+def _is_unfinished(seen: os.stat_result, listed: Version | None) -> bool:
+    """It has only just changed, and is large or has been emptied, which is how a save in place begins."""
+    is_emptied = seen.st_size == 0 and stat.S_ISREG(seen.st_mode) and listed is not None and listed.size > 0
+    is_recent = 0 <= time.time_ns() - seen.st_ctime_ns < _REST_NANOSECONDS
+    return is_recent and (is_emptied or seen.st_size > _GROWING_BYTES)
