@@ -1,7 +1,7 @@
 """Invariant 2 of the workspace: what a sandbox gets to see of each of the host's files."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from stockade.linux import no_links
@@ -133,11 +133,15 @@ def notes_on_secrets(inbound: Inbound, where: str = "") -> list[str]:
     return notes
 
 
+def notes_on_unmatched(option: str, globs: Iterable[str], found: Collection[str]) -> list[str]:
+    unmatched = [glob for glob in globs if not any(map(paths.Globs([glob]).__contains__, found))]
+    return [f"{option} {glob.removeprefix('**/')} matches nothing yet" for glob in unmatched]
+
+
 def notes_on_hidden(inbound: Inbound, globs: Iterable[str], is_tracked: Callable[[str], bool]) -> list[str]:
     """Where `--hide` does less than its user may think."""
     met, inbound.met_hidden = {*(inbound.met_hidden or ()), *inbound.aliases.values()}, None
-    unmatched = [glob for glob in globs if not any(map(paths.Globs([glob]).__contains__, met))]
-    notes = [f"--hide {glob.removeprefix('**/')} matches nothing yet" for glob in unmatched]
+    notes = notes_on_unmatched("--hide", globs, met)
     if tracked := sorted(each for each in met if is_tracked(each) and inbound.is_hidden(each)):
         notes.append(f"git's history has {paths.named(tracked)}, and the agent can read that in spite of --hide")
     return notes

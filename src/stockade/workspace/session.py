@@ -12,7 +12,7 @@ from stockade.workspace import lending, paths
 from stockade.workspace.files import REMOVED, FileSync
 from stockade.workspace.git.repositories import Repositories
 from stockade.workspace.host_side import HostSide
-from stockade.workspace.inbound import Inbound, notes_on_hidden, notes_on_secrets
+from stockade.workspace.inbound import Inbound, notes_on_hidden, notes_on_secrets, notes_on_unmatched
 from stockade.workspace.ledger import Ledger
 from stockade.workspace.loans import Loans
 from stockade.workspace.outbound import Outbound
@@ -103,11 +103,7 @@ class Session(contextlib.ExitStack):
             cause = getattr(error, "strerror", None) or error
             raise SandboxFailed(f"cannot copy the workspace into STOCKADE_HOME: {cause}; make room there") from None
         hidden = notes_on_hidden(self._inbound, self.run.settings.hidden, self.zones.is_tracked)
-        unmatched = [
-            f"--read-only {glob.removeprefix('**/')} matches nothing yet"
-            for glob in self.run.settings.read_only
-            if not any(map(paths.Globs([glob]).__contains__, self._host.listing))
-        ]
+        unmatched = notes_on_unmatched("--read-only", self.run.settings.read_only, self._host.listing)
         return layout, [*self._git.warnings, *notes_on_secrets(self._inbound), *hidden, *unmatched]
 
     def round(self, is_thorough: bool) -> None:
