@@ -248,14 +248,15 @@ class FileSync:
                 is_expected = functools.partial(self._host_is_as_listed, path)
                 wanted.append(Wanted(Item(path), version, is_expected, content, seen and seen.st_mtime_ns))
         failures, held = write_back(host.tree, self._journal, wanted), {}
-        was_there, is_there = set[Item](), set[Item]()  # Of files and links.
+        was_there, is_there = set[Item](), set[Item]()
         for each in wanted:
             path, failure = each.item.name, failures.get(each.item)
             version = sandbox.listing.get(path)
             if failure is None:
-                for found, one in ((was_there, host.listing.get(path)), (is_there, version)):
-                    if one is not None and not is_folder(one):
-                        found.add(each.item)
+                if _is_file_or_link(host.listing.get(path)):
+                    was_there.add(each.item)
+                if _is_file_or_link(version):
+                    is_there.add(each.item)
                 host.set(path, version)
             elif not isinstance(failure, Refused):
                 host.look_again(path)
@@ -327,3 +328,7 @@ class FileSync:
             if paths.first_in(path, self._zones.lent):
                 self._host.set(path, None)
             on_host[path] = None
+
+
+def _is_file_or_link(version: Version | None) -> bool:
+    return version is not None and not is_folder(version)
