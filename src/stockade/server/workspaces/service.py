@@ -180,11 +180,11 @@ class Workspaces:
                 each.process.close()
 
     async def _until_pruning_helps(self) -> None:
-        """A sandbox has been deleted, or the disk is nearly full."""
+        """A sandbox has been deleted, or spare copies lie on a nearly full disk."""
         while not self._may_prune.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._may_prune.wait(), _ROOM_SECONDS)
-            if await asyncio.to_thread(self._places.is_short_of_room):
+            if await asyncio.to_thread(self._places.spares_must_go):
                 return
 
     async def _serve(self, sandbox: Sandbox, place: Place) -> tuple[HostProcess, Message]:

@@ -87,12 +87,14 @@ class Places:
         runs = ((place, run_id, f"{place.state}/runs/{run_id}") for place, run_id, _ in self._runs("*"))
         return [(p, run_id) for p, run_id, at in runs if os.path.isdir(at) and not os.path.exists(f"{at}/{RELEASED}")]
 
-    def is_short_of_room(self) -> bool:
+    def spares_must_go(self) -> bool:
+        """The disk is nearly full, and there are some."""
         try:
             disk = shutil.disk_usage(self._top)
         except OSError:  # No folder has been a workspace yet.
             return False
-        return disk.free < min(limits.SPARE_COPIES_ROOM, disk.total // limits.SPARE_COPIES_ROOM_SHARE)
+        is_short = disk.free < min(limits.SPARE_COPIES_ROOM, disk.total // limits.SPARE_COPIES_ROOM_SHARE)
+        return is_short and any(glob.iglob(f"{glob.escape(self._top)}/*/state/spare/*"))
 
     def prune(self) -> None:
         """Old runs, and spare copies that are old, too many, of a folder that has gone, or on a nearly full disk."""
@@ -109,7 +111,7 @@ class Places:
             with contextlib.suppress(OSError), os.scandir(f"{(place := _read(about)).state}/spare") as entries:
                 is_there = os.path.isdir(place.folder)
                 spares += [(each.stat(follow_symlinks=False).st_mtime * is_there, place, each.name) for each in entries]
-        most = 0 if self.is_short_of_room() else limits.SPARE_COPIES
+        most = 0 if self.spares_must_go() else limits.SPARE_COPIES
         for count, (used, place, name) in enumerate(sorted(spares, reverse=True)):
             if used < oldest or count >= most:
                 with contextlib.suppress(OSError):
