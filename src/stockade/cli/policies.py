@@ -90,6 +90,8 @@ def get(api: Api, arguments: Arguments) -> None:
         print(f"# --allow {pattern}")
     for call in found["exceptions"]:
         print(printable(f"# exception: {call}"))
+    for source, text in found["added"].items():
+        print(f"--- # added by {source}", *map(printable, text.splitlines()), sep="\n")
     if found["ceiling"]:
         print(f"--- # under this ceiling\n{found['ceiling'].rstrip()}")
 

@@ -51,11 +51,16 @@ def _add(parser: Parser, *added: Option) -> None:
 
 
 def run(api: Api, arguments: Arguments) -> int:
-    timeout, request = _seconds(arguments.timeout), _request(api, arguments)
+    timeout, request = seconds(arguments.timeout), _request(api, arguments)
     from_profile = request.pop("rm", False)
+    return launch(api, request, timeout, remove=arguments.rm or from_profile)
+
+
+def launch(api: Api, request: dict[str, Any], timeout: float | None, *, remove: bool, lasting: bool = False) -> int:
+    """Creates a sandbox and runs its command. A `lasting` one that has a terminal goes on when that closes."""
     main = {"command": request.pop("command"), "main": True, "timeout": timeout}
     with contextlib.ExitStack() as stack:
-        if remove := arguments.rm or from_profile:
+        if remove:
             lease = Lease(api, patient=False)  # For when we are killed.
             finish(lease.take())
             stack.callback(lease.release)
@@ -78,7 +83,7 @@ def execute(api: Api, arguments: Arguments) -> int:
     if not arguments.command:
         arguments.parser.error("name a command after --")
     request = {"command": arguments.command, "env": _pairs(arguments.env, "-e"), "workdir": arguments.workdir}
-    request["timeout"] = _seconds(arguments.timeout)
+    request["timeout"] = seconds(arguments.timeout)
     return attach(api, arguments.name, request, finish(HostSide.named(api, arguments.name)))
 
 
@@ -117,7 +122,7 @@ def _pairs(texts: list[str], option: str) -> dict[str, str]:
     return dict(each.split("=", 1) for each in texts)
 
 
-def _seconds(text: str | None) -> float | None:
+def seconds(text: str | None) -> float | None:
     if text is not None and not parse_duration(text, "--timeout"):
         raise InvalidInput("--timeout cannot be zero; leave it out for no limit")
     return None if text is None else parse_duration(text, "--timeout")

@@ -31,6 +31,7 @@ class RuleDenial(msgspec.Struct, frozen=True, omit_defaults=True):
     by_ceiling: bool = False
     cause: Cause | None = None
     name: str | None = None  # The ref or the push option that was refused.
+    quiet: bool = False  # By a rule with `quiet: true`, so nobody is told of it.
 
 
 class WorkspaceChange(msgspec.Struct, frozen=True, omit_defaults=True):

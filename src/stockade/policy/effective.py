@@ -190,10 +190,11 @@ def _meaning_of_rule(rule: Rule) -> list[object]:
         sorted(set(map(str, rule.patterns))),
         "tcp" if rule.any_bytes else rule.transport,
         sorted(rule.credentials),
-        None if rule.http is None else [[str(each), each.ask_seconds] for each in rule.http],
+        None if rule.http is None else [[str(x), x.ask_seconds, *["quiet"] * x.is_quiet] for x in rule.http],
         [[str(each), sorted(each.push), sorted(each.delete), sorted(each.options)] for each in rule.git or ()],
         *["foreign-credentials"] * rule.allows_foreign_credentials,
         *["fallback"] * rule.is_fallback,
+        *["quiet"] * rule.is_quiet,
     ]
 
 

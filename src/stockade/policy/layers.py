@@ -91,7 +91,7 @@ class Layer:
     def host_denial(self, match: Match | None, subject: object, cause: Cause | None = None) -> Decision:
         if match is None:
             return self.denial(Reason.NO_RULE, None, f"has no rule that allows {subject}")
-        return self.denial(Reason.RULE, match.name, f"denies {subject}", cause)
+        return _quiet_if(match.rule, self.denial(Reason.RULE, match.name, f"denies {subject}", cause))
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +111,7 @@ class RequestRules:
     def of(cls, layer: Layer, match: Match, target: Target, allowed: Decision) -> "RequestRules":
         def outcome(rule: HttpRule) -> Decision:
             if not rule.allows:
-                return _denial(layer, allowed, rule.name, "denies this request")
+                return _quiet_if(rule, _denial(layer, allowed, rule.name, "denies this request"))
             return allowed if layer.is_ceiling else replace(allowed, rule=rule.name)
 
         outcomes = tuple((rule, outcome(rule)) for rule in match.rule.http or ())
@@ -158,3 +158,10 @@ def _denial(
 ) -> Decision:
     denial = layer.denial(Reason.HTTP_RULE, rule, detail, cause, name)
     return replace(denial, transport=allowed.transport, has_http_rules=True)
+
+
+def _quiet_if(rule: Rule | HttpRule, denial: Decision) -> Decision:
+    if not rule.is_quiet:
+        return denial
+    said = (denial.facts and denial.facts.denial) or RuleDenial()
+    return replace(denial, facts=Facts(denial=RuleDenial(said.by_ceiling, said.cause, quiet=True)))

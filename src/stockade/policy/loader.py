@@ -27,7 +27,7 @@ MISTAKES_SHOWN = 20  # A screenful.
 # schema.json lists the same keys.
 SECTIONS = ("rules", "tests", "$schema")
 VERBS = ("allow", "deny", "ask")
-OPTIONS = ("transport", "credentials", "foreign-credentials", "http", "git", "protocol", "timeout")
+OPTIONS = ("transport", "credentials", "foreign-credentials", "http", "git", "protocol", "timeout", "quiet")
 GIT_KEYS = ("repo", "push", "delete", "options")
 
 _INTERCEPTING = ("http", "git", "credentials", "foreign-credentials")
@@ -99,10 +99,11 @@ def _rule(node: Node, source: str) -> Rule:
     verb, fields = _verb_and_fields(node, OPTIONS, "- allow: api.example.com")
     where = f"{source}:{node.line}"
     patterns = tuple(map(_host_pattern, _texts(fields.pop(verb), verb)))
+    is_quiet = _is_quiet(verb, fields.pop("quiet", None))
     if verb == "deny":
         if fields:
             raise Mistake(node.line, f"a deny refuses the whole host; move `{min(fields)}` to an allow rule")
-        return Rule(False, patterns, where)
+        return Rule(False, patterns, where, is_quiet=is_quiet)
     ask_seconds = _ask_seconds(verb, fields)
     if "protocol" in fields:
         _check_tcp(fields, patterns)
@@ -124,6 +125,16 @@ def _allows_foreign(node: Node) -> bool:
     if not isinstance(node, Text) or node.value.lower() not in ("allow", "deny"):
         raise Mistake(node.line, "`foreign-credentials` takes one word; write `allow`, or `deny`, which is the default")
     return node.value.lower() == "allow"
+
+
+def _is_quiet(verb: str, node: Node | None) -> bool:
+    if node is None:
+        return False
+    if verb != "deny":
+        raise Mistake(node.line, "`quiet` keeps a denial out of the summary; remove it from this rule")
+    if not isinstance(node, Text) or node.value.lower() not in ("true", "false"):
+        raise Mistake(node.line, "`quiet` is true or false; write one of them")
+    return node.value.lower() == "true"
 
 
 def _ask_seconds(verb: str, fields: dict[str, Node]) -> float | None:
@@ -155,10 +166,10 @@ def _http_rules(node: Node, source: str) -> Iterator[HttpRule]:
         fix = "list some below it, like `- allow: GET /**`, or remove it to allow every request"
         raise Mistake(node.line, f"`http` holds no list of rules; {fix}")
     for item in node.items:
-        verb, fields = _verb_and_fields(item, ("timeout",), "- allow: GET /**")
+        verb, fields = _verb_and_fields(item, ("timeout", "quiet"), "- allow: GET /**")
         for text in _texts(fields[verb], verb):
             rule = _parsed(text, partial(HttpRule.parse, allows=verb != "deny", where=f"{source}:{text.line}"))
-            yield replace(rule, ask_seconds=_ask_seconds(verb, fields))
+            yield replace(rule, ask_seconds=_ask_seconds(verb, fields), is_quiet=_is_quiet(verb, fields.get("quiet")))
 
 
 def _git_rules(node: Node, source: str) -> Iterator[GitRule]:

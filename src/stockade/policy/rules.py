@@ -31,6 +31,7 @@ class HttpRule:
     path: PathPattern
     where: str
     ask_seconds: float | None = None  # Set in an `ask`, which allows once a person does.
+    is_quiet: bool = False
 
     @classmethod
     def parse(cls, text: str, *, allows: bool, where: str) -> "HttpRule":
@@ -85,6 +86,7 @@ class Rule:
     ask_seconds: float | None = None
     allows_foreign_credentials: bool = False
     is_fallback: bool = False  # From `--secret`: it counts only for a host that no other rule allows on any port.
+    is_quiet: bool = False  # A denial that is recorded, and left out of what the user is told.
     asks_about_requests: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -72,6 +72,12 @@ class PolicyText(Body):
     source: str = Field("policy", max_length=255, description="The file's name, for messages and records")
 
 
+class AddedRules(PolicyText):
+    """Rules that a client has made, for an agent's preset or an option."""
+
+    text: str = Field(max_length=limits.ADDED_POLICY_CHARACTERS)
+
+
 def _describe_options(schema: dict[str, Any]) -> None:
     """In the OpenAPI document, a field without a description of its own gets its option's help."""
     for name, field in schema["properties"].items():
@@ -126,6 +132,9 @@ class CreateRequest(PolicyOptions):
     background: bool = Field(True, description="Start the command, or the image's own. False leaves that to an exec")
     lease: LeaseRequest | None = Field(None, description="Delete the sandbox when this lease is no longer held")
     client_workspace: bool = Field(False, description="The workspace is the caller's folder, and it sends the files")
+    added_rules: list[AddedRules] = Field(
+        [], max_length=limits.ADDED_POLICIES, description="They decide about their hosts, unless `policy` says more"
+    )
 
 
 class WorkspaceRequest(Body):

@@ -65,6 +65,7 @@ class EffectiveView:
     digest: str
     text: str | None
     allow: list[str]
+    added: dict[str, str]  # The rules of a preset and of options, by their source.
     exceptions: list[str]
     ceiling: str | None
 
@@ -148,7 +149,7 @@ async def get_effective_policy(platform: ThePlatform, caller: TheCaller, digest:
         if parts is None:
             raise NotFound(f"no policy has had the digest {quoted(digest)}; take one from `stockade audit --json`")
         text, ceiling = (parts[name] and stored.text(parts[name]) for name in ("text", "ceiling"))
-        return EffectiveView(digest, text, parts["allow"], parts["exceptions"], ceiling)
+        return EffectiveView(digest, text, parts["allow"], parts.get("added", {}), parts["exceptions"], ceiling)
 
     return await asyncio.to_thread(read)
 

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
+from collections.abc import Sequence
 
 from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
 from stockade.model.record import Reason
 from stockade.model.text import printable
+from stockade.policy.added import joined
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant, Identity
-from stockade.policy.loader import check_credentials
+from stockade.policy.loader import check_credentials, load
 from stockade.policy.rules import Policy
 from stockade.server.credentials import login_files, provisioning
 from stockade.server.credentials.vault import Vault
@@ -64,6 +67,14 @@ class Grants:
             list(loaded.warnings),
         )
 
+    async def check_added(
+        self, owner: str, given: Sequence[PolicyText], variables: set[str]
+    ) -> tuple[tuple[str, str], ...]:
+        added = tuple((printable(each.source), each.text) for each in given)
+        for source, text in added:
+            self._check_credentials(owner, await asyncio.to_thread(_parsed, source, text), variables)
+        return added
+
     def missing_credentials(self, owner: str, policy: Policy) -> list[str]:
         """A message for each that `owner` lacks. Raises if the policy sends one beyond its hosts."""
         held = {name: self._credentials.usable(owner, name) for name in sorted(policy.credentials)}
@@ -95,7 +106,7 @@ class Grants:
     async def learn_shapes(self, sandbox: Sandbox) -> None:
         """A placeholder has the shape of its token, so a short-lived one that has no value yet is fetched first."""
         owner, vault = sandbox.stored.owner, self._credentials
-        for name in sorted((self._own_policy(sandbox) or Policy.EMPTY).credentials):
+        for name in sorted(self._credential_names(sandbox)):
             held, is_new = vault.usable(owner, name), provisioning.stored_key(name) not in sandbox.stored.placeholders
             if held is not None and is_new and not held.stored.aws and held.value is None:
                 with contextlib.suppress(Unavailable):  # The first request that needs it will say why.
@@ -149,9 +160,13 @@ class Grants:
     async def refresh_users_of(self, credential: str) -> None:
         def uses(sandbox: Sandbox) -> bool:
             has_had = any(name == credential for _, name in sandbox.stored.had_credentials)
-            return has_had or credential in (self._own_policy(sandbox) or Policy.EMPTY).credentials
+            return has_had or credential in self._credential_names(sandbox)
 
         await asyncio.gather(*map(self.refresh, filter(uses, self._sandboxes)))
+
+    def _credential_names(self, sandbox: Sandbox) -> set[str]:
+        policies = self._own_policy(sandbox) or Policy.EMPTY, *_added(sandbox.stored.policy)
+        return {name for each in policies for name in each.credentials}
 
     def _own_policy(self, sandbox: Sandbox) -> Policy | None:
         choice, current = sandbox.stored.policy, self._policies.current
@@ -166,7 +181,8 @@ class Grants:
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
-        policy = own.allowing(choice.allow).allowing(choice.secret_hosts, "--secret", as_fallback=True)
+        policy = joined(own.allowing(choice.allow), _added(choice))
+        policy = policy.allowing(choice.secret_hosts, "--secret", as_fallback=True)
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 
     def _parts(self, choice: PolicyChoice) -> dict[str, object]:
@@ -175,9 +191,19 @@ class Grants:
         return {
             "text": text_hash,
             "allow": [*choice.allow, *choice.secret_hosts],
+            "added": dict(choice.added),
             "exceptions": exceptions_of(choice),
             "ceiling": hashes.get(CEILING),
         }
+
+
+def _added(choice: PolicyChoice) -> list[Policy]:
+    return [_parsed(*each) for each in choice.added]
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(source: str, text: str) -> Policy:
+    return load(text, source).policy
 
 
 def exceptions_of(choice: PolicyChoice) -> list[str]:

@@ -43,7 +43,8 @@ class Admission:
         Policy.EMPTY.allowing(request.allow)
         choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})
         secret_hosts = tuple(dict.fromkeys(pattern for patterns in hosts.values() for pattern in patterns))
-        choice = dataclasses.replace(choice, allow=tuple(request.allow), secret_hosts=secret_hosts)
+        added = await self._grants.check_added(caller.user, request.added_rules, {*hosts, *spec.env})
+        choice = dataclasses.replace(choice, allow=tuple(request.allow), secret_hosts=secret_hosts, added=added)
         spec = await self._with_image(caller, spec, request)
         if caller.is_admin and not caller.is_remote:  # As for --mount.
             spec = dataclasses.replace(spec, callers_path=options.folders_of(path))
@@ -74,6 +75,7 @@ class Admission:
             choice, own_policy, warnings = sandbox.stored.policy, sandbox.own_policy, list[str]()
             if request.policy is not None:
                 dropped = [each for each in (*choice.allow, *choice.secret_hosts) if each not in request.allow]
+                dropped += [source for source, _ in choice.added]
                 variables = {*sandbox.stored.secret_hosts, *sandbox.stored.spec.env}
                 choice, own_policy, warnings = await self._grants.choose(
                     sandbox.stored.owner, request.policy, variables

@@ -21,6 +21,8 @@ _COLUMNS = [
 ]
 _NAMES = [column.name for column in _COLUMNS]
 _ALWAYS = ("sandbox", "sandbox_id", "owner", "policy")
+# In a JSON string, the quotes would be escaped.
+NOT_QUIET = func.coalesce(audit.c.facts, "").not_like('%"quiet":true%')
 _DENIED = audit.c.verdict == literal_column("'deny'")  # Spelt out, so that the partial index applies.
 
 
@@ -66,6 +68,7 @@ class Records:
         query = (
             select(*same)
             .where(_DENIED, audit.c.sandbox_id == sandbox_id, audit.c.time >= since, audit.c.action.is_(None))
+            .where(NOT_QUIET)
             .group_by(*same)
             .order_by(func.min(audit.c.seq))
             .limit(limit)

@@ -30,6 +30,7 @@ class PolicyChoice:
     text: Annotated[str | None, Field(exclude=True)] = field(default=None, compare=False, repr=False)
     allow: tuple[str, ...] = ()
     secret_hosts: tuple[str, ...] = ()  # Those that `--secret` allows.
+    added: tuple[tuple[str, str], ...] = ()  # The source and text of each policy that a preset or an option adds.
     excepted: tuple[Call, ...] = ()  # Allowed by a person, whatever the rules say.
     approved: tuple[Question, ...] = ()  # Answered for as long as the sandbox has this policy.
 
