@@ -1,6 +1,7 @@
 """The disk under STOCKADE_HOME fills up, and no write that was accepted is lost."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import time
@@ -38,6 +39,12 @@ os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
 while os.read(file, 65536) == b"%16d" % count * 4096:
     count += 1
 print(count)
+"""
+# Answers each line with the blocks that its two disks have left, until a line is empty.
+SAY_SPARE = """
+import os
+while input():
+    os.write(1, b"%d" % sum(os.statvfs(each).f_bavail for each in ("/tmp", "/data")))
 """
 # Makes empty files until one is refused or 40,000 are there, and prints how many were accepted.
 MAKE_FILES = """
@@ -170,12 +177,17 @@ def test_nothing_is_lost_when_something_else_fills_the_disk_while_no_server_runs
 def test_new_files_are_refused_before_the_table_that_lists_them_has_no_space(install):
     """Empty files take no block that a balloon could withhold, only inodes."""
     box = sdk.create(install, volumes=["kept:/data"])
-    with box.stream(["python3", "-c", f"input()\n{MAKE_FILES}"]) as making, filled(install):
-        eventually(lambda: free(install) > 32 * MIB)  # Half of the reserve is less: the disks gave this back.
-        time.sleep(4 * limits.QUIET_DISK_SECONDS)
-        with filled(install, "more"):
-            making.write("\n")
-            made = int(b"".join(each.data for each in making))
+    with box.stream(["python3", "-c", SAY_SPARE + MAKE_FILES]) as making, contextlib.ExitStack() as stack:
+        said, names = iter(making), (f"filler-{number}" for number in itertools.count())
+
+        def is_all_given_back():  # What the disks give back is room again, until that is filled too.
+            stack.enter_context(filled(install, next(names)))
+            making.write("spare\n")
+            return int(next(said).data) == 0 and free(install) < 16 * MIB  # Less than is kept for records.
+
+        eventually(is_all_given_back)
+        making.write("\n")
+        made = int(b"".join(each.data for each in said))
     assert 0 < made < 12_000
     box.stop()
     box.start()
