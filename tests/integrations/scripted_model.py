@@ -23,21 +23,26 @@ class ScriptedModel(Site):
             for block in message["content"] if isinstance(message["content"], list) else ():
                 if block["type"] == "tool_result":
                     self.results[int(block["tool_use_id"].removeprefix("toolu_"))] = json.dumps(block["content"])
-        block, stop = {"type": "text", "text": DONE}, "end_turn"
+        block = {"type": "text", "text": DONE}
         if asked.get("tools") and (turn := len(self.results)) < len(self.calls):
             name, given = self.calls[turn]
-            block, stop = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": given}, "tool_use"
-        message = {
-            "type": "message",
-            "id": f"msg_{len(self.requests)}",
-            "role": "assistant",
-            "model": asked["model"],
-            "usage": {"input_tokens": 1, "output_tokens": 1},
-        }
-        if asked.get("stream"):
-            return chunked(_events(message, block, stop), headers=[("Content-Type", "text/event-stream")])
-        whole = json.dumps({**message, "content": [block], "stop_reason": stop})
-        return lab.response(whole.encode(), headers=[("Content-Type", "application/json")])
+            block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": given}
+        return anthropic_reply(asked, block, len(self.requests))
+
+
+def anthropic_reply(asked, block, number):
+    stop = "end_turn" if block["type"] == "text" else "tool_use"
+    message = {
+        "type": "message",
+        "id": f"msg_{number}",
+        "role": "assistant",
+        "model": asked["model"],
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+    }
+    if asked.get("stream"):
+        return chunked(_events(message, block, stop), headers=[("Content-Type", "text/event-stream")])
+    whole = json.dumps({**message, "content": [block], "stop_reason": stop})
+    return lab.response(whole.encode(), headers=[("Content-Type", "application/json")])
 
 
 def _events(message, block, stop):

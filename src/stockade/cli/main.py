@@ -12,9 +12,12 @@ from stockade.cli.parsing import Parser
 from stockade.client.api import Api
 from stockade.client.websocket import QuickFraming
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, StockadeError
+from stockade.model.text import did_you_mean
 from stockade.model.version import version
 
 _MODULES = {
+    "agent": "agent",
+    "allow": "allow",
     "run": "running",
     "exec": "running",
     "sandbox": "sandboxes",
@@ -104,7 +107,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         sys.exit(2)
     parser = getattr(arguments, "parser", parser)
     if unknown:
-        parser.error(_unknown(unknown[0], hasattr(arguments, "command")))
+        parser.error(_unknown(unknown[0], parser, arguments))
     if hasattr(arguments, "command"):
         if arguments.command and arguments.command[0].startswith("-"):
             parser.error(f"put {_option_in(arguments.command[0])} before the sandbox's name")
@@ -114,12 +117,16 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def _unknown(word: str, takes_command: bool) -> str:
+def _unknown(word: str, parser: Parser, arguments: argparse.Namespace) -> str:
     """Only an option's name is shown: its value, or a stray word, may be a secret."""
+    otherwise = getattr(arguments, "about_unknown_words", None)
     if not word.startswith("-"):
-        return "too many arguments"
+        return f"too many arguments: {otherwise}" if otherwise else "too many arguments"
     option = _option_in(word)
-    advice = _DOCKER_HABITS.get(option) if takes_command else None
+    advice = _DOCKER_HABITS.get(option) if hasattr(arguments, "command") and not otherwise else None
+    # Without their hyphens, which would make any two short options alike.
+    guess = did_you_mean(option[2:], (each[2:] for each in parser.flags)).replace("`", "`--", 1)
+    advice = advice or (f"{otherwise}, or {guess}" if otherwise and guess else otherwise or guess)
     return f"unknown option {option}: {advice}" if advice else f"unknown option {option}"
 
 

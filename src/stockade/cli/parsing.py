@@ -11,6 +11,7 @@ from stockade.cli.output import say
 from stockade.client.api import Api, path
 from stockade.client.connection import ServerFrozen
 from stockade.model.errors import StockadeError
+from stockade.model.text import did_you_mean, quoted
 
 OWN_FAILURE = 125  # For the commands that pass on a program's exit status.
 
@@ -56,8 +57,18 @@ class Parser(argparse.ArgumentParser):
             self.given.clear()
         return super().parse_known_args(args, namespace)
 
+    @property
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        known = list(map(str, action.choices or ()))
+        if known and str(value) not in known and (guess := did_you_mean(str(value), known)):
+            self.error(f"there is no {quoted(str(value))}: {guess}")
+        super()._check_value(action, value)
+
     def error(self, message: str) -> NoReturn:
-        say(f"{message}; see `{self.prog} --help`")
+        say(message if message.endswith("?") else f"{message}; see `{self.prog} --help`")
         sys.exit(self.get_default("failure") or 2)
 
 

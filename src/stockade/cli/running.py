@@ -21,24 +21,24 @@ from stockade.model.quantities import parse_duration
 def register(commands: Commands) -> None:
     parser = command(commands, "run", run, "create a sandbox and run a command in it (default: a shell)")
     parser.set_defaults(failure=OWN_FAILURE)
-    _add(parser, *RUN_OPTIONS.values(), *OPTIONS.values())
+    add_options(parser, *RUN_OPTIONS.values(), *OPTIONS.values())
 
     parser = command(commands, "exec", execute, "run a command in a sandbox")
     parser.set_defaults(failure=OWN_FAILURE)
-    _add(parser, OPTIONS["env"], OPTIONS["workdir"], RUN_OPTIONS["timeout"])
+    add_options(parser, OPTIONS["env"], OPTIONS["workdir"], RUN_OPTIONS["timeout"])
     names_of(parser, "sandboxes")
-    _add(parser, OPTIONS["command"])
+    add_options(parser, OPTIONS["command"])
 
 
 def sandbox_options(parser: Parser) -> None:
-    _add(parser, *OPTIONS.values())
+    add_options(parser, *OPTIONS.values())
 
 
 def changeable_options(parser: Parser) -> None:
-    _add(parser, *(option for option in OPTIONS.values() if option.changeable))
+    add_options(parser, *(option for option in OPTIONS.values() if option.changeable))
 
 
-def _add(parser: Parser, *added: Option) -> None:
+def add_options(parser: Parser, *added: Option) -> None:
     for option in added:
         if option.name == "command":
             parser.add_argument("command", nargs=argparse.REMAINDER, metavar=option.metavar).required = False

@@ -20,7 +20,7 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
     if (profile := options.pop("profile", None)) is not None:
         from stockade.client.profile import read_profile  # YAML is slow to import.
 
-        options = _merged(read_profile(os.fspath(profile)), options)
+        options = merged(read_profile(os.fspath(profile)), options)
     own_files = [] if profile is None else [profile]
     if "policy" in options:
         policy, options["policy"] = options["policy"], policy_request(options["policy"])
@@ -95,18 +95,18 @@ def _folder(given: str, option: str) -> str:
     return folder
 
 
-def _merged(profile: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+def merged(profile: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     """The options win. Lists add up, but for a volume at the same path."""
-    merged = {**profile, **options}
+    both = {**profile, **options}
     places = {each.partition(":")[2] for each in options["volumes"]}
     profile["volumes"] = [each for each in profile.get("volumes", ()) if each.partition(":")[2] not in places]
     for name in names_shaped("list"):
-        merged[name] = [*profile.get(name, ()), *options[name]]
+        both[name] = [*profile.get(name, ()), *options[name]]
     given = {key.partition("@")[0]: value for key, value in options.get("secrets", {}).items()}
     profile["secrets"] = {
-        key: given.get(key.partition("@")[0]) or secret_from_environment(key, merged.get("workspace"))
+        key: given.get(key.partition("@")[0]) or secret_from_environment(key, both.get("workspace"))
         for key in profile.get("secrets", ())
     }
     for name in names_shaped("mapping"):
-        merged[name] = {**profile.get(name, {}), **options.get(name, {})}
-    return merged
+        both[name] = {**profile.get(name, {}), **options.get(name, {})}
+    return both

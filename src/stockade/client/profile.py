@@ -1,13 +1,12 @@
 """Reads a profile: a YAML file with options for `run` and `create`. Its paths start at its own folder."""
 
 import os
-from difflib import get_close_matches
 from typing import Any
 
 from stockade.client.local_files import image_reference, read_text
 from stockade.model.errors import InvalidInput
 from stockade.model.options import OPTIONS, RUN_OPTIONS
-from stockade.model.text import is_name, quoted
+from stockade.model.text import did_you_mean, is_name, quoted
 from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
@@ -23,18 +22,26 @@ _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 def read_profile(file: str) -> dict[str, Any]:
     """`secrets` is a list of VAR@PATTERN here."""
-    options: dict[str, Any] = {}
+    return parse_profile(read_text(file, "profile"), file)
+
+
+def parse_profile(text: str, file: str) -> dict[str, Any]:
     try:
-        root = read(read_text(file, "profile"), "write options such as `memory: 2Gi`")
-        if not isinstance(root, Fields):
-            raise Mistake(root.line, "this is not a list of options; write one on each line, like `memory: 2Gi`")
-        for key, node in root.pairs:
-            if (name := _name(key)) in options:
-                raise Mistake(key.line, f"`{name}` is repeated; merge the two")
-            options[name] = _value(name, node)
+        return options_in(read(text, "write options such as `memory: 2Gi`"), os.path.dirname(os.path.abspath(file)))
     except Mistake as mistake:
         raise InvalidInput(f"{file}:{mistake.line}: {mistake}") from None
-    return _placed(options, os.path.dirname(os.path.abspath(file)))
+
+
+def options_in(root: Node, folder: str) -> dict[str, Any]:
+    """Raises Mistake."""
+    if not isinstance(root, Fields):
+        raise Mistake(root.line, "this is not a list of options; write one on each line, like `memory: 2Gi`")
+    options: dict[str, Any] = {}
+    for key, node in root.pairs:
+        if (name := _name(key)) in options:
+            raise Mistake(key.line, f"`{name}` is repeated; merge the two")
+        options[name] = _value(name, node)
+    return _placed(options, folder)
 
 
 def _name(key: Node) -> str:
@@ -42,8 +49,7 @@ def _name(key: Node) -> str:
     spelling = written.lower().lstrip("-").replace("_", "-")
     if spelling in KEYS:
         return KEYS[spelling]
-    near = get_close_matches(spelling, KEYS, n=1)
-    fix = f"did you mean `{near[0]}`?" if near else "the keys are the options of `stockade run --help`"
+    fix = did_you_mean(spelling, KEYS, "the keys are the options of `stockade run --help`")
     raise Mistake(
         key.line,
         f"unknown key {quoted(written)}; {'a policy goes in a file of its own' if spelling == 'rules' else fix}",

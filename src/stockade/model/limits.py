@@ -7,6 +7,10 @@ GIB = 1024 * MIB
 # Policies
 
 ADDED_POLICIES, ADDED_POLICY_CHARACTERS = 8, 32 * KIB  # Those of a preset and of options. They are a page each.
+FIRST_SETTINGS, FIRST_SETTINGS_CHARACTERS = (
+    16,
+    32 * KIB,
+)  # A preset's files for the home. Each takes a command to write.
 POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
 EXCEPTIONS = 256  # Calls allowed one by one for a sandbox, and again lasting approvals. More belong in its policy.
 CALLS_LEARNED = 50_000  # Distinct calls that `policy learn` and `policy replay` read.

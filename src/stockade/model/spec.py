@@ -12,13 +12,14 @@ FILE_TOOLS = "/.stockade/busybox"
 LAUNCHERS = "/.stockade/bin"  # First on PATH.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 HOST_IMAGE = "host"
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt")  # What that image has.
 RUNC, GVISOR = "runc", "gvisor"
 MARKED_DOWNLOAD = "application/vnd.stockade.marked"  # The type of a download that ends with its client's `end_mark`.
 COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
 PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
 # A client's folder cannot appear at its own path in one of these, nor as one of the next.
-_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /etc /proc /sys /dev /.stockade /var/tmp".split()
+_SYSTEM = (*SYSTEM_FOLDERS, "/etc", "/proc", "/sys", "/dev", "/.stockade", "/var/tmp")
 _TAKEN = ("/", "/tmp", "/home", HOME, "/var", "/run")
 
 
@@ -86,6 +87,7 @@ class SandboxSpec:
     volumes: tuple[VolumeMount, ...] = ()
     ports: tuple[int, ...] = ()
     command: tuple[str, ...] = ()  # Runs in the background at each start.
+    first_settings: dict[str, str] = field(default_factory=dict)  # By path: written where the home lacks them.
     labels: dict[str, str] = field(default_factory=dict)
     auto_stop: float | None = None
     auto_delete: float | None = None

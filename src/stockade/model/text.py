@@ -1,6 +1,7 @@
 """Validates names, and escapes untrusted text for messages and terminals. Used by every package."""
 
 import re
+from collections.abc import Iterable
 
 from stockade.model.errors import InvalidInput
 
@@ -39,3 +40,12 @@ def check_name(text: str, what: str) -> str:
 
 def is_variable(text: str) -> bool:
     return _VARIABLE.fullmatch(text) is not None
+
+
+def did_you_mean(given: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The fix for a name that is not known."""
+    from difflib import get_close_matches  # Not at the start of every command.
+
+    spellings = {each.lower(): each for each in known}
+    near = get_close_matches(given[:QUOTED_LENGTH].lower(), spellings, n=1, cutoff=0.7)
+    return f"did you mean `{spellings[near[0]]}`?" if near else otherwise

@@ -62,7 +62,7 @@ def load(data: bytes | str, source: str) -> Loaded:
         rule_nodes, test_nodes = _sections(read(data, "write `rules: []` to deny everything"))
     except Mistake as mistake:
         raise InvalidInput(f"{source}:{mistake.line}: {mistake}") from None
-    policy = Policy(tuple(each(rule_nodes, _rule)))
+    policy = Policy(tuple(each(rule_nodes, rule_of)))
     tests = tuple(test for listed in each(test_nodes, _tests) for test in listed)
     if mistakes:
         raise InvalidInput("\n".join(f"{source}:{m.line}: {m}" for m in mistakes[:MISTAKES_SHOWN]))
@@ -95,7 +95,7 @@ def _sections(root: Node) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     return rules.items, tests.items
 
 
-def _rule(node: Node, source: str) -> Rule:
+def rule_of(node: Node, source: str) -> Rule:
     verb, fields = _verb_and_fields(node, OPTIONS, "- allow: api.example.com")
     where = f"{source}:{node.line}"
     patterns = tuple(map(_host_pattern, _texts(fields.pop(verb), verb)))
@@ -110,7 +110,7 @@ def _rule(node: Node, source: str) -> Rule:
         return Rule(True, patterns, where, Transport.DIRECT, any_bytes=True, ask_seconds=ask_seconds)
     transport = _transport(fields["transport"]) if "transport" in fields else Transport.UPSTREAM
     credentials = _credentials(fields["credentials"]) if "credentials" in fields else frozenset[str]()
-    http = tuple(_http_rules(fields["http"], source)) if "http" in fields else None
+    http = tuple(http_rules_of(fields["http"], source)) if "http" in fields else None
     git = tuple(_git_rules(fields["git"], source)) if "git" in fields else None
     foreign = "foreign-credentials" in fields and _allows_foreign(fields["foreign-credentials"])
     if transport is Transport.DIRECT and (http or git or credentials or "foreign-credentials" in fields):
@@ -161,7 +161,7 @@ def _check_tcp(fields: dict[str, Node], patterns: tuple[HostPattern, ...]) -> No
         raise Mistake(protocol.line, f"`protocol: tcp` needs a port; add one to {open_ended[0]}, like :5432")
 
 
-def _http_rules(node: Node, source: str) -> Iterator[HttpRule]:
+def http_rules_of(node: Node, source: str) -> Iterator[HttpRule]:
     if not isinstance(node, Items) or not node.items:
         fix = "list some below it, like `- allow: GET /**`, or remove it to allow every request"
         raise Mistake(node.line, f"`http` holds no list of rules; {fix}")

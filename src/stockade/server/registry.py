@@ -14,7 +14,7 @@ from stockade.model import clock, limits
 from stockade.model.errors import Conflict, NotFound, Unavailable
 from stockade.model.record import Subject
 from stockade.model.spec import NEXT_STATES, State
-from stockade.model.text import quoted
+from stockade.model.text import did_you_mean, quoted
 from stockade.policy.grant import Grant
 from stockade.policy.rules import Policy
 from stockade.server.callers import Caller, Role
@@ -119,7 +119,14 @@ class Sandboxes:
         """By name or by id. Another user's sandbox looks like none at all."""
         sandbox = self.by_id(name) or self._by_name.get(name)
         if sandbox is None or not caller.sees(sandbox.stored.owner):
-            raise NotFound(f"there is no sandbox {quoted(name)}; `stockade sandbox list` shows them")
+            # Generated names are all alike, so the nearest would be a poor guess.
+            chosen = (
+                each.stored.name
+                for each in self
+                if caller.sees(each.stored.owner) and each.stored.name[4:] != each.stored.id[:8]
+            )
+            fix = did_you_mean(name, chosen, "`stockade sandbox list` shows them")
+            raise NotFound(f"there is no sandbox {quoted(name)}; {fix}")
         return sandbox
 
     def control(self, caller: Caller, name: str) -> Sandbox:

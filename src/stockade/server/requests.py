@@ -135,6 +135,9 @@ class CreateRequest(PolicyOptions):
     added_rules: list[AddedRules] = Field(
         [], max_length=limits.ADDED_POLICIES, description="They decide about their hosts, unless `policy` says more"
     )
+    first_settings: dict[str, Annotated[str, Field(max_length=limits.FIRST_SETTINGS_CHARACTERS)]] = Field(
+        {}, max_length=limits.FIRST_SETTINGS, description="Texts by their path in the home, written if it lacks them"
+    )
 
 
 class WorkspaceRequest(Body):

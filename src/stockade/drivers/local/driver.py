@@ -15,7 +15,7 @@ from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import harness, lockdown, programs
 from stockade.drivers.local.files import earlier_mounts
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.images import host_image, user_tools
+from stockade.drivers.local.images import user_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
@@ -29,7 +29,7 @@ from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.options import DriverKind
-from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
+from stockade.model.spec import GVISOR, HOST_IMAGE, SYSTEM_FOLDERS, SandboxSpec
 from stockade.workspace.host_folders import HostFolders
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class LocalDriver:
         if workspace in mounts:
             raise InvalidInput(f"{workspace} is both --workspace and --mount; keep one")
         for path in spec.writable if spec.image.reference == HOST_IMAGE else ():
-            if not any(no_links.lies_in(path, folder) for folder in host_image.SYSTEM_FOLDERS):
+            if not any(no_links.lies_in(path, folder) for folder in SYSTEM_FOLDERS):
                 raise InvalidInput(f"--writable {path}: the host image has only /usr and /opt; use --workspace")
             self._folders.check(path, "--writable")
         tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)

@@ -89,14 +89,19 @@ def _oauth(caller: Caller, request: CredentialRequest) -> OAuth | None:
     return OAuth(given.grant, given.token_url, given.client_id, given.parameters, given.secret_in_body, caller.is_admin)
 
 
+def in_home(given: str, what: str) -> str:
+    path = posixpath.normpath(posixpath.join(HOME, given.removeprefix("~/")))
+    if not path.startswith(f"{HOME}/"):
+        raise InvalidInput(f"{what} {quoted(given)} is not in the sandbox's home; write a path such as .netrc")
+    return path
+
+
 def _login_file(request: CredentialRequest) -> LoginFile | None:
     if request.file is None and request.template is None:
         return None
     if request.file is None or request.template is None:
         raise InvalidInput("--file PATH and --template FILE go together; give both")
-    path = posixpath.normpath(posixpath.join(HOME, request.file.removeprefix("~/")))
-    if not path.startswith(f"{HOME}/"):
-        raise InvalidInput(f"--file {quoted(request.file)} is not in the sandbox's home; write a path such as .netrc")
+    path = in_home(request.file, "--file")
     template = re.sub(
         r"\{\{ *(placeholder|key_id) *\}\}",
         lambda mark: f"{{{{{mark[1].lower()}}}}}",

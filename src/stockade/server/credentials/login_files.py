@@ -1,10 +1,13 @@
-"""Writes credentials' login files, which hold placeholders, into a sandbox's home. Invariant 8: its own user writes
-them.
+"""Writes the files in a sandbox's home that hold placeholders: credentials' login files, and an agent's first settings.
+
+Invariant 8: the sandbox's own user writes them.
 """
 
 import asyncio
 import contextlib
+import json
 import posixpath
+import re
 
 from stockade.drivers.driver import Command
 from stockade.model import limits
@@ -12,23 +15,45 @@ from stockade.model.errors import SandboxFailed, StockadeError
 from stockade.model.spec import FILE_TOOLS
 from stockade.server.registry import Sandbox
 
-_SCRIPT = 'umask 077; $0 mkdir -p "$2" && $0 rm -f "$1" && exec $0 cat >"$1"'
+_PRIVATE = "/dev/shm/.logins"  # No volume can be mounted there.
+# $0 is busybox, $1 the path, and $2 its folder.
+_REPLACE = 'umask 077; $0 mkdir -p "$2" && $0 rm -f "$1" && exec $0 cat >"$1"'
+# Sandboxes that share a volume make the same link in it, and each finds its own file behind that.
+_LINK = f"""umask 077; own="{_PRIVATE}$1"; $0 mkdir -p "$2" "{_PRIVATE}$2" && $0 cat >"$own" || exit 1
+    [ "$($0 readlink "$1")" = "$own" ] || $0 ln -fnsT "$own" "$1" || [ "$($0 readlink "$1")" = "$own" ]"""
+_IF_MISSING = """[ -e "$1" -o -L "$1" ] && exec $0 cat >/dev/null
+    umask 077; $0 mkdir -p "$2" && new=$($0 mktemp "$1.XXXXXX") && $0 cat >"$new" && exec $0 mv -T "$new" "$1" """
+_MARK = re.compile(r"\{\{(\w+)(?::([1-9][0-9]{0,3}))?\}\}")
 
 
 async def write_new(sandbox: Sandbox) -> None:
-    """Those that it has not been given since its start. Raises SandboxFailed."""
+    """The login files that it has not been given since its start. Raises SandboxFailed."""
     for path, text in sandbox.login_files.items():
-        if sandbox.access is None or sandbox.written_files.get(path) == text:
-            continue
-        command = Command((FILE_TOOLS, "sh", "-c", _SCRIPT, FILE_TOOLS, path, posixpath.dirname(path)), {}, "/")
-        try:
-            with contextlib.closing(await sandbox.access.exec(command)) as process:
-                async with asyncio.timeout(limits.STOP_SECONDS):
-                    await process.write(text.encode())
-                    process.end_input()
-                    problem = await process.wait() and "something in the home is in its way"
-        except (StockadeError, OSError) as error:
-            problem = f"{error or 'it took too long'} (this needs a static busybox on the host)"
-        if problem:
-            raise SandboxFailed(f"cannot write the login file {path}: {problem}")
-        sandbox.written_files[path] = text
+        if sandbox.access is not None and sandbox.written_files.get(path) != text:
+            is_shared = any(path.startswith(f"{each.path}/") for each in sandbox.stored.spec.volumes)
+            await _write(sandbox, _LINK if is_shared else _REPLACE, path, text, "login file")
+            sandbox.written_files[path] = text
+
+
+async def write_first_settings(sandbox: Sandbox) -> None:
+    """Those that the home lacks. `{{VAR}}` is a placeholder, `{{VAR:20}}` its end, and `{{workdir}}` a JSON string."""
+    spec = sandbox.stored.spec
+    values = {**sandbox.variables, "workdir": json.dumps(spec.workdir or spec.workspace_paths[-1], ensure_ascii=False)}
+    for path, template in spec.first_settings.items():
+        text = _MARK.sub(lambda mark: values.get(mark[1], "")[-int(mark[2] or 0) :], template)
+        await _write(sandbox, _IF_MISSING, path, text, "settings file")
+
+
+async def _write(sandbox: Sandbox, script: str, path: str, text: str, what: str) -> None:
+    assert sandbox.access is not None
+    command = Command((FILE_TOOLS, "sh", "-c", script, FILE_TOOLS, path, posixpath.dirname(path)), {}, "/")
+    try:
+        with contextlib.closing(await sandbox.access.exec(command)) as process:
+            async with asyncio.timeout(limits.STOP_SECONDS):
+                await process.write(text.encode(errors="replace"))
+                process.end_input()
+                problem = await process.wait() and "something in the home is in its way"
+    except (StockadeError, OSError) as error:
+        problem = f"{error or 'it took too long'} (this needs a static busybox on the host)"
+    if problem:
+        raise SandboxFailed(f"cannot write the {what} {path}: {problem}")

@@ -6,9 +6,9 @@ A placeholder keeps only what is the same for every token of its kind: a well-kn
 import base64
 import json
 import re
-import secrets
 import string
 import uuid
+from random import Random, SystemRandom
 
 from stockade.policy import bot_tokens
 from stockade.policy.grant import Value
@@ -23,31 +23,32 @@ _HEX = re.compile(r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{48}|[0-9a-f]{64}")
 _SHORTEST = 16  # Random characters: over 90 bits.
 _MARK = "stockade"
 _YEAR_2100 = 4102444800
+FRESH = SystemRandom()
 
 
-def like(value: Value | None) -> str:
+def like(value: Value | None, source: Random = FRESH) -> str:
     """Of the same length where that is long enough, so that scrubbing changes no Content-Length."""
     text = value.secret.reveal().decode("latin-1") if value else ""
     if _JWT.fullmatch(text):
         parts = ({"alg": "HS256", "typ": "JWT"}, {"iss": "stockade", "exp": _YEAR_2100})
         start = ".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
-        return f"{start}.{random_text(max(len(text) - len(start) - 1, _SHORTEST) // 4 * 4)}"
+        return f"{start}.{_drawn(source, max(len(text) - len(start) - 1, _SHORTEST) // 4 * 4)}"
     if bot := bot_tokens.SHAPE.fullmatch(text):
-        number = random_text(len(bot[1]), "123456789")
-        return f"{number}:{random_text(len(text) - len(number) - 1)}"
+        number = _drawn(source, len(bot[1]), "123456789")
+        return f"{number}:{_drawn(source, len(text) - len(number) - 1)}"
     if _UUID.fullmatch(text):
-        return str(uuid.uuid4())
+        return str(uuid.UUID(int=source.getrandbits(128), version=4))
     if _HEX.fullmatch(text):
-        return secrets.token_hex(len(text) // 2)
+        return source.randbytes(len(text) // 2).hex()
     length = len(text) if len(text) >= _SHORTEST else 40
     known = _PREFIX.match(text)
     prefix = known[0] if known else _MARK if length >= len(_MARK) + _SHORTEST else ""
-    return prefix + random_text(max(length - len(prefix), _SHORTEST))
+    return prefix + _drawn(source, max(length - len(prefix), _SHORTEST))
 
 
-def aws_key_id(_: Value | None) -> str:
-    return "AKIA" + random_text(16, string.ascii_uppercase + "234567")
+def aws_key_id(_: Value | None, source: Random) -> str:
+    return "AKIA" + _drawn(source, 16, string.ascii_uppercase + "234567")
 
 
-def random_text(length: int, alphabet: str = string.ascii_letters + string.digits) -> str:
-    return "".join(secrets.choice(alphabet) for _ in range(length))
+def _drawn(source: Random, length: int, alphabet: str = string.ascii_letters + string.digits) -> str:
+    return "".join(source.choice(alphabet) for _ in range(length))

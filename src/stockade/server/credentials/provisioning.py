@@ -1,10 +1,15 @@
 """Works out a sandbox's credentials for its grant: real values for the proxy, and placeholders for the agent."""
 
+import hmac
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from random import Random
 
 from stockade.model import limits
 from stockade.model.record import Transport
+from stockade.model.secret import Secret
+from stockade.model.spec import HOME
 from stockade.policy.grant import USUAL_HEADERS, Credential, Grant, Value
 from stockade.policy.hosts import Host, Target
 from stockade.policy.patterns import HostPattern
@@ -40,18 +45,16 @@ def variables_of(stored: StoredCredential) -> tuple[str, ...]:
     return _AWS_VARIABLES if stored.aws else (stored.env,) if stored.env else ()
 
 
-def provision(sandbox: Sandbox, stored: list[Held]) -> Provisioned:
+def provision(sandbox: Sandbox, stored: list[Held], key: Secret) -> Provisioned:
     """Its own `--secret`s, then the stored credentials that its policy names. The first keeps a variable or file."""
-    provisioned = Provisioned()
+    provisioned, maker = Provisioned(), _Placeholders(sandbox, key)
     for variable, hosts in sandbox.stored.secret_hosts.items():
         value = Value(sandbox.secrets[secret_key(variable)])
-        provisioned.variables[variable] = placeholder = _placeholder_for(
-            sandbox, secret_key(variable), value, placeholders.like
-        )
+        provisioned.variables[variable] = placeholder = maker.get(secret_key(variable), variable, value)
         patterns = tuple(map(HostPattern.parse, hosts))
         provisioned.credentials.append(Credential(variable, placeholder.encode(), value, patterns, by_rule=False))
     for held in stored:
-        _provision_stored(sandbox, held, provisioned)
+        _provision_stored(sandbox, held, provisioned, maker)
     return provisioned
 
 
@@ -88,14 +91,12 @@ def unscrubbed(name: str, value: Value | None) -> list[str]:
     return [f"{name} has under {limits.SCRUBBED_LENGTH} characters, too few to be scrubbed from responses"]
 
 
-def _provision_stored(sandbox: Sandbox, held: Held, provisioned: Provisioned) -> None:
+def _provision_stored(sandbox: Sandbox, held: Held, provisioned: Provisioned, maker: "_Placeholders") -> None:
     stored = held.stored
     if stored.id not in sandbox.stored.had_credentials:
         sandbox.change(had_credentials=(*sandbox.stored.had_credentials, stored.id))
-    placeholder = _placeholder_for(sandbox, stored_key(stored.name), held.value, placeholders.like)
-    key_id = (
-        _placeholder_for(sandbox, f"key-id:{stored.name}", held.value, placeholders.aws_key_id) if stored.aws else ""
-    )
+    placeholder = maker.get(stored_key(stored.name), stored.env, held.value)
+    key_id = maker.get(f"key-id:{stored.name}", None, held.value, placeholders.aws_key_id) if stored.aws else ""
     for variable, text in zip(variables_of(stored), (placeholder, key_id), strict=False):
         provisioned.variables.setdefault(variable, text)
     if stored.login_file is not None:
@@ -116,8 +117,37 @@ def _provision_stored(sandbox: Sandbox, held: Held, provisioned: Provisioned) ->
     )
 
 
-def _placeholder_for(sandbox: Sandbox, key: str, value: Value | None, make: Callable[[Value | None], str]) -> str:
-    """A placeholder is made once. It outlasts a rotation of the value, and a restart of the sandbox."""
-    if key not in sandbox.stored.placeholders:
-        sandbox.change(placeholders={**sandbox.stored.placeholders, key: make(value)})
-    return sandbox.stored.placeholders[key]
+@dataclass(frozen=True, slots=True)
+class _Placeholders:
+    """Makes each of a sandbox's placeholders once. It outlasts a rotation of the value, and a restart.
+
+    Programs remember a key in their home. So where that is a volume, the placeholder follows from the volume and the
+    variable, under the install's key, and every sandbox with that home gets the same.
+    """
+
+    sandbox: Sandbox
+    install_key: Secret
+
+    def get(
+        self,
+        key: str,
+        variable: str | None,
+        value: Value | None,
+        make: Callable[[Value | None, Random], str] = placeholders.like,
+    ) -> str:
+        kept = self.sandbox.stored.placeholders
+        if key not in kept:
+            source = self._source(variable or key)
+            while (made := make(value, source)) in kept.values():  # Another credential has had this variable.
+                pass
+            self.sandbox.change(placeholders=(kept := {**kept, key: made}))
+        return kept[key]
+
+    def _source(self, purpose: str) -> Random:
+        stored = self.sandbox.stored
+        home = next((each.name for each in stored.spec.volumes if each.path == HOME), None)
+        if home is None:
+            return placeholders.FRESH
+        return Random(
+            hmac.digest(self.install_key.reveal(), json.dumps([stored.owner, home, purpose]).encode(), "sha256")
+        )

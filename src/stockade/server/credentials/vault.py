@@ -11,7 +11,7 @@ from stockade.model import limits
 from stockade.model.errors import Forbidden, InvalidInput, NotFound, Unavailable
 from stockade.model.record import Subject
 from stockade.model.secret import Secret
-from stockade.model.text import quoted
+from stockade.model.text import did_you_mean, quoted
 from stockade.policy.grant import Value
 from stockade.policy.patterns import HostPattern
 from stockade.server.audit.trail import Trail
@@ -109,7 +109,9 @@ class Vault:
         owner = caller.acting_for(owner)
         async with self._lock:
             if (held := self._held.get((owner, name))) is None:
-                raise NotFound(f"{owner} has no credential {quoted(name)}; `stockade credential list` shows them")
+                own = (each for whose, each in self._held if whose == owner)
+                fix = did_you_mean(name, own, "`stockade credential list` shows them")
+                raise NotFound(f"{owner} has no credential {quoted(name)}; {fix}")
             former = await asyncio.to_thread(self._store.credentials.delete, held.stored)
             del self._held[owner, name]
             self._trail.note(caller, "credential.delete", name, Subject(owner=owner))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from stockade.model.errors import InvalidInput, NotFound
-from stockade.model.text import check_name, quoted
+from stockade.model.text import check_name, did_you_mean, quoted
 from stockade.policy.loader import Loaded, load
 from stockade.policy.rules import Policy
 from stockade.server.audit.trail import Trail
@@ -59,9 +59,8 @@ class Policies:
 
     def named(self, name: str) -> Current:
         if name == CEILING or name not in self.current:
-            raise NotFound(
-                f"there is no policy {quoted(name)}, and no such file; `stockade policy list` shows the names"
-            )
+            fix = did_you_mean(name, self.current.keys() - {CEILING}, "`stockade policy list` shows the names")
+            raise NotFound(f"there is no policy {quoted(name)}, and no such file; {fix}")
         return self.current[name]
 
     async def parse(self, text: str, name: str) -> Loaded:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from stockade.model import clock
 from stockade.model.errors import Conflict, InvalidInput, NotFound
-from stockade.model.text import quoted
+from stockade.model.text import did_you_mean, quoted
 from stockade.policy.grant import Tunnel
 from stockade.policy.hosts import Host, Target, parse_authority
 from stockade.policy.patterns import TUNNEL_SUFFIX, is_tunnel
@@ -49,7 +49,8 @@ class Tunnels:
         caller.require_admin("delete a tunnel")
         async with self._lock:
             if (name := _name(name)) not in self.stored:
-                raise NotFound(f"there is no tunnel {name}; `stockade tunnel list` shows them")
+                fix = did_you_mean(name, self.stored, "`stockade tunnel list` shows them")
+                raise NotFound(f"there is no tunnel {name}; {fix}")
             await asyncio.to_thread(self._store.tunnels.delete, name)
             self._trail.note(caller, "tunnel.delete", name)
             self._set({each: tunnel for each, tunnel in self.stored.items() if each != name})

@@ -116,7 +116,7 @@ class Grants:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self.effective(sandbox, sandbox.stored.policy)
         usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
-        provisioned = provisioning.provision(sandbox, [each for each in usable if each])
+        provisioned = provisioning.provision(sandbox, [each for each in usable if each], self._store.placeholder_key)
         sandbox.variables, sandbox.login_files = provisioned.variables, provisioned.files
         stored, secrets = sandbox.stored, sandbox.secrets
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])

@@ -156,6 +156,7 @@ class Lifecycle:
                 sandbox.change(spec=dataclasses.replace(stored.spec, image=instance.image))
             sandbox.written_files = {}
             await login_files.write_new(sandbox)
+            await login_files.write_first_settings(sandbox)
             await self.ports.expose(sandbox)
             if stored.spec.command and stored.spec.client_workspace is None:  # Else it waits for its files.
                 await instance.launch(environment.command_for(sandbox, stored.spec.command))

@@ -19,7 +19,7 @@ from stockade.model.secret import Secret
 from stockade.model.spec import GVISOR, WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
 from stockade.model.text import check_name, quoted
 from stockade.server.callers import Caller
-from stockade.server.credentials.checking import check_variable, parse_hosts
+from stockade.server.credentials.checking import check_variable, in_home, parse_hosts
 from stockade.server.credentials.values import parse_value
 from stockade.server.requests import CreateRequest
 from stockade.server.settings import Settings
@@ -69,6 +69,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         writable=writable,
         volumes=volumes,
         ports=_ports(request.ports),
+        first_settings={in_home(path, "the settings file"): text for path, text in request.first_settings.items()},
         labels=_labels(request.labels),
         auto_stop=timer(request.auto_stop, "--auto-stop"),
         auto_delete=timer(request.auto_delete, "--auto-delete"),

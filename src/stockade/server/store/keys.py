@@ -25,6 +25,7 @@ class Keys:
         self.chain = Secret(_derive(master, b"stockade audit chain"))
         self.signing = Secret(_derive(master, b"stockade audit checkpoints"))  # An Ed25519 private key.
         self.receipts = Secret(_derive(master, b"stockade workspace receipts"))
+        self.placeholders = Secret(_derive(master, b"stockade placeholders"))
         self.fingerprint = _derive(master, b"stockade key check").hex()
 
     @classmethod

@@ -46,7 +46,7 @@ class Store:
         else:
             dialect, keys, key_name = Postgres(sharing.url), Keys(sharing.key.reveal()), "the encryption key"
         self.replica = sharing.replica if sharing else None
-        self.chain, self.receipt_key = Chain(keys.chain), keys.receipts
+        self.chain, self.receipt_key, self.placeholder_key = Chain(keys.chain), keys.receipts, keys.placeholders
         self.database = database = Database(dialect, keys, key_name, self.chain.begin)
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)

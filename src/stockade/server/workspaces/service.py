@@ -198,7 +198,7 @@ class Workspaces:
             spec.read_only,
             spec.hidden,
             spec.writable_git,
-            tuple((variable, sandbox.variables[variable]) for variable in sandbox.stored.secret_hosts),
+            tuple(sandbox.variables.items()),
             at_host_path=spec.workspace_paths[-1] == place.folder,
             on_path=spec.callers_path,
         )

@@ -45,6 +45,7 @@ class Site:
                 if request.header("Expect"):
                     tls.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
                 request.read_body(reader)
+                request.reader = reader  # For an answer that upgrades the connection.
                 self.requests.append(request)
                 reply = self._answer(request)
                 for piece in [reply] if isinstance(reply, bytes) else reply:

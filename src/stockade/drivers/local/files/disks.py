@@ -20,6 +20,7 @@ from stockade.linux import kernel, no_links
 from stockade.model import limits
 from stockade.model.errors import NotFound, SandboxFailed
 from stockade.model.spec import GID, UID
+from stockade.model.text import did_you_mean
 
 # Neither `discard` nor `init_itable`: both would punch holes into space that the host has allocated.
 _MOUNT_OPTIONS = "loop,nosuid,nodev,noatime,noinit_itable"
@@ -106,7 +107,8 @@ class Disks:
     def delete_volume(self, owner: str, name: str) -> None:
         place = self._volumes / owner / f"{name}.{'files' if is_rootless() else 'ext4'}"
         if not place.exists():
-            raise NotFound(f"there is no volume {name}; `stockade volume list` shows them")
+            own = (each.stem for each in place.parent.glob(f"*{place.suffix}"))
+            raise NotFound(f"there is no volume {name}; {did_you_mean(name, own, '`stockade volume list` shows them')}")
         trees.remove(place)
         self.reserve.release()
 

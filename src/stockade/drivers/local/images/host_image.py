@@ -11,8 +11,7 @@ from stockade.drivers.local.files import masks
 from stockade.drivers.local.files.survey import survey
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
-
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt")
+from stockade.model.spec import SYSTEM_FOLDERS
 
 
 def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -> None:

@@ -12,13 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stockade.drivers.local.images import installations
-from stockade.drivers.local.images.host_image import SYSTEM_FOLDERS
 from stockade.drivers.local.images.installations import VIRTUAL_ENVIRONMENT, matches
 from stockade.linux import no_links
 from stockade.linux.homes import homes
 from stockade.linux.no_links import lies_in
 from stockade.model import limits
-from stockade.model.spec import HOST_IMAGE, SYSTEM_PATH, SandboxSpec
+from stockade.model.spec import HOST_IMAGE, SYSTEM_FOLDERS, SYSTEM_PATH, SandboxSpec
 from stockade.workspace.secrets import scripts
 
 _OUTSIDE = "lies outside your home and the system's folders; bring its folder in with --mount DIR"

@@ -1,0 +1,81 @@
+"""Where an agent's model API is, by its preset or the user's base URL, and the rule that allows calls to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from stockade.agents.preset import ModelApi, Plain
+from stockade.client.api import Api, path
+from stockade.model.errors import InvalidInput
+from stockade.policy.hosts import Host, join_port
+from stockade.policy.patterns import TUNNEL_SUFFIX, is_tunnel
+from stockade.policy.tools.folding import literal
+
+_PORTS = {"https": 443, "http": 80}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """A model API's base URL, taken apart."""
+
+    api: ModelApi
+    scheme: str
+    host: str
+    port: int
+    prefix: str
+    local_service: str | None  # HOST:PORT on the host's loopback, which `host` is the tunnel to.
+
+    @property
+    def place(self) -> str:
+        return join_port(self.host, self.port)
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.place.removesuffix(f':{_PORTS[self.scheme]}')}{self.prefix}"
+
+    @property
+    def http(self) -> list[Plain]:
+        """The preset's rules, beneath the URL's path."""
+        prefix = "/".join(map(literal, self.prefix.split("/")))
+
+        def moved(value: Plain) -> Plain:
+            if isinstance(value, dict):
+                return {key: moved(each) if key in ("allow", "deny", "ask") else each for key, each in value.items()}
+            return list(map(moved, value)) if isinstance(value, list) else value.replace("/", f"{prefix}/", 1)
+
+        return list(map(moved, self.api.http))
+
+
+def endpoint_of(api: ModelApi, variables: Mapping[str, str]) -> Endpoint:
+    """No message shows the URL, which may hold a password."""
+    given = variables.get(api.url_variable or "", "").strip()
+    what = f"${api.url_variable}" if given else "the preset's `url`"
+    try:
+        url = urlsplit(given or api.url)
+        host, usual_port = Host.parse(url.hostname or ""), _PORTS[url.scheme]
+        port = url.port or usual_port
+    except (ValueError, KeyError, InvalidInput):
+        raise InvalidInput(f"{what} is not a URL; write one like https://llm.example.com/path") from None
+    if url.username is not None or url.query or url.fragment:
+        raise InvalidInput(f"{what} holds a login or a query; remove that, and put the key in ${api.keys[0]}")
+    prefix = url.path.rstrip("/")
+    if host.text == "localhost" or (host.address is not None and host.address.is_loopback):
+        if url.scheme == "https":
+            raise InvalidInput(f"{what} is HTTPS on this machine's loopback; give the service's plain http:// URL")
+        return Endpoint(api, "http", f"model-{port}{TUNNEL_SUFFIX}", port, prefix, join_port(host.text, port))
+    if url.scheme == "http" and not is_tunnel(host):
+        fix = "use https, or the address that `stockade tunnel add NAME HOST:PORT --allow-credentials` prints"
+        raise InvalidInput(f"{what} is plain HTTP, which would carry the key unencrypted; {fix}")
+    return Endpoint(api, url.scheme, host.text, port, prefix, None)
+
+
+def open_tunnel(api: Api, endpoint: Endpoint) -> None:
+    """For a model's server on the host. Only a sandbox whose rules name the tunnel can use it."""
+    if endpoint.local_service is None:
+        return
+    name = endpoint.host.removesuffix(TUNNEL_SUFFIX)
+    if api.is_remote:
+        raise InvalidInput(f"${endpoint.api.url_variable} is on this machine, and the server is not; unset one of them")
+    wanted = {"name": name, "service": endpoint.local_service, "allow_credentials": True}
+    if not any(wanted.items() <= each.items() for each in api.call("GET", path("tunnels"))):
+        api.call("POST", path("tunnels"), wanted)

@@ -1,0 +1,18 @@
+about: OpenCode
+program: opencode
+install: npm install --global opencode-ai
+apis:
+  - key: ANTHROPIC_API_KEY
+    url: https://api.anthropic.com/v1
+    url-variable: ANTHROPIC_BASE_URL
+    http:
+      - allow: POST /messages
+  - key: OPENAI_API_KEY
+    url: https://api.openai.com/v1
+    url-variable: OPENAI_BASE_URL
+    http:
+      - allow: ["GET,POST /responses", POST /chat/completions]
+env:
+  OPENCODE_PERMISSION: '{"*": "allow"}'  # The sandbox is the boundary.
+  OPENCODE_DISABLE_AUTOUPDATE: "1"
+  OPENCODE_DISABLE_MODELS_FETCH: "1"  # It has a list of its own.

@@ -1,0 +1,55 @@
+"""Finds an agent's program on the host, and the folders that a sandbox needs for it. It never runs the program."""
+
+import os
+import re
+import shutil
+
+from stockade.agents.preset import Preset
+from stockade.model.errors import NotFound
+from stockade.model.spec import SYSTEM_FOLDERS
+
+
+def find(preset: Preset, workspace: str) -> tuple[str, list[str]]:
+    """Its path, and what to mount. The host image has the system's folders and the tools in a home already."""
+    found = shutil.which(os.path.expanduser(preset.program))
+    if found is None:
+        how = f"install it with `{preset.install}`" if preset.install else "install it"
+        raise NotFound(f"{preset.about} is not on your PATH as `{preset.program}`; {how}")
+    path, mounts = _lent(os.path.abspath(found), workspace)
+    if interpreter := _interpreter(path):
+        mounts += _lent(interpreter, workspace)[1]
+    return path, list(dict.fromkeys(mounts))
+
+
+def _lent(found: str, workspace: str) -> tuple[str, list[str]]:
+    real, home = os.path.realpath(found), os.path.realpath(os.path.expanduser("~"))
+    folder = os.path.realpath(os.path.dirname(found))
+    if _lies_in(found, workspace) or _lies_in(folder, workspace):  # An agent may have made that link.
+        return found, []
+    if _lies_in(real, workspace, *SYSTEM_FOLDERS):
+        return real, []
+    if _lies_in(real, home) and _lies_in(folder, home) and folder in map(os.path.realpath, os.get_exec_path()):
+        return os.path.join(folder, os.path.basename(found)), []
+    return real, [_installation_of(real)]
+
+
+def _installation_of(path: str) -> str:
+    before, packages, _ = path.partition("/node_modules/")
+    if packages:
+        return f"{before}/node_modules"
+    folder = os.path.dirname(path)
+    prefix = os.path.dirname(folder)
+    return prefix if os.path.isfile(f"{prefix}/pyvenv.cfg") or os.path.isdir(f"{prefix}/include/node") else folder
+
+
+def _interpreter(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            line = re.match(rb"#![ \t]*(?:/usr/bin/env[ \t]+(?:-S[ \t]+)?)?([^\s\0]+)", file.read(256))
+    except OSError:
+        return None
+    return shutil.which(os.fsdecode(line[1])) if line else None
+
+
+def _lies_in(path: str, *folders: str) -> bool:
+    return any(f"{path}/".startswith(f"{each.rstrip('/')}/") for each in folders)

@@ -1,0 +1,100 @@
+"""Builds the request for an agent's sandbox from the command's options, the project's and the preset's."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from stockade.agents import endpoints, keys, program
+from stockade.agents.preset import Plain, Preset
+from stockade.agents.project_file import ProjectFile
+from stockade.client import options
+from stockade.client.api import Api
+from stockade.client.profile import read_profile
+from stockade.model.errors import Conflict
+from stockade.model.spec import HOME, HOST_IMAGE
+from stockade.text import globs
+
+LABEL = "agent"
+_INHERITED = ("COLORTERM", "NO_COLOR", "TZ")  # By every agent.
+
+
+def request_for(
+    api: Api, preset: Preset, project: ProjectFile | None, given: Mapping[str, Any], ask: keys.Ask
+) -> dict[str, Any]:
+    """`given` has the workspace, and the words for the agent as its command."""
+    chosen = _layered(preset, project, given)
+    words, workspace = chosen.pop("command", []), os.path.realpath(chosen["workspace"])
+    path = preset.program
+    if not api.is_remote and chosen.get("image", HOST_IMAGE) == HOST_IMAGE:  # Else the image has the program.
+        path, mounts = program.find(preset, workspace)
+        chosen["mounts"] += mounts
+    request = options.creation_request(chosen)
+    if project and project.policy_text is not None and chosen["policy"] == project.options["policy"]:
+        if request["policy"]["text"] != project.policy_text:
+            raise Conflict(f"{chosen['policy']} has changed since you confirmed it; try again")
+    variables = {**os.environ, **request["env"]}
+    found = keys.find(api, [endpoints.endpoint_of(each, variables) for each in preset.apis], variables, ask)
+    for name in (name for each in preset.apis for name in (*each.keys, each.url_variable)):
+        request["env"].pop(name, None)  # A key that was given with -e stays outside too.
+    arguments = [each for keyed in found for each in _use(api, keyed, request)]
+    request["command"] = [path, *preset.arguments, *arguments, *words]
+    request["first_settings"] = preset.files
+    rules = yaml.safe_dump({"rules": [*_rules_of(found), *preset.rules]}, sort_keys=False)
+    request["added_rules"] = [{"source": f"agent {preset.name}", "text": rules}, *request.get("added_rules", ())]
+    return request
+
+
+def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of these wins over the next: the command line, --profile, the project, the preset, and our defaults."""
+    chosen = {name: value for name, value in given.items() if value is not None}
+    profile, workspace = chosen.pop("profile", None), os.path.realpath(chosen["workspace"])
+    inherited = {name: os.environ[name] for name in (*_INHERITED, *preset.inherit) if name in os.environ}
+    stem = f"{preset.name[:20]}-{re.sub(r'[^a-z0-9]+', '-', os.path.basename(workspace).lower())[:24]}".strip("-")
+    defaults = {
+        "name": f"{stem}-{os.urandom(2).hex()}",
+        "volumes": [f"home-{stem}-{_digest(preset.name, workspace)}:{HOME}"],
+        "labels": {LABEL: preset.name},
+        "env": preset.env | inherited,
+        "read_only": globs.of_files([preset.file, *([profile] if profile else [])], workspace),
+    }
+    for beneath in (
+        read_profile(profile) if profile else {},
+        project.options if project else {},
+        preset.options,
+        defaults,
+    ):
+        chosen = options.merged(
+            {name: value for name, value in beneath.items() if name not in ("command", "rm")}, chosen
+        )
+    return chosen
+
+
+def _use(api: Api, keyed: keys.Keyed, request: dict[str, Any]) -> list[str]:
+    """Gives the request this API's key and URL. Returns the arguments for it."""
+    endpoint, model_api = keyed.endpoint, keyed.endpoint.api
+    endpoints.open_tunnel(api, endpoint)
+    request["secrets"] |= {f"{name}@{endpoint.place}": value for name, value in keyed.values.items()}
+    if model_api.url_variable is None or endpoint.url == model_api.url.rstrip("/"):
+        return []
+    env = {name: value.replace("{{url}}", endpoint.url) for name, value in model_api.url_env.items()}
+    request["env"] = {model_api.url_variable: endpoint.url} | env | request["env"]
+    return [each.replace("{{url}}", endpoint.url) for each in model_api.url_arguments]
+
+
+def _rules_of(found: Sequence[keys.Keyed]) -> list[Plain]:
+    """One for each host and port: a gateway may serve several APIs, and only the first rule for it would count."""
+    rules: list[Plain] = []
+    for place in dict.fromkeys(each.endpoint.place for each in found):
+        here = [each for each in found if each.endpoint.place == place]
+        names: list[Plain] = [each.credential for each in here if each.credential]
+        http = [rule for each in here for rule in each.endpoint.http]
+        rules.append({"allow": place, **({"credentials": names} if names else {}), "http": http})
+    return rules
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:12]
