@@ -47,6 +47,9 @@ async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
 
 async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], HostSide | None]:
     """The sandbox's view. With a remote server, its workspace has been sent, and is attached."""
+    for warning in request.get("warnings", ()):
+        api.warn(warning)
+    request = {name: value for name, value in request.items() if name != "warnings"}
     if not (api.is_remote and "workspace" in request):
         return await _create(api, request), None
     with contextlib.closing(NewHostSide(api, request)) as new:

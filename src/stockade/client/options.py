@@ -12,7 +12,10 @@ from stockade.text import globs
 
 
 def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The profile is merged in, files are read and paths made absolute. Holds `rm` too, if the profile does."""
+    """The profile is merged in, files are read and paths made absolute. Holds `rm` too, if the profile does.
+
+    It may hold `warnings`, which `creation.create` takes out and shows.
+    """
     options = {name: value for name, value in given.items() if value is not None}
     for name in names_shaped("list"):
         values = options.get(name, ())
@@ -36,7 +39,13 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
     if "workspace" in options:
         options["read_only"] += globs.of_files(own_files, options["workspace"])  # The rules of its next run.
     options["command"] = argv_of(options.get("command", ()))
-    return {name: plain(value) for name, value in options.items()}
+    request = {name: plain(value) for name, value in options.items()}
+    packages, fetches, branches = request.pop("packages"), request.pop("git_fetch", False), request.pop("git_push")
+    if packages or fetches or branches:
+        from stockade.client.dependencies.request import add_to  # Most runs need none of it.
+
+        add_to(request, packages, fetches, branches)
+    return request
 
 
 def plain(value: object) -> Any:

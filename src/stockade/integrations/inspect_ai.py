@@ -55,6 +55,9 @@ class StockadeConfig(BaseModel):
     image: str | None = None
     policy: str | dict[str, Any] | None = None
     allow: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    git_fetch: bool | None = None  # This and the next are about the workspace that `profile` names.
+    git_push: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()  # Each is VAR@PATTERN, with the value in $VAR.
     env: dict[str, str] = {}
     workdir: str | None = None

@@ -7,6 +7,10 @@ GIB = 1024 * MIB
 # Policies
 
 ADDED_POLICIES, ADDED_POLICY_CHARACTERS = 8, 32 * KIB  # Those of a preset and of options. They are a page each.
+ADDED_FILES = 8  # Settings for a sandbox's tools, each as long as such a policy. Each costs a command at the start.
+ASKED_TOOL_SECONDS = 20  # For pip, npm, cargo, go or a credential helper to answer. A keyring can be slow to wake.
+INDEX_SECONDS, INDEX_PAGE_BYTES = 4, 4 * MIB  # To learn where an index keeps its files. A start waits for that.
+INDEX_DOWNLOAD_PLACES = 8  # Learned from one index. An honest one has one or two.
 POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
 EXCEPTIONS = 256  # Calls allowed one by one for a sandbox, and again lasting approvals. More belong in its policy.
 CALLS_LEARNED = 50_000  # Distinct calls that `policy learn` and `policy replay` read.

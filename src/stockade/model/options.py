@@ -78,6 +78,12 @@ class Options(TypedDict, total=False):
         Option("FILE|NAME", "the rules for its calls; without any, all are denied", changeable=True),
     ]
     allow: Annotated[Sequence[str], Option("PATTERN", "allow a host, after the policy's own rules", changeable=True)]
+    packages: Annotated[
+        Sequence[str],
+        Option("TOOLS", "read the indexes of your pip, npm, cargo or go; also `auto` and `none`", in_api=False),
+    ]
+    git_fetch: Annotated[bool, Option(None, "fetch from the workspace's remote, with your git's login", in_api=False)]
+    git_push: Annotated[Sequence[str], Option("BRANCH", "also push these branches, such as 'agent/*'", in_api=False)]
     auto_stop: Annotated[str | float | None, Option("DURATION", "idle time until it stops, or `off`", changeable=True)]
     auto_delete: Annotated[
         str | float | None, Option("DURATION", "stopped time until it is deleted, or `off`", changeable=True)

@@ -19,6 +19,11 @@ def joined(own: Policy, added: Sequence[Policy]) -> Policy:
     return Policy((*chosen, *allowing, *own.rules, *(rule for rule in rules if not rule.allows)))
 
 
+def sending(added: Policy, secrets: Sequence[str]) -> Policy:
+    """With these secrets as the credentials of its rules. No other rule lists them, so no other sends them."""
+    return Policy(tuple(replace(rule, credentials=rule.credentials.union(secrets)) for rule in added.rules))
+
+
 def _choices_about(added: HostPattern, own: Policy) -> Iterator[Rule]:
     """Each narrowed to what `added` matches. A rule for every name is a default, and no choice about this host."""
     for rule in own.rules:

@@ -135,6 +135,12 @@ class CreateRequest(PolicyOptions):
     added_rules: list[AddedRules] = Field(
         [], max_length=limits.ADDED_POLICIES, description="They decide about their hosts, unless `policy` says more"
     )
+    added_secrets: Texts = Field(
+        [], description="Variables of `secrets` that only `added_rules` send. In `env`, {{VAR}} is the placeholder"
+    )
+    added_files: dict[str, Annotated[str, Field(max_length=limits.ADDED_POLICY_CHARACTERS)]] = Field(
+        {}, max_length=limits.ADDED_FILES, description="Texts by their path from the home, written at each start"
+    )
 
 
 class WorkspaceRequest(Body):

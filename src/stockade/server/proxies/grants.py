@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
 from stockade.model.record import Reason
 from stockade.model.text import printable
-from stockade.policy.added import joined
+from stockade.policy.added import joined, sending
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant, Identity
 from stockade.policy.loader import check_credentials, load
@@ -115,16 +115,19 @@ class Grants:
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self.effective(sandbox, sandbox.stored.policy)
-        usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
+        added_secrets = sandbox.stored.spec.added_secrets
+        names = sorted(policy.credentials.difference(added_secrets))
+        usable = (self._credentials.usable(sandbox.stored.owner, name) for name in names)
         provisioned = provisioning.provision(sandbox, [each for each in usable if each])
-        sandbox.variables, sandbox.login_files = provisioned.variables, provisioned.files
         stored, secrets = sandbox.stored, sandbox.secrets
+        sandbox.variables, sandbox.login_files = provisioned.variables, stored.spec.added_files | provisioned.files
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
-        credentials, former = (
-            tuple(provisioned.credentials),
-            tuple(provisioning.former(sandbox, self._credentials, provisioned)),
+        credentials = tuple(
+            dataclasses.replace(each, by_rule=True) if each.name in added_secrets else each
+            for each in provisioned.credentials
         )
+        former = tuple(provisioning.former(sandbox, self._credentials, provisioned))
         tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
         sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in provisioned.credentials))
@@ -181,7 +184,8 @@ class Grants:
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
-        policy = joined(own.allowing(choice.allow), _added(choice))
+        added = [sending(each, sandbox.stored.spec.added_secrets) for each in _added(choice)]
+        policy = joined(own.allowing(choice.allow), added)
         policy = policy.allowing(choice.secret_hosts, "--secret", as_fallback=True)
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 

@@ -48,12 +48,22 @@ def command_for(
     variables = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **({"TERM": "xterm-256color"} if terminal else {})}
     variables |= _POLLING if spec.workspace and spec.runtime == GVISOR else {}
     variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.any_workspace else {}) | spec.image.env
-    variables |= {**_HARNESS, "PATH": ":".join(spec.search_path), **spec.env, **sandbox.variables, **(env or {})}
+    variables |= {**_HARNESS, "PATH": ":".join(spec.search_path), **_own_env(sandbox), **sandbox.variables}
+    variables |= env or {}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
     if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:
         raise InvalidInput("the command is over 1.5 MiB, or one argument or variable is over 128 KiB; put it in a file")
     workdir = workdir or spec.workdir or (None if spec.any_workspace else spec.image.workdir)
     return Command(tuple(argv), variables, workdir or spec.workspace_paths[-1], terminal, logged)
+
+
+def _own_env(sandbox: Sandbox) -> dict[str, str]:
+    """With the placeholders of added secrets filled in, for tools that take a login only as a part of a URL."""
+    env = sandbox.stored.spec.env
+    for variable in sandbox.stored.spec.added_secrets:
+        mark, placeholder = "{{" + variable + "}}", sandbox.variables.get(variable, "")
+        env = {name: value.replace(mark, placeholder) for name, value in env.items()}
+    return env
 
 
 def without_secrets(

@@ -49,6 +49,13 @@ def cargo_registry(host, name):
     }
 
 
+def go_proxy(module):
+    manifest, name = f"module {module}\n", module.rpartition("/")[2]
+    archive = _zip({f"{module}@v1.0.0/go.mod": manifest, f"{module}@v1.0.0/{name}.go": f"package {name}\n"})
+    files = {"list": b"v1.0.0\n", "v1.0.0.info": b'{"Version": "v1.0.0"}', "v1.0.0.mod": manifest.encode()}
+    return {f"/{module}/@v/{file}": (BYTES, body) for file, body in (files | {"v1.0.0.zip": archive}).items()}
+
+
 def _zip(files):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for path, text in files.items():
