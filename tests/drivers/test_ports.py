@@ -77,3 +77,19 @@ def test_a_port_closes_with_its_sandbox_and_comes_back_at_the_same_url(new_box):
             visit(url)
     box.start()
     eventually(lambda: visit(url)[0] == 200)
+
+
+@pytest.mark.slow
+def test_a_port_is_added_to_a_running_sandbox_once_and_stays(stockade, new_box):
+    box = new_box(command=SERVING["command"])
+    url = stockade.ok("sandbox", "port", box.name, PORT).strip()
+    eventually(lambda: visit(url)[0] == 200)
+    assert visit(parts(url)[0])[0] == 403
+    assert box.expose(PORT) == box.url(PORT) == url
+    assert [each["detail"] for each in box.audit() if each.get("action") == "sandbox.update"] == [f"--port {PORT}"]
+    assert "from 1 to 65535 but not 53" in stockade("sandbox", "port", box.name, 53).stderr
+    box.stop()
+    assert "sandbox start" in stockade("sandbox", "port", box.name, 9000).stderr
+    box.start()
+    eventually(lambda: visit(url)[0] == 200)
+    assert [each["port"] for each in box.info()["ports"]] == [PORT]

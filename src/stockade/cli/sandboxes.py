@@ -39,6 +39,10 @@ def register(parent: Commands) -> None:
         "sandboxes",
     )
 
+    parser = command(commands, "port", expose, "expose one more HTTP port while it runs, and print its URL", json=True)
+    names_of(parser, "sandboxes")
+    parser.add_argument("port", metavar="PORT", type=int)
+
     for name, summary in (
         ("stop", "give its processes 5 seconds, kill them, and discard its files"),
         ("start", "start a stopped sandbox afresh"),
@@ -92,6 +96,7 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         ("runtime", (sandbox["runtime"] == "gvisor" and "gvisor") or None),
         *(("volume", f"{each['name']}:{each['path']}") for each in sandbox["volumes"]),
         *((f"port {each['port']}", each["url"] or "-") for each in sandbox["ports"]),
+        *(("host port", each) for each in sandbox.get("host_ports", ())),
         (
             "cpu",
             f"limit {format_millicpu(limits['millicpu'])}" + (f", {usage['cpu_seconds']:.1f} s used" if usage else ""),
@@ -119,6 +124,11 @@ def logs(api: Api, arguments: Arguments) -> None:
 def proxy_url(api: Api, arguments: Arguments) -> None:
     found = api.call("GET", path("sandboxes", arguments.name, "proxy-url"))
     print_json(found) if arguments.json else print(found["url"])
+
+
+def expose(api: Api, arguments: Arguments) -> None:
+    url = finish(creation.expose(api, arguments.name, str(arguments.port)))
+    print_json({"port": arguments.port, "url": url}) if arguments.json else print(url)
 
 
 def change_state(api: Api, arguments: Arguments) -> int:

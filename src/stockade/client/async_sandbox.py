@@ -175,9 +175,10 @@ class AsyncSandbox:
         for each in (await self.info())["ports"]:
             if each["port"] == port and each["url"]:
                 return str(each["url"])
-        raise NotFound(
-            f"{self.name} does not expose port {port} now; create it with ports=[{port}], and keep it running"
-        )
+        raise NotFound(f"{self.name} does not expose port {port} now; call expose({port}) while it runs")
+
+    async def expose(self, port: int) -> str:
+        return await creation.expose(self._api, self.id, str(port))
 
     async def proxy_url(self) -> str:
         return str((await self._api.acall("GET", self._path("proxy-url")))["url"])

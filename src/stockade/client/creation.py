@@ -116,6 +116,12 @@ async def update(
         api.warn(warning)
 
 
+async def expose(api: Api, sandbox: str, port: str) -> str:
+    """The port's URL."""
+    view = await api.acall("PUT", path("sandboxes", sandbox, "ports", port))
+    return str(next(each["url"] for each in view["ports"] if each["port"] == int(port)))
+
+
 async def _undo_creation(api: Api, reply: Reply) -> None:
     with reply:
         reply.connection.waiter = api.waiter

@@ -91,6 +91,10 @@ class Sandbox:
         """Of an exposed port, with its access token."""
         return finish(self._async.url(port))
 
+    def expose(self, port: int) -> str:
+        """Expose one more port while it runs. Returns its URL, which is the same each time."""
+        return finish(self._async.expose(port))
+
     def proxy_url(self) -> str:
         return finish(self._async.proxy_url())
 

@@ -220,7 +220,7 @@ class Runner(Protocol):
 class Recovery(Protocol):
     """Deals with what an earlier server left behind. Used at a server's start, and when a replica is lost."""
 
-    async def adopt(self, sandbox_id: str) -> Instance | None:
+    async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> Instance | None:
         """Take over a sandbox that an earlier server started. None if it has ended."""
 
     async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:

@@ -63,6 +63,7 @@ class StockadeConfig(BaseModel):
     workdir: str | None = None
     mounts: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
+    host_ports: tuple[int, ...] = ()
     profile: str | None = None
     labels: dict[str, str] = {}
     cpu: str | float | None = None

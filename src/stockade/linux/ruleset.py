@@ -2,6 +2,7 @@
 driver and the sidecar.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 # The sandbox's own addresses, on its loopback device. Neither can be a real destination:
@@ -52,8 +53,11 @@ def families(v4: Ports, v6: Ports | None, pod: Pod | None) -> list[Family]:
     return both if v6 is None else [*both, family("ipv6", "ip6", ("::1", OWN_V6), v6)]
 
 
-def render(v4: Ports, v6: Ports | None, pod: Pod | None = None) -> str:
-    """A script for `nft -f`, which replaces any earlier one atomically. `v6` is None on a kernel without it."""
+def render(v4: Ports, v6: Ports | None, pod: Pod | None = None, host_ports: Sequence[int] = ()) -> str:
+    """A script for `nft -f`, which replaces any earlier one atomically. `v6` is None on a kernel without it.
+
+    `host_ports` are captured on localhost too, for the proxy to lead them to the host's.
+    """
     capture, outward, inward = [], [], ["iif lo accept"]
     for each in families(v4, v6, pod):
         header, own = each.header, "{ " + ", ".join(each.own) + " }"
@@ -72,6 +76,8 @@ def render(v4: Ports, v6: Ports | None, pod: Pod | None = None) -> str:
             f"meta nfproto {each.name} tcp dport 53 redirect to :{each.ports.dns_tcp}",
             f"{header} daddr != {own} meta l4proto tcp redirect to :{each.ports.tcp}",
         ]
+        localhost = "127.0.0.1" if header == "ip" else "::1"
+        capture += [f"{header} daddr {localhost} tcp dport {port} redirect to :{each.ports.tcp}" for port in host_ports]
         # A captured packet is addressed to loopback by now. No rule lets a packet out for its connection's state,
         # so no flow becomes a way out by having been started.
         outward.append(f"{header} daddr {own} accept")

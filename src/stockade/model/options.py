@@ -114,6 +114,15 @@ class Options(TypedDict, total=False):
     writable: Annotated[Sequence[str], Option("PATH", "a throw-away, writable copy of a folder of the image")]
     volumes: Annotated[Sequence[str], Option("NAME:/PATH", "a folder that outlives the sandbox", flags="--volume")]
     ports: Annotated[Sequence[int], Option("PORT", "expose an HTTP port, behind a token", flags="--port")]
+    host_ports: Annotated[
+        Sequence[int],
+        Option(
+            "PORT",
+            "a port of the host's localhost, as the same one inside",
+            flags="--host-port",
+            unsupported={"kubernetes": "a cluster has no such host; name a Service with `stockade tunnel add`"},
+        ),
+    ]
     labels: Annotated[Mapping[str, str], Option("K=V", "a label to filter by", flags="--label")]
     profile: Annotated[
         Path | None, Option("FILE", "YAML that holds these options and a command", in_profile=False, in_api=False)

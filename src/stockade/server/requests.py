@@ -122,6 +122,7 @@ class CreateRequest(PolicyOptions):
     writable: Texts = []
     volumes: Texts = Field([], description="Each is NAME:/PATH")
     ports: Texts = []
+    host_ports: Texts = []
     labels: dict[str, str] = Field({}, max_length=limits.LIST_ITEMS)
     cpu: str | None = None
     memory: str | None = None

@@ -105,6 +105,17 @@ def test_a_fetch_works_and_no_other_rule_ever_sends_the_token(stockade, server, 
         assert BASIC not in [each.header("Authorization") for each in server.requests]
 
 
+@pytest.mark.slow
+def test_a_policys_own_rule_for_the_host_decides_without_the_token_and_says_so(
+    stockade, server, project, user, tmp_path
+):
+    (policy := tmp_path / "policy.yaml").write_text(f"rules: [{{allow: {HOST}, http: ['allow': '* /**']}}]")
+    result = stockade.sh("git fetch", "--workspace", project, "--git-fetch", "--policy", policy, env=user)
+    assert (result.returncode, f"your login for {HOST}:443 is not sent" in result.stderr) == (128, True)
+    assert server.requests
+    assert BASIC not in [each.header("Authorization") for each in server.requests]
+
+
 def ask(user, **options):
     env = {name: str(value) for name, value in {**os.environ, **user}.items() if value is not None}
     with mock.patch.dict(os.environ, env, clear=True):

@@ -24,6 +24,7 @@ ON_A_SANDBOX = [
     ("GET", "/path?path=note", None),
     ("GET", "/archive?path=note", None),
     ("GET", "/proxy-url", None),
+    ("PUT", "/ports/8000", None),
     ("POST", "/stop", None),
     ("POST", "/start", None),
     ("DELETE", "", None),
@@ -52,6 +53,14 @@ def test_only_its_owner_or_an_admin_uses_a_sandbox(admin, alice, bob, auditor):
                 each.request(method, f"/v1/sandboxes/{box.id}{rest}", body)[0] for each in (bob, auditor, allowed)
             ]
             assert statuses in ([404, 403, 200], [404, 403, 204]), (method, rest)
+
+
+@pytest.mark.slow
+def test_only_an_admin_reaches_a_port_of_the_host(admin, alice):
+    assert alice.request("POST", "/v1/sandboxes", {"host_ports": [5432]})[0] == 403
+    status, view = admin.request("POST", "/v1/sandboxes", {"host_ports": [5432]})
+    assert (status, view["host_ports"]) == (201, [5432])
+    admin.ok("sandbox", "delete", view["name"])
 
 
 def test_exec_is_for_the_owner_or_an_admin_and_is_audited_like_a_copy(admin, bob, auditor, alices_box):

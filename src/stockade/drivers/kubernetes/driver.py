@@ -113,7 +113,7 @@ class KubernetesDriver:
             return "the cluster has no Sandbox objects; install agent-sandbox, or turn sandbox.k8s.agentSandbox off"
         return str(refused)
 
-    async def adopt(self, sandbox_id: str) -> PodInstance | None:
+    async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> PodInstance | None:
         for pod in await self._pods_of(sandbox_id):
             if causes.is_running(pod) and causes.of_ending(pod) is None:
                 instance = self._instance(sandbox_id, pod["metadata"]["name"])

@@ -112,7 +112,7 @@ class LocalDriver:
         folder.mkdir(exist_ok=True)
         choice.note(folder, spec.runtime or "")
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
-            coming = start_thread(lockdown.Network.build)  # Meanwhile: it mostly waits for the kernel.
+            coming = start_thread(lambda: lockdown.Network.build(spec.host_ports))  # It mostly waits for the kernel.
             try:
                 root, warnings = self._build_root(plan, folder)
             finally:
@@ -132,7 +132,7 @@ class LocalDriver:
         root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers)
         return root.build({self._folders.stockade_home, *homes()}, self._tools_for(plan.spec)), root.warnings
 
-    async def adopt(self, sandbox_id: str) -> LocalInstance | None:
+    async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
             pid = choice.runtime_of(self._home, sandbox_id).first_pid()
             if pid is None or earlier_mounts.has_any(self._sandboxes / sandbox_id):
@@ -144,7 +144,7 @@ class LocalDriver:
             # On fresh ports: the agent may have taken the old ones meanwhile.
             with open(f"/proc/{pid}/ns/net") as network:
                 kernel.setns(network.fileno(), kernel.CLONE_NEWNET)
-            return pid, lockdown.capture()
+            return pid, lockdown.capture(spec.host_ports)
 
         try:
             async with self._start_slots:

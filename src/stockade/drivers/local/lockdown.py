@@ -5,6 +5,7 @@ proxy.
 import contextlib
 import os
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -37,7 +38,7 @@ def enter_new() -> int:
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY | os.O_CLOEXEC)
 
 
-def capture() -> list[Listeners]:
+def capture(host_ports: Sequence[int]) -> list[Listeners]:
     """Bind fresh listeners in the calling thread's namespace, and point the rules at them."""
     if os.path.samefile("/proc/thread-self/ns/net", "/proc/self/ns/net"):
         raise SandboxFailed("the lockdown was about to be set up outside the sandbox's network")
@@ -46,7 +47,8 @@ def capture() -> list[Listeners]:
         for family in (socket.AF_INET, socket.AF_INET6) if _IPV6_OFF.exists() else (socket.AF_INET,):
             families.append(Listeners.bind(family))
             on_failure.callback(families[-1].close)
-        _install(ruleset.render(families[0].ports, families[1].ports if len(families) > 1 else None))
+        v6 = families[1].ports if len(families) > 1 else None
+        _install(ruleset.render(families[0].ports, v6, host_ports=host_ports))
         on_failure.pop_all()
     return families
 
@@ -71,11 +73,11 @@ class Network:
     listeners: list[Listeners]
 
     @classmethod
-    def build(cls) -> Self:
+    def build(cls, host_ports: Sequence[int] = ()) -> Self:
         """Moves the calling thread into it."""
         descriptor = enter_new()
         try:
-            return cls(descriptor, capture())
+            return cls(descriptor, capture(host_ports))
         except BaseException:
             os.close(descriptor)
             raise

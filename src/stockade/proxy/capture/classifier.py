@@ -11,6 +11,7 @@ from stockade.model import limits
 from stockade.model.record import Event, Reason, Transport
 from stockade.net.link import WholeLink
 from stockade.net.relay import relay
+from stockade.policy import host_ports
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Host, Target
 from stockade.proxy.capture.dns_stub import DnsStub
@@ -60,7 +61,9 @@ class Classifier:
 
     def _server_for(self, accepted: socket.socket) -> Serve:
         address, port = original_destination(accepted)
-        return functools.partial(self.serve, address, port, self.stub.names.name_of(address))
+        is_the_hosts = address in host_ports.ADDRESSES and self._egress.is_host_port(host_ports.LOCALHOST, port)
+        name = host_ports.LOCALHOST if is_the_hosts else self.stub.names.name_of(address)
+        return functools.partial(self.serve, address, port, name)
 
     async def serve(self, address: Address, port: int, name: Host | None, client: WholeLink) -> None:
         """`name` is the one that the stub resolved to this address, if any."""

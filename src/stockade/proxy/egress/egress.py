@@ -10,7 +10,7 @@ from dns.rdatatype import RdataType
 from stockade.audit.sink import AuditSink
 from stockade.model.record import Reason
 from stockade.net.link import SocketLink
-from stockade.policy import guard
+from stockade.policy import guard, host_ports
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
@@ -79,7 +79,9 @@ class Egress:
         self.require(host, port)
         self.audit.check()
         if tunnel := self.tunnels.get(host.text):
-            addresses = await self._lookup(tunnel.service.host, judge)  # The one way around the guard.
+            addresses = await self._lookup(tunnel.service.host, judge)  # This and the next go around the guard.
+        elif self.is_host_port(host, port):
+            addresses = host_ports.ADDRESSES
         elif self._is_for_proxy_to_resolve(host, port):
             if host.is_localhost:
                 raise Refused(Decision.refusal(Reason.ADDRESS_GUARD, f"{host} is a loopback address"))
@@ -90,6 +92,9 @@ class Egress:
                 self._guard(host, address)
         self.require(host, port, addresses)
         return addresses
+
+    def is_host_port(self, host: Host, port: int | None) -> bool:
+        return port is not None and host == host_ports.LOCALHOST and host_ports.tunnel_name(port) in self.tunnels
 
     async def records(self, name: Host, kind: RdataType, judged: Host) -> Records:
         """`judged` is `name`, or the host whose service that names."""
@@ -124,7 +129,9 @@ class Egress:
 
     def _proxy_for(self, target: Target, addresses: tuple[Address, ...]) -> CorporateProxy | None:
         proxy = self._proxy
-        if proxy is None or is_tunnel(target.host) or proxy.is_bypassed(target.host, target.port):
+        if proxy is None or is_tunnel(target.host) or self.is_host_port(target.host, target.port):
+            return None
+        if proxy.is_bypassed(target.host, target.port):
             return None
         return None if addresses and all(proxy.is_bypassed(Host.of(each), target.port) for each in addresses) else proxy
 

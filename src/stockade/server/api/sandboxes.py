@@ -68,6 +68,7 @@ class SandboxView:
     policy: PolicyView
     credentials: list[str]
     ports: list[PortView]
+    host_ports: list[int]
     labels: dict[str, str]
     runtime: str | None
     workspace: str | None
@@ -123,6 +124,7 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         ),
         list(stored.credentials),
         [PortView(port, platform.ports.url(sandbox, port) if may_visit else None) for port in spec.ports],
+        list(spec.host_ports),
         spec.labels,
         spec.runtime,
         spec.any_workspace,
@@ -181,6 +183,14 @@ async def allow_call(platform: ThePlatform, caller: TheCaller, name: str, reques
     sandbox = platform.sandboxes.control(caller, name)
     call = Call.parse(request.host, request.port, request.method, request.path)
     await platform.whole(platform.exceptions.allow(caller, sandbox, call))
+    return _view(platform, caller, sandbox)
+
+
+@router.put("/sandboxes/{name}/ports/{port}")
+async def expose_port(platform: ThePlatform, caller: TheCaller, name: str, port: str) -> SandboxView:
+    """Exposes one more port of a running sandbox. One that is exposed already keeps its URL."""
+    sandbox = platform.sandboxes.control(caller, name)
+    await platform.whole(platform.admission.expose(caller, sandbox, port))
     return _view(platform, caller, sandbox)
 
 

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
 from stockade.model.record import Reason
 from stockade.model.text import printable
+from stockade.net.listening import own_ports
+from stockade.policy import host_ports
 from stockade.policy.added import joined, sending
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant, Identity
@@ -128,7 +130,8 @@ class Grants:
             for each in provisioned.credentials
         )
         former = tuple(provisioning.former(sandbox, self._credentials, provisioned))
-        tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
+        tunnels = self._tunnels.current | host_ports.tunnels_for(own_ports.lend(stored.spec.host_ports))
+        millicpu = stored.spec.resources.millicpu
         sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in provisioned.credentials))
         return sandbox.grant
@@ -184,7 +187,8 @@ class Grants:
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
-        added = [sending(each, sandbox.stored.spec.added_secrets) for each in _added(choice)]
+        spec = sandbox.stored.spec
+        added = [host_ports.policy_for(spec.host_ports), *(sending(x, spec.added_secrets) for x in _added(choice))]
         policy = joined(own.allowing(choice.allow), added)
         policy = policy.allowing(choice.secret_hosts, "--secret", as_fallback=True)
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)

@@ -1,6 +1,7 @@
 """Handles the API's requests to create and to update a sandbox."""
 
 import asyncio
+import contextlib
 import dataclasses
 import secrets
 
@@ -9,7 +10,9 @@ from stockade.model import clock, limits
 from stockade.model.errors import Forbidden, InvalidInput
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 from stockade.model.text import check_name
-from stockade.policy.rules import Policy
+from stockade.net.listening import own_ports
+from stockade.policy.grant import Grant
+from stockade.policy.hosts import Target, parse_authority
 from stockade.server.callers import Caller
 from stockade.server.credentials.provisioning import secret_key, warnings_about
 from stockade.server.registry import Sandbox
@@ -39,8 +42,10 @@ class Admission:
         name = f"box-{sandbox_id[:8]}" if request.name is None else check_name(request.name, "sandbox")
         spec = await asyncio.to_thread(options.spec_of, caller, request, self._settings)  # It resolves host paths.
         options.check_supported(request, self._driver.kind)
+        if own := own_ports.among(spec.host_ports):
+            raise InvalidInput(f"--host-port {own[0]}: that port is Stockade's own; name your service's")
         values, hosts = options.secrets_of(request)
-        Policy.EMPTY.allowing(request.allow)
+        options.check_allow(request.allow)
         choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})
         own_hosts = (patterns for variable, patterns in hosts.items() if variable not in spec.added_secrets)
         secret_hosts = tuple(dict.fromkeys(pattern for patterns in own_hosts for pattern in patterns))
@@ -59,7 +64,9 @@ class Admission:
         )
         sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
         warnings += await self._lifecycle.add(caller, sandbox)
-        return sandbox, warnings + (warnings_about(sandbox.grant) if sandbox.grant else [])
+        if sandbox.grant is not None:
+            warnings += warnings_about(sandbox.grant) + _unsent(sandbox.grant, spec.added_secrets)
+        return sandbox, warnings
 
     async def update(self, caller: Caller, sandbox: Sandbox, request: PolicyOptions) -> list[str]:
         """A new `policy` replaces every rule, those that options made too. `allow` adds rules."""
@@ -70,7 +77,7 @@ class Admission:
         }
         if not (timers or request.allow or request.policy is not None):
             raise InvalidInput("nothing to change; give --policy, --allow, --auto-stop or --auto-delete")
-        Policy.EMPTY.allowing(request.allow)
+        options.check_allow(request.allow)
         async with sandbox.lock:
             before = sandbox.stored, sandbox.own_policy
             choice, own_policy, warnings = sandbox.stored.policy, sandbox.own_policy, list[str]()
@@ -99,6 +106,16 @@ class Admission:
                 await self._grants.refresh(sandbox)
         return warnings
 
+    async def expose(self, caller: Caller, sandbox: Sandbox, port: str) -> None:
+        """Does nothing if the port is exposed already."""
+        async with sandbox.lock:
+            sandbox.running()
+            spec = sandbox.stored.spec
+            ports = options.exposed_ports([*map(str, spec.ports), port], spec.host_ports)
+            if ports != spec.ports:
+                await self._lifecycle.trail.record(caller, "sandbox.update", f"--port {ports[-1]}", sandbox.subject)
+                await self._lifecycle.ports.add(sandbox, ports[-1], self._sandboxes.save)
+
     async def _with_image(self, caller: Caller, spec: SandboxSpec, request: CreateRequest) -> SandboxSpec:
         image = spec.image
         if (reference := self._driver.default_image if request.image is None else request.image) != HOST_IMAGE:
@@ -116,6 +133,18 @@ class Admission:
         volumes.update(each.name for used in (spec, *(stored.spec for stored in own)) for each in used.volumes)
         if len(volumes) > limits.VOLUMES_PER_USER:
             raise Forbidden(f"a user has at most {limits.VOLUMES_PER_USER} volumes; delete one first")
+
+
+def _unsent(grant: Grant, added_secrets: tuple[str, ...]) -> list[str]:
+    """For each host on which the user's own rule comes before the one that an option has added for its login."""
+    warnings = []
+    for credential in (each for each in grant.credentials if each.name in added_secrets):
+        for pattern in (each for each in credential.hosts if each.port and "*" not in str(each)):
+            with contextlib.suppress(InvalidInput):  # A range of addresses.
+                decision = grant.policy.decide(Target(parse_authority(str(pattern))[0], pattern.port or 0))
+                if decision.allowed and credential.name not in decision.credentials:
+                    warnings.append(f"your login for {pattern} is not sent, since [{decision.rule}] decides there")
+    return list(dict.fromkeys(warnings))
 
 
 def _summary(request: PolicyOptions) -> str:

@@ -203,6 +203,7 @@ def _summary(sandbox: Sandbox) -> str:
     parts += [f"write-back {each}" for each in spec.write_back] + [f"reveal {each}" for each in spec.reveal]
     parts += ["writable git"] if spec.writable_git else []
     parts += [f"mount {folder}" for folder in spec.mounts]
+    parts += [f"host port {port}" for port in spec.host_ports]
     parts += [f"volume {volume.name}" for volume in spec.volumes]
     parts += [f"command {shlex.join(spec.command)}"] if spec.command else []
     return ", ".join(parts)

@@ -18,6 +18,7 @@ from stockade.model.quantities import (
 from stockade.model.secret import Secret
 from stockade.model.spec import GVISOR, HOME, WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
 from stockade.model.text import check_name, quoted
+from stockade.policy.rules import Policy
 from stockade.server.callers import Caller
 from stockade.server.credentials.checking import check_variable, parse_hosts
 from stockade.server.credentials.values import parse_value
@@ -58,6 +59,9 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
     places = [*writable, *(each.path for each in volumes), *([WORKSPACE] if request.workspace else [])]
     if twice := [path for path in places if places.count(path) > 1]:
         raise InvalidInput(f"two options both put a folder at {twice[0]}; keep one")
+    if request.host_ports:
+        caller.require_admin("reach a port of the host")
+    host_ports = _ports(request.host_ports, "--host-port")
     runtime = request.runtime or settings.required_runtime
     return SandboxSpec(
         Resources(*(_resource(name, getattr(request, name), settings.ceilings[name], runtime) for name in _RESOURCES)),
@@ -68,7 +72,8 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         tuple(request.mounts),
         writable=writable,
         volumes=volumes,
-        ports=_ports(request.ports),
+        ports=exposed_ports(request.ports, host_ports),
+        host_ports=host_ports,
         labels=_labels(request.labels),
         auto_stop=timer(request.auto_stop, "--auto-stop"),
         auto_delete=timer(request.auto_delete, "--auto-delete"),
@@ -200,12 +205,30 @@ def _mount_point(given: str, option: str) -> str:
     return path
 
 
-def _ports(texts: list[str]) -> tuple[int, ...]:
+def exposed_ports(texts: list[str], host_ports: tuple[int, ...]) -> tuple[int, ...]:
+    ports = _ports(texts, "--port")
+    if both := [each for each in ports if each in host_ports]:
+        raise InvalidInput(f"port {both[0]} is the host's, by --host-port, so it cannot be exposed; serve on another")
+    return ports
+
+
+def check_allow(patterns: list[str]) -> None:
+    for rule in Policy.EMPTY.allowing(patterns).rules:
+        [pattern] = rule.patterns
+        is_loopback = pattern.network.is_loopback if pattern.network else pattern.labels[-1] == "localhost"
+        if is_loopback and pattern.port:
+            raise InvalidInput(
+                f"--allow {pattern}: that is the sandbox's own, and needs no rule; "
+                f"for the host's, create the sandbox with --host-port {pattern.port}"
+            )
+
+
+def _ports(texts: list[str], option: str) -> tuple[int, ...]:
     for text in texts:
         if not (text.isascii() and text.isdigit() and len(text) < 6 and 0 < int(text) < 65536) or int(text) == 53:
-            raise InvalidInput(f"--port {quoted(text)}: give the sandbox's port alone, from 1 to 65535 but not 53")
+            raise InvalidInput(f"{option} {quoted(text)}: give the port alone, from 1 to 65535 but not 53")
     if len(ports := tuple(dict.fromkeys(map(int, texts)))) > limits.PORTS:
-        raise InvalidInput(f"a sandbox exposes at most {limits.PORTS} ports; drop some")
+        raise InvalidInput(f"{option}: a sandbox has at most {limits.PORTS} such ports; drop some")
     return ports
 
 

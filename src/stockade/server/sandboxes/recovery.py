@@ -63,7 +63,7 @@ async def _adopt(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox) -> No
     try:
         await lifecycle.grants.issue(sandbox)
         if sandbox.stored.spec.workspace is None or await lifecycle.workspaces.has_run(sandbox):
-            sandbox.instance = await driver.adopt(sandbox.stored.id)
+            sandbox.instance = await driver.adopt(sandbox.stored.id, sandbox.stored.spec)
         else:
             cause = "an earlier version started it, with its workspace mounted writable"
         if sandbox.instance is not None:
