@@ -250,6 +250,13 @@ def test_auto_leaves_out_a_missing_tool_and_a_named_one_is_an_error(ask, tmp_pat
         ask(env, packages="uv")
 
 
+@pytest.mark.parametrize(("folder", "is_token"), [("x7Kq2mPz9RtV4bNw", True), ("Platform-Team-Feed-2024", False)])
+def test_an_index_whose_path_holds_a_token_is_left_out(ask, tmp_path, folder, is_token):
+    request = ask(user_env(tmp_path, GOPROXY=f"https://{INDEX}/{folder}/go", GOSUMDB="off"), packages=["go"])
+    cached = "".join(each.read_text() for each in tmp_path.glob("state/tool-answers/*"))
+    assert [folder not in json.dumps(request), folder not in cached, "warnings" in request] == [is_token] * 3
+
+
 def test_a_login_for_plain_http_is_left_out(ask, tmp_path):
     request = ask(user_env(tmp_path, GOPROXY=f"http://me:{GO}@{INDEX}", GOSUMDB="off"), packages=["go"])
     assert (hosts(request), GO in json.dumps(request)) == ({f"{INDEX}:80"}, False)
@@ -268,6 +275,7 @@ def test_a_login_for_plain_http_is_left_out(ask, tmp_path):
         (f"http://{FILES}/files/x.whl", None),
         ("https://*.example.com/files/x.whl", None),
         ("https://localhost/files/x.whl", None),
+        ("https://db.tunnel.internal/files/x.whl", None),
         ("file:///etc/x.whl", None),
     ],
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stockade.client.dependencies.urls import Login, Url
+from stockade.client.dependencies.urls import Login, Url, has_key_in_path
 
 
 @dataclass
@@ -27,6 +27,9 @@ class Access:
         """Lets it be read. The URL is not shown if it cannot be parsed, since a login may be anywhere in it."""
         if (url := Url.parse(text)) is None:
             self.warn(f"an index of {self.tool} is left out, since it is no plain http:// or https:// URL")
+        elif has_key_in_path(str(url)):
+            self.warn(f"{self.tool}'s index at {url.origin} is left out: its path seems to hold a token; use a login")
+            return None
         else:
             self.read(url)
         return url

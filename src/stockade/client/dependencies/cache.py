@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from stockade.client.dependencies.host_tools import HostTools
+from stockade.client.dependencies.urls import has_key_in_path
 from stockade.install.home import home_folder, make_home
 
 DAY = 24 * 3600
@@ -59,7 +60,7 @@ def answer(
     value, is_fresh = recall(key)
     if not is_fresh:
         value = ask()
-        if not any(map(_LOGIN.search, value.values())):
+        if not any(_LOGIN.search(each) or has_key_in_path(each) for each in value.values()):
             keep(key, value, DAY)
     return dict(value)
 

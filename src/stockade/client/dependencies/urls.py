@@ -9,8 +9,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 _PORTS = {"https": 443, "http": 80}
 _NAME = re.compile(r"(?=.{1,253}\Z)([a-z0-9_-]{1,63}\.)*(?!0x)[a-z][a-z0-9_-]{0,62}")
-_PATH = re.compile(r"(/(?!\.\.?(/|\Z))([\w.~@+=!$&'()-]|%(?![01].|7f|2[5ef]|5c)[0-9a-f]{2})+)*", re.ASCII | re.I)
+_PATH = re.compile(
+    r"(/(?!\.\.?(/|\Z))([\w.~@+=!$&'()-]|%(?![01].|7f|2[5ef]|5c|c[01]|e0%[89]|f0%8)[0-9a-f]{2})+)*", re.ASCII | re.I
+)
 _PATH_CHARACTERS = 512
+_KEY_IN_A_PATH = re.compile(r"://[^/\s]*/\S*?(?<![^\W_])(?=[^\W_]*[a-z])(?=[^\W_]*[A-Z])(?=[^\W_]*\d)[^\W_]{16}")
 
 
 class Login(NamedTuple):
@@ -96,6 +99,11 @@ class Index(NamedTuple):
 
 def basic(login: Login | None) -> str | None:
     return login and "Basic " + base64.b64encode(":".join(login).encode(errors="replace")).decode()
+
+
+def has_key_in_path(text: str) -> bool:
+    """Some indexes take their token as a folder's name, where the proxy swaps no placeholder."""
+    return _KEY_IN_A_PATH.search(text) is not None
 
 
 def login_in(text: str) -> Login | None:
