@@ -47,6 +47,9 @@ async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
 
 async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], HostSide | None]:
     """The sandbox's view. With a remote server, its workspace has been sent, and is attached."""
+    for warning in request.get("warnings", ()):
+        api.warn(warning)
+    request = {name: value for name, value in request.items() if name != "warnings"}
     if not (api.is_remote and "workspace" in request):
         return await _create(api, request), None
     with contextlib.closing(NewHostSide(api, request)) as new:
@@ -111,6 +114,12 @@ async def update(
     request = {"policy": chosen, "allow": list(allow), "auto_stop": auto_stop, "auto_delete": auto_delete}
     for warning in (await api.acall("PATCH", path("sandboxes", sandbox), request))["warnings"]:
         api.warn(warning)
+
+
+async def expose(api: Api, sandbox: str, port: str) -> str:
+    """The port's URL."""
+    view = await api.acall("PUT", path("sandboxes", sandbox, "ports", port))
+    return str(next(each["url"] for each in view["ports"] if each["port"] == int(port)))
 
 
 async def _undo_creation(api: Api, reply: Reply) -> None:

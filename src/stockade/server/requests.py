@@ -122,6 +122,7 @@ class CreateRequest(PolicyOptions):
     writable: Texts = []
     volumes: Texts = Field([], description="Each is NAME:/PATH")
     ports: Texts = []
+    host_ports: Texts = []
     labels: dict[str, str] = Field({}, max_length=limits.LIST_ITEMS)
     cpu: str | None = None
     memory: str | None = None
@@ -135,8 +136,14 @@ class CreateRequest(PolicyOptions):
     added_rules: list[AddedRules] = Field(
         [], max_length=limits.ADDED_POLICIES, description="They decide about their hosts, unless `policy` says more"
     )
-    first_settings: dict[str, Annotated[str, Field(max_length=limits.FIRST_SETTINGS_CHARACTERS)]] = Field(
-        {}, max_length=limits.FIRST_SETTINGS, description="Texts by their path in the home, written if it lacks them"
+    first_settings: dict[str, Annotated[str, Field(max_length=limits.ADDED_POLICY_CHARACTERS)]] = Field(
+        {}, max_length=limits.ADDED_FILES, description="Texts by their path in the home, written if it lacks them"
+    )
+    added_secrets: Texts = Field(
+        [], description="Variables of `secrets` that only `added_rules` send. In `env`, {{VAR}} is the placeholder"
+    )
+    added_files: dict[str, Annotated[str, Field(max_length=limits.ADDED_POLICY_CHARACTERS)]] = Field(
+        {}, max_length=limits.ADDED_FILES, description="Texts by their path from the home, written at each start"
     )
 
 

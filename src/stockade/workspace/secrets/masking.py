@@ -55,7 +55,7 @@ class Masked(NamedTuple):
 def mask(
     path: str, data: bytes, form: Format, bound: Mapping[str, str], public: frozenset[bytes] = frozenset()
 ) -> Masked | None:
-    """None if the file cannot be taken apart safely. `bound` has the working placeholders of `--secret`, by key.
+    """None if the file cannot be taken apart safely. `bound` has the working placeholders of credentials, by key.
     Values in `public` stay."""
     if b"\0" in data:  # As in UTF-16.
         return None
