@@ -20,7 +20,7 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git-lfs:git-lfs dig:bind9-dnsutils openssl:ope
 	/usr/bin/go:golang-go /usr/bin/cargo:cargo-web /usr/lib/postgresql/15/bin/postgres:postgresql \
 	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest chromium:chromium runsc:runsc \
 	/usr/share/doc/gcc-multilib:gcc-multilib php:php-cli /usr/share/doc/php-xml:php-xml trust:p11-kit \
-	strace:strace
+	strace:strace tmux:tmux
 BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
 	/usr/lib/squid/security_file_certgen:squid-openssl conntrack:conntrack
 VM_PROGRAMS := $(DEMO_PROGRAMS) mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-system-x86

@@ -333,7 +333,8 @@ static void obey(int *status) {
     if (kind == 'A') output_room += number;
     if (kind == 'W') ioctl(outputs[0], TIOCSWINSZ, &(struct winsize){number >> 16, number & 0xffff, 0, 0});
     /* As a terminal would, these three go to the whole group. */
-    if (kind == 'S' && *status < 0) kill(number == SIGINT || number == SIGQUIT || number == SIGHUP ? -child : child, number);
+    if (kind == 'S' && *status < 0)
+        kill(number == SIGINT || number == SIGQUIT || number == SIGHUP || number == SIGCONT ? -child : child, number);
     if (kind == 'K') kill_tree(), *status = *status < 0 ? 128 + SIGKILL : *status;
     if (kind == 'Q') hang_up(*status);
 }

@@ -17,6 +17,7 @@ from stockade.model.version import version
 _MODULES = {
     "run": "running",
     "exec": "running",
+    "attach": "reattach",
     "sandbox": "sandboxes",
     "workspace": "workspace",
     "policy": "policies",

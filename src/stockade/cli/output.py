@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
@@ -15,6 +16,14 @@ def say(message: str) -> None:
             print(f"stockade: {printable(line)}", file=sys.stderr, flush=True)
     except OSError:  # A message that cannot be shown must not change the exit status.
         discard(sys.stderr)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
 
 
 def discard(stream: TextIO) -> None:

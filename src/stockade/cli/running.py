@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from typing import Any
 
-from stockade.cli.attach import attach
+from stockade.cli.attach import Detached, Lasting, attach, has_terminal
 from stockade.cli.output import Progress, say
 from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, Parser, command, names_of, repeated
 from stockade.client import creation, options
@@ -57,20 +57,26 @@ def run(api: Api, arguments: Arguments) -> int:
 
 
 def launch(api: Api, request: dict[str, Any], timeout: float | None, *, remove: bool, lasting: bool = False) -> int:
-    """Creates a sandbox and runs its command. A `lasting` one that has a terminal goes on when that closes."""
+    """Creates a sandbox and runs its command. On a terminal, that goes on without us if the sandbox is to stay, or
+    if it is `lasting`. Then the server sees to `remove`."""
+    goes_on = (lasting or not remove) and has_terminal()
     main = {"command": request.pop("command"), "main": True, "timeout": timeout}
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_detached:
         if remove:
             lease = Lease(api, patient=False)  # For when we are killed.
             finish(lease.take())
             stack.callback(lease.release)
             request["lease"] = lease.request
-        sandbox, host_side = finish(creation.create(api, {**request, "background": False}))
+        sandbox, host_side = finish(creation.create(api, {**request, "background": False}, outlives_us=goes_on))
         if remove:
-            stack.push(lambda _, error, __: _remove(api, sandbox["id"], host_side, error))
+            unless_detached.push(lambda _, error, __: delete_after_command(api, sandbox["id"], host_side, error))
         for port in sandbox["ports"]:
             say(f"port {port['port']} is at {port['url']}")
-        return attach(api, sandbox["id"], main, host_side)
+        try:
+            return attach(api, sandbox["id"], main, host_side, Lasting(sandbox["name"], lasting) if goes_on else None)
+        except Detached as detached:
+            unless_detached.pop_all()
+            return detached.status
 
 
 def create(api: Api, arguments: Arguments) -> None:
@@ -105,7 +111,9 @@ def _request(api: Api, arguments: Arguments) -> dict[str, Any]:
     return request
 
 
-def _remove(api: Api, sandbox_id: str, host_side: HostSide | None, error: BaseException | None) -> None:
+def delete_after_command(
+    api: Api, sandbox_id: str, host_side: HostSide | None, error: BaseException | None = None
+) -> None:
     if isinstance(error, ServerFrozen):  # It deletes the sandbox when it is back, since the lease has ended.
         return
     with contextlib.suppress(NotFound, ServerNotRunning):  # The next server would delete it at once.

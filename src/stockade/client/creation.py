@@ -45,14 +45,18 @@ async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
     return pulled
 
 
-async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], HostSide | None]:
-    """The sandbox's view. With a remote server, its workspace has been sent, and is attached."""
+async def create(
+    api: Api, request: dict[str, Any], outlives_us: bool = False
+) -> tuple[dict[str, Any], HostSide | None]:
+    """The sandbox's view. With a remote server, its workspace has been sent, and is attached.
+
+    `outlives_us`: a lasting command will take its lease over."""
     if not (api.is_remote and "workspace" in request):
         return await _create(api, request), None
     with contextlib.closing(NewHostSide(api, request)) as new:
         view = await _create(api, request | await new.check())
         try:
-            return view, await new.fill(view, is_leased="lease" in request)
+            return view, await new.fill(view, is_leased="lease" in request and not outlives_us)
         except api.waiter.cancellation:
             _in_background(delete(api.using(BLOCKING), view["id"]))
             raise

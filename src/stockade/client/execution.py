@@ -44,21 +44,24 @@ class ExecResult(NamedTuple):
     notices: tuple[str, ...]
 
 
-OnWaiting = Callable[[str, str], None]  # Gets the id of a question, and its call.
+OnMessage = Callable[[dict[str, Any]], None]  # Gets what the server says beside a command's output and its end.
+
+_REPLAY = 3
 
 
 async def start(
     api: Api,
     sandbox: str,
     request: dict[str, Any],
-    on_waiting: OnWaiting | None = None,
+    on_message: OnMessage | None = None,
     host_side: HostSide | None = None,
+    route: str = "exec",
 ) -> "AsyncExecution":
     write_back = None
     if host_side is not None:
         request, write_back = await host_side.before_command(api.waiter, request)
     body = as_body(request)
-    socket = await api.upgrade(path("sandboxes", sandbox, "exec"))
+    socket = await api.upgrade(path("sandboxes", sandbox, route))
     try:
         socket.queue(TEXT, body)
         for warning in _checked((await socket.receive())[1])["warnings"]:
@@ -66,17 +69,18 @@ async def start(
     except BaseException:
         socket.close()
         raise
-    return AsyncExecution(socket, api.waiter, on_waiting, write_back)
+    is_lasting = route == "attach" or bool(request.get("lasting"))
+    return AsyncExecution(socket, api.waiter, on_message or (lambda _: None), write_back, is_lasting)
 
 
 class AsyncExecution:
     """`Execution`, for `async for` and `async with`. It speaks the protocol of docs/guides/api.md, for both."""
 
     def __init__(
-        self, socket: WebSocket, waiter: Waiter, on_waiting: OnWaiting | None, write_back: WriteBack | None
+        self, socket: WebSocket, waiter: Waiter, on_message: OnMessage, write_back: WriteBack | None, is_lasting: bool
     ) -> None:
-        self._write_back = write_back
-        self._socket, self._waiter, self._on_waiting = socket, waiter, on_waiting
+        self._write_back, self._is_lasting = write_back, is_lasting
+        self._socket, self._waiter, self._on_message = socket, waiter, on_message
         self._end: dict[str, Any] | None = None
         self._is_closed = False
         self._unsent: deque[bytes | None] = deque()  # None is the end of input.
@@ -100,18 +104,8 @@ class AsyncExecution:
             room = max_output - len(kept[output.stream])
             kept[output.stream] += output.data[:room]
             truncated = truncated or len(output.data) > room
-        end = self._end
-        assert end is not None
-        return ExecResult(
-            TIMED_OUT if end["timed_out"] else end["exit_code"],
-            bytes(kept["stdout"]),
-            bytes(kept["stderr"]),
-            end["timed_out"],
-            end["oom_killed"],
-            truncated,
-            tuple(Denial(each["call"], each["reason"], each["fix"]) for each in end["denials"]),
-            tuple(end["notices"]),
-        )
+        assert self._end is not None
+        return result_of(self._end, bytes(kept["stdout"]), bytes(kept["stderr"]), truncated)
 
     async def write(self, data: bytes | str) -> None:
         data = data.encode() if isinstance(data, str) else data
@@ -143,7 +137,7 @@ class AsyncExecution:
 
     async def close(self) -> None:
         """Never waits, so that it also works in a task that is being cancelled."""
-        if self._end is None:
+        if self._end is None and not self._is_lasting:
             self._queue_control(type="kill")
         self._socket.close()
         self._is_closed = True
@@ -152,15 +146,16 @@ class AsyncExecution:
     async def _next_output(self) -> Output | None:
         while self._end is None:
             kind, data = await self._socket.receive()
-            if kind == BINARY:
+            if kind == BINARY and data[0] != _REPLAY:
                 return Output("stdout" if data[0] == 1 else "stderr", data[1:])
-            if (message := _checked(data))["type"] == "read":
+            message: dict[str, Any] = {"type": "replay", "output": data[1:]} if kind == BINARY else _checked(data)
+            if message["type"] == "read":
                 self._queue_input(read=message["bytes"])
-            elif message["type"] == "waiting" and self._on_waiting is not None:
-                self._on_waiting(message["id"], message["call"])
             elif message["type"] == "exit":
                 self._end = message
                 await self.close()
+            else:
+                self._on_message(message)
         if self._write_back is not None:
             self._end["notices"] += await self._write_back()
             self._write_back = None
@@ -196,10 +191,11 @@ class Execution:
         api: Api,
         sandbox: str,
         request: dict[str, Any],
-        on_waiting: OnWaiting | None = None,
+        on_message: OnMessage | None = None,
         host_side: HostSide | None = None,
+        route: str = "exec",
     ) -> None:
-        self._async = finish(start(api, sandbox, request, on_waiting, host_side))
+        self._async = finish(start(api, sandbox, request, on_message, host_side, route))
 
     def __enter__(self) -> "Execution":
         return self
@@ -239,6 +235,15 @@ class Execution:
     def close(self) -> None:
         """Kills the command if it still runs."""
         finish(self._async.close())
+
+
+def result_of(end: dict[str, Any], stdout: bytes = b"", stderr: bytes = b"", truncated: bool = False) -> ExecResult:
+    """Of a command's outcome, as the server sends it."""
+    status = TIMED_OUT if end["timed_out"] else end["exit_code"]
+    denials = tuple(Denial(each["call"], each["reason"], each["fix"]) for each in end["denials"])
+    return ExecResult(
+        status, stdout, stderr, end["timed_out"], end["oom_killed"], truncated, denials, tuple(end["notices"])
+    )
 
 
 def _checked(data: bytes) -> dict[str, Any]:

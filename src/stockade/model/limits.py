@@ -195,6 +195,23 @@ RESULT_BYTES = 16 * MIB  # Of each stream, in the result of the SDK's `exec`, un
 PULL_SECONDS = 3600.0  # For each step of fetching and unpacking an image.
 WORKERS = 16  # At most, and no more than there are cores.
 
+# Terminals
+
+REPLAY_BYTES = 512 * KIB  # Of a lasting command's output, for the next terminal: many screens, and quick to send.
+SEQUENCE_BYTES = 256  # Kept of an escape sequence that is not finished yet. Those that set a mode are far shorter.
+KEYBOARD_MODES = 8  # On each screen's stack of kitty's keyboard protocol, as in kitty itself.
+STALLED_SECONDS = 3.0  # That a lasting command waits for a terminal which takes nothing. Then it goes on without.
+LASTING_BYTES_PER_SECOND = 4 * MIB  # A lasting command that prints faster waits, so that it cannot busy the server...
+LASTING_PIECE_BYTES = 4 * KIB  # ...for which a smaller piece counts as this much...
+LASTING_CPU_SHARE = 20  # ...and following its modes takes at most this fraction of the server's time.
+ENDED_TERMINALS = 256  # Lasting commands whose end one server remembers, for `attach`.
+DENIAL_LOOK_SECONDS = 1.0  # Between two looks for denials to tell a terminal of...
+DENIALS_LOOKED_AT = 100  # ...each of which reads the latest so many.
+NOTIFICATION_SECONDS = 4.0  # Between two notifications of denials. Those of approvals may come twice as often.
+NOTIFICATION_CHARACTERS = 400
+HOSTS_TOLD = 100  # Denied hosts of which one command's user is told. An agent can make up any number.
+SUGGESTED_CHARACTERS = 200  # Of the call in a suggested `stockade allow`: what a person still reads before running it.
+
 # The command and the SDK
 
 CONNECT_SECONDS = 10.0  # To each address of a remote server.

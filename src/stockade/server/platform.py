@@ -33,6 +33,7 @@ from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
 from stockade.server.sandboxes.ports import Ports
 from stockade.server.sandboxes.recovery import recover
+from stockade.server.sandboxes.terminals import Terminals
 from stockade.server.sandboxes.timers import Timers
 from stockade.server.settings import Settings
 from stockade.server.store.store import Store
@@ -94,6 +95,7 @@ class Platform:
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
         self.commands = Commands(trail, self.workspaces)
+        self.terminals = Terminals(self.commands, self.sandboxes, trail)
         self.files = Files(self.commands)
         self.client_workspaces = ClientWorkspaces(self.lifecycle)
         self.timers = Timers(self.lifecycle, data_plane, self.client_workspaces)

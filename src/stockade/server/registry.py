@@ -39,6 +39,7 @@ class Sandbox:
     commands: int = 0
     mirrors: int = 0  # Those of the commands that keep a client's workspace in step.
     uncollected_since: float | None = None  # When a timer first had to wait for that client.
+    lease_ends: float | None = None  # Set once a lasting command has taken its lease over from the client.
     has_lost_client: bool = False  # Its lease is over, and its processes have been killed.
     # By their number since its start: the kills for memory that a command's end has been put down to.
     claimed_oom_kills: deque[int] = field(default_factory=lambda: deque(maxlen=limits.COMMANDS))

@@ -173,8 +173,15 @@ class ExecRequest(Body):
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
     kill_on_close: bool = False  # A `kill` that is sent just before the close can be lost with the connection.
     main: bool = False  # The image's ENTRYPOINT and CMD apply, and the output is logged.
+    lasting: bool = False  # The server holds its terminal, so it goes on when the client leaves.
     mirror: bool = False  # The shell of a client's workspace, in the place of `command`. It keeps no sandbox awake.
     unbound: Texts = []  # The variables in a client's workspace whose placeholders stand for nothing.
+
+
+class AttachRequest(Body):
+    """The first message on an `attach` WebSocket."""
+
+    terminal: tuple[Dimension, Dimension]
 
 
 class ExecControl(Body):

@@ -14,7 +14,7 @@ from stockade.linux import terminals
 from stockade.linux.descriptors import WatchedProcess, until_ready
 from stockade.model import limits
 
-_TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)  # As a terminal sends them.
+_TO_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGCONT)  # As a terminal or a shell sends them.
 
 _killing: set[asyncio.Task[None]] = set()
 

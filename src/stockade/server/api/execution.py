@@ -1,9 +1,9 @@
-"""`exec` over a WebSocket. docs/guides/api.md describes the messages."""
+"""`exec` and `attach`, each over a WebSocket. docs/guides/api.md describes the messages."""
 
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
@@ -15,49 +15,121 @@ from stockade.model.errors import InvalidInput, StockadeError
 from stockade.policy.question_text import describe
 from stockade.server.api import errors
 from stockade.server.api.context import TheCaller, ThePlatform
-from stockade.server.callers import BeyondRole
-from stockade.server.requests import ExecControl, ExecRequest, parsed
+from stockade.server.callers import BeyondRole, Caller
+from stockade.server.platform import Platform
+from stockade.server.requests import AttachRequest, ExecControl, ExecRequest, parsed
 from stockade.server.sandboxes.approvals import Approval
-from stockade.server.sandboxes.commands import Execution
+from stockade.server.sandboxes.commands import Execution, Outcome
+from stockade.server.sandboxes.denial_watch import DenialWatch
+from stockade.server.sandboxes.lasting_terminal import LastingTerminal, Viewer
+from stockade.server.sandboxes.terminals import TerminalView
 
 router = APIRouter()
+
+Resize = Callable[[int, int], None]
 
 
 @router.websocket("/sandboxes/{name}/exec")
 async def exec_command(platform: ThePlatform, caller: TheCaller, name: str, socket: WebSocket) -> None:
+    async with _answering(platform, caller, socket, "exec"):
+        request = parsed(ExecRequest, await _receive(socket))
+        sandbox = platform.sandboxes.control(caller, name)
+        questions = platform.approvals.arriving(sandbox)
+        if request.lasting:
+            lasting = platform.terminals.start(caller, sandbox, request)
+            return await _view(socket, lasting, questions, is_first=True)
+        async with platform.commands.exec(caller, sandbox, request) as execution:
+            with contextlib.suppress(WebSocketDisconnect):  # `_converse` deals with a client that has left.
+                await _send(socket, {"type": "started", "warnings": execution.warnings})
+            speaking = _speak(socket, execution.process.output(), execution.outcome)
+            first = await _converse(socket, execution, execution.process.resize, questions, speaking)
+            await execution.client_left()
+            first.result()
+
+
+@router.websocket("/sandboxes/{name}/attach")
+async def attach_terminal(platform: ThePlatform, caller: TheCaller, name: str, socket: WebSocket) -> None:
+    async with _answering(platform, caller, socket, "attach"):
+        request = parsed(AttachRequest, await _receive(socket))
+        sandbox = platform.sandboxes.control(caller, name)
+
+        async def questions() -> AsyncIterator[Approval]:
+            for each in [each for each in platform.approvals.visible(caller) if each.sandbox is sandbox]:
+                yield each
+            async for each in platform.approvals.arriving(sandbox):
+                yield each
+
+        await _view(socket, platform.terminals.attach(caller, sandbox, request.terminal), questions(), is_first=False)
+
+
+@router.get("/terminals", tags=["sandboxes"])
+async def list_terminals(platform: ThePlatform, caller: TheCaller, own: bool = False) -> list[TerminalView]:
+    """The lasting commands that run, and the latest that have ended. `own` leaves out other users'."""
+    return [each for each in platform.terminals.visible(caller) if not own or each.owner == caller.user]
+
+
+@contextlib.asynccontextmanager
+async def _answering(platform: Platform, caller: Caller, socket: WebSocket, route: str) -> AsyncIterator[None]:
+    """Accepts the socket, sends a failure as its last message, and closes it."""
     await socket.accept()
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            request = parsed(ExecRequest, await _receive(socket))
-            sandbox = platform.sandboxes.control(caller, name)
-            async with platform.commands.exec(caller, sandbox, request) as execution:
-                with contextlib.suppress(WebSocketDisconnect):  # `_converse` deals with a client that has left.
-                    await _send(socket, {"type": "started", "warnings": execution.warnings})
-                await _converse(socket, execution, platform.approvals.arriving(sandbox))
+            yield
         except ValidationError as error:
             await _send(socket, {"type": "error", **errors.as_json(errors.invalid(error.errors()))})
         except StockadeError as error:
             if isinstance(error, BeyondRole):
-                await platform.trail.refusal(caller.user, f"exec: {error}")
+                await platform.trail.refusal(caller.user, f"{route}: {error}")
             await _send(socket, {"type": "error", **errors.as_json(error)})
         with contextlib.suppress(RuntimeError):
             await socket.close()
 
 
-async def _converse(socket: WebSocket, execution: Execution, questions: AsyncIterator[Approval]) -> None:
-    """Until the command has ended or the client has left."""
+async def _view(
+    socket: WebSocket,
+    viewing: contextlib.AbstractAsyncContextManager[tuple[LastingTerminal, Viewer]],
+    questions: AsyncIterator[Approval],
+    is_first: bool,
+) -> None:
+    """A lasting command, until it has ended, the client has left, or another has taken over."""
+    async with viewing as (terminal, viewer):
+
+        async def until_replaced() -> None:
+            await viewer.replaced.wait()
+
+        await _send(socket, {"type": "started", "warnings": terminal.execution.warnings if is_first else []})
+        speaking = _speak(socket, terminal.output_for(viewer), terminal.outcome)
+        (await _converse(socket, terminal.execution, terminal.resize, questions, speaking, until_replaced())).result()
+    if viewer.replaced.is_set():
+        await _send(socket, {"type": "detached"})
+
+
+async def _converse(
+    socket: WebSocket,
+    execution: Execution,
+    resize: Resize,
+    questions: AsyncIterator[Approval],
+    *parts: Coroutine[None, None, None],
+) -> asyncio.Task[None]:
+    """Until one of the `parts` has ended or the client has left. Returns whichever it was."""
     pending = _Input(socket, execution.process)
-    first = await race(
-        _speak(socket, execution), _listen(socket, execution, pending), pending.feed(), _tell(socket, questions)
+    denials = [_tell_denials(socket, execution.denial_watch)] if execution.denial_watch else []
+    return await race(
+        *parts, _listen(socket, execution, resize, pending), pending.feed(), _tell(socket, questions), *denials
     )
-    await execution.client_left()
-    first.result()
 
 
-async def _speak(socket: WebSocket, execution: Execution) -> None:
-    async for stream, data in execution.process.output():
+async def _speak(
+    socket: WebSocket, output: AsyncIterator[tuple[int, bytes]], outcome: Callable[[], Awaitable[Outcome]]
+) -> None:
+    async for stream, data in output:
         await _send(socket, bytes([stream]) + data)
-    await _send(socket, {"type": "exit", **dataclasses.asdict(await execution.outcome())})
+    await _send(socket, {"type": "exit", **dataclasses.asdict(await outcome())})
+
+
+async def _tell_denials(socket: WebSocket, watch: DenialWatch) -> None:
+    async for text in watch.arriving():
+        await _send(socket, {"type": "denied", "text": text})
 
 
 async def _tell(socket: WebSocket, questions: AsyncIterator[Approval]) -> None:
@@ -65,7 +137,7 @@ async def _tell(socket: WebSocket, questions: AsyncIterator[Approval]) -> None:
         await _send(socket, {"type": "waiting", "id": each.id, "call": describe(each.question.call, each.request)})
 
 
-async def _listen(socket: WebSocket, execution: Execution, pending: "_Input") -> None:
+async def _listen(socket: WebSocket, execution: Execution, resize: Resize, pending: "_Input") -> None:
     while True:
         if isinstance(message := await _receive(socket), bytes):
             await pending.add(message)
@@ -77,7 +149,7 @@ async def _listen(socket: WebSocket, execution: Execution, pending: "_Input") ->
             case "signal":
                 execution.signal(control.number)
             case "resize":
-                execution.process.resize(*control.size)
+                resize(*control.size)
             case "kill":
                 await execution.kill()
 

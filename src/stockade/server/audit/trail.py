@@ -21,7 +21,7 @@ from stockade.server.audit.export.following import Export, Progress
 from stockade.server.audit.own_spool import OwnSpool
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.data_plane import DataPlane
-from stockade.server.store.records import Record
+from stockade.server.store.records import Filter, Record
 from stockade.server.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -91,6 +91,11 @@ class Trail:
         await self.store_own()
         found = await asyncio.to_thread(self._store.records.distinct_denials, sandbox_id, since, most)
         return found, self._problem(failure)
+
+    async def latest_denials(self, sandbox_id: str, since: int, after: int, most: int) -> list[Record]:
+        """Of those that are stored already, and follow the record `after`."""
+        wanted = Filter(sandbox_id=sandbox_id, since=since, denied=True)
+        return await asyncio.to_thread(self._store.records.page, wanted, after, most, True)
 
     async def was_turned_away(self, sandbox_id: str, since: int) -> bool:
         """Whether an origin has refused one of a sandbox's requests as it would a wrong key."""

@@ -20,7 +20,7 @@ from stockade.server.cluster import gathering
 from stockade.server.cluster.replication import Replication
 
 _FOR_A_SANDBOX = re.compile(r"/v1/sandboxes/([^/\0]+)")
-_FOR_ALL = re.compile(r"/v1/approvals(?:/[^/]+)?")
+_FOR_ALL = re.compile(r"/v1/(?:approvals(?:/[^/]+)?|terminals)")
 _PASSED_ON = (b"authorization", b"content-type", b"content-length")
 
 

@@ -1,4 +1,4 @@
-"""Sends a request about approvals to every replica, since each holds only those of its own sandboxes."""
+"""Sends a request about approvals or terminals to every replica, since each holds only those of its own sandboxes."""
 
 import asyncio
 import json

@@ -100,6 +100,8 @@ class ClientWorkspaces:
         if sandbox.uncollected_since is None:
             sandbox.uncollected_since = time.monotonic()
             self._trail.note(THE_SERVER, "workspace.wait", "it stays until its changes are fetched", sandbox.subject)
+        if sandbox.stored.lease is not None and sandbox.stored.lease.awaits_client:
+            return False
         return time.monotonic() - sandbox.uncollected_since > limits.UNCOLLECTED_SECONDS
 
     def record(self, caller: Caller, report: WorkspaceReport) -> None:

@@ -18,6 +18,7 @@ from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
 from stockade.server.requests import ExecRequest
 from stockade.server.sandboxes import denials, environment, incidents, not_found, options
+from stockade.server.sandboxes.denial_watch import DenialWatch
 from stockade.server.workspaces.service import Report, Workspaces
 
 _KILLED, _NOT_FOUND = 137, 127
@@ -131,6 +132,7 @@ class Execution:
         self._trail, self._sandbox, self._request = trail, sandbox, request
         self._began, self._before = clock.now(), incidents.observe(sandbox)
         self._instance = sandbox.access
+        self.denial_watch = None if request.terminal is None else DenialWatch(trail, sandbox)
         self._timed_out = self._was_told_to_die = False
 
     def follow(self, process: Process) -> asyncio.Task[None]:

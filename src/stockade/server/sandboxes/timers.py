@@ -101,7 +101,8 @@ class Timers:
 
     async def _delete_abandoned(self, sandbox: Sandbox) -> None:
         if await self._client_workspaces.may_end(sandbox, has_lost_client=True):
-            return await self._lifecycle.delete(THE_SERVER, sandbox, "its client has ended")
+            cause = "its client has ended" if sandbox.lease_ends is None else "its command has ended"
+            return await self._lifecycle.delete(THE_SERVER, sandbox, cause)
         await asyncio.sleep(_pause(sandbox))
 
     async def _stop_idle(self, sandbox: Sandbox, seconds: float) -> None:
@@ -112,6 +113,8 @@ class Timers:
             await self._lifecycle.stop(THE_SERVER, sandbox, f"it was idle for {seconds:g} seconds")
 
     def _lease_is_over(self, sandbox: Sandbox) -> bool:
+        if sandbox.stored.lease is not None and sandbox.lease_ends is not None:
+            return time.monotonic() >= sandbox.lease_ends
         if (lease := sandbox.stored.lease) is None or (key := (sandbox.stored.owner, lease.id)) in self._held:
             return False
         if key in self._elsewhere:

@@ -41,6 +41,7 @@ class Lease:
 
     id: str
     patient: bool  # Its client reconnects after a server restart.
+    awaits_client: bool = False  # Its user was free to leave, so changes that they have not fetched never expire.
 
 
 @dataclass(frozen=True, slots=True)
