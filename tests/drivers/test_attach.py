@@ -33,7 +33,7 @@ def test_a_shell_is_left_and_found_again_with_its_job_control(stockade, shell):
     shell("resize-window", "-x", 100, "-y", 30)
     shell.run("stockade", "attach", "left-shell")
     shell.wait_for("job 42")
-    shell.enter("sleep 0.5; stty size; echo $(jobs -s | wc -l) stopped; kill -9 %1; wait; exit 3")
+    shell.enter("sleep 0.5; stty size; echo $(jobs -s | wc -l) stopped; kill -9 %1; disown -a; exit 3")
 
     screen = shell.wait_for("status 3.")
     assert "30 100" in screen
@@ -42,7 +42,7 @@ def test_a_shell_is_left_and_found_again_with_its_job_control(stockade, shell):
 
 
 @pytest.mark.parametrize("stop", ["TSTP", "STOP"])
-def test_a_program_that_suspends_itself_at_ctrl_z_goes_on(plain_box, shell, tmp_path, stop):
+def test_a_program_that_suspends_itself_at_ctrl_z_goes_on(plain_box, shell, stop):
     plain_box.write_file("/tmp/suspending", SUSPENDING.replace("$0", stop))
     shell.run("stockade", "exec", plain_box.name, "--", "sh", "-c", "sh /tmp/suspending; exit $?")
     shell.wait_for("ready")

@@ -6,7 +6,12 @@ from reference.markdown import code, table
 from stockade.model import errors
 from stockade.server.api import execution
 from stockade.server.app import make_app
-from stockade.server.requests import ExecControl, ExecRequest
+from stockade.server.requests import AttachRequest, ExecControl, ExecRequest
+
+_WEBSOCKETS = {
+    "exec_command": (ExecRequest, "Run a command"),
+    "attach_terminal": (AttachRequest, "Return to a lasting command"),
+}
 
 
 def page():
@@ -36,7 +41,8 @@ def surface():
 def _routes():
     document, found = make_app(None).openapi(), []
     for route in execution.router.routes:  # OpenAPI has no words for a WebSocket.
-        found.append((f"WebSocket /v1{route.path}", [], _fields(ExecRequest.model_json_schema()), "Run a command"))
+        first, said = _WEBSOCKETS[route.name]
+        found.append((f"WebSocket /v1{route.path}", [], _fields(first.model_json_schema()), said))
     for path, methods in document["paths"].items():
         if path.startswith("/v1/console/"):  # They change with its pages.
             continue

@@ -21,6 +21,9 @@ class AuditSink(Protocol):
     def deny(self, event: Event) -> None:
         """Write the record, or count it with an equal one. Never raises: the call is refused anyway."""
 
+    def deny_unless_followed(self, event: Event) -> None:
+        """The same after a moment, unless a denial for the same host, which says more, comes first."""
+
     def check(self) -> None:
         """Raise AuditUnavailable if the trail is known to be failing."""
 

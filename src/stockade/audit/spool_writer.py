@@ -85,6 +85,7 @@ class SpoolSink:
         self.no_denial_after = clock.now()  # Before it was made, another process may have served the sandbox.
         self._spool = spool
         self._repeats: dict[Event, int] = {}
+        self._postponed: dict[str | None, tuple[Event, int, int]] = {}  # By host, each with its count and its time.
         self._timer: asyncio.TimerHandle | None = None
         self._credit, self._credited_at = float(limits.DENIAL_BURST), time.monotonic()
         self.set_subject(subject)
@@ -105,6 +106,7 @@ class SpoolSink:
     def deny(self, event: Event) -> None:
         self._credit -= 1
         self.no_denial_after = clock.now()
+        self._postponed.pop(event.host, None)
         if event.facts is not None:
             event = event._replace(facts=bounded(event.facts))  # It is kept while it is folded.
         if event in self._repeats:
@@ -112,8 +114,20 @@ class SpoolSink:
             return
         self._repeats[event] = 0
         self.note(event)
+        self._flush_later()
+
+    def deny_unless_followed(self, event: Event) -> None:
+        if len(self._postponed) >= limits.POSTPONED_DENIALS:
+            return self.deny(event)
+        self._credit -= 1
+        self.no_denial_after = now = clock.now()
+        before, count, at = self._postponed.get(event.host, (None, 0, now))
+        self._postponed[event.host] = event, count + 1 if before == event else 1, at
+        self._flush_later()
+
+    def _flush_later(self) -> None:
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(limits.FOLD_SECONDS, self.flush)
+            self._timer = asyncio.get_running_loop().call_later(limits.FOLD_SECONDS, self._flush_due)
             self._spool.folding.add(self)
 
     def note(self, event: Event, count: int = 1, at: int | None = None) -> None:
@@ -134,8 +148,11 @@ class SpoolSink:
         self._credit, self._credited_at = min(self._credit + earned, limits.DENIAL_BURST), now
         return max(0.0, -self._credit / limits.DENIALS_PER_SECOND)
 
-    def flush(self) -> None:
-        """Write the counts of the denials that were folded."""
+    def _flush_due(self) -> None:
+        self.flush(postponed_before=clock.now() - int(limits.FOLD_SECONDS / 2 * clock.SECOND))
+
+    def flush(self, postponed_before: int | None = None) -> None:
+        """Write the counts of the denials that were folded, and those that were postponed."""
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -144,6 +161,12 @@ class SpoolSink:
         for event, count in repeats.items():
             if count:
                 self.note(event, count)
+        for host, (event, count, at) in list(self._postponed.items()):
+            if postponed_before is None or at < postponed_before:
+                del self._postponed[host]
+                self.note(event, count, at)
+        if self._postponed:
+            self._flush_later()
 
     def _line(self, ticket: int, count: int, event: Event, at: int | None = None) -> bytes:
         if event.facts is not None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stockade.cli.output import say, write_all
+from stockade.cli.parsing import OWN_FAILURE
 from stockade.client.api import Api
 from stockade.client.execution import ExecResult, Execution
 from stockade.client.host_side import HostSide, WriteBack
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
-_FAILED = 125
 
 
 class Lasting(NamedTuple):
@@ -92,7 +92,7 @@ def on_terminal(
             if lasting is None:
                 raise
             say(f"{error}\nif the server is still the same, `stockade attach {lasting.name}` returns to the command")
-            raise Detached(_FAILED) from None
+            raise Detached(OWN_FAILURE) from None
     if result is not None:
         return report(result, request.get("timeout"), write_back)
     say(session.why_left)

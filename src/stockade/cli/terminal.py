@@ -18,6 +18,7 @@ from stockade.text.terminal_modes import ESC, TerminalModes
 
 _REST_OF_KEY_SECONDS = 0.02
 _CONTINUE_PAUSES = (0.15, 0.5, 1.5, 4.0)  # A busy program takes a while to reach the point where it waits.
+_REDRAW_AFTER = _CONTINUE_PAUSES[1]
 
 
 class Terminal:
@@ -122,11 +123,20 @@ class Terminal:
                     execution.signal(signal.SIGCONT)
                     if is_pressed_again:
                         break
+                    if pause == _REDRAW_AFTER and not self._modes.is_alternate:
+                        self._have_redrawn(execution)
 
         self._suspended.set()
         if self._continuing is None:
             self._continuing = threading.Thread(target=keep_continuing, daemon=True)
             self._continuing.start()
+
+    def _have_redrawn(self, execution: Execution) -> None:
+        """A program that goes on expects a shell to have moved the cursor, and so draws over its own lines."""
+        rows, columns = self.size()
+        execution.resize(rows, max(columns - 1, 1))
+        time.sleep(limits.REDRAW_SECONDS)
+        execution.resize(*self.size())
 
 
 def has_hung_up() -> bool:

@@ -116,6 +116,7 @@ NAMES_REMEMBERED = 4096  # Cached names, and addresses that map back to a name, 
 # The audit trail
 
 FOLD_SECONDS = 1.0  # Equal denials within this time become one record with a count.
+POSTPONED_DENIALS = 256  # Lookups that got a stand-in address, whose record waits that long for the request's.
 DENIAL_BURST = 2000  # Denials that a sandbox gets at full speed...
 DENIALS_PER_SECOND = 500  # ...and the pace that it is held to after that. None is dropped.
 SPOOL_HELD_BYTES = 1 * MIB  # Denials and statuses that wait in memory while the disk is full.
@@ -134,7 +135,8 @@ ABANDONED_SPOOL_SECONDS = (
 )  # Until a spool that nobody reports counts as gone. Without its offset it repeats.
 CHECKPOINT_RECORDS = 5000  # Between two checkpoints of an exported trail. The server holds that many in memory.
 EXPORTED_LINE = 4 * MIB  # Characters in a line of one: more than the largest record that a spool takes, escaped.
-DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends.
+DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends...
+DENIALS_READ = 200  # ...out of this many, since all requests to a host with no rule share a line.
 
 # Export
 
@@ -200,6 +202,7 @@ WORKERS = 16  # At most, and no more than there are cores.
 REPLAY_BYTES = 512 * KIB  # Of a lasting command's output, for the next terminal: many screens, and quick to send.
 SEQUENCE_BYTES = 256  # Kept of an escape sequence that is not finished yet. Those that set a mode are far shorter.
 KEYBOARD_MODES = 8  # On each screen's stack of kitty's keyboard protocol, as in kitty itself.
+REDRAW_SECONDS = 0.2  # For a program to notice a narrower terminal, which makes it draw anew, before it is undone.
 STALLED_SECONDS = 3.0  # That a lasting command waits for a terminal which takes nothing. Then it goes on without.
 LASTING_BYTES_PER_SECOND = 4 * MIB  # A lasting command that prints faster waits, so that it cannot busy the server...
 LASTING_PIECE_BYTES = 4 * KIB  # ...for which a smaller piece counts as this much...

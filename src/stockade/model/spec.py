@@ -92,6 +92,7 @@ class SandboxSpec:
     asked_limits: tuple[str, ...] = ()  # The resources that an option set. A driver must enforce these, or refuse.
     unenforced: tuple[str, ...] = ()  # The resources whose default limit does not hold.
     runtime: str | None = None
+    explain_denials: bool = False
     read_only: tuple[str, ...] = ()  # Globs in the workspace, as is the next.
     hidden: tuple[str, ...] = ()
     writable_git: bool = False

@@ -86,6 +86,7 @@ class SandboxProxy:
         self.grant = grant
         self.audit.set_subject(grant.subject)
         self._egress.connections.millicpu = grant.millicpu
+        self._egress.sandbox_name, self._egress.explains_denials = grant.subject.sandbox, grant.explains_denials
         if self._shared.halted:
             self.interceptor.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), (), {})
             self.cut()

@@ -17,6 +17,7 @@ from stockade.server.api import (
     policies,
     sandboxes,
     system,
+    terminals,
     tokens,
     tunnels,
     verification,
@@ -34,6 +35,7 @@ def make_app(platform: Platform) -> FastAPI:
     for routes in (
         execution,
         sandboxes,
+        terminals,
         files,
         audit,
         policies,

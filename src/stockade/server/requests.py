@@ -108,6 +108,7 @@ class CreateRequest(PolicyOptions):
 
     name: str | None = None
     image: str | None = None
+    explain_denials: bool = False
     secrets: dict[str, SecretStr] = Field({}, max_length=limits.LIST_ITEMS, description="Values by VAR@PATTERN")
     env: dict[str, str] = {}
     workdir: str | None = None

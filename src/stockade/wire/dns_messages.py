@@ -66,6 +66,7 @@ def answer(
     outcome: Outcome,
     found: Sequence[IPv4Address | IPv6Address | dns.rdata.Rdata] = (),
     in_datagram: bool = True,
+    ttl: int = limits.LOOKUP_CACHE_SECONDS,
 ) -> bytes:
     """An answer that is too long for its datagram tells the client to ask over TCP."""
     response = dns.message.make_response(question.query, recursion_available=True, pad=0)
@@ -76,7 +77,7 @@ def answer(
             each if isinstance(each, dns.rdata.Rdata) else dns.rdata.from_text(asked.rdclass, asked.rdtype, str(each))
             for each in found
         ]
-        response.answer.append(dns.rrset.from_rdata_list(asked.name, limits.LOOKUP_CACHE_SECONDS, records))
+        response.answer.append(dns.rrset.from_rdata_list(asked.name, ttl, records))
     room = min(max(question.query.payload, _SMALLEST_DATAGRAM), limits.DNS_QUERY_BYTES) if in_datagram else 65535
     return response.to_wire(max_size=room, prefer_truncation=True)
 

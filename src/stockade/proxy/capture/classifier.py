@@ -77,6 +77,8 @@ class Classifier:
                 return client.close()
             target = Target(named_host(opening, port) or target.host, port)
             decision = self._egress.decide(target.host, port)
+            if self._egress.explains(decision):
+                return await self._upstream.carry(client, target)
             if not decision.allowed:
                 raise Refused(decision)
             if decision.transport is Transport.DIRECT:
@@ -84,7 +86,9 @@ class Classifier:
             else:
                 await self._upstream.carry(client, target)
         except Refused as refused:
-            refuse(client, self._egress.audit, opening or Unknown(), target, refused.decision)
+            refuse(
+                client, self._egress.audit, opening or Unknown(), target, refused.decision, self._egress.sandbox_name
+            )
 
     async def _carry_direct(self, client: WholeLink, opening: Opening, target: Target, decision: Decision) -> None:
         approvals: Approvals = {}

@@ -93,12 +93,24 @@ class DnsStub:
                 names(host, addresses)
             return dns_messages.answer(question, Outcome.FOUND, addresses)
         except Refused as refused:
+            if self._egress.explains(refused.decision) and not host.text.endswith(".arpa"):
+                return self._stand_in(question, host, refused.decision, names)
             self._deny(refused.decision, host)
             return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
         except NoSuchName:
             return dns_messages.answer(question, Outcome.NO_SUCH_NAME)
         except (Unreachable, AuditUnavailable):
             return dns_messages.answer(question, Outcome.FAILED)
+
+    def _stand_in(self, question: Question, host: Host, denial: Decision, names: Remember | None) -> bytes:
+        """An address that leads to the proxy's 403. It is not to be kept, since the name may soon be allowed."""
+        self._egress.audit.deny_unless_followed(_lookup_event(denial, host))
+        addresses = [self.names.synthetic(host)] if question.ip_version == 4 else []
+        for address in addresses:
+            self.names.remember(host, address)
+        if names is not None:
+            names(host, addresses)
+        return dns_messages.answer(question, Outcome.FOUND, addresses, ttl=0)
 
     def _host_to_judge(self, name: Host) -> Host:
         """A service's name, such as _mongodb._tcp.HOST, goes with its host, unless a rule covers it."""

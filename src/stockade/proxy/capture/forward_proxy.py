@@ -58,11 +58,11 @@ class ForwardProxy:
         opening = await read_opening(client, lambda: limits.OPENING_SECONDS)
         if opening is None:
             return client.close()
-        audit, target = self._audit, None
+        audit, target, name = self._audit, None, None
         try:
             head = _plain_request(opening)
             interceptor = self._caller(head)
-            audit = interceptor.egress.audit
+            audit, name = interceptor.egress.audit, interceptor.egress.sandbox_name
             if client.is_gone or not interceptor.egress.connections.has_room():
                 return reply_and_close(
                     client, opening, denial_reply(Decision.refusal(Reason.LIMIT, "too many connections"))
@@ -76,7 +76,7 @@ class ForwardProxy:
                 with contextlib.suppress(Unreachable):  # The first request reports that, with a status.
                     await interceptor.egress.resolve(target.host, target.port)
         except Refused as refused:
-            return refuse(client, audit, opening, target, refused.decision)
+            return refuse(client, audit, opening, target, refused.decision, name)
         client.skip(head.head_bytes)
         client.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         await interceptor.carry(client, target)

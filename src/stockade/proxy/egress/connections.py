@@ -32,6 +32,7 @@ class Connections:
     def __init__(self, audit: AuditSink, capacity: Capacity, most: int = limits.CONNECTIONS) -> None:
         self._audit, self._capacity, self._most = audit, capacity, most
         self._open: dict[WholeLink, Callable[[], Event | None] | None] = {}
+        self._refused: set[WholeLink] = set()  # Open only to carry refusals, which are no activity.
         self._tasks: set[asyncio.Task[None]] = set()
         self._arriving: set[socket.socket] = set()  # Accepted, and not yet taken over by their tasks.
         self._origin_sockets = 0
@@ -115,10 +116,11 @@ class Connections:
         if link in self._open:
             self._remove(link)
 
-    def watch(self, link: WholeLink, objection: Callable[[], Event | None]) -> None:
+    def watch(self, link: WholeLink, objection: Callable[[], Event | None], is_allowed: bool = True) -> None:
         """Have `judge_again` ask `objection`, and cut the link if it returns a denial."""
         if link in self._open:
             self._open[link] = objection
+            (self._refused.discard if is_allowed else self._refused.add)(link)
 
     def judge_again(self) -> None:
         """Invariant 10: what a new policy forbids does not go on."""
@@ -132,7 +134,7 @@ class Connections:
         used = [link for link, objection in self._open.items() if objection is not None and link.was_used]
         for link in used:
             link.was_used = False
-        return bool(used)
+        return not self._refused.issuperset(used)
 
     def cut_all(self) -> None:
         for task in self._tasks:
@@ -143,6 +145,7 @@ class Connections:
     def _remove(self, link: WholeLink) -> None:
         link.on_lost = None
         del self._open[link]
+        self._refused.discard(link)
         self._capacity.free += 1
 
     def _served(self, accepted: socket.socket, task: asyncio.Task[None]) -> None:

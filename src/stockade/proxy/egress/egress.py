@@ -40,6 +40,8 @@ class Egress:
     ) -> None:
         self.policy, self.audit, self.connections, self.questions = policy, audit, connections, questions
         self.tunnels: Mapping[str, Tunnel] = {}
+        self.sandbox_name: str | None = None
+        self.explains_denials = False
         self._resolver, self._own, self._proxy = resolver, own, proxy
 
     def replace_policy(self, policy: EffectivePolicy, tunnels: Mapping[str, Tunnel]) -> None:
@@ -68,6 +70,11 @@ class Egress:
             if denial := self.policy.decide_address(address, port, host):
                 return denial
         return decision
+
+    def explains(self, decision: Decision) -> bool:
+        """Whether a client is led on as far as its request, so that it can read this denial. Nothing leaves for it."""
+        is_for_lack_of_a_rule = not decision.allowed and decision.reason is Reason.NO_RULE and not decision.by_ceiling
+        return self.explains_denials and is_for_lack_of_a_rule
 
     async def resolve(self, host: Host, port: int | None) -> tuple[Address, ...]:
         """Invariant 4: the name is judged before it is resolved, and one refused address refuses it.

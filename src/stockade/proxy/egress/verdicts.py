@@ -9,6 +9,8 @@ from stockade.model import limits
 from stockade.model.record import Event, Kind, Reason, Verdict
 from stockade.net.link import Link
 from stockade.policy import bot_tokens
+from stockade.policy.allow_command import allow_command
+from stockade.policy.calls import Call
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Target
 from stockade.proxy.egress.failures import BadOriginTls, Unreachable
@@ -54,11 +56,24 @@ def event_of(
     )
 
 
-def denial_reply(decision: Decision, status: HTTPStatus | None = None) -> Reply:
+def advice_on(denial: Event, sandbox: str | None) -> str:
+    """A line for the agent, if its user could allow the call with one command. Else empty."""
+    call = Call(denial.host or "", denial.port, denial.method, denial.path)
+    command = allow_command(call, denial.reason, denial.facts.denial if denial.facts else None, sandbox)
+    return (
+        f"\nIf you need this, ask the user to run this outside the sandbox, and then try again: {command}"
+        if command
+        else ""
+    )
+
+
+def denial_reply(decision: Decision, status: HTTPStatus | None = None, advice: str = "") -> Reply:
     if decision.reason is Reason.ORIGIN_TLS:
         response, body = failure_reply(BadOriginTls(decision.detail))
     else:
-        response, body = _reply(status or _status(decision), f"Stockade denied this request: {decision.describe()}")
+        response, body = _reply(
+            status or _status(decision), f"Stockade denied this request: {decision.describe()}{advice}"
+        )
     response.headers.append((b"Stockade-Reason", decision.reason.encode()))
     if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         response.headers.append((b"Proxy-Authenticate", b'Basic realm="stockade"'))
@@ -76,11 +91,19 @@ def with_failure(event: Event, failure: Unreachable) -> Event:
     return event._replace(detail=f"{failure.code}: {failure}"[: limits.RECORD_TEXT]).with_facts(failure=failure.code)
 
 
-def refuse(client: Link, audit: AuditSink, opening: Opening, target: Target | None, decision: Decision) -> None:
+def refuse(
+    client: Link,
+    audit: AuditSink,
+    opening: Opening,
+    target: Target | None,
+    decision: Decision,
+    sandbox: str | None = None,
+) -> None:
     """Record the denial of a connection, say so in the client's own protocol, and close."""
     request = opening.request if isinstance(opening, PlainRequest) else None
-    audit.deny(event_of(decision, target, None if request is None or request.method == "CONNECT" else request))
-    reply_and_close(client, opening, denial_reply(decision))
+    event = event_of(decision, target, None if request is None or request.method == "CONNECT" else request)
+    audit.deny(event)
+    reply_and_close(client, opening, denial_reply(decision, advice=advice_on(event, sandbox)))
 
 
 def reply_and_close(client: Link, opening: Opening, reply: Reply, alert: bytes = ACCESS_DENIED_ALERT) -> None:

@@ -17,7 +17,7 @@ from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import NotBegun, NotRenewed, Refused, TooSlow, Unreachable
 from stockade.proxy.egress.questions import GAVE_UP, Approvals, approved
 from stockade.proxy.egress.resolver import Address
-from stockade.proxy.egress.verdicts import denial_reply, event_of, with_failure
+from stockade.proxy.egress.verdicts import advice_on, denial_reply, event_of, with_failure
 from stockade.proxy.http.filter_protocols import Inspector, ResponseInspector
 from stockade.proxy.http.held_body import HeldBody
 from stockade.proxy.http.origins import Origin
@@ -288,8 +288,8 @@ class Exchange(HttpRelay):
         return event if self._inspector is None else self._inspector.annotate(event)
 
     def _refuse(self, decision: Decision) -> None:
-        self._audit.deny(self._event_of(decision))
-        self._answer(denial_reply(decision))
+        self._audit.deny(event := self._event_of(decision))
+        self._answer(denial_reply(decision, advice=advice_on(event, self._route.sandbox.egress.sandbox_name)))
 
     async def _refuse_in_own_protocol(self, decision: Decision) -> None:
         reply = self._inspector.refusal(decision) if self._inspector else None

@@ -82,17 +82,20 @@ class Interceptor:
             return client.close()
         try:
             decision = self.decide(target)
-            if not decision.allowed:
+            if not (decision.allowed or self.egress.explains(decision)):
                 raise Refused(decision)
             require_same(named_host(opening, target.port), target)
         except Refused as refused:
-            return refuse(client, self.egress.audit, opening, target, refused.decision)
-        with contextlib.suppress(AuditUnavailable):  # Nothing has left yet, and each request will say why not.
-            self.egress.audit.allow(event_of(decision, target))
+            return refuse(client, self.egress.audit, opening, target, refused.decision, self.egress.sandbox_name)
+        if decision.allowed:
+            with contextlib.suppress(AuditUnavailable):  # Nothing has left yet, and each request will say why not.
+                self.egress.audit.allow(event_of(decision, target))
+        else:  # Each request is judged by itself, and so gets the 403 until the host is allowed.
+            self.egress.audit.deny_unless_followed(event_of(decision, target))
         key = PoolKey(target, isinstance(opening, ClientHello), isinstance(opening, PlainHttp2))
-        session = _Session(self, route := Route(self._sandbox, key))
-        self.egress.connections.watch(client, session.objection)
-        link = await self._intercept(client, target, opening) if isinstance(opening, ClientHello) else client
+        session = _Session(self, route := Route(self._sandbox, key), client, decision.allowed)
+        self.egress.connections.watch(client, session.objection, decision.allowed)
+        link = await self._intercept(client, target, opening, decision) if isinstance(opening, ClientHello) else client
         if link is None:
             return
         if key.http2 or (isinstance(link, TlsLink) and link.speaks_http2):
@@ -106,13 +109,15 @@ class Interceptor:
         own = OwnRequest(body)
         return await own.send(request, Exchange(Route(self._sandbox, key), own, lambda _: None))
 
-    async def _intercept(self, client: WholeLink, target: Target, hello: ClientHello) -> Link | None:
+    async def _intercept(
+        self, client: WholeLink, target: Target, hello: ClientHello, decision: Decision
+    ) -> Link | None:
         context = self._certificates.context_for(target.host, hello.takes_ecdsa)
         try:
             async with within(self.egress.connections.opening_seconds):
                 return await TlsLink.start(client, context)
         except OSError as error:
-            self.egress.audit.deny(event_of(_handshake_failure(error), target))
+            self.egress.audit.deny(event_of(_handshake_failure(error) if decision.allowed else decision, target))
             client.close()
             return None
 
@@ -120,8 +125,8 @@ class Interceptor:
 class _Session:
     """The `Handler` of one intercepted connection, which tracks its open exchanges."""
 
-    def __init__(self, interceptor: Interceptor, route: Route) -> None:
-        self._interceptor, self._route = interceptor, route
+    def __init__(self, interceptor: Interceptor, route: Route, link: WholeLink, was_allowed: bool) -> None:
+        self._interceptor, self._route, self._link, self._was_allowed = interceptor, route, link, was_allowed
         self._exchanges: set[Exchange] = set()
 
     def begin(self, client: ClientStream) -> Exchange:
@@ -139,8 +144,13 @@ class _Session:
 
     def objection(self) -> Event | None:
         decision = self._interceptor.decide(self._route.target)
+        if not self._was_allowed and self._interceptor.egress.explains(decision):  # It has carried only refusals.
+            return None
         if not decision.allowed:
             return event_of(decision, self._route.target)
+        if not self._was_allowed:
+            self._was_allowed = True
+            self._interceptor.egress.connections.watch(self._link, self.objection)
         for exchange in list(self._exchanges):  # Each by itself: others on the connection may go on.
             exchange.judge_again()
         return None

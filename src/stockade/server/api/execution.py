@@ -22,7 +22,6 @@ from stockade.server.sandboxes.approvals import Approval
 from stockade.server.sandboxes.commands import Execution, Outcome
 from stockade.server.sandboxes.denial_watch import DenialWatch
 from stockade.server.sandboxes.lasting_terminal import LastingTerminal, Viewer
-from stockade.server.sandboxes.terminals import TerminalView
 
 router = APIRouter()
 
@@ -60,12 +59,6 @@ async def attach_terminal(platform: ThePlatform, caller: TheCaller, name: str, s
                 yield each
 
         await _view(socket, platform.terminals.attach(caller, sandbox, request.terminal), questions(), is_first=False)
-
-
-@router.get("/terminals", tags=["sandboxes"])
-async def list_terminals(platform: ThePlatform, caller: TheCaller, own: bool = False) -> list[TerminalView]:
-    """The lasting commands that run, and the latest that have ended. `own` leaves out other users'."""
-    return [each for each in platform.terminals.visible(caller) if not own or each.owner == caller.user]
 
 
 @contextlib.asynccontextmanager

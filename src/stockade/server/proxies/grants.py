@@ -126,7 +126,9 @@ class Grants:
             tuple(provisioning.former(sandbox, self._credentials, provisioned)),
         )
         tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
-        sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
+        sandbox.grant = Grant(
+            stored.id, subject, identity, effective, credentials, tunnels, former, millicpu, stored.spec.explain_denials
+        )
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in provisioned.credentials))
         return sandbox.grant
 

@@ -182,17 +182,18 @@ class Execution:
         if status == _KILLED and (sandbox.access is not self._instance or sandbox.lock.locked()):
             notices.append("the sandbox ended while the command ran")
         most = limits.DENIALS_LISTED
-        found, problem = await self._trail.denials(sandbox.stored.id, self._began, most + 1)
+        found, problem = await self._trail.denials(sandbox.stored.id, self._began, limits.DENIALS_READ + 1)
+        explained = denials.explain(found)
         if problem:
             notices.append(problem)
-        if len(found) > most:
+        if len(explained) > most or len(found) > limits.DENIALS_READ:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
         workspace = await self._write_back()
         unbound = workspace.unbound or tuple(self._request.unbound)
         if unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):
             notices.append(_unbound(unbound))
         notices += [workspace.line] if workspace.line else []
-        return Outcome(status, self._timed_out, oom_killed, denials.explain(found[:most]), notices)
+        return Outcome(status, self._timed_out, oom_killed, explained[:most], notices)
 
     def _claim_oom_kill(self, before: Usage, after: Usage) -> bool:
         """For a command that SIGKILL ended. The kernel counts its kills and names no victim, so each kill during the

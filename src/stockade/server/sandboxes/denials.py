@@ -23,7 +23,13 @@ class Denial:
 
 
 def explain(records: list[dict[str, Any]]) -> list[Denial]:
-    return list(dict.fromkeys(Denial(_call(record), record["reason"], _fix(record)) for record in records))
+    """Of the requests to a host that has no rule, the first stands for all."""
+    found: dict[object, Denial] = {}
+    for record in records:
+        denial = Denial(_call(record), record["reason"], _fix(record))
+        is_for_its_host = record["reason"] == Reason.NO_RULE and record["method"]
+        found.setdefault((record["host"], record["port"], denial.fix) if is_for_its_host else denial, denial)
+    return list(found.values())
 
 
 def _call(record: dict[str, Any]) -> str:

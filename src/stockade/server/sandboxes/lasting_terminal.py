@@ -15,7 +15,6 @@ from stockade.server.sandboxes.output_history import OutputHistory
 
 REPLAY = 3  # Beside STDOUT and STDERR: output that is to be shown on a fresh terminal, and not answered.
 
-_REDRAW_SECONDS = 0.2  # For a program to notice one size before it gets the next.
 _SHORTEST_PAUSE = 0.05
 
 
@@ -113,7 +112,7 @@ class LastingTerminal:
         """The history may lack a part of the screen. Many programs draw it anew only if its size has changed."""
         rows, columns = self._size
         self.execution.process.resize(rows, max(columns - 1, 1))
-        asyncio.get_running_loop().call_later(_REDRAW_SECONDS, lambda: self.resize(*self._size))
+        asyncio.get_running_loop().call_later(limits.REDRAW_SECONDS, lambda: self.resize(*self._size))
 
     def _notify(self) -> None:
         self._changed.set()

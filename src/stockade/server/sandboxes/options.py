@@ -74,6 +74,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         auto_delete=timer(request.auto_delete, "--auto-delete"),
         asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
         runtime=request.runtime,
+        explain_denials=request.explain_denials,
         read_only=_globs(
             tops, [*request.read_only, *_own_files(settings, own_tops, *_READ_BY_THE_SERVER)], "--read-only"
         ),
