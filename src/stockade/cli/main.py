@@ -20,6 +20,7 @@ _MODULES = {
     "allow": "allow",
     "run": "running",
     "exec": "running",
+    "attach": "reattach",
     "sandbox": "sandboxes",
     "workspace": "workspace",
     "policy": "policies",

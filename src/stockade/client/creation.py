@@ -45,8 +45,12 @@ async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:
     return pulled
 
 
-async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], HostSide | None]:
-    """The sandbox's view. With a remote server, its workspace has been sent, and is attached."""
+async def create(
+    api: Api, request: dict[str, Any], outlives_us: bool = False
+) -> tuple[dict[str, Any], HostSide | None]:
+    """The sandbox's view. With a remote server, its workspace has been sent, and is attached.
+
+    `outlives_us`: a lasting command will take its lease over."""
     for warning in request.get("warnings", ()):
         api.warn(warning)
     request = {name: value for name, value in request.items() if name != "warnings"}
@@ -55,7 +59,7 @@ async def create(api: Api, request: dict[str, Any]) -> tuple[dict[str, Any], Hos
     with contextlib.closing(NewHostSide(api, request)) as new:
         view = await _create(api, request | await new.check())
         try:
-            return view, await new.fill(view, is_leased="lease" in request)
+            return view, await new.fill(view, is_leased="lease" in request and not outlives_us)
         except api.waiter.cancellation:
             _in_background(delete(api.using(BLOCKING), view["id"]))
             raise

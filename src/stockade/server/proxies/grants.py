@@ -132,7 +132,9 @@ class Grants:
         former = tuple(provisioning.former(sandbox, self._credentials, provisioned))
         tunnels = self._tunnels.current | host_ports.tunnels_for(own_ports.lend(stored.spec.host_ports))
         millicpu = stored.spec.resources.millicpu
-        sandbox.grant = Grant(stored.id, subject, identity, effective, credentials, tunnels, former, millicpu)
+        sandbox.grant = Grant(
+            stored.id, subject, identity, effective, credentials, tunnels, former, millicpu, stored.spec.explain_denials
+        )
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in provisioned.credentials))
         return sandbox.grant
 
