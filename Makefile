@@ -239,8 +239,8 @@ build/projects/.done: | programs .venv/.done
 	rm -r $(@D)/web/node_modules && chmod -R a+rX $(@D)
 	@touch $@
 
-# The agent frameworks with their own suites, and the coding agent of the example.
-frameworks: build/frameworks/.done build/agent/.done
+# The agent frameworks with their own suites, and the coding agents that have presets.
+frameworks: build/frameworks/.done build/agents/.done
 
 build/frameworks/.done: tests/integrations/requirements.txt | .venv/.done
 	rm -rf $(@D)
@@ -248,7 +248,7 @@ build/frameworks/.done: tests/integrations/requirements.txt | .venv/.done
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/older deepagents==0.6.12
 	@touch $@
 
-build/agent/.done: examples/coding-agent/install | programs
+build/agents/.done: tests/agents/install | programs build/installers/.done
 	rm -rf $(@D)
-	AGENT_HOME=$(abspath $(@D)) $<
+	UV=build/installers/bin/uv $< $(abspath $(@D))
 	@touch $@

@@ -91,7 +91,8 @@ class Model(Site):
 
     def _websocket(self, request):
         digest = hashlib.sha1(f"{request.header('Sec-WebSocket-Key')}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode())
-        fields = f"Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {base64.b64encode(digest.digest()).decode()}"
+        accept = base64.b64encode(digest.digest()).decode()
+        fields = f"Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {accept}"
         yield f"HTTP/1.1 101 Switching Protocols\r\n{fields}\r\n\r\n".encode()
         while (frame := _frame(request.reader)).opcode is not Opcode.CLOSE:
             if frame.opcode is Opcode.TEXT:

@@ -9,6 +9,13 @@ pytestmark = pytest.mark.slow
 
 MISTAKES = [
     ("frobnicate", 2, "invalid choice"),
+    ("sandbx list", 2, "did you mean `sandbox`?"),
+    ("workspace dif", 2, "did you mean `diff`?"),
+    ("run --rm --alow a.example.com -- true", 125, "did you mean `--allow`?"),
+    ("agent cluade", 125, "did you mean `claude`?"),
+    ("agent claude --continue", 125, "go after --"),
+    ("agent show", 125, "name the preset"),
+    ("allow a.example.com", 1, "no sandbox works on this folder"),
     ("sandbox", 2, "required"),
     ("audit --bogus", 2, "unknown option --bogus"),
     ("audit --last -1", 2, "--last"),
@@ -63,6 +70,25 @@ def test_secret_typed_in_the_wrong_place_is_not_repeated(stockade, words):
 
     assert result.returncode != 0
     assert "real-value" not in result.stderr
+
+
+def test_a_mistyped_name_gets_the_nearest(stockade, new_box):
+    new_box(name="nightly-build", volumes=["nightly-cache:/cache"])
+    stockade.ok("credential", "set", "nightly-key", "--env", "KEY", "--host", "api.example.com", input="some-value")
+    assert "did you mean `nightly-build`?" in stockade("exec", "nighly-build", "--", "true").stderr
+    assert "did you mean `nightly-cache`?" in stockade("volume", "delete", "nightly-cahce").stderr
+    assert "did you mean `nightly-key`?" in stockade("credential", "delete", "nightlykey").stderr
+    assert "`stockade sandbox list` shows them" in stockade("sandbox", "get", "quite-another").stderr
+    stockade.ok("credential", "delete", "nightly-key")
+
+
+def test_a_key_given_with_e_points_to_secret(stockade):
+    key = "ghp_" + "aB3" * 12
+    bare = stockade("run", "--rm", "-e", "MY_TOKEN", "--", "true", env={"MY_TOKEN": key})
+    assert (bare.returncode, "--secret MY_TOKEN@HOST" in bare.stderr) == (125, True)
+    given = stockade.sh("echo $MODE", "-e", f"GH={key}", "-e", "MODE=production", "-e", "MAX_TOKENS=4096")
+    [warning] = given.stderr.splitlines()
+    assert (given.stdout, "--secret GH@HOST" in warning, key in warning + bare.stderr) == ("production\n", True, False)
 
 
 def test_help_and_version_start_no_server(fresh_stockade):

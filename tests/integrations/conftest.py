@@ -15,8 +15,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 @pytest.fixture(scope="session")
 def built():
     """Only slow tests use it, since `make test-quick` installs none of this."""
-    for name in ("frameworks", "agent"):
-        assert (CHECKOUT / "build" / name / ".done").exists(), "run `make frameworks`"
+    assert (CHECKOUT / "build/frameworks/.done").exists(), "run `make frameworks`"
     return CHECKOUT / "build"
 
 

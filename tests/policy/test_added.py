@@ -11,6 +11,7 @@ from stockade.policy.trials import Trial
 ADDED = """
 rules:
   - allow: llm.example.com:443
+    credentials: [key]
     http:
       - allow: POST /v1/messages
       - deny: POST /events
@@ -30,13 +31,14 @@ def decide(rules, call, allow=()):
     ("rules", "allow", "allowed"),
     [
         ("[]", [], [TALK]),
-        ("[]", ["llm.example.com"], [TALK]),
-        ("[allow: '*']", [], [TALK]),
-        ("[allow: '*.example.com']", [], [TALK]),
+        ("[]", ["llm.example.com"], [TALK, OTHER]),
+        ("[allow: '*']", [], [TALK, OTHER]),
+        ("[allow: '*.example.com']", [], [TALK, OTHER]),
         ("[deny: '*']", [], [TALK]),
+        ("[deny: '*']", ["llm.example.com"], [TALK]),
         ("[{allow: '*', http: [allow: GET /**]}]", [], [TALK]),
         ("[deny: 'llm.example.com:22']", [], [TALK]),
-        ("[allow: llm.example.com, deny: '*.example.com']", [], [TALK]),
+        ("[allow: llm.example.com, deny: '*.example.com']", [], [TALK, OTHER]),
         ("[deny: llm.example.com]", [], []),
         ("[deny: '*.example.com']", ["llm.example.com"], []),
         ("[{allow: llm.example.com, http: [allow: '* /v1/**']}]", [], [TALK, OTHER]),
@@ -44,7 +46,10 @@ def decide(rules, call, allow=()):
     ],
 )
 def test_an_added_rule_decides_unless_the_policy_says_more_about_its_host(rules, allow, allowed):
-    assert [call for call in (TALK, OTHER) if decide(rules, call, allow).allowed] == allowed
+    decisions = {call: decide(rules, call, allow) for call in (TALK, OTHER)}
+    assert [call for call, each in decisions.items() if each.allowed] == allowed
+    assert not decisions[OTHER].credentials
+    assert bool(decisions[TALK].credentials) == (decisions[TALK].rule or "").startswith("preset")
 
 
 def test_an_added_denial_is_quiet_and_yields_to_any_allow():

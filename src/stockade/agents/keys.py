@@ -62,7 +62,8 @@ def _ask_and_store(api: Api, endpoints: Sequence[Endpoint], taken: set[str], ask
     )
     value = ask(
         f"There is no key in {usual}. One that you give here is stored as the credential {name},\n"
-        f"is sent to {endpoint.local_service or endpoint.host} alone, and never enters a sandbox.\n{variable} (not shown): "
+        f"is sent to {endpoint.local_service or endpoint.host} alone, and never enters a sandbox.\n"
+        f"{variable} (not shown): "
     )
     if not value or not value.strip():
         command = f"stockade credential set {name} --env {variable} --host {endpoint.place}"

@@ -33,9 +33,9 @@ def request_for(
         path, mounts = program.find(preset, workspace)
         chosen["mounts"] += mounts
     request = options.creation_request(chosen)
-    if project and project.policy_text is not None and chosen["policy"] == project.options["policy"]:
-        if request["policy"]["text"] != project.policy_text:
-            raise Conflict(f"{chosen['policy']} has changed since you confirmed it; try again")
+    confirmed = project.policy_text if project and chosen.get("policy") == project.options.get("policy") else None
+    if confirmed is not None and request["policy"]["text"] != confirmed:
+        raise Conflict(f"{chosen['policy']} has changed since you confirmed it; try again")
     variables = {**os.environ, **request["env"]}
     found = keys.find(api, [endpoints.endpoint_of(each, variables) for each in preset.apis], variables, ask)
     for name in (name for each in preset.apis for name in (*each.keys, each.url_variable)):
@@ -58,6 +58,8 @@ def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, An
         "name": f"{stem}-{os.urandom(2).hex()}",
         "volumes": [f"home-{stem}-{_digest(preset.name, workspace)}:{HOME}"],
         "labels": {LABEL: preset.name},
+        "git_fetch": True,
+        "explain_denials": True,
         "env": preset.env | inherited,
         "read_only": globs.of_files([preset.file, *([profile] if profile else [])], workspace),
     }
@@ -70,13 +72,15 @@ def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, An
         chosen = options.merged(
             {name: value for name, value in beneath.items() if name not in ("command", "rm")}, chosen
         )
-    return chosen
+    return chosen | {"packages": chosen["packages"] or ["auto"]}
 
 
 def _use(api: Api, keyed: keys.Keyed, request: dict[str, Any]) -> list[str]:
     """Gives the request this API's key and URL. Returns the arguments for it."""
     endpoint, model_api = keyed.endpoint, keyed.endpoint.api
     endpoints.open_tunnel(api, endpoint)
+    own = {key.partition("@")[0] for key in request["secrets"]}  # A key that --secret names is not held to our rules.
+    request.setdefault("added_secrets", []).extend(keyed.values.keys() - own)
     request["secrets"] |= {f"{name}@{endpoint.place}": value for name, value in keyed.values.items()}
     if model_api.url_variable is None or endpoint.url == model_api.url.rstrip("/"):
         return []

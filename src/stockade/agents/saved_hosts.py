@@ -1,4 +1,4 @@
-"""Adds a host to `allow:` in a project's `stockade.yaml`, for `stockade allow --save`. The rest stays as it was typed."""
+"""Adds a host to `allow:` in a project's `stockade.yaml`, for `stockade allow --save`. The rest stays as typed."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`stockade agent`: runs a coding agent on the current folder, lists and shows presets, and confirms a project's file."""
+"""`stockade agent`: runs a coding agent on this folder, lists and shows presets, and confirms a project's file."""
 
 import getpass
 import os
@@ -11,7 +11,7 @@ from stockade.agents.request import request_for
 from stockade.cli import running
 from stockade.cli.output import Progress, print_rows, say
 from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, command
-from stockade.client import creation
+from stockade.client import creation, options
 from stockade.client.api import Api
 from stockade.client.waiting import finish
 from stockade.model.errors import Forbidden, InvalidInput, NotFound
@@ -54,7 +54,10 @@ def _run(api: Api, arguments: Arguments) -> int:
     project = project_file.in_folder(arguments.workspace)
     if project is not None and not project.is_confirmed:
         _confirm(project)
-    request = request_for(api, chosen, project, running.given_options(arguments), _ask_for_key)
+    request = request_for(api, chosen, project, given := running.given_options(arguments), _ask_for_key)
+    entering = {name: value for name, value in given["env"].items() if name in request["env"]}
+    for warning in options.warnings_about_env(entering):
+        api.warn(warning)
     with Progress() as progress:
         finish(creation.fetch_image(api, request, progress))
     return running.launch(api, request, timeout, remove=True, lasting=True)

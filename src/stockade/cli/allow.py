@@ -87,8 +87,11 @@ def _allow_host(api: Api, sandbox: dict[str, Any], host: str) -> None:
         raise Conflict(
             f"{host} is still denied in {sandbox['name']}: {verdict['detail']}" + f"; {fix}" * bool(verdict["layer"])
         )
-    if verdict["rule"].startswith("--allow"):
-        return say(f"{sandbox['name']} may now call {host}")
-    say(
-        f"in {sandbox['name']}, [{verdict['rule']}] decides about {host}; allow one request with `stockade allow METHOD URL`"
-    )
+    # A rule for some of the host's requests may come first. One that it would not name shows whether ours counts.
+    other = api.call("GET", path("sandboxes", sandbox["id"], "explain"), call=f"PURGE https://{place}/.stockade")
+    if other["verdict"] != "allow":
+        fix = "allow one request with `stockade allow METHOD URL`"
+        raise Conflict(f"in {sandbox['name']}, [{other['rule']}] still decides about {host}; {fix}")
+    is_bounded = verdict["credentials"] != other["credentials"]
+    without = f", and [{verdict['rule']}] says which calls get its credential" * is_bounded
+    say(f"{sandbox['name']} may now call {host}{without}")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 from typing import Any
 
 from stockade.cli.attach import Detached, Lasting, attach, has_terminal
@@ -90,6 +91,8 @@ def execute(api: Api, arguments: Arguments) -> int:
         arguments.parser.error("name a command after --")
     request = {"command": arguments.command, "env": _pairs(arguments.env, "-e"), "workdir": arguments.workdir}
     request["timeout"] = seconds(arguments.timeout)
+    for warning in options.warnings_about_env(request["env"]):
+        api.warn(warning)
     return attach(api, arguments.name, request, finish(HostSide.named(api, arguments.name)))
 
 
@@ -105,7 +108,9 @@ def given_options(arguments: Arguments) -> dict[str, Any]:
 
 
 def _request(api: Api, arguments: Arguments) -> dict[str, Any]:
-    request = options.creation_request(given_options(arguments))
+    request = options.creation_request(given := given_options(arguments))
+    for warning in options.warnings_about_env(given["env"]):
+        api.warn(warning)
     with Progress() as progress:
         finish(creation.fetch_image(api, request, progress))
     return request
@@ -125,9 +130,16 @@ def delete_after_command(
 
 def _pairs(texts: list[str], option: str) -> dict[str, str]:
     if not all("=" in each[1:] for each in texts):
-        hint = ' (nothing is inherited: to pass a variable on, write -e NAME="$NAME")' if option == "-e" else ""
-        raise InvalidInput(f"{option} needs NAME=VALUE{hint}")
+        bare = next(each for each in texts if "=" not in each[1:])
+        raise InvalidInput(f"{option} needs NAME=VALUE{_about_bare_variable(bare) if option == '-e' else ''}")
     return dict(each.split("=", 1) for each in texts)
+
+
+def _about_bare_variable(word: str) -> str:
+    """The word is shown only if a variable has that name: otherwise it may be the secret itself."""
+    if word in os.environ and options.looks_secret(word, os.environ[word]):
+        return f"; ${word} looks like a secret, so keep it outside with --secret {word}@HOST"
+    return ' (nothing is inherited: to pass a variable on, write -e NAME="$NAME", or --secret NAME@HOST for a key)'
 
 
 def seconds(text: str | None) -> float | None:

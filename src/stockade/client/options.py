@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stockade.client.local_files import image_reference, policy_request, read_text
+from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.options import OPTIONS, Path, names_shaped
 from stockade.model.text import is_variable
@@ -79,6 +80,20 @@ def secret_from_environment(option: str, workspace: Path | None = None) -> str:
             f"--secret: the variable {variable} is not set; export it first, or put it in the workspace's .env{hint}"
         )
     return os.environ[variable]
+
+
+def looks_secret(variable: str, value: str) -> bool:
+    from stockade.workspace.secrets.values import secret_parts  # Its patterns take time to compile.
+
+    return bool(secret_parts(variable, os.fsencode(value[: limits.SECRET_BYTES])))
+
+
+def warnings_about_env(env: Mapping[str, str]) -> list[str]:
+    return [
+        f"-e {name} looks like a secret, and the agent can read it; keep it outside with --secret {name}@HOST"
+        for name, value in env.items()
+        if len(value) >= limits.SCRUBBED_LENGTH and is_variable(name) and looks_secret(name, value)
+    ]
 
 
 def _from_env_file(variable: str, workspace: Path) -> str | None:

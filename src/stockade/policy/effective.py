@@ -195,6 +195,7 @@ def _meaning_of_rule(rule: Rule) -> list[object]:
         *["foreign-credentials"] * rule.allows_foreign_credentials,
         *["fallback"] * rule.is_fallback,
         *["quiet"] * rule.is_quiet,
+        *["otherwise"] * bool(rule.otherwise),
     ]
 
 

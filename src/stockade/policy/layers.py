@@ -116,6 +116,8 @@ class RequestRules:
 
         outcomes = tuple((rule, outcome(rule)) for rule in match.rule.http or ())
         otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request", Cause.NO_HTTP_RULE)
+        if match.rule.otherwise:
+            otherwise = replace(allowed, rule=match.rule.otherwise, credentials=frozenset())
         index = Index((each[0].path.loose_anchor, each) for each in outcomes) if len(outcomes) > _FEW_RULES else None
         return cls(layer, match, target, allowed, outcomes, index, otherwise, match.rule.git)
 
@@ -143,7 +145,7 @@ class RequestRules:
         name = f"{rule.where} {rule}" if rule else self.match.name
         objection = None
         if rule is None or not rule.names(request.repo):
-            if request.service is Service.FILE:
+            if request.service is Service.FILE or self.otherwise.allowed:
                 return None
             objection = Objection("has no git rule for this repository", Cause.NO_GIT_RULE)
         elif request.service is Service.PUSH:

@@ -87,6 +87,7 @@ class Rule:
     allows_foreign_credentials: bool = False
     is_fallback: bool = False  # From `--secret`: it counts only for a host that no other rule allows on any port.
     is_quiet: bool = False  # A denial that is recorded, and left out of what the user is told.
+    otherwise: str | None = None  # Of an added rule: the one that passes its other requests, with no `credentials`.
     asks_about_requests: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -72,7 +72,7 @@ def server(site, origin):
 
 @pytest.mark.slow
 def test_only_the_named_branches_of_this_repository_take_a_push(stockade, server, origin, project, user):
-    with Box(stockade, "--workspace", project, "--git-push", "agent/*", "--allow", HOST, env=user) as box:
+    with Box(stockade, "--workspace", project, "--git-push", "agent/*", env=user) as box:
         pushed = box.ok("""
             git lfs install --local >&2; git lfs track '*.bin' >&2; echo large >a.bin; git add .; git commit -qm Work
             git push origin HEAD:agent/fix >&2; rm -r .git/lfs/objects; git lfs fetch origin HEAD >&2
@@ -87,6 +87,13 @@ def test_only_the_named_branches_of_this_repository_take_a_push(stockade, server
         assert box.sh(f"git ls-remote https://{HOST}/acme/other.git").returncode == 128
         assert "Stockade denied" in box.curl(f"-u me:$({login}) https://{HOST}/api/user").stdout
         assert server.requests == []
+        stockade.ok("allow", HOST, cwd=project)  # The rest of the host opens, and the token stays with its repository.
+        assert "allows no push to refs/heads/main" in box.sh("git push origin HEAD:main").stderr
+        server.requests.clear()
+        box.sh(f"git ls-remote https://{HOST}/acme/other.git")
+        box.curl(f"-u me:$({login}) https://{HOST}/api/user")
+        assert {each.path for each in server.requests} == {"/acme/other.git/info/refs", "/api/user"}
+        assert BASIC not in [each.header("Authorization") for each in server.requests]
         assert TOKEN not in box.ok(f"env; git config --list; {login}") + json.dumps(box.records())
 
 

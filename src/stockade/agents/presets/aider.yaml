@@ -32,3 +32,4 @@ env:
   AIDER_CHECK_UPDATE: "false"
   AIDER_SHOW_RELEASE_NOTES: "false"
   LITELLM_LOCAL_MODEL_COST_MAP: "True"
+  PYTHONPYCACHEPREFIX: /home/sandbox/.cache/python  # uv compiles nothing ahead, and its own folder is read-only.

@@ -78,7 +78,11 @@ class Route:
                 detail = f"{name.decode()} would name a path that the HTTP rules did not judge"
                 raise Refused(Decision.refusal(Reason.MALFORMED, detail))
         for method in set(methods):
-            if set(self._decide(method, request.path).questions) - set(decision.questions):
+            overridden = self._decide(method, request.path)
+            if set(overridden.questions) - set(decision.questions):
                 detail = "a field overrides the method with one that needs an approval; send that method itself"
                 raise Refused(Decision.refusal(Reason.APPROVAL, detail))
+            if not overridden.credentials >= decision.credentials:
+                detail = "a field overrides the method with one that gets no credential; send that method itself"
+                raise Refused(Decision.refusal(Reason.HTTP_RULE, detail))
         return methods

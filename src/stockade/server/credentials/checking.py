@@ -91,7 +91,7 @@ def _oauth(caller: Caller, request: CredentialRequest) -> OAuth | None:
 
 def in_home(given: str, what: str) -> str:
     path = posixpath.normpath(posixpath.join(HOME, given.removeprefix("~/")))
-    if not path.startswith(f"{HOME}/"):
+    if not path.startswith(f"{HOME}/") or not path.isprintable() or len(path) > 1024:
         raise InvalidInput(f"{what} {quoted(given)} is not in the sandbox's home; write a path such as .netrc")
     return path
 

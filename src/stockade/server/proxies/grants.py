@@ -191,8 +191,7 @@ class Grants:
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
         spec = sandbox.stored.spec
         added = [host_ports.policy_for(spec.host_ports), *(sending(x, spec.added_secrets) for x in _added(choice))]
-        policy = joined(own.allowing(choice.allow), added)
-        policy = policy.allowing(choice.secret_hosts, "--secret", as_fallback=True)
+        policy = joined(own.allowing(choice.allow).allowing(choice.secret_hosts, "--secret", as_fallback=True), added)
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 
     def _parts(self, choice: PolicyChoice) -> dict[str, object]:

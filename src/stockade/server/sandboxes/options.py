@@ -16,7 +16,7 @@ from stockade.model.quantities import (
     parse_size,
 )
 from stockade.model.secret import Secret
-from stockade.model.spec import GVISOR, HOME, WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
+from stockade.model.spec import GVISOR, WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
 from stockade.model.text import check_name, quoted
 from stockade.policy.rules import Policy
 from stockade.server.callers import Caller
@@ -91,7 +91,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         reveal=_globs([*tops, *map(posixpath.normpath, request.mounts)], request.reveal, "--reveal"),
         client_workspace=clients,
         added_secrets=_added_secrets(request),
-        added_files={_in_the_home(path): text for path, text in request.added_files.items()},
+        added_files={in_home(path, "the added file"): text for path, text in request.added_files.items()},
     )
 
 
@@ -147,13 +147,6 @@ def _added_secrets(request: CreateRequest) -> tuple[str, ...]:
     if not {key.partition("@")[0] for key in request.secrets}.issuperset(request.added_secrets):
         raise InvalidInput("added_secrets holds what is no variable of `secrets`; name only those")
     return tuple(dict.fromkeys(request.added_secrets))
-
-
-def _in_the_home(given: str) -> str:
-    path = posixpath.normpath(posixpath.join(HOME, given))
-    if not path.startswith(f"{HOME}/") or not path.isprintable() or len(path) > 1024:
-        raise InvalidInput(f"added_files: {quoted(given)} is not in the home; write a path such as .config/tool/rc")
-    return path
 
 
 def _client_folder(given: str) -> str:
