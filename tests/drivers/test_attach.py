@@ -9,7 +9,8 @@ from lab.user_shell import DETACH, UserShell
 pytestmark = pytest.mark.slow
 
 # As a full-screen program does: it reads the key itself, stops its process group, and draws again at SIGCONT.
-SUSPENDING = """trap 'echo continued; exit 7' CONT; stty raw; echo ready; head -c 1 >/dev/null; stty sane
+SUSPENDING = r"""trap 'echo continued; exit 7' CONT; stty raw; printf '\033[?25lready'; head -c 1 >/dev/null
+printf '\033[?25h'; stty sane
 kill -$0 0; while :; do sleep 0.05; done"""
 
 

@@ -18,7 +18,7 @@ from stockade.text.terminal_modes import ESC, TerminalModes
 
 _REST_OF_KEY_SECONDS = 0.02
 _CONTINUE_PAUSES = (0.15, 0.5, 1.5, 4.0)  # A busy program takes a while to reach the point where it waits.
-_REDRAW_AFTER = _CONTINUE_PAUSES[1]
+_LONG_PAUSE = 1.5
 
 
 class Terminal:
@@ -29,7 +29,7 @@ class Terminal:
         self._untold: dict[str, str] = {}  # By kind: the latest, while the output is in the middle of a sequence.
         self._told_at: dict[str, float] = {}
         self._continuing: threading.Thread | None = None
-        self._suspended = threading.Event()
+        self._suspended, self._shown = threading.Event(), 0
 
     def __enter__(self) -> "Terminal":
         self._before = termios.tcgetattr(0)
@@ -52,6 +52,7 @@ class Terminal:
 
     def show(self, output: bytes) -> None:
         self._modes.feed(output)
+        self._shown += len(output)
         self._has_styles = self._has_styles or ESC in output
         write_all(1, output)
         self._tell_if_safe()
@@ -118,25 +119,25 @@ class Terminal:
         def keep_continuing() -> None:
             while self._suspended.wait():
                 self._suspended.clear()
-                for pause in _CONTINUE_PAUSES:
-                    is_pressed_again = self._suspended.wait(pause)
-                    execution.signal(signal.SIGCONT)
-                    if is_pressed_again:
-                        break
-                    if pause == _REDRAW_AFTER and not self._modes.is_alternate:
-                        self._have_redrawn(execution)
+                self._continue(execution)
 
         self._suspended.set()
         if self._continuing is None:
             self._continuing = threading.Thread(target=keep_continuing, daemon=True)
             self._continuing.start()
 
-    def _have_redrawn(self, execution: Execution) -> None:
-        """A program that goes on expects a shell to have moved the cursor, and so draws over its own lines."""
-        rows, columns = self.size()
-        execution.resize(rows, max(columns - 1, 1))
-        time.sleep(limits.REDRAW_SECONDS)
-        execution.resize(*self.size())
+    def _continue(self, execution: Execution) -> None:
+        """Once it has handed the terminal back, or has had the time to. Not again after it has taken it, since
+        programs draw themselves anew at each SIGCONT, wherever the cursor is."""
+        shown_before = None
+        for pause in _CONTINUE_PAUSES:
+            if self._suspended.wait(pause):  # Pressed again.
+                return execution.signal(signal.SIGCONT)
+            if not self._modes.is_plain and shown_before not in (None, self._shown):
+                return
+            if self._modes.is_plain or pause >= _LONG_PAUSE:
+                shown_before = self._shown
+                execution.signal(signal.SIGCONT)
 
 
 def has_hung_up() -> bool:

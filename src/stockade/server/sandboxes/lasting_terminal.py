@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
@@ -74,7 +73,6 @@ class LastingTerminal:
         self.viewer = viewer = Viewer(0 if size is None else -1)
         if size is not None:
             self.resize(*size)
-            self.execution.signal(signal.SIGCONT)  # It may have been left just after a Ctrl-Z.
         self._notify()
         try:
             yield viewer
