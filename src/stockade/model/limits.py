@@ -7,6 +7,10 @@ GIB = 1024 * MIB
 # Policies
 
 ADDED_POLICIES, ADDED_POLICY_CHARACTERS = 8, 32 * KIB  # Those of a preset and of options. They are a page each.
+ADDED_FILES = 8  # Settings for its tools, and again for an agent, each as long as such a policy. Each costs a command.
+ASKED_TOOL_SECONDS = 20  # For pip, npm, cargo, go or a credential helper to answer. A keyring can be slow to wake.
+INDEX_SECONDS, INDEX_PAGE_BYTES = 4, 4 * MIB  # To learn where an index keeps its files. A start waits for that.
+INDEX_DOWNLOAD_PLACES = 8  # Learned from one index. An honest one has one or two.
 POLICY_BYTES = 1 * MIB  # About 20,000 rules: a larger file is not a policy.
 EXCEPTIONS = 256  # Calls allowed one by one for a sandbox, and again lasting approvals. More belong in its policy.
 CALLS_LEARNED = 50_000  # Distinct calls that `policy learn` and `policy replay` read.
@@ -187,7 +191,7 @@ TIMER_SECONDS = 0.5  # Between two looks at the idle timers.
 SANDBOXES_PER_USER = 20  # For the role `user`, unless STOCKADE_MAX_SANDBOXES says otherwise.
 VOLUMES_PER_USER = 50  # For the role `user`. Each is a file system of its own.
 LEASE_SECONDS = 30.0  # For a client that can reconnect to do so, before its sandboxes are deleted.
-PORTS = 16  # Exposed by one sandbox.
+PORTS = 16  # Exposed by one sandbox, and as many of the host's that it reaches.
 INBOUND_CONNECTIONS = 256  # Open at once, to all exposed ports of one sandbox.
 ARGUMENT_BYTES = 1536 * KIB  # A command with its environment: three quarters of what the kernel takes.
 LIST_ITEMS = 256  # Mounts, volumes, labels, secrets or hosts in one request.

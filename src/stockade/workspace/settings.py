@@ -12,7 +12,7 @@ class Settings(NamedTuple):
     read_only: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     writable_git: bool = False
-    bound: tuple[tuple[str, str], ...] = ()  # The variable of each `--secret`, and its working placeholder.
+    bound: tuple[tuple[str, str], ...] = ()  # Each credential's variable, and its working placeholder.
     lends: bool = True  # False where the sandbox is on another machine, so that all must be copied.
     at_host_path: bool = True  # Whether the sandbox has the folder at its host path too.
     on_path: tuple[str, ...] = ()  # The folders of the user's PATH.

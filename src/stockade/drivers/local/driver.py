@@ -15,7 +15,7 @@ from stockade.drivers.driver import Plan, Volume
 from stockade.drivers.local import harness, lockdown, programs
 from stockade.drivers.local.files import earlier_mounts
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.images import host_image, user_tools
+from stockade.drivers.local.images import user_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
@@ -29,7 +29,7 @@ from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.options import DriverKind
-from stockade.model.spec import GVISOR, HOST_IMAGE, SandboxSpec
+from stockade.model.spec import GVISOR, HOST_IMAGE, SYSTEM_FOLDERS, SandboxSpec
 from stockade.workspace.host_folders import HostFolders
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class LocalDriver:
         if workspace in mounts:
             raise InvalidInput(f"{workspace} is both --workspace and --mount; keep one")
         for path in spec.writable if spec.image.reference == HOST_IMAGE else ():
-            if not any(no_links.lies_in(path, folder) for folder in host_image.SYSTEM_FOLDERS):
+            if not any(no_links.lies_in(path, folder) for folder in SYSTEM_FOLDERS):
                 raise InvalidInput(f"--writable {path}: the host image has only /usr and /opt; use --workspace")
             self._folders.check(path, "--writable")
         tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)
@@ -112,7 +112,7 @@ class LocalDriver:
         folder.mkdir(exist_ok=True)
         choice.note(folder, spec.runtime or "")
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
-            coming = start_thread(lockdown.Network.build)  # Meanwhile: it mostly waits for the kernel.
+            coming = start_thread(lambda: lockdown.Network.build(spec.host_ports))  # It mostly waits for the kernel.
             try:
                 root, warnings = self._build_root(plan, folder)
             finally:
@@ -132,7 +132,7 @@ class LocalDriver:
         root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers)
         return root.build({self._folders.stockade_home, *homes()}, self._tools_for(plan.spec)), root.warnings
 
-    async def adopt(self, sandbox_id: str) -> LocalInstance | None:
+    async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
             pid = choice.runtime_of(self._home, sandbox_id).first_pid()
             if pid is None or earlier_mounts.has_any(self._sandboxes / sandbox_id):
@@ -144,7 +144,7 @@ class LocalDriver:
             # On fresh ports: the agent may have taken the old ones meanwhile.
             with open(f"/proc/{pid}/ns/net") as network:
                 kernel.setns(network.fileno(), kernel.CLONE_NEWNET)
-            return pid, lockdown.capture()
+            return pid, lockdown.capture(spec.host_ports)
 
         try:
             async with self._start_slots:

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
 from stockade.model.record import Reason
 from stockade.model.text import printable
-from stockade.policy.added import joined
+from stockade.net.listening import own_ports
+from stockade.policy import host_ports
+from stockade.policy.added import joined, sending
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.grant import Grant, Identity
 from stockade.policy.loader import check_credentials, load
@@ -115,17 +117,21 @@ class Grants:
     def prepare(self, sandbox: Sandbox) -> Grant:
         """Never waits, so that of two changes the later is always the one that ends up in force."""
         policy, effective = self.effective(sandbox, sandbox.stored.policy)
-        usable = (self._credentials.usable(sandbox.stored.owner, name) for name in sorted(policy.credentials))
-        provisioned = provisioning.provision(sandbox, [each for each in usable if each])
-        sandbox.variables, sandbox.login_files = provisioned.variables, provisioned.files
+        added_secrets = sandbox.stored.spec.added_secrets
+        names = sorted(policy.credentials.difference(added_secrets))
+        usable = (self._credentials.usable(sandbox.stored.owner, name) for name in names)
+        provisioned = provisioning.provision(sandbox, [each for each in usable if each], self._store.placeholder_key)
         stored, secrets = sandbox.stored, sandbox.secrets
+        sandbox.variables, sandbox.login_files = provisioned.variables, stored.spec.added_files | provisioned.files
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
-        credentials, former = (
-            tuple(provisioned.credentials),
-            tuple(provisioning.former(sandbox, self._credentials, provisioned)),
+        credentials = tuple(
+            dataclasses.replace(each, by_rule=True) if each.name in added_secrets else each
+            for each in provisioned.credentials
         )
-        tunnels, millicpu = self._tunnels.current, stored.spec.resources.millicpu
+        former = tuple(provisioning.former(sandbox, self._credentials, provisioned))
+        tunnels = self._tunnels.current | host_ports.tunnels_for(own_ports.lend(stored.spec.host_ports))
+        millicpu = stored.spec.resources.millicpu
         sandbox.grant = Grant(
             stored.id, subject, identity, effective, credentials, tunnels, former, millicpu, stored.spec.explain_denials
         )
@@ -183,7 +189,9 @@ class Grants:
             which = "ceiling policy" if own else f"policy {choice.name or choice.source}"
             detail = f"the {which} was deleted or cannot be read; set it again"
             return Policy.EMPTY, EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, detail)
-        policy = joined(own.allowing(choice.allow), _added(choice))
+        spec = sandbox.stored.spec
+        added = [host_ports.policy_for(spec.host_ports), *(sending(x, spec.added_secrets) for x in _added(choice))]
+        policy = joined(own.allowing(choice.allow), added)
         policy = policy.allowing(choice.secret_hosts, "--secret", as_fallback=True)
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 

@@ -156,6 +156,7 @@ class Lifecycle:
                 sandbox.change(spec=dataclasses.replace(stored.spec, image=instance.image))
             sandbox.written_files = {}
             await login_files.write_new(sandbox)
+            await login_files.write_first_settings(sandbox)
             await self.ports.expose(sandbox)
             if stored.spec.command and stored.spec.client_workspace is None:  # Else it waits for its files.
                 await instance.launch(environment.command_for(sandbox, stored.spec.command))
@@ -203,6 +204,7 @@ def _summary(sandbox: Sandbox) -> str:
     parts += [f"write-back {each}" for each in spec.write_back] + [f"reveal {each}" for each in spec.reveal]
     parts += ["writable git"] if spec.writable_git else []
     parts += [f"mount {folder}" for folder in spec.mounts]
+    parts += [f"host port {port}" for port in spec.host_ports]
     parts += [f"volume {volume.name}" for volume in spec.volumes]
     parts += [f"command {shlex.join(spec.command)}"] if spec.command else []
     return ", ".join(parts)
