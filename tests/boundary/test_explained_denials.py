@@ -1,6 +1,7 @@
 """With --explain-denials a client reads why it was denied, and still nothing leaves."""
 
 import ipaddress
+import shlex
 import subprocess
 
 import pytest
@@ -84,6 +85,15 @@ def test_a_request_is_suggested_only_if_no_rule_denies_it(box):
     assert "stockade allow 'POST https://www.example.com/a' --sandbox" in unlisted
     assert "Stockade denied" in denied
     assert "stockade allow" not in denied
+
+
+@pytest.mark.parametrize("call", ["-X PUT https://www.example.com/b", "https://other.example.com/"])
+def test_the_command_that_is_named_allows_the_call(stockade, box, call):
+    program, *words = shlex.split(box.ok(f"curl -sS {call}").rpartition("try again: ")[2])
+
+    assert program == "stockade"
+    stockade.ok(*words)
+    assert box.ok(f"curl -sS -o /dev/null -w '%{{http_code}}' {call}") == "200"
 
 
 def test_a_retry_passes_at_once_on_a_kept_connection_and_at_a_cached_address(stockade, box):
