@@ -27,7 +27,7 @@ VM_PROGRAMS := $(DEMO_PROGRAMS) mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-sy
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
-.PHONY: test-all test-most test-sandboxes test-protocols bench-growth bench-workspace bytecode
+.PHONY: test-all test-most test-sandboxes test-protocols test-agents bench-growth bench-workspace bytecode
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
@@ -36,23 +36,28 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
 PROTOCOL_TESTS := tests/proxy/clients tests/proxy/protocols
 SANDBOX_TESTS := tests/drivers tests/workspace
+PRESET_TESTS := tests/agents/test_presets.py
 
 test: CLUSTER_TESTS := tests/boundary tests/cluster
 test: GVISOR_TESTS := tests/boundary tests/gvisor
+test: AGENT_TESTS := -k 'not (opencode or aider)'
 test test-all: programs cluster-programs bytecode
 	$(MAKE) $(SIDE_BY_SIDE) lint wheelhouse clients frameworks projects build/rootless/.done build/cluster/installed
-	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-sandboxes test-rootless test-protocols test-gvisor \
-		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)'
+	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-sandboxes test-rootless test-protocols test-gvisor test-agents \
+		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)' AGENT_TESTS="$(AGENT_TESTS)"
 
-# With `lint`, these three are `test-local`.
+# With `lint`, these four are `test-local`.
 test-most:
-	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS)) $(MARKS)
+	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS) $(PRESET_TESTS)) $(MARKS)
 
 test-sandboxes:
 	$(BIN)/pytest -p no:cacheprovider $(SANDBOX_TESTS) $(MARKS)
 
 test-protocols:
 	$(BIN)/pytest -p no:cacheprovider $(PROTOCOL_TESTS) $(MARKS)
+
+test-agents: programs bytecode build/agents/.done
+	$(BIN)/pytest -p no:cacheprovider $(PRESET_TESTS) $(AGENT_TESTS) $(ARGS)
 
 test-gvisor: programs bytecode projects
 	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(GVISOR_TESTS) $(ARGS)

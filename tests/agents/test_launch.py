@@ -119,6 +119,12 @@ def test_a_key_that_is_given_with_e_stays_outside(internet, shelly):
     assert (keys_sent(internet), KEY in result.stdout) == ([("llm.example.com", "/v1/talk", True)], False)
 
 
+def test_the_projects_key_is_used_when_secret_names_it(internet, shelly, project):
+    (project / ".env").write_text(f"SHELLY_KEY={KEY}\n")
+    shelly(TALK, "--secret", "SHELLY_KEY@llm.example.com", SHELLY_KEY=None)
+    assert keys_sent(internet) == [("llm.example.com", "/v1/talk", True)]
+
+
 def test_a_base_url_is_followed_and_the_usual_host_is_closed(internet, shelly):
     shelly(f"{TALK}; {CURL} https://llm.example.com/v1/talk", SHELLY_URL="https://Gateway.example.com:8443/a/b/")
     assert [(each.port, each.path, each.header("Authorization")) for each in internet.requests] == [

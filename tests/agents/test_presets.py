@@ -33,7 +33,7 @@ AGENTS = {
 
 @pytest.fixture
 def project(tmp_path):
-    (folder := tmp_path / 'my "project"').mkdir()
+    (folder := tmp_path / "my project").mkdir()
     (folder / "add.py").write_text(BROKEN)
     script = (
         "git init -q; git config user.name Dev; git config user.email dev@example.com; git add .; git commit -qm Add"
@@ -92,6 +92,7 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
     assert ("exit status 0" in screen, "stockade: denied" in screen) == (True, False), screen
     assert any(each.header("Upgrade") for each in model.requests) == (name == "codex")
 
+    (project / ".env").unlink()  # Aider would choose its provider by it.
     for variable, url_variable, _ in apis:
         with mending(internet, project, GATEWAY, key) as model:
             env = with_agents | {variable: key, url_variable: f"https://{GATEWAY}/team/"}

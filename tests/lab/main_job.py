@@ -1,4 +1,4 @@
-"""The README's first example, run as it stands there, and what it promises. The demo and the install tests use it."""
+"""The README's example of `stockade run`, as it stands there, and its promises. For the demo and install tests."""
 
 import re
 import secrets
@@ -12,7 +12,7 @@ CURL_COULD_NOT_RESOLVE = 6
 
 def steps():
     """Each command, with its comments."""
-    block = re.search(r"```sh\n(.*?)```", README.read_text(), re.DOTALL)[1]
+    block = re.search(r"```sh\n(stockade run .*?)```", README.read_text(), re.DOTALL)[1]
     return re.split(r"\n(?=stockade )", block.strip())
 
 

@@ -36,7 +36,11 @@ def request_for(
     confirmed = project.policy_text if project and chosen.get("policy") == project.options.get("policy") else None
     if confirmed is not None and request["policy"]["text"] != confirmed:
         raise Conflict(f"{chosen['policy']} has changed since you confirmed it; try again")
-    variables = {**os.environ, **request["env"]}
+    variables = {
+        **os.environ,
+        **request["env"],
+        **{key.partition("@")[0]: each for key, each in request["secrets"].items()},
+    }
     found = keys.find(api, [endpoints.endpoint_of(each, variables) for each in preset.apis], variables, ask)
     for name in (name for each in preset.apis for name in (*each.keys, each.url_variable)):
         request["env"].pop(name, None)  # A key that was given with -e stays outside too.
