@@ -18,7 +18,7 @@ from stockade.proxy.egress.connections import Serve
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import Refused, Unreachable
 from stockade.proxy.egress.openings import named_host, read_opening
-from stockade.proxy.egress.questions import GAVE_UP, Approvals, approved
+from stockade.proxy.egress.questions import Approvals, approved
 from stockade.proxy.egress.resolver import Address
 from stockade.proxy.egress.verdicts import event_of, failure_reply, refuse, reply_and_close, with_failure
 from stockade.wire.client_hello import INTERNAL_ERROR_ALERT
@@ -116,7 +116,7 @@ class Classifier:
             await asyncio.wait([answered, read], return_when=asyncio.FIRST_COMPLETED)
             if answered.done():
                 return answered.result()
-            raise Refused(_SENT_TOO_MUCH if read.result() else GAVE_UP)
+            raise Refused(_SENT_TOO_MUCH if read.result() else self._egress.questions.on_leaving(answered))
         finally:
             answered.cancel()
             read.cancel()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from stockade.model import limits
 from stockade.model.errors import Unavailable
@@ -17,11 +17,20 @@ Ask = Callable[[Question, RequestSummary | None], Awaitable[tuple[str, str | Non
 Approvals = dict[Question, str | None]
 """The questions that one call has had a yes to, and from whom."""
 
-GAVE_UP = Decision.refusal(Reason.APPROVAL, "the client gave up before there was an answer")
+_GAVE_UP = Decision.refusal(Reason.APPROVAL, "the client gave up before there was an answer")
 
 _TOO_MANY = Decision.refusal(
     Reason.LIMIT, f"over {limits.QUESTIONS} questions, or {limits.CALLS_WAITING} calls, are waiting for an answer"
 )
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """One call that waits."""
+
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+    asked: tuple[Question, RequestSummary | None] | None = None
+    denial: Decision | None = None  # A person's, to this call or to another that shares its question.
 
 
 class Questions:
@@ -29,7 +38,7 @@ class Questions:
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
-        self._waiting: set[asyncio.Event] = set()
+        self._waiting: dict[asyncio.Task[None] | None, _Waiting] = {}  # By the task that runs `settle`.
 
     async def settle(
         self,
@@ -43,39 +52,63 @@ class Questions:
         """
         if len(self._waiting) >= limits.CALLS_WAITING:
             raise Refused(_TOO_MANY)
-        self._waiting.add(news := asyncio.Event())
+        task = asyncio.current_task()
+        call = self._waiting[task] = _Waiting()
         try:
             request = await summarize() if summarize else None
             while question := next((each for each in judge().questions if each not in approvals), None):
-                asking = asyncio.ensure_future(self._put(question, request))
-                asking.add_done_callback(lambda _: news.set())
+                call.asked = question, _shown(question, request)
+                asking = asyncio.ensure_future(self._put(*call.asked))
+                asking.add_done_callback(lambda _: call.news.set())
                 try:
-                    while not asking.done() and question in judge().questions:
-                        news.clear()
-                        await news.wait()
+                    while not (asking.done() or call.denial) and question in judge().questions:
+                        call.news.clear()
+                        await call.news.wait()
+                    if call.denial:
+                        raise Refused(call.denial)
                     if asking.done():
                         approvals[question] = _approver(question, *asking.result())
                 finally:
                     asking.cancel()
         finally:
-            self._waiting.discard(news)
+            del self._waiting[task]
+
+    def on_leaving(self, settling: asyncio.Task[None] | None) -> Decision:
+        """The denial to record for a call whose client has left. Ask before its task is cancelled."""
+        call = self._waiting.get(settling)
+        return (call and call.denial) or _GAVE_UP
 
     def judge_again(self) -> None:
-        for news in self._waiting:
-            news.set()
+        for call in self._waiting.values():
+            call.news.set()
 
     async def _put(self, question: Question, request: RequestSummary | None) -> tuple[str | None, str | None]:
-        # A question about a host stands for all plain reads of it. Any other request is asked about by itself.
-        if request is not None and request.only_reads and question.call.method is None:
-            request = None
         try:
-            return await self._ask(question, request)
+            answer, actor = await self._ask(question, request)
         except Unavailable:
             return None, None
+        if answer == Answer.DENY:
+            # The answers come one by one, and a client that is told the first no may drop its other calls at once.
+            for call in self._waiting.values():
+                if call.asked == (question, request):
+                    call.denial = _denial(question, "a person said no", actor)
+                    call.news.set()
+        return answer, actor
+
+
+def _shown(question: Question, request: RequestSummary | None) -> RequestSummary | None:
+    """A question about a host stands for all plain reads of it. Any other request is asked about by itself."""
+    return None if request is not None and request.only_reads and question.call.method is None else request
 
 
 def approved(decision: Decision, approvals: Approvals) -> Decision:
-    """The decision for one call: a denial, unless that call has had a yes to each question."""
+    """The decision for one call: a denial, unless that call has had a yes to each question.
+
+    A yes that the policy no longer needs is dropped from `approvals`. So the call that a lasting approval was given
+    for rests on that approval alone, and ends if it is taken back.
+    """
+    for question in approvals.keys() - decision.questions:
+        del approvals[question]
     for question in decision.questions:
         if question not in approvals:
             return _denial(question, "the call now needs an approval that it does not have")
@@ -90,8 +123,6 @@ def _approver(question: Question, answer: str | None, actor: str | None) -> str 
             return actor
         case Answer.TOO_MANY:
             raise Refused(_TOO_MANY)
-        case Answer.DENY:
-            raise Refused(_denial(question, "a person said no", actor))
         case Answer.NONE:
             raise Refused(_denial(question, f"nobody answered in {question.seconds:g} seconds"))
     raise Refused(_denial(question, "nobody could be asked"))

@@ -15,7 +15,7 @@ from stockade.model.record import Event, Kind, Reason
 from stockade.policy.calls import RequestSummary
 from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import NotBegun, NotRenewed, Refused, TooSlow, Unreachable
-from stockade.proxy.egress.questions import GAVE_UP, Approvals, approved
+from stockade.proxy.egress.questions import Approvals, approved
 from stockade.proxy.egress.resolver import Address
 from stockade.proxy.egress.verdicts import denial_reply, event_of, with_failure
 from stockade.proxy.http.filter_protocols import Inspector, ResponseInspector
@@ -195,7 +195,7 @@ class Exchange(HttpRelay):
         permit, target = self._judge(), self._route.target
         if addresses:
             self._route.sandbox.egress.require(target.host, target.port, addresses)
-        if permit.decision.questions:
+        if permit.decision.questions or self._approvals:
             permit = replace(permit, decision=approved(permit.decision, self._approvals or {}))
             if not permit.decision.allowed:
                 raise Refused(permit.decision)
@@ -245,7 +245,8 @@ class Exchange(HttpRelay):
 
     def client_gone(self) -> None:
         if self.state is State.ASKING:
-            self._audit.deny(self._event_of(GAVE_UP)._replace(status=None))
+            denial = self._route.sandbox.egress.questions.on_leaving(self._task)
+            self._audit.deny(self._event_of(denial)._replace(status=None))
         elif self.state is State.SENT and (waited := time.monotonic() - self._sent_at) >= _LONG_WAIT_SECONDS:
             self._record_failed_connection(TooSlow(f"the client left after {waited:.0f} seconds with no response"))
         self._finish()
