@@ -12,7 +12,7 @@ from stockade.client.api import Api
 from stockade.model import limits
 
 _TABLE_ROWS = 200
-_FILTERS = ("sandbox", "owner", "label", "since", "until", "denied")
+_FILTERS = ("sandbox", "owner", "label", "since", "until", "denied", "credential")
 _HEADS = ("TIME", "SANDBOX", "KIND", "VERDICT", "REASON", "WHAT", "STATUS", "DETAIL")
 
 
@@ -24,6 +24,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--since", metavar="TIME", help="a date, an RFC 3339 time, or how long ago, such as 10m")
     parser.add_argument("--until", metavar="TIME")
     parser.add_argument("--denied", action="store_true", help="only denials")
+    parser.add_argument("--credential", metavar="NAME", help="only the requests that it was injected into")
     parser.add_argument(
         "-n",
         "--last",

@@ -22,6 +22,7 @@ _MODULES = {
     "policy": "policies",
     "credential": "credentials",
     "approval": "approvals",
+    "exception": "exceptions",
     "tunnel": "tunnels",
     "volume": "storage",
     "image": "storage",

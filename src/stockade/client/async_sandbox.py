@@ -197,6 +197,12 @@ class AsyncSandbox:
         patterns = [allow] if isinstance(allow, str) else allow
         await creation.update(self._api, self.id, policy, patterns, auto_stop, auto_delete)
 
+    async def exceptions(self) -> builtins.list[dict[str, Any]]:
+        return list(await self._api.acall("GET", path("exceptions"), sandbox=self.id))
+
+    async def revoke_exception(self, exception_id: str) -> None:
+        await self._api.acall("DELETE", self._path("exceptions", exception_id))
+
     async def stop(self, *, force: bool = False) -> None:
         if self._host_side is None or force:
             await self._api.acall("POST", self._path("stop"))

@@ -108,6 +108,14 @@ class Sandbox:
         """A new `policy` replaces every rule, and `allow` adds rules. In force when this returns."""
         finish(self._async.update(policy=policy, allow=allow, auto_stop=auto_stop, auto_delete=auto_delete))
 
+    def exceptions(self) -> builtins.list[dict[str, Any]]:
+        """The calls that a person has allowed it beyond its rules, and its lasting approvals."""
+        return finish(self._async.exceptions())
+
+    def revoke_exception(self, exception_id: str) -> None:
+        """Take one of those back. In force when this returns, also for open connections."""
+        finish(self._async.revoke_exception(exception_id))
+
     def stop(self, *, force: bool = False) -> None:
         """`force` gives up the changes to a workspace that a remote server's sandbox has not yet handed over."""
         finish(self._async.stop(force=force))

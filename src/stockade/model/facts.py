@@ -49,6 +49,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     push: Push | None = None
     failure: str | None = None  # Why an allowed call did not get through: the word in `Stockade-Error`.
     denial: RuleDenial | None = None
+    path_rest: str | None = None  # Of a request that rules denied: what `path` had no room for. An exception needs it.
     tcp: bool = False  # Allowed by `protocol: tcp`, so nothing of it was read.
     workspace: WorkspaceChange | None = None
     truncated: bool = False  # Lists or texts were cut, to fit the bound.

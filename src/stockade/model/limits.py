@@ -154,6 +154,8 @@ CONSOLE_CONNECTIONS = 128  # At its loopback listener, which every user of the m
 CONSOLE_SPAN = 50_000  # Records that one query looks at, so that none is slow however long the trail is.
 CONSOLE_PAGE = 100  # Records in one reply.
 CONSOLE_HOSTS = 200  # Counted by name in one span. An agent can make up any number.
+CONSOLE_SEARCH = 2048  # Characters of a search: a pasted URL with all that a record keeps of its path.
+CONSOLE_USES = 1000  # Pairs of a sandbox and its credentials in one reply.
 CONSOLE_SANDBOXES = 100  # Listed at once.
 CONSOLE_WORKSPACES = 20  # Folders listed at once. Counting what is held in one takes a process.
 

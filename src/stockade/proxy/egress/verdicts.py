@@ -19,6 +19,7 @@ from stockade.wire.opening import Opening, PlainRequest, Unreadable
 
 Reply = tuple[Response, bytes]
 
+_BY_RULES = (Reason.RULE, Reason.NO_RULE, Reason.HTTP_RULE)
 _STATUS = {
     Reason.ORIGIN_TLS: HTTPStatus.BAD_GATEWAY,
     Reason.UNAUTHENTICATED: HTTPStatus.PROXY_AUTHENTICATION_REQUIRED,
@@ -35,7 +36,7 @@ def event_of(
     allowed, path = decision.allowed, None if request is None else request.path[: limits.RECORD_TEXT]
     if path and decision.reason is Reason.FOREIGN_CREDENTIAL:
         path = bot_tokens.masked(path)
-    return Event(
+    event = Event(
         Kind.CONNECT if request is None else Kind.HTTP,
         Verdict.ALLOW if allowed else Verdict.DENY,
         decision.reason,
@@ -52,6 +53,9 @@ def event_of(
         None,
         decision.facts,
     )
+    if not allowed and request and decision.reason in _BY_RULES and len(request.path) > limits.RECORD_TEXT:
+        return event.with_facts(path_rest=request.path[limits.RECORD_TEXT :])
+    return event
 
 
 def denial_reply(decision: Decision, status: HTTPStatus | None = None) -> Reply:

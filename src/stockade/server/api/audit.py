@@ -36,6 +36,7 @@ async def read_audit(
     since: str | None = None,
     until: str | None = None,
     denied: bool = False,
+    credential: Annotated[str | None, Query(pattern=r"^[^\x00]*$", description="Only requests that got it")] = None,
     after: Annotated[int, Query(ge=0, lt=2**63, description="Only records with a greater `seq`")] = 0,
     limit: Annotated[int, Query(ge=1, le=limits.AUDIT_PAGE)] = limits.AUDIT_PAGE,
     latest: Annotated[bool, Query(description="The last `limit` records, not the first")] = False,
@@ -50,7 +51,7 @@ async def read_audit(
         None if text is None else clock.parse_time(text, option)
         for text, option in ((since, "--since"), (until, "--until"))
     ]
-    wanted = Filter(sandbox, sandbox_id, owner, times[0], times[1], denied, labels)
+    wanted = Filter(sandbox, sandbox_id, owner, times[0], times[1], denied, labels, credential)
     problem = await platform.trail.catch_up()
 
     def page() -> str:

@@ -1,11 +1,13 @@
-"""Policy exceptions: single calls that a person allows one sandbox beyond its rules. A new
-`--policy` drops them all.
+"""Policy exceptions: single calls that a person allows one sandbox beyond its rules, and lasting approvals.
+Each can be taken back, and a new `--policy` drops them all.
 """
 
 import dataclasses
+import hashlib
 
 from stockade.model import limits
-from stockade.model.errors import Conflict, Forbidden
+from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
+from stockade.model.text import quoted
 from stockade.policy.calls import Call, Question
 from stockade.policy.trials import Trial
 from stockade.server.audit.trail import Trail
@@ -16,12 +18,17 @@ from stockade.server.store.sandboxes import PolicyChoice
 
 
 class Exceptions:
-    """Adds an exception or a lasting approval to a sandbox, and puts it in force."""
+    """Adds and takes back a sandbox's exceptions and lasting approvals, and puts each change in force."""
 
     def __init__(self, sandboxes: Sandboxes, grants: Grants, trail: Trail) -> None:
         self._sandboxes, self._grants, self._trail = sandboxes, grants, trail
 
     async def allow(self, caller: Caller, sandbox: Sandbox, call: Call) -> None:
+        if len(call.path or "") == limits.RECORD_TEXT:  # An exception for it would match no call that was made.
+            raise InvalidInput(
+                f"this path has {limits.RECORD_TEXT} characters, which is where a record cuts one; "
+                "append the record's `facts.path_rest`, or allow the call with an HTTP rule"
+            )
         async with sandbox.lock:
             before = sandbox.stored.policy
             after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
@@ -49,6 +56,22 @@ class Exceptions:
             await self._keep(sandbox, dataclasses.replace(before, approved=approved))
             await self._grants.refresh(sandbox)
 
+    async def revoke(self, caller: Caller, sandbox: Sandbox, exception_id: str) -> None:
+        """It only makes the policy stricter, so the owner may also take back what an admin approved."""
+        async with sandbox.lock:
+            if (given := by_id(sandbox).get(exception_id)) is None:
+                fix = "`stockade exception list` shows them"
+                raise NotFound(f"{sandbox.stored.name} has no exception {quoted(exception_id)}; {fix}")
+            before = sandbox.stored.policy
+            excepted = tuple(each for each in before.excepted if each != given)
+            approved = tuple(each for each in before.approved if each != given)
+            await self._keep(sandbox, dataclasses.replace(before, excepted=excepted, approved=approved))
+            if isinstance(given, Question):
+                self._trail.note(caller, "approval.revoke", f"[{given.rule}]: {given.call}", sandbox.subject)
+            else:
+                self._trail.note(caller, "sandbox.revoke", str(given), sandbox.subject)
+            await self._grants.refresh(sandbox)
+
     async def _keep(self, sandbox: Sandbox, choice: PolicyChoice) -> None:
         before = sandbox.stored.policy
         sandbox.change(policy=choice)
@@ -60,7 +83,18 @@ class Exceptions:
             raise
 
 
+def by_id(sandbox: Sandbox) -> dict[str, Call | Question]:
+    """Its exceptions, then its lasting approvals. An id is derived, so those that earlier releases stored have one."""
+
+    def id_of(given: Call | Question) -> str:
+        meaning = f"{given.call} {given.by_ceiling}" if isinstance(given, Question) else str(given)
+        return hashlib.sha256(f"{sandbox.stored.id} {meaning}".encode()).hexdigest()[:16]
+
+    choice = sandbox.stored.policy
+    return {id_of(each): each for each in choice.excepted} | {id_of(each): each for each in choice.approved}
+
+
 def check_room(kept: tuple[object, ...]) -> None:
     if len(kept) >= limits.EXCEPTIONS:
-        fix = "turn them into rules with `stockade policy learn`, and give it that policy"
+        fix = "take some back with `stockade exception revoke`, or turn them into rules with `stockade policy learn`"
         raise Conflict(f"the sandbox has {limits.EXCEPTIONS} exceptions of this kind; {fix}")

@@ -37,6 +37,7 @@ class Filter:
     until: int | None = None
     denied: bool = False
     labels: dict[str, str] = field(default_factory=dict)
+    credential: str | None = None
 
 
 class Records:
@@ -79,6 +80,12 @@ class Records:
 
 def whole_records() -> Select[Any]:
     return select(*_COLUMNS).outerjoin_from(audit, audit_statuses, audit_statuses.c.seq == audit.c.seq)
+
+
+def injected(credential: str) -> ColumnElement[bool]:
+    """Not with LIKE, which in SQLite would take TOKEN for token."""
+    names = "," + audit.c.credentials + ","
+    return func.replace(names, f",{credential},", "") != names
 
 
 def as_record(row: Sequence[Any]) -> Record:
@@ -129,6 +136,8 @@ def _conditions(wanted: Filter) -> list[ColumnElement[bool]]:
         conditions.append(audit.c.time <= wanted.until)
     if wanted.denied:
         conditions.append(_DENIED)
+    if wanted.credential is not None:
+        conditions.append(injected(wanted.credential))
     for key, value in wanted.labels.items():
         labelled = select(labels.c.sandbox_id).where(labels.c.key == key, labels.c.value == value)
         conditions.append(audit.c.sandbox_id.in_(labelled))

@@ -1,6 +1,5 @@
 """The console's queries of the audit trail: from the newest record backwards, one bounded span for each."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -10,13 +9,11 @@ from sqlalchemy import ColumnElement, Connection, and_, case, func, or_, select
 from stockade.model import limits
 from stockade.model.record import Kind, Transport, Verdict
 from stockade.server.store.database import Database
-from stockade.server.store.records import Record, as_record, whole_records
+from stockade.server.store.records import NOT_QUIET, Record, as_record, injected, whole_records
 from stockade.server.store.schema import audit
+from stockade.server.store.search import matching
 
 _OUT_OF_ORDER = 1000  # A spool that was stored late puts old records after newer ones. This many are looked through.
-_SEARCHED = [audit.c[name] for name in ("host", "path", "method", "sandbox", "reason", "action", "detail")]
-_WORD = re.compile(r"[^\s/]+|/\S*")  # A path is a word of its own, so that it can be pasted with its host.
-_WORDS = 8
 
 
 class Show(StrEnum):
@@ -25,6 +22,7 @@ class Show(StrEnum):
     CALLS = "calls"
     LOOKUPS = "lookups"
     ACTS = "acts"
+    QUIET = "quiet"
     ALL = "all"
 
 
@@ -42,6 +40,7 @@ _SHOWN: dict[Show, list[ColumnElement[bool]]] = {
     ],
     Show.LOOKUPS: [audit.c.kind == Kind.DNS.value],
     Show.ACTS: [audit.c.kind.in_((Kind.LIFECYCLE.value, Kind.ADMIN.value))],
+    Show.QUIET: [~NOT_QUIET],
     Show.ALL: [],
 }
 
@@ -59,6 +58,7 @@ class Selection:
     since: int | None = None
     after: int = 0
     before: int | None = None
+    credential: str | None = None
 
 
 class Span(NamedTuple):
@@ -74,10 +74,22 @@ class Tally(NamedTuple):
     host: str | None  # None for all that are not named.
     allowed: int
     denied: int
+    oldest: int  # The time of the first. Once that has left the period, the tally is stale.
+
+
+class Use(NamedTuple):
+    """One sandbox's latest request with these credentials."""
+
+    credentials: list[str]
+    owner: str
+    sandbox: str
+    sandbox_id: str
+    host: str
+    time: int
 
 
 class Timeline:
-    """Lists records, and counts calls by host, for the console."""
+    """Lists records, counts calls by host, and finds the uses of credentials, for the console."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -90,24 +102,38 @@ class Timeline:
         return found, span._replace(next=found[-1]["seq"]) if len(found) == limits.CONSOLE_PAGE else span
 
     def hosts(self, wanted: Selection) -> tuple[list[Tally], Span]:
-        count = audit.c["count"]
+        count, oldest = audit.c["count"], func.min(audit.c.time)
         sums = [
             func.sum(case((audit.c.verdict == each.value, count), else_=0)) for each in (Verdict.ALLOW, Verdict.DENY)
         ]
         with self._database.reading() as connection:
             span, conditions = _span(connection, wanted)
             rows = connection.execute(
-                select(audit.c.host, *sums, *(func.sum(each).over() for each in sums))
+                select(audit.c.host, *sums, oldest, *(func.sum(each).over() for each in sums), func.min(oldest).over())
                 .where(*conditions, audit.c.host.is_not(None), audit.c.action.is_(None))
                 .group_by(audit.c.host)
                 .order_by(func.sum(count).desc(), audit.c.host)
                 .limit(limits.CONSOLE_HOSTS)
             ).all()
-        named = [Tally(row[0], int(row[1]), int(row[2])) for row in rows]
+        named = [Tally(row[0], int(row[1]), int(row[2]), row[3]) for row in rows]
         if len(named) == limits.CONSOLE_HOSTS:
             allowed, denied = sum(each.allowed for each in named), sum(each.denied for each in named)
-            named.append(Tally(None, int(rows[0][3]) - allowed, int(rows[0][4]) - denied))
+            named.append(Tally(None, int(rows[0][4]) - allowed, int(rows[0][5]) - denied, rows[0][6]))
         return named, span
+
+    def uses(self, wanted: Selection) -> tuple[list[Use], Span]:
+        """The latest first."""
+        with self._database.reading() as connection:
+            span, conditions = _span(connection, wanted)
+            latest = (
+                select(func.max(audit.c.seq))
+                .where(*conditions, audit.c.credentials != "")
+                .group_by(audit.c.credentials, audit.c.sandbox_id)
+            )
+            query = select(audit.c.seq, *(audit.c[name] for name in Use._fields)).where(audit.c.seq.in_(latest))
+            rows = connection.execute(query.order_by(audit.c.seq.desc()).limit(limits.CONSOLE_USES)).all()
+        found = [Use(str(row[1]).split(","), *row[2:]) for row in rows]
+        return found, span._replace(next=rows[-1].seq) if len(rows) == limits.CONSOLE_USES else span
 
 
 def _span(connection: Connection, wanted: Selection) -> tuple[Span, list[ColumnElement[bool]]]:
@@ -130,8 +156,8 @@ def _conditions(connection: Connection, wanted: Selection) -> list[ColumnElement
     conditions = [audit.c[name] == value for name, value in equal.items() if value is not None] + _SHOWN[wanted.show]
     if wanted.since is not None:
         conditions.append(audit.c.time + 0 >= wanted.since)  # A sum, so that the index by time is not chosen.
-    # SQLite's LIKE ignores case by itself, at a fraction of the cost of lowering each value.
-    holds = [each.contains if connection.dialect.name == "sqlite" else each.icontains for each in _SEARCHED]
-    for word in _WORD.findall(wanted.text or "")[:_WORDS]:
-        conditions.append(or_(*(each(word, autoescape=True) for each in holds)))
-    return conditions
+    if wanted.credential is not None:
+        conditions.append(injected(wanted.credential))
+    if wanted.show in (Show.CALLS, Show.LOOKUPS) and not (wanted.text or wanted.host):  # A search hides nothing.
+        conditions.append(NOT_QUIET)
+    return conditions + matching(wanted.text or "", connection.dialect.name)
