@@ -40,10 +40,13 @@ async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[
             platform.api_address = addresses.address_of(listener)
             tls = settings.variables["STOCKADE_TLS_CERT"], settings.variables["STOCKADE_TLS_KEY"]
             await stack.enter_async_context(with_tokens(platform, app, listener, *tls))
-        console = _with_console(app, platform, None)
         loopback = await stack.enter_async_context(
             Loopback(lambda at: _serving(console, at, http=BoundedHttp, ws="none"))
         )
+        console: ASGIApp = _with_console(app, platform, None, loopback.origin)
+        with contextlib.suppress(Unavailable):  # The server has to start without the console.
+            if port := await Logins(platform, is_local=True).last_port():
+                await loopback.reopen(port)
         # A command compares these with its own.
         variables = [("Stockade-Variables", json.dumps(home_files.comparable(settings.variables)))]
         listener = stack.enter_context(owner_socket.unix_listener(home))
@@ -67,14 +70,16 @@ def with_tokens(
     return _serving(middleware, listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key)
 
 
-def _with_console(app: ASGIApp, platform: Platform, names: list[str] | None) -> ASGIApp:
+def _with_console(
+    app: ASGIApp, platform: Platform, names: list[str] | None, origin: Callable[[], Awaitable[str]] | None = None
+) -> ASGIApp:
     """With no certificate's `names`, the connection is not encrypted, and no API token is taken."""
     logins = Logins(platform, is_local=names is None)
 
     async def find(text: str) -> Token | None:
         return await (logins if names is None or text.startswith(SESSION) else platform.tokens).find(text)
 
-    return ConsoleGuard(_with_token(app, platform, find), logins, platform.trail, names)
+    return ConsoleGuard(_with_token(app, platform, find), logins, platform.trail, names, origin)
 
 
 def _as_owner(app: ASGIApp, loopback: Loopback) -> ASGIApp:

@@ -1,4 +1,4 @@
-"""The console in Chromium. Whatever the page logs as an error fails the test, breaches of its policy included."""
+"""The console in Chromium."""
 
 import contextlib
 
@@ -6,55 +6,14 @@ import pytest
 from playwright.sync_api import expect
 
 import lab
-from lab import sdk
-from lab.browser import REBOUND, chromium
+from lab.browser import REBOUND
 from lab.console_client import link_of
+from lab.console_page import answer, look_away, rows, status_of
 from lab.project import REPOSITORY, Project
-from lab.visitor import PORT, SERVING
+from lab.visitor import PORT
 from lab.waiting import eventually
 
 pytestmark = pytest.mark.slow
-
-expect.set_options(timeout=30_000)
-
-POLICY = {
-    "rules": [
-        {"allow": "api.example.com"},
-        {"allow": "rules.example.com", "http": [{"allow": "GET /**"}]},
-        {"ask": "*.example.org"},
-    ]
-}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def box(stockade):
-    made = sdk.create(stockade, policy=POLICY, **SERVING)
-    yield made
-    made.delete()
-
-
-@pytest.fixture
-def blank(browser):
-    with browser.new_context(ignore_https_errors=True) as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error.message))
-        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
-        yield page
-    assert [each for each in errors if not each.startswith("Failed to load resource")] == []
-
-
-@pytest.fixture
-def page(blank, stockade, box):
-    """Logged in, and showing the one sandbox's records."""
-    blank.goto(link_of(stockade).replace("#", f"?sandbox={box.name}#"))
-    expect(blank.locator("#who")).to_have_text("root · admin")
-    return blank
 
 
 @pytest.fixture
@@ -65,6 +24,7 @@ def project(stockade):
 
 
 def open_runs(page, project, held):
+    page.get_by_role("link", name="Workspaces").click()
     row = page.locator("#workspaces button", has_text=str(project.path))
     expect(row).to_contain_text(f"{held} held")
     row.click()
@@ -72,21 +32,13 @@ def open_runs(page, project, held):
 
 
 def press(page, name, within=None):
-    """Once the buttons of the runs' dialog are alive."""
+    """Once the buttons of the runs' view are alive."""
     expect(page.locator("#runs")).to_have_attribute("aria-busy", "false")
     (within or page.locator("#runs")).get_by_role("button", name=name, exact=True).click()
 
 
 def held(page, path):
     return page.locator("#held > li", has=page.get_by_role("heading", name=path))
-
-
-def rows(page, text=""):
-    return page.locator("#timeline button", has_text=text)
-
-
-def status_of(box, arguments):
-    return box.exec(f"curl -so /dev/null -w '%{{http_code}}' {arguments}").stdout.decode()
 
 
 def test_login_leaves_nothing_for_another_tab_port_or_site(blank, stockade, box):
@@ -201,6 +153,7 @@ def test_denial_is_explained_and_allowed_by_keyboard(page, box, internet):
     page.get_by_role("button", name="Allow this lookup").click()
     expect(page.get_by_role("dialog")).to_contain_text("may now look up wanted.example.net")
     page.keyboard.press("Escape")
+    look_away(page)
     assert status_of(box, "https://wanted.example.net/") == "403"
     rows(page, "GET wanted.example.net").first.click()
     page.get_by_role("button", name="Allow this host and port").click()
@@ -214,8 +167,7 @@ def test_question_shows_what_tells_it_apart(page, stockade, box, internet):
     with stockade.popen(*curl, "https://pay.example.org/pay?amount=1") as call:
         question = page.locator("#approvals li")
         expect(question.locator("p.held")).to_have_text("?amount=1 body: <b>to=bob</b>&password=*** (30 bytes)")
-        page.wait_for_function("() => !document.querySelector('#approvals [aria-disabled=true]')")
-        question.get_by_role("button", name="Allow once").click()
+        answer(page, "pay.example.org", "Allow once")
         assert call.wait() == 0
     expect(question).to_have_count(0)
 
@@ -225,11 +177,9 @@ def test_waiting_calls_are_answered(page, stockade, box, internet):
     answers = {"yes.example.org": "Allow once", "no.example.org": "Deny"}
     calls = [stockade.popen(*curl, f"https://{host}/") for host in answers]
     expect(page).to_have_title("(2) Stockade")
-    for host, answer in answers.items():
-        question = page.locator("#approvals li", has_text=host)
-        question.get_by_role("button", name=answer).click()
-        expect(question).to_have_count(0)
-        page.wait_for_function("() => !document.querySelector('#approvals [aria-disabled=true]')")
+    for host, name in answers.items():
+        answer(page, host, name)
+        expect(page.locator("#approvals li", has_text=host)).to_have_count(0)
 
     assert [each.communicate(timeout=60)[0] for each in calls] == ["ok\n", ""]
     assert {each.host for each in internet.requests} == {"yes.example.org"}
@@ -243,6 +193,10 @@ def test_halt_needs_a_confirmation(page, stockade, box, internet):
         page.get_by_role("button", name="Halt", exact=True).click()
         page.get_by_role("button", name="Halt all traffic").click()
         expect(page.get_by_role("alert")).to_contain_text("Halted by root")
+        page.set_viewport_size({"width": 800, "height": 400})
+        page.evaluate("scrollTo(0, document.body.scrollHeight)")
+        assert page.evaluate("scrollY") > 0
+        expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
         assert status_of(box, "https://api.example.com/") != "200"
         page.get_by_role("button", name="Resume", exact=True).click()
         page.get_by_role("button", name="Resume traffic").click()
@@ -258,6 +212,7 @@ def test_held_changes_are_shown_applied_discarded_and_undone(page, stockade, pro
     project.run("echo earlier > .npmrc", "--name", "earlier")
     plant = "mkdir .husky .vscode; echo 'npm test' > .husky/pre-commit; echo {} > .vscode/tasks.json"
     project.run(f"echo new > src/a.txt; echo DEBUG=1 >> .env; {plant}", "--name", "later")
+    page.get_by_role("link", name="Workspaces 4 held").click()
     page.locator("#workspaces button", has_text="4 held").click()
 
     expect(page.locator("#held h4")).to_have_text([".env", ".husky/pre-commit", ".vscode/tasks.json"])
@@ -278,17 +233,21 @@ def test_held_changes_are_shown_applied_discarded_and_undone(page, stockade, pro
     assert project.sh("cat .env; test ! -e .vscode") == "TOKEN=hunter2hunter2\nDEBUG=1\n"
 
     applied = project.files()
-    for name, answer, then, files in (
+    for name, label, then, files in (
         ("Undo", "Take it back", "Redo", before),
         ("Redo", "Bring it back", "Undo", applied),
     ):
         press(page, name)
-        page.get_by_role("button", name=answer).click()
+        page.get_by_role("button", name=label).click()
         expect(page.locator("#undo")).to_have_text(then)
         assert project.files() == files
     page.locator("#run-list button", has_text="earlier").click()
     expect(page.locator("#held h4")).to_have_text([".npmrc"])
-    page.keyboard.press("Escape")
+    page.reload()
+    expect(page.locator("#held h4")).to_have_text([".npmrc"])
+    page.go_back()
+    expect(page.locator("#held-count")).to_have_text("Nothing")
+    page.go_back()
     expect(page.locator("#workspaces button", has_text=str(project.path))).to_contain_text("1 held")
     acts = [(each["action"], each["actor"]) for each in stockade.audit("--sandbox", "later") if "action" in each]
     assert {(f"workspace.{each}", "root") for each in ("apply", "discard", "undo")} <= set(acts)
@@ -331,7 +290,7 @@ def test_held_names_and_lines_stay_text_and_fit_a_phone(page, project):
     assert page.evaluate(fits)
     press(page, "Apply")
     expect(page.locator("#written")).to_contain_text(spelt)
-    assert page.locator("dialog img, body script").count() == 0
+    assert page.locator("#console main img, body script").count() == 0
     assert (page.evaluate(fits), (project / f"{name}\udcff\n").is_file()) == (True, True)
 
 

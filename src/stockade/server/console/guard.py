@@ -3,7 +3,7 @@
 import functools
 import ipaddress
 import re
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
 from cryptography import x509
@@ -22,8 +22,10 @@ PAGE = "/console/"
 # All that a session may ask. It runs no command, and gets no token or URL that leads into a sandbox. Of files, it sees
 # only the patches of held changes.
 _ROUTES = re.compile(
-    r"GET /v1/(console/(overview|records|hosts|workspaces)|approvals|sandboxes/[^/]+/usage|workspaces/(held|log))"
-    r"|POST /v1/(halt|resume|approvals/[^/]+|sandboxes/[^/]+/allow|workspaces/(apply|discard|undo))"
+    r"GET /v1/console/(overview|records|hosts|workspaces|credentials|credential-uses|sandboxes/[^/]+)"
+    r"|GET /v1/(approvals|digests/[^/]+|sandboxes/[^/]+/usage|workspaces/(held|log))"
+    r"|POST /v1/(halt|resume|approvals/[^/]+|sandboxes/[^/]+/(allow|stop)|workspaces/(apply|discard|undo))"
+    r"|DELETE /v1/sandboxes/[^/]+/exceptions/[^/]+"
 )
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -44,9 +46,18 @@ _HEADERS = [
 class ConsoleGuard:
     """The ASGI middleware that a browser's request passes before it reaches the API."""
 
-    def __init__(self, api: ASGIApp, logins: Logins, trail: Trail, names: Collection[str] | None) -> None:
-        """`api` checks the session. `names` are the certificate's; None on loopback, which serves the console alone."""
-        self._api, self._logins, self._trail, self._names = api, logins, trail, names
+    def __init__(
+        self,
+        api: ASGIApp,
+        logins: Logins,
+        trail: Trail,
+        names: Collection[str] | None,
+        origin: Callable[[], Awaitable[str]] | None = None,
+    ) -> None:
+        """`api` checks the session. `names` are the certificate's; None on loopback, which serves the console alone,
+        and has `origin`: where new links lead.
+        """
+        self._api, self._logins, self._trail, self._names, self._origin = api, logins, trail, names, origin
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_page = scope["path"] in ("/", "/console") or scope["path"].startswith(PAGE)
@@ -79,7 +90,17 @@ class ConsoleGuard:
         if headers.get("origin", own) != own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             raise Forbidden("only the console's own page may ask this")
         if (method, path) == ("POST", f"{PAGE}session"):
-            return JSONResponse({"session": await self._logins.exchange(bearer_of(scope))})
+            return JSONResponse({"session": await self._logins.exchange(bearer_of(scope), scope["server"][1])})
+        if (method, path) == ("POST", f"{PAGE}session/key"):
+            key = await self._logins.key_of(bearer_of(scope))
+            return JSONResponse({"key": key and list(key)})
+        if (method, path) == ("POST", f"{PAGE}session/next") and (origin := self._origin) is not None:
+
+            async def page() -> str:
+                return await origin() + PAGE
+
+            sealed = await self._logins.continue_at(bearer_of(scope), page, scope["query_string"])
+            return JSONResponse({"sealed": list(sealed)})
         if (method, path) == ("DELETE", f"{PAGE}session"):
             await self._logins.end(bearer_of(scope))
             return Response(status_code=204)

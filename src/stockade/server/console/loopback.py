@@ -28,6 +28,14 @@ class Loopback(contextlib.AsyncExitStack):
             await self.enter_async_context(self._serve(listener))
         return self._origin
 
+    async def reopen(self, port: int) -> None:
+        """The port of an earlier server, from which its open pages are led on. No new link leads there."""
+        try:
+            listener = self.enter_context(listen("127.0.0.1", port))
+        except OSError:  # Somebody has taken it, so those pages need a new link.
+            return
+        await self.enter_async_context(self._serve(listener))
+
 
 class BoundedHttp(HttpToolsProtocol):
     """An HTTP protocol with tight limits on connections, time and memory, since any local user can connect."""

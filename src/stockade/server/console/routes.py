@@ -9,11 +9,15 @@ from fastapi.responses import JSONResponse
 
 from stockade.drivers.driver import Usage
 from stockade.model import clock, limits
-from stockade.model.record import Verdict
+from stockade.model.errors import NotFound
+from stockade.model.record import Reason, Verdict
 from stockade.model.spec import Resources, State
-from stockade.model.text import printable
+from stockade.model.text import printable, quoted
+from stockade.policy.effective import EffectivePolicy
 from stockade.server.api.context import LOOPBACK, TheCaller, ThePlatform
+from stockade.server.api.exceptions import ExceptionView
 from stockade.server.callers import Role
+from stockade.server.console import credentials
 from stockade.server.console.guard import PAGE
 from stockade.server.console.logins import Logins
 from stockade.server.registry import Sandbox
@@ -23,7 +27,10 @@ from stockade.server.store.timeline import Selection, Show
 
 router = APIRouter(tags=["console"])
 
+_UNRESOLVED = EffectivePolicy.refusing(Reason.POLICY_UNRESOLVED, "").digest
+
 _Text = Annotated[str | None, Query(max_length=limits.RECORD_TEXT, pattern=r"^[^\x00]*$")]
+_Search = Annotated[str | None, Query(max_length=limits.CONSOLE_SEARCH, pattern=r"^[^\x00]*$")]
 _Seq = Annotated[int, Query(ge=0, lt=2**63)]
 
 
@@ -47,6 +54,19 @@ class Card:
     notes: list[str]
     limits: Resources
     usage: Usage | None
+
+
+@dataclass
+class Detail:
+    """One sandbox's own page. `GET /v1/digests/{digest}` has its policy in force, while it runs."""
+
+    card: Card
+    digest: str | None
+    is_unresolved: bool  # Every call is then denied, and the digest stands for no rules.
+    policy: str | None  # The name of its policy, or of the file.
+    credentials: list[str]
+    exceptions: list[ExceptionView]
+    client_workspace: str | None
 
 
 @dataclass
@@ -99,6 +119,29 @@ async def get_overview(platform: ThePlatform, caller: TheCaller, name: _Text = N
     return Overview(caller.user, caller.role, since, list(filter(None, problems)), cards, len(found), asks_usage)
 
 
+@router.get("/console/sandboxes/{name}")
+async def get_detail(platform: ThePlatform, caller: TheCaller, name: str) -> Detail:
+    visible = await platform.sandboxes.visible(caller, {})
+    if (sandbox := next((each for each in visible if name in (each.stored.id, each.stored.name)), None)) is None:
+        raise NotFound(f"there is no sandbox {quoted(name)}; it may have been deleted")
+    stored, choice = sandbox.stored, sandbox.stored.policy
+    return Detail(
+        _card(sandbox, None),
+        stored.digest,
+        stored.digest == _UNRESOLVED,
+        choice.name or (choice.hash and choice.source),
+        list(stored.credentials),
+        ExceptionView.all_of(sandbox),
+        _as_text(stored.spec.client_workspace),
+    )
+
+
+@router.get("/console/credentials")
+async def get_credentials(platform: ThePlatform, caller: TheCaller) -> list[credentials.Listed]:
+    """The stored ones, and each sandbox's own `--secret`s. Never a value."""
+    return await credentials.listed(platform, caller)
+
+
 @router.get("/console/workspaces")
 async def get_workspaces(platform: ThePlatform, caller: TheCaller) -> list[Folder]:
     """The latest first. It starts no process, so the page may keep asking."""
@@ -120,8 +163,9 @@ async def _selection(
     show: Show = Show.ALL,
     sandbox: _Text = None,
     host: _Text = None,
+    credential: _Text = None,
     verdict: Verdict | None = None,
-    text: _Text = None,
+    text: _Search = None,
     since: _Text = None,
     after: _Seq = 0,
     before: _Seq = 0,
@@ -130,7 +174,8 @@ async def _selection(
         await platform.trail.catch_up()
     owner = caller.user if caller.role is Role.USER else None
     moment = None if since is None else clock.parse_time(since, "since")
-    return Selection(show, owner, sandbox, host, verdict and verdict.value, text, moment, after, before or None)
+    said = verdict and verdict.value
+    return Selection(show, owner, sandbox, host, said, text, moment, after, before or None, credential)
 
 
 _TheSelection = Annotated[Selection, Depends(_selection)]
@@ -148,6 +193,13 @@ async def get_hosts(platform: ThePlatform, wanted: _TheSelection) -> JSONRespons
     """Calls by host in one span of the trail. A `host` of null stands for all that are not named."""
     tallies, span = await asyncio.to_thread(platform.store.timeline.hosts, wanted)
     return JSONResponse({"hosts": [_as_text(each._asdict()) for each in tallies], **span._asdict()})
+
+
+@router.get("/console/credential-uses")
+async def get_credential_uses(platform: ThePlatform, caller: TheCaller, wanted: _TheSelection) -> JSONResponse:
+    """Each credential's latest use in one span of the trail."""
+    uses, span = await asyncio.to_thread(platform.store.timeline.uses, wanted)
+    return JSONResponse({"uses": _as_text(await credentials.last_uses(platform, caller, uses)), **span._asdict()})
 
 
 def _card(sandbox: Sandbox, usage: Usage | None) -> Card:

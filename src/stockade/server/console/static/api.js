@@ -1,13 +1,14 @@
 // The session and the requests that carry it. It lives in this tab's storage, which no other origin or port can read.
 
-import { byId, showText } from "./dom.js";
+import { answered, asked, stepEnded } from "./status.js";
 
 const SESSION = "session";
 export const CAUSE = "cause"; // Why the last session ended, for the page that follows it.
 const PATIENCE = 30_000;
 
 let serverAhead = 0;
-const failures = new Map();
+let key; // On one machine: what opens the link to the next server. It is never stored or sent. See logins.py.
+let moving;
 
 export const hasSession = () => sessionStorage.getItem(SESSION) !== null;
 export const serverNow = () => Date.now() + serverAhead;
@@ -15,16 +16,19 @@ export const serverNow = () => Date.now() + serverAhead;
 async function request(method, target, bearer, body) {
   const headers = { Authorization: `Bearer ${bearer}`, "Content-Type": "application/json" };
   const options = { method, headers, body: body && JSON.stringify(body), credentials: "omit", redirect: "error" };
-  let reply;
+  let reply, text;
+  asked();
   try {
     reply = await fetch(target, { ...options, signal: AbortSignal.timeout(PATIENCE) });
+    text = await reply.text();
   } catch {
-    const fix = location.protocol === "https:" ? "" : " If it has been restarted, run `stockade console` again.";
-    throw new Error(`The server is out of reach, so what you see may be stale.${fix}`);
+    const fix = location.protocol === "https:" ? "" : " If it has stopped, `stockade console` starts it.";
+    throw new Error(`The server is out of reach.${fix}`);
   }
+  answered();
   const ahead = Date.parse(reply.headers.get("Date")) - Date.now();
   serverAhead = Math.abs(ahead) > 3000 ? ahead : 0; // The header is only good to a second or two.
-  const answer = await reply.json().catch(() => null);
+  const answer = text && reply.headers.get("Content-Type")?.startsWith("application/json") ? JSON.parse(text) : null;
   if (reply.ok) return answer;
   throw Object.assign(new Error(answer?.message ?? `The server answered ${reply.status}.`), { status: reply.status });
 }
@@ -33,8 +37,30 @@ async function inSession(method, target, body) {
   try {
     return await request(method, target, sessionStorage.getItem(SESSION), body);
   } catch (error) {
-    if (error.status === 401) leave("Your session has ended.");
+    if (error.status === 401) await (moving ??= moveOn().finally(() => (moving = null)));
     throw error;
+  }
+}
+
+export async function prepareForRestart() {
+  if (key !== undefined) return;
+  const given = (await inSession("POST", "/console/session/key")).key;
+  key = given && globalThis.crypto.subtle ? await crypto.subtle.importKey("raw", Uint8Array.from(given), "AES-GCM", false, ["decrypt"]) : null;
+}
+
+// The session has ended. If that was with its server, the next one has a link for this page, which only it can make.
+async function moveOn() {
+  if (!key) return leave("Your session has ended.");
+  const challenge = crypto.randomUUID();
+  try {
+    const sealed = Uint8Array.from((await request("POST", `/console/session/next?${challenge}`, sessionStorage.getItem(SESSION))).sealed);
+    const how = { name: "AES-GCM", iv: sealed.slice(0, 12), additionalData: new TextEncoder().encode(challenge) };
+    const link = new URL(new TextDecoder().decode(await crypto.subtle.decrypt(how, key, sealed.slice(12))));
+    link.search = location.search;
+    sessionStorage.removeItem(SESSION);
+    location.replace(link);
+  } catch (error) {
+    if (error.status === 401) leave("Your session has ended."); // Else a stranger may be at the port, for now.
   }
 }
 
@@ -43,6 +69,7 @@ export function get(route, query = {}) {
 }
 
 export const post = (route, body) => inSession("POST", `/v1/${route}`, body);
+export const remove = (route) => inSession("DELETE", `/v1/${route}`);
 
 export async function logIn(code) {
   sessionStorage.setItem(SESSION, (await request("POST", "/console/session", code)).session);
@@ -53,6 +80,7 @@ export async function logInWithToken(token) {
 }
 
 export async function logOut() {
+  key = null;
   await inSession("DELETE", "/console/session").catch(() => null); // This tab forgets it either way.
   leave("");
 }
@@ -64,7 +92,7 @@ function leave(cause) {
   location.reload(); // So that nothing of the session stays on the page.
 }
 
-// Run a step now, and again a while after each time that it ends. Its failure is shown until it succeeds.
+// Run a step now, and again a while after each time that it ends. Until it succeeds, the page is not live.
 // Returns a function that runs it again without the wait.
 export function repeat(milliseconds, step, { whileHidden = false } = {}) {
   let wake;
@@ -74,11 +102,10 @@ export function repeat(milliseconds, step, { whileHidden = false } = {}) {
       isDue = false;
       try {
         if (whileHidden || !document.hidden) await step();
-        failures.delete(step);
+        stepEnded(step);
       } catch (error) {
-        failures.set(step, error.message);
+        stepEnded(step, error);
       }
-      showText(byId("unreachable"), [...new Set(failures.values())].join("\n"));
       if (!isDue) await new Promise((resolve) => setTimeout((wake = resolve), milliseconds));
     }
   })();

@@ -1,9 +1,10 @@
-// The calls that wait for a person's answer, the oldest first.
+// The calls that wait for a person's answer, in every view. The oldest is at the bottom, so a new one moves no other.
 
 import { get, post, repeat, serverNow } from "./api.js";
 import { button, byId, make, setText, sync, toast } from "./dom.js";
 import { call, number, place } from "./format.js";
 import { overview } from "./overview.js";
+import { countQuestions, showFailure } from "./status.js";
 
 const SHOWN = 20;
 // An agent can make its questions come and go. A click that was aimed at one must not answer the one that took its place.
@@ -29,7 +30,7 @@ function question(first) {
     if (item.ariaDisabled === "true") return;
     await post(`approvals/${encodeURIComponent(first.id)}`, { answer: word }).then(
       () => toast(`${said}: ${place(first)}`),
-      (error) => toast(error.message),
+      (error) => showFailure(`Your answer about ${place(first)} did not count: ${error.message}`),
     );
     stepNow();
   };
@@ -44,17 +45,17 @@ function question(first) {
     setText(held, !request ? "" : summary.startsWith(named) ? summary.slice(named.length).trim() : summary);
     actions.children[1].title = `Also its other calls ${method ? "with this method and path" : "to this host"}, whatever their query and body`;
     const left = Math.max(Math.round((Date.parse(expires) - serverNow()) / 1000), 0);
-    const needsAdmin = layer === "ceiling" && overview?.role !== "admin";
+    const needsAdmin = layer === "ceiling" && overview.role !== "admin";
     const notes = [sandbox, rule, request && !method && "a lasting answer covers the whole host", count > 1 && `${number(count)} calls`, `denied in ${left} s`, needsAdmin && "only an admin can answer"];
     setText(about, notes.filter(Boolean).join(" · "));
-    actions.hidden = needsAdmin || overview?.role === "auditor";
+    actions.hidden = needsAdmin || overview.role === "auditor";
   };
   return [item, update];
 }
 
 function holdIfMoved(item) {
-  const top = item.lastChild.offsetTop;
-  if (item.top === top) return;
+  const top = item.lastChild.getBoundingClientRect().top + list.scrollTop;
+  if (Math.abs(item.top - top) < 1) return;
   Object.assign(item, { top, ariaDisabled: "true" });
   clearTimeout(item.settling);
   item.settling = setTimeout(() => (item.ariaDisabled = "false"), SETTLE_MILLISECONDS);
@@ -63,12 +64,12 @@ function holdIfMoved(item) {
 async function step() {
   const waiting = await get("approvals");
   const hadFocus = list.contains(document.activeElement);
-  byId("approvals-panel").hidden = !waiting.length;
-  sync(list, waiting.slice(0, SHOWN), (approval) => approval.id, question);
+  sync(list, waiting.slice(0, SHOWN), (approval) => approval.id, question, { grows: true });
+  byId("approvals-panel").hidden = !list.childElementCount;
   [...list.children].forEach(holdIfMoved);
-  if (hadFocus && !list.contains(document.activeElement)) byId(waiting.length ? "approvals-title" : "pause").focus({ preventScroll: true });
+  if (hadFocus && !list.contains(document.activeElement)) byId(waiting.length ? "approvals-title" : "activity-tab").focus({ preventScroll: true });
   setText(byId("approvals-count"), waiting.length > SHOWN ? `${SHOWN} of ${number(waiting.length)}` : number(waiting.length));
-  document.title = waiting.length ? `(${waiting.length}) Stockade` : "Stockade";
+  countQuestions(waiting.length);
 }
 
 export function start() {

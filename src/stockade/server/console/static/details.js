@@ -1,9 +1,11 @@
 // One record in full: why it was denied, and the button that allows it.
 
-import { post } from "./api.js";
+import { address, go, onGo } from "./address.js";
+import { get, post } from "./api.js";
 import { button, byId, make, setText, showText } from "./dom.js";
 import { call, place, verdict } from "./format.js";
 import { overview } from "./overview.js";
+import { showFailure } from "./status.js";
 
 // For each reason: what happened, and what to do where no button can help.
 const REASONS = {
@@ -25,23 +27,37 @@ const REASONS = {
   halted: ["Stockade was halted.", "Calls pass again once an admin resumes."],
 };
 const FIELDS = {
-  detail: "Detail", rule: "Rule", sandbox: "Sandbox", owner: "Owner", actor: "Actor", time: "Time", status: "Status",
+  detail: "Detail", rule: "Rule", sandbox: "Sandbox", owner: "Owner", actor: "Actor", time: "Time", latest: "Latest", status: "Status",
   credentials: "Injected", transport: "Transport", count: "Count", policy: "Policy", seq: "Record", facts: "Facts",
 };
 
+const RECORD_TEXT = 1024; // Characters in a record's `path`. A denial's facts have more of it.
+
 const dialog = byId("details");
+const listeners = [];
 let current;
+let isClosing = false;
+
+export const onAllowed = (listener) => listeners.push(listener);
+export const offersFor = (record) => remedy(record)[1];
+
+const wholePath = ({ path, facts }) => path && path + (facts?.path_rest ?? "");
+const isCut = ({ path, facts }) => path?.length >= RECORD_TEXT && (!facts?.path_rest || Boolean(facts.truncated));
 
 // What to say, and which calls to offer a button for.
 function remedy(record) {
   if (!["rule", "no-rule", "http-rule"].includes(record.reason) || !record.host) return [REASONS[record.reason]?.[1] ?? "", []];
   if (record.facts?.denial?.by_ceiling) return ["An admin can change that with `stockade policy ceiling`.", []];
-  if (overview?.role === "auditor") return ["An auditor only reads.", []];
-  const { host, port, method, path } = record;
-  const offers = method ? [["Allow this request", { host, port, method, path }]] : [];
-  if (!port) return ["A lookup does not say which call was wanted. Once it is allowed, that call shows here, denied.", [["Allow this lookup", { host, port }]]];
+  if (overview.role === "auditor") return ["An auditor only reads.", []];
+  const { host, port, method } = record;
+  const offers = method && !isCut(record) ? [["Allow this request", { host, port, method, path: wholePath(record) }]] : [];
+  if (!port) {
+    const advice = "A lookup does not say which call was wanted. If you allow only the lookup, that call then shows here, denied.";
+    return [advice, [["Allow this lookup", { host, port }], ["Allow HTTPS to this host", { host, port: 443 }]]];
+  }
   if (record.reason !== "http-rule" || record.rule?.startsWith("exception ")) offers.push(["Allow this host and port", { host, port }]);
-  return [`Allowing it makes an exception for ${record.sandbox} alone, until it is given a new policy.`, offers];
+  if (isCut(record)) return ["Its path is too long for a record, so this request cannot be allowed by itself. An HTTP rule with a wildcard can allow it.", offers];
+  return [`Allowing it makes an exception for ${record.sandbox} alone, until that is taken back or it is given a new policy.`, offers];
 }
 
 async function allow(record, wanted) {
@@ -49,7 +65,8 @@ async function allow(record, wanted) {
   const what = wanted.method ? `${wanted.method} ${place(wanted)}${wanted.path}` : place(wanted);
   // By id, since another sandbox may have the name by now.
   const failure = await post(`sandboxes/${encodeURIComponent(record.sandbox_id)}/allow`, wanted).then(() => null, (error) => error);
-  if (record !== current) return;
+  if (!failure) listeners.forEach((listener) => listener(record));
+  if (record !== current || !dialog.open) return failure && showFailure(`${place(wanted)} was not allowed: ${failure.message}`);
   said.className = failure ? "failure" : "success";
   if (failure) return setText(said, failure.status === 404 ? `${record.sandbox} has been deleted.` : failure.message);
   setText(said, `${record.sandbox} may now ${wanted.port ? "call" : "look up"} ${what}.`);
@@ -57,19 +74,58 @@ async function allow(record, wanted) {
   said.focus();
 }
 
-export function open(record) {
-  current = record;
+function render(record) {
   byId("details-verdict").replaceChildren(verdict(record), " ", make("span", "quiet", record.verdict === "deny" && record.reason));
-  byId("details-title").replaceChildren(...call({ ...record, detail: null }));
+  byId("details-title").replaceChildren(...call({ ...record, path: wholePath(record), detail: null }), isCut(record) ? "…" : "");
   byId("why").hidden = record.verdict !== "deny";
   const [advice, offers] = remedy(record);
-  setText(byId("why-reason"), REASONS[record.reason]?.[0] ?? record.reason);
+  setText(byId("why-reason"), record.reason === "approval" && record.actor ? `${record.actor} denied this call.` : (REASONS[record.reason]?.[0] ?? record.reason));
   showText(byId("why-advice"), advice);
   setText(byId("allowed"), "");
   byId("allowing").replaceChildren(...offers.map(([label, wanted], at) => button(at ? "" : "primary", () => allow(record, wanted), label)));
-  const given = Object.keys(FIELDS).filter((name) => record[name] && !(name === "count" && record.count === 1));
-  byId("fields").replaceChildren(...given.flatMap((name) => [make("dt", "quiet", FIELDS[name]), make("dd", "", name === "facts" ? JSON.stringify(record.facts) : String(record[name]))]));
+  const facts = JSON.stringify({ ...record.facts, path_rest: undefined });
+  const values = { ...record, count: record.count > 1 && record.count, latest: record.latest !== record.time && record.latest, facts: facts !== "{}" && facts };
+  const given = Object.keys(FIELDS).filter((name) => values[name]);
+  byId("fields").replaceChildren(...given.flatMap((name) => [make("dt", "quiet", FIELDS[name]), make("dd", "", String(values[name]))]));
   dialog.showModal();
 }
 
-byId("details-close").onclick = () => dialog.close();
+export function open(record) {
+  current = record;
+  go({ record: String(record.seq) }, { step: "record" });
+}
+
+// As Back does, if that leads to the view behind it.
+function close() {
+  if (!address.record || isClosing) return;
+  isClosing = true;
+  if (history.state === "record") history.back();
+  else go({ record: "" }, { replace: true });
+}
+
+async function follow() {
+  const wanted = address.record;
+  isClosing = false;
+  if (!wanted) return dialog.close();
+  if (wanted !== String(current?.seq)) {
+    const seq = Number(wanted);
+    const page = await get("console/records", { after: seq - 1, before: seq + 1 }).catch((error) => error);
+    if (wanted !== address.record) return;
+    current = page.records?.find((record) => record.seq === seq);
+    if (!current) {
+      showFailure(page.message ?? "There is no such record. It may be another user's, or older than the trail is kept.");
+      return go({ record: "" }, { replace: true });
+    }
+  }
+  render(current);
+}
+
+export function start() {
+  onGo(follow);
+  byId("details-close").onclick = close;
+  dialog.oncancel = (event) => {
+    event.preventDefault();
+    close();
+  };
+  dialog.onclose = () => dialog.open || close(); // A browser may close it without asking.
+}

@@ -8,6 +8,9 @@ const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 export const number = new Intl.NumberFormat().format;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+// Lines of text, with the characters that are invisible, or turn its direction, spelt out.
+export const spelt = (text) => text.replace(/(?![\n\t]|\r\n)[\p{C}\p{Zl}\p{Zp}]/gu, (each) => `\\u${each.codePointAt(0).toString(16).padStart(4, "0")}`);
+
 export function moment(text) {
   const date = new Date(text);
   if (Number.isNaN(date.getTime())) return String(text);

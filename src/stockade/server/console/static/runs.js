@@ -1,34 +1,36 @@
 // One folder's runs, and of the chosen one what is held and what was written, with apply, discard and undo.
 // Nothing here changes by itself. Each act names what was on the page, and the server refuses it if that is stale.
 
+import { address, go, onGo } from "./address.js";
 import { get, post } from "./api.js";
 import { confirm } from "./confirm.js";
 import { button, byId, make, rove, setText, showText, sync } from "./dom.js";
-import { counted, moment, number } from "./format.js";
+import { counted, moment, number, spelt } from "./format.js";
 import { patch } from "./patch.js";
 
 const SHOWN = 100; // Held changes at once. One request can name 256.
 const NAMED = 5; // Paths in a result.
 const SETTLE_MILLISECONDS = 700; // A second click must not land on the change that took the first one's place.
 
-const dialog = byId("runs");
+const panel = byId("runs");
 const settle = rove(byId("run-list"));
 let chosen; // A sandbox's id.
 let turn = 0; // Of the latest load. An earlier one's answer is dropped.
 
-const isBusy = () => dialog.ariaBusy === "true";
+const isBusy = () => panel.ariaBusy === "true";
 
 async function load(id) {
   const own = ++turn;
   chosen = id;
-  dialog.ariaBusy = "true";
+  panel.ariaBusy = "true";
   try {
     const held = await get("workspaces/held", { sandbox: id }).catch((error) => error); // The other runs are still listed.
     const log = await get("workspaces/log", { sandbox: id });
     if (own !== turn) return;
-    sync(byId("run-list"), log, (run) => run.id, card);
+    sync(byId("run-list"), log, (run) => run.id, card, { mayMove: true });
     settle();
     if (held instanceof Error) throw held;
+    setText(byId("runs-title"), spelt(held.folder));
     renderHeld(held.changes);
     renderWritten(log.find((run) => run.id === id));
     byId("run").hidden = false;
@@ -37,7 +39,7 @@ async function load(id) {
     byId("run").hidden = true;
     setText(byId("run-failure"), error.message);
   }
-  setTimeout(() => own === turn && (dialog.ariaBusy = "false"), SETTLE_MILLISECONDS);
+  setTimeout(() => own === turn && (panel.ariaBusy = "false"), SETTLE_MILLISECONDS);
 }
 
 function choose(id) {
@@ -48,7 +50,7 @@ function choose(id) {
 async function act(action, shown) {
   const [id, own] = [chosen, ++turn];
   let [result, failure] = ["", ""];
-  dialog.ariaBusy = "true";
+  panel.ariaBusy = "true";
   try {
     const { done, kept, undone } = await post(`workspaces/${action}`, { sandbox: id, ...shown });
     const verb = { apply: "Applied", discard: "Discarded", undo: undone ? "Took back" : "Brought back" }[action];
@@ -123,7 +125,7 @@ function renderWritten(run) {
 
 function card({ id, sandbox, started }) {
   const [held, about] = [make("span", "tag waiting"), make("span", "quiet")];
-  const element = button("card", () => choose(id), make("span", "title", make("strong", "clip", sandbox), held), about);
+  const element = button("card", () => (id === chosen ? choose(id) : go({ id })), make("span", "title", make("strong", "clip", sandbox), held), about);
   const update = (run) => {
     element.ariaPressed = id === chosen;
     showText(held, run.held ? `${number(run.held)} held` : "");
@@ -132,16 +134,17 @@ function card({ id, sandbox, started }) {
   return [make("li", "", element), update];
 }
 
-export function open({ folder, id }) {
-  setText(byId("runs-title"), folder);
-  byId("run-list").replaceChildren();
-  byId("run").hidden = true;
-  dialog.showModal();
-  choose(id);
+function follow(before) {
+  if (address.view !== "workspace" || (before.view === address.view && before.id === address.id)) return;
+  if (before.view !== address.view) {
+    setText(byId("runs-title"), "Workspace");
+    byId("run-list").replaceChildren();
+    byId("run").hidden = true;
+  }
+  choose(address.id);
 }
 
-export function start(closed) {
+export function start() {
+  onGo(follow);
   byId("runs-refresh").onclick = () => choose(chosen);
-  byId("runs-close").onclick = () => dialog.close();
-  dialog.onclose = closed;
 }

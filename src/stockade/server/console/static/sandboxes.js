@@ -1,7 +1,9 @@
-// A card for each sandbox, with its state and its use of resources. Pressing one filters by it.
+// A card for each sandbox, with its state and its use of resources. Pressing one filters by it, and its link
+// leads to its own page.
 
+import { link } from "./address.js";
 import { get, repeat } from "./api.js";
-import { button, byId, make, rove, setText, showText, sync } from "./dom.js";
+import { button, byId, isAimedAt, make, rove, setText, showText, sync } from "./dom.js";
 import { filters, onChange, toggle } from "./filters.js";
 import { number, size } from "./format.js";
 
@@ -10,6 +12,7 @@ const FOUND_BY_EYE = 8;
 const list = byId("sandboxes");
 const settle = rove(list);
 let latest;
+let searched = "";
 let askNow;
 
 function meter(label) {
@@ -25,13 +28,13 @@ function meter(label) {
   return { element, update };
 }
 
-function card({ name, owner, image }) {
+function card({ id, name, owner, image }) {
   const [state, notes] = [make("span"), make("span", "notes")];
   const [cpu, memory, disk, pids] = ["CPU", "Memory", "Disk", "Processes"].map(meter);
   const meters = make("span", "meters", ...[cpu, memory, disk, pids].map((each) => each.element));
   const head = make("span", "title", make("strong", "clip", name), state);
-  const element = button("card", () => toggle("sandbox", name), head, make("span", "quiet clip", `${owner} · ${image}`), meters, notes);
-  const item = make("li", "", element);
+  const element = button("card", () => toggle("sandbox", name), head, make("span", "quiet clip about", `${owner} · ${image}`), meters, notes);
+  const item = make("li", "", element, Object.assign(link("manage", { view: "sandbox", id }, "Manage"), { ariaLabel: `Manage ${name}` }));
   let before = null;
 
   item.measure = (usage) => {
@@ -80,11 +83,12 @@ export function render(overview) {
   latest = overview;
   const { sandboxes, matching } = overview;
   const search = byId("sandbox-name");
-  sync(list, sandboxes, (sandbox) => sandbox.id, card);
+  sync(list, sandboxes, (sandbox) => sandbox.id, card, { mayMove: search.value !== searched });
+  searched = search.value;
   settle();
   markChosen();
   setText(byId("sandboxes-count"), matching > sandboxes.length ? `${sandboxes.length} of ${number(matching)}` : number(matching));
-  search.hidden &&= matching <= FOUND_BY_EYE;
+  search.hidden &&= matching <= FOUND_BY_EYE || isAimedAt(list);
   byId("no-sandboxes").hidden = matching > 0 || Boolean(search.value);
 }
 

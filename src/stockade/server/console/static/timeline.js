@@ -1,10 +1,13 @@
 // The records that match the filters, the newest first. The server looks through one span of the trail for each request.
 
+import { address, onGo } from "./address.js";
 import { get, repeat, serverNow } from "./api.js";
 import { open } from "./details.js";
 import { button, byId, make, rove, setText, showText, sync } from "./dom.js";
-import { filters, onChange } from "./filters.js";
+import { asQuery, filters, onChange, periodStart } from "./filters.js";
 import { call, moment, number, verdict } from "./format.js";
+import { grouped } from "./grouping.js";
+import { isLive, onLiveChange } from "./status.js";
 
 const PAGE = 100;
 const MOST_ROWS = 1000;
@@ -13,6 +16,7 @@ const STATUS_PATIENCE = 10 * 60_000;
 const list = byId("timeline");
 const settle = rove(list);
 let view;
+let drawn; // The view whose rows are in the list.
 let isPaused = false;
 let stepNow;
 
@@ -26,7 +30,7 @@ function awaitsStatus(record) {
 }
 
 async function readOlder(own) {
-  const page = await get("console/records", { ...own.filters, before: own.next });
+  const page = await get("console/records", { ...asQuery(own.filters), before: own.next });
   if (own.next === undefined) own.newest = page.newest;
   own.records.push(...page.records);
   own.next = page.next;
@@ -39,7 +43,7 @@ async function readOlder(own) {
 
 async function readNewer(own) {
   const after = Math.min(own.newest, ...own.records.filter(awaitsStatus).map((record) => record.seq - 1));
-  const page = await get("console/records", { ...own.filters, after });
+  const page = await get("console/records", { ...asQuery(own.filters), after });
   if (isPaused) return;
   const hasGap = page.next > own.newest + 1;
   const earlier = hasGap ? [] : own.records.filter((record) => record.seq < (page.next ?? after + 1));
@@ -53,6 +57,7 @@ async function readNewer(own) {
 }
 
 async function step() {
+  if (address.view !== "activity") return;
   const own = view;
   if (own.next !== undefined && !isPaused) await readNewer(own);
   // For a moment only, so that new records are not kept waiting by a long search.
@@ -63,22 +68,25 @@ async function step() {
 
 function row(first) {
   let record;
-  const outcome = make("span", "outcome");
+  const [time, outcome] = [make("time", "quiet"), make("span", "outcome")];
   const element = button(
     "row",
     () => open(record),
-    make("time", "quiet", moment(first.time)),
+    time,
     verdict(first),
     make("span", "sandbox clip", first.sandbox ?? first.actor ?? ""),
     make("span", "call clip", ...call(first)),
     outcome,
   );
   const update = (latest) => {
-    if (record && record.status === latest.status) return;
+    const isSame = record && ["status", "count", "actor"].every((name) => record[name] === latest[name]);
     record = latest;
-    const result = record.verdict === "deny" ? record.reason : (record.status ?? record.transport);
+    setText(time, moment(record.latest));
+    if (isSame) return;
+    const cause = record.reason === "approval" && record.actor ? `by ${record.actor}` : record.reason;
+    const result = record.verdict === "deny" ? cause : (record.status ?? record.transport);
     outcome.replaceChildren(
-      record.credentials ? make("span", "tag", "credential") : "",
+      record.credentials ? make("span", "tag clip", record.credentials.join(", ")) : "",
       record.count > 1 ? make("span", "tag", `×${number(record.count)}`) : "",
       make("span", "quiet", result === "upstream" ? "" : String(result ?? "")),
     );
@@ -87,14 +95,20 @@ function row(first) {
 }
 
 function render() {
-  if (view.next !== undefined) sync(list, view.records, (record) => record.seq, row);
+  const start = periodStart(view.filters);
+  const current = view.records.filter((record) => !(Date.parse(record.time) < start));
+  let heldBack = 0;
+  if (view.next !== undefined) {
+    heldBack = sync(list, grouped(current), (record) => record.key, row, { mayMove: drawn !== view });
+    drawn = view;
+  }
   settle();
   list.ariaBusy = lacksRows(view);
-  showText(byId("timeline-note"), lacksRows(view) ? "Searching…" : view.records.length ? "" : "No records match.");
-  byId("older").hidden = !view.next;
+  showText(byId("timeline-note"), lacksRows(view) ? "Searching…" : list.childElementCount ? "" : "No records match.");
+  byId("older").hidden = !view.next || current.length < view.records.length;
   setText(byId("pause"), isPaused ? "Go live" : "Pause");
-  setText(byId("live"), isPaused ? "Paused" : "Live");
-  byId("live").classList.toggle("running", !isPaused);
+  setText(byId("live"), !isLive ? "Not live" : isPaused ? "Paused" : heldBack ? `${number(heldBack)} new, held back while you point here` : "Live");
+  byId("live").classList.toggle("running", isLive && !isPaused && !heldBack);
 }
 
 function pause(wanted) {
@@ -107,6 +121,8 @@ function pause(wanted) {
 export function start() {
   view = newView();
   stepNow = repeat(1000, step);
+  onGo(stepNow);
+  onLiveChange(render);
   onChange(() => {
     view = newView();
     pause(false);

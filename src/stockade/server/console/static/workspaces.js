@@ -1,17 +1,17 @@
 // The host folders that sandboxes have worked on, each with the count of what is held. Pressing one opens its runs.
 
+import { go, onGo } from "./address.js";
 import { get, repeat } from "./api.js";
 import { button, byId, make, rove, setText, showText, sync } from "./dom.js";
 import { number } from "./format.js";
 import { overview } from "./overview.js";
-import * as runs from "./runs.js";
 
 const list = byId("workspaces");
 const settle = rove(list);
 
 function row({ folder }) {
   const [latest, held] = [make("span", "quiet clip"), make("span", "tag waiting")];
-  const item = make("li", "", button("row", () => runs.open(item.workspace), make("span", "host clip", make("bdi", "", folder)), held, latest));
+  const item = make("li", "", button("row", () => go({ view: "workspace", id: item.workspace.id }), make("span", "host clip", make("bdi", "", folder)), held, latest));
   held.hidden = true;
   // A log costs the server a process, so it is read only when there is news.
   item.count = async () => {
@@ -20,7 +20,7 @@ function row({ folder }) {
     const log = await get("workspaces/log", { sandbox: id }).catch(() => null); // Opening it tells the cause.
     const count = log?.reduce((sum, run) => sum + run.held, 0);
     showText(held, log ? (count ? `${number(count)} held` : "") : "cannot be read");
-    item.counted = revision;
+    Object.assign(item, { counted: revision, held: count ?? 0 });
   };
   const update = (workspace) => {
     item.workspace = workspace;
@@ -30,16 +30,20 @@ function row({ folder }) {
 }
 
 async function step() {
-  const workspaces = overview?.role === "admin" ? await get("console/workspaces") : [];
-  byId("workspaces-panel").hidden = !workspaces.length;
+  const workspaces = overview.role === "admin" ? await get("console/workspaces") : [];
+  byId("workspaces-tab").hidden = overview.role !== "admin";
+  byId("no-workspaces").hidden = workspaces.length > 0;
   sync(list, workspaces, (workspace) => workspace.id, row);
   settle();
   for (const item of [...list.children]) await item.count();
+  const held = [...list.children].reduce((sum, item) => sum + item.held, 0);
+  showText(byId("held-total"), held ? `${number(held)} held` : "");
 }
 
 export function start() {
   const stepNow = repeat(2000, step);
-  runs.start(() => {
+  onGo((before) => {
+    if (before.view !== "workspace") return;
     for (const item of list.children) item.counted = null;
     stepNow();
   });
