@@ -20,10 +20,10 @@ except (ConnectionError, ssl.SSLEOFError):
 
 
 class Box:
-    def __init__(self, stockade, *options, env=None):
+    def __init__(self, stockade, *options, env=None, existing=None):
         self.stockade = stockade
         self.forget()
-        self.name = stockade.ok("sandbox", "create", *options, env=env).strip()
+        self.name = existing or stockade.ok("sandbox", "create", *options, env=env).strip()
 
     def __enter__(self):
         return self

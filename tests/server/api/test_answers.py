@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lab import sdk
+from lab.console_client import Visitor
 from lab.waiting import eventually
 from stockade import AsyncApproval
+from stockade.model import limits
 
 pytestmark = pytest.mark.slow
 
@@ -99,3 +101,27 @@ def test_denied_call_is_allowed_by_itself_and_on_record(box, carol, bob, auditor
 def test_another_users_calls_are_not_learned_or_explained(box, bob, carol):
     for command in (("learn", box.name), ("explain", "--sandbox", box.name, "git.example.com")):
         assert [each("policy", *command).returncode for each in (bob, carol)] == [1, 0]
+
+
+def test_only_the_owner_or_an_admin_takes_an_exception_back(box, carol, bob, auditor, admin):
+    def allow(path):
+        call = {"host": "admin.example.com", "port": 443, "method": "GET", "path": path}
+        return carol.request("POST", f"/v1/sandboxes/{box.name}/allow", call)
+
+    assert "facts.path_rest" in allow("/".ljust(limits.RECORD_TEXT, "x"))[1]["message"]
+    assert [allow(path)[0] for path in ("/a", "/b", "/c")] == [200] * 3
+    a, b, c = listed = box.exceptions()
+    assert (a["kind"], a["call"]) == ("exception", "GET admin.example.com:443/a")
+    assert [each.request("GET", "/v1/exceptions")[1] for each in (bob, auditor)] == [[], listed]
+    assert bob.request("GET", f"/v1/exceptions?sandbox={box.name}")[0] == 404
+
+    visitors = [Visitor(each).log_in() for each in (bob, auditor, admin, admin)]
+    assert [each.ask("GET", f"/v1/console/sandboxes/{box.id}")[0] for each in visitors] == [404, 200, 200, 200]
+    assert [each.ask("POST", f"/v1/sandboxes/{box.id}/stop")[0] for each in visitors[:2]] == [404, 403]
+    target = f"/v1/sandboxes/{box.id}/exceptions/{a['id']}"
+    assert [each.ask("DELETE", target)[0] for each in visitors] == [404, 403, 204, 404]
+    box.revoke_exception(b["id"])
+    assert "`stockade exception list`" in carol("exception", "revoke", b["id"]).stderr
+    assert box.exceptions() == [c]
+    acts = [(each["actor"], each["detail"]) for each in box.audit() if each.get("action") == "sandbox.revoke"]
+    assert acts == [("operator", a["call"]), ("carol", b["call"])]

@@ -5,7 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from unittest import mock
 
+import msgspec
 import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from stockade.model import clock, limits
 from stockade.model.errors import Unauthenticated
@@ -98,3 +100,58 @@ def test_logins_expire_are_bounded_and_end_with_the_server(logins, monkeypatch):
     assert works(session)
     monkeypatch.setattr(logins_module, "_THIS_SERVER", "the next server")
     assert not works(session)
+
+
+def test_only_the_page_with_a_sessions_key_can_continue_it_once_at_the_next_server(logins, monkeypatch):
+    async def page():
+        return "http://127.0.0.1:2/console/"
+
+    session = asyncio.run(logins.exchange(asyncio.run(logins.link(CALLER)), 1))
+    key, expires = AESGCM(asyncio.run(logins.key_of(session))), asyncio.run(logins.find(session)).expires
+    monkeypatch.setattr(logins_module, "_THIS_SERVER", "the next server")
+    assert asyncio.run(logins.last_port()) == 1
+    with pytest.raises(Unauthenticated):
+        asyncio.run(logins.key_of(session))
+
+    sealed = asyncio.run(logins.continue_at(session, page, b"challenge"))
+    link = key.decrypt(sealed[:12], sealed[12:], b"challenge").decode().removeprefix("http://127.0.0.1:2/console/#")
+    continued = asyncio.run(logins.exchange(link, 2))
+    assert asyncio.run(logins.find(continued)).expires == expires
+    with pytest.raises(Unauthenticated):
+        asyncio.run(logins.continue_at(session, page, b"again"))
+    with mock.patch.object(clock, "now", return_value=expires), pytest.raises(Unauthenticated):
+        asyncio.run(logins.continue_at(continued, page, b"late"))
+
+
+def test_urls_credentials_and_quiet_denials_are_found(trail, monkeypatch):
+    def write(sandbox, host, port, path, credentials=(), facts=None):
+        call = ["http" if path else "dns", "allow" if path else "deny", "rule", host, port, path and "GET", path]
+        line = [0, 1, 1, sandbox, sandbox, "user", "digest", *call, *[None] * 3, credentials, *[None] * 3, facts]
+        trail.write(msgspec.json.encode(line) + b"\n")
+
+    def found(**wanted):
+        return [each["seq"] for each in reversed(timeline.records(Selection(Show.CALLS, **wanted))[0])]
+
+    write("a", "api.example.com", 443, "/caf%C3%A9/1", ["key", "other"])
+    write("b", "api.example.com", 8443, "/caf%C3%A9/1", ["KEY"])
+    write("a", "api.example.com", None, None)
+    write("b", "www.api.example.com", 443, "/2", ["KEY"])
+    write("a", "telemetry.example.com", None, None, facts={"denial": {"quiet": True}})
+    trail.records()
+    timeline = trail.store.timeline
+
+    assert (found(), found(text="telemetry"), found(host="telemetry.example.com")) == ([1, 2, 3, 4], [5], [5])
+    for text, expected in {
+        "https://api.example.com/café/1?page=2#top": [1, 3],
+        "'https://me@API.example.com:8443'": [2, 3],
+        "api.example.com:8443": [2, 3],
+        "example.com/2?page=2": [4],
+        "https://": [],
+        "https://[/": [],
+        "other": [1],
+    }.items():
+        assert found(text=text) == expected, text
+    assert [found(credential=each) for each in ("key", "KEY", "ke", "%")] == [[1], [2, 4], [], []]
+    monkeypatch.setattr(limits, "CONSOLE_USES", 1)
+    uses = [(each.credentials, each.host) for each in walk(timeline.uses, Selection())]
+    assert (uses[0], uses[-1]) == ((["KEY"], "www.api.example.com"), (["key", "other"], "api.example.com"))

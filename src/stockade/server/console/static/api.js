@@ -37,8 +37,9 @@ async function inSession(method, target, body) {
   try {
     return await request(method, target, sessionStorage.getItem(SESSION), body);
   } catch (error) {
-    if (error.status === 401) await (moving ??= moveOn().finally(() => (moving = null)));
-    throw error;
+    if (error.status !== 401) throw error;
+    await (moving ??= moveOn().finally(() => (moving = null)));
+    throw new Error("This session has ended. If the page does not come back, run `stockade console` again.");
   }
 }
 
