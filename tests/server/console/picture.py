@@ -96,6 +96,7 @@ def main(views=None):
         if views is None:
             page = visit(browser, install, DESKTOP, "light")
             page.screenshot(path=GUIDES / "console.png")
+            page.set_viewport_size(DESKTOP | {"height": 1200})
             open_workspace(page)
             install.ok("approval", "deny", install.json("approval", "list")[0]["id"])
             page.locator("#approvals-panel").wait_for(state="hidden")

@@ -62,7 +62,8 @@ function remedy(record) {
 
 async function allow(record, wanted) {
   const said = byId("allowed");
-  const what = wanted.method ? `${wanted.method} ${place(wanted)}${wanted.path}` : place(wanted);
+  const path = wanted.path?.replace(/(?<=^.{100}).+/, "…"); // The title has all of it.
+  const what = wanted.method ? `${wanted.method} ${place(wanted)}${path}` : place(wanted);
   // By id, since another sandbox may have the name by now.
   const failure = await post(`sandboxes/${encodeURIComponent(record.sandbox_id)}/allow`, wanted).then(() => null, (error) => error);
   if (!failure) listeners.forEach((listener) => listener(record));
