@@ -70,7 +70,7 @@ def test_the_key_goes_to_the_presets_calls_alone_and_telemetry_is_denied_quietly
     assert keys_sent(internet) == [("llm.example.com", "/v1/talk", True)]
     assert KEY not in result.stdout
     [denial] = [each for each in result.stderr.splitlines() if each.startswith("stockade:")]
-    assert "/v1/files" in denial
+    assert "/v1/files" in denial and denial.endswith("without your login, add --allow llm.example.com")
     recorded = stockade.audit("--denied", "--sandbox", result.stdout.split()[-1])
     assert {each.get("path") or each["host"] for each in recorded} == {"/v1/files", "/v1/events", "stats.example.com"}
     assert not stockade.json("sandbox", "list", "--label", "agent=shelly")

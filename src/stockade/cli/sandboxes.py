@@ -76,6 +76,7 @@ def get(api: Api, arguments: Arguments) -> None:
 
 def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
     limits, usage, policy = sandbox["limits"], sandbox["usage"], sandbox["policy"]
+    added = policy["added"]
 
     def of(used: object, limit: object) -> str:
         return f"{used} of {limit}" if used is not None else f"limit {limit}"
@@ -86,7 +87,8 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         ("command", shlex.join(sandbox["command"])),
         ("exit code", sandbox["exit_code"]),
         *(("incident", each) for each in sandbox["incidents"]),
-        ("policy", policy["name"] or policy["file"] or (None if policy["allow"] else "deny everything")),
+        ("policy", policy["name"] or policy["file"] or (None if policy["allow"] or added else "deny everything")),
+        ("rules from", added),
         ("allow", policy["allow"]),
         *(
             (name, sandbox[name])

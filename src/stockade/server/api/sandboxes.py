@@ -45,6 +45,7 @@ class PolicyView:
     name: str | None
     file: str | None
     allow: list[str]
+    added: list[str]  # The presets and options that have rules of their own.
     exceptions: list[str]
     digest: str | None
 
@@ -119,6 +120,7 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
             choice.name,
             choice.hash and choice.source,
             [*choice.allow, *choice.secret_hosts],
+            [source for source, _ in choice.added],
             exceptions_of(choice),
             stored.digest,
         ),

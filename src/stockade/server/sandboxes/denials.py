@@ -1,6 +1,7 @@
 """Turns the denials that were recorded while a command ran into hints for its user."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +23,12 @@ class Denial:
     fix: str
 
 
-def explain(records: list[dict[str, Any]]) -> list[Denial]:
-    """Of the requests to a host that has no rule, the first stands for all."""
+def explain(records: list[dict[str, Any]], added: Sequence[str] = ()) -> list[Denial]:
+    """Of the requests to a host that has no rule, the first stands for all. `added` has the sources of added rules."""
     found: dict[object, Denial] = {}
     for record in records:
-        denial = Denial(_call(record), record["reason"], _fix(record))
+        is_added = (record["rule"] or "").startswith(tuple(f"{each}:" for each in added))
+        denial = Denial(_call(record), record["reason"], (is_added and _fix_for_added(record)) or _fix(record))
         is_for_its_host = record["reason"] == Reason.NO_RULE and record["method"]
         found.setdefault((record["host"], record["port"], denial.fix) if is_for_its_host else denial, denial)
     return list(found.values())
@@ -43,6 +45,17 @@ def _call(record: dict[str, Any]) -> str:
 def _as_pattern(path: str) -> str:
     """One that matches this path alone: an agent that asks for /** must not get that suggested."""
     return "/".join(map(literal, path.split("/")))
+
+
+def _fix_for_added(record: dict[str, Any]) -> str | None:
+    """The rule is a preset's or an option's, so the user has no file to edit."""
+    denial = facts_of(record).denial or RuleDenial()
+    if denial.cause in (Cause.NO_HTTP_RULE, Cause.NO_GIT_RULE):
+        host = record["host"] if record["port"] == 443 else join_port(record["host"], record["port"])
+        return f"[{record['rule']}] does not cover it; to allow it without your login, add --allow {host}"
+    if denial.cause is Cause.GIT_PUSH:
+        return f"to allow it, add --git-push {shown_name(denial.name or '')}"
+    return record["detail"] if denial.cause in _GIT_KEYS else None
 
 
 def _fix(record: dict[str, Any]) -> str:
