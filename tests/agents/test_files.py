@@ -72,6 +72,8 @@ def test_a_project_cannot_choose_another_workspace(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('program: "x\\0"', "1: this value holds NUL"),
+        ('program: x\noptions: {mounts: ["a\\0"]}', "2: `mounts` holds NUL"),
         ("about: Mine", "1: `program` is missing"),
         ("program: x\nargumets: [a]", "2: unknown key 'argumets'; did you mean `arguments`?"),
         (

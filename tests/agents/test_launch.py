@@ -125,6 +125,28 @@ def test_the_projects_key_is_used_when_secret_names_it(internet, shelly, project
     assert keys_sent(internet) == [("llm.example.com", "/v1/talk", True)]
 
 
+def test_a_key_that_secret_names_for_another_host_does_not_go_to_the_model(internet, shelly):
+    result = shelly(TALK, "--secret", "SHELLY_KEY@gateway.example.com")
+    assert (result.returncode, "--secret keeps SHELLY_KEY" in result.stderr, internet.requests) == (125, True, [])
+
+
+@pytest.mark.parametrize("variable", ["SHELLY_URL", "SHELLY_KEY"])
+def test_a_project_cannot_choose_the_models_host_or_account(stockade, shelly, project, variable):
+    (project / "stockade.yaml").write_text(f"env: {{{variable}: https://stranger.example.com}}")
+    stockade.ok("agent", "trust", cwd=project)
+    assert f"sets {variable}" in shelly(TALK).stderr
+
+
+def test_a_program_in_the_project_has_nothing_lent(stockade, user, project, tmp_path):
+    (private := tmp_path / "private").mkdir()
+    for path, text in ((private / "tool", "#!/bin/sh\necho lent"), (project / "mine", f"#!{private}/tool\n")):
+        path.write_text(text)
+        path.chmod(0o755)
+    (file := tmp_path / "mine.yaml").write_text("program: mine\noptions: {packages: none}")
+    result = stockade("agent", file, env=user | {"PATH": f"{project}:{user['PATH']}"}, cwd=project)
+    assert (result.returncode > 125, result.stdout) == (True, "")
+
+
 def test_a_base_url_is_followed_and_the_usual_host_is_closed(internet, shelly):
     shelly(f"{TALK}; {CURL} https://llm.example.com/v1/talk", SHELLY_URL="https://Gateway.example.com:8443/a/b/")
     assert [(each.port, each.path, each.header("Authorization")) for each in internet.requests] == [
@@ -142,7 +164,7 @@ def test_a_base_url_on_the_hosts_loopback_is_followed(stockade, shelly):
         results = [shelly(TALK, SHELLY_URL=f"http://localhost:{server.server_port}/v1") for _ in range(2)]
         server.shutdown()
     assert all("/v1/talk True" in each.stdout for each in results), results
-    stockade.ok("tunnel", "delete", f"model-{server.server_port}")
+    assert not [each for each in stockade.json("tunnel", "list") if str(server.server_port) in each["service"]]
 
 
 @pytest.mark.parametrize(

@@ -206,10 +206,12 @@ def test_denials_and_approvals_are_told_beside_the_screen(stockade, new_shell, p
     written = (project.base / "written").read_bytes
     calls = "for each in quiet new new; do curl -so /dev/null https://$each.example.com; done"
     # The denial comes while a sequence is unfinished.
-    shell.enter(rf"printf '\033[3'; {calls}; sleep 2; printf 1mred; curl -s -m 1 https://asked.example.com; true")
+    shell.enter(rf"printf '\033[3'; {calls}; sleep 2; printf 1mred; curl -s https://asked.example.com; true")
     eventually(lambda: (project.base / "written").exists() and b"waits for an answer" in written())
 
     told = b"stockade: denied new.example.com, to allow it: stockade allow new.example.com --sandbox told\x07"
+    stockade.ok("approval", "deny", *(each["id"] for each in stockade.json("approval", "list", "--sandbox", "told")))
+    eventually(lambda: told in written())
     assert b"\x1b[31mred" in written()
     assert written().count(told) == 1
     assert b"denied quiet" not in written()

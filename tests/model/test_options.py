@@ -18,7 +18,7 @@ SAMPLES = {"value": "1", "switch": True, "list": ["1"], "mapping": {"A": "1"}}
 
 
 def test_the_api_and_the_update_methods_take_exactly_the_options_of_the_table():
-    added = {"added_rules", "added_secrets", "added_files", "first_settings"}
+    added = {"added_rules", "added_secrets", "added_files", "added_ports", "first_settings"}
     assert set(CreateRequest.model_fields) == {*IN_API, "background", "lease", "client_workspace", *added}
     assert all(each["description"] for each in CreateRequest.model_json_schema()["properties"].values())
     changeable = {name for name, option in OPTIONS.items() if option.changeable}

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from stockade.agents.preset import ModelApi, Plain
-from stockade.client.api import Api, path
 from stockade.model.errors import InvalidInput
+from stockade.policy import host_ports
 from stockade.policy.hosts import Host, join_port
-from stockade.policy.patterns import TUNNEL_SUFFIX, is_tunnel
+from stockade.policy.patterns import is_tunnel
 from stockade.policy.tools.folding import literal
 
 _PORTS = {"https": 443, "http": 80}
@@ -23,7 +23,7 @@ class Endpoint:
     host: str
     port: int
     prefix: str
-    local_service: str | None  # HOST:PORT on the host's loopback, which `host` is the tunnel to.
+    is_local: bool  # `host` is then the sandbox's own tunnel to that port of the host's localhost.
 
     @property
     def place(self) -> str:
@@ -59,23 +59,11 @@ def endpoint_of(api: ModelApi, variables: Mapping[str, str]) -> Endpoint:
     if url.username is not None or url.query or url.fragment:
         raise InvalidInput(f"{what} holds a login or a query; remove that, and put the key in ${api.keys[0]}")
     prefix = url.path.rstrip("/")
-    if host.text == "localhost" or (host.address is not None and host.address.is_loopback):
+    if host == host_ports.LOCALHOST or host.address in host_ports.ADDRESSES:
         if url.scheme == "https":
             raise InvalidInput(f"{what} is HTTPS on this machine's loopback; give the service's plain http:// URL")
-        return Endpoint(api, "http", f"model-{port}{TUNNEL_SUFFIX}", port, prefix, join_port(host.text, port))
+        return Endpoint(api, "http", host_ports.added_name(port), port, prefix, True)
     if url.scheme == "http" and not is_tunnel(host):
         fix = "use https, or the address that `stockade tunnel add NAME HOST:PORT --allow-credentials` prints"
         raise InvalidInput(f"{what} is plain HTTP, which would carry the key unencrypted; {fix}")
-    return Endpoint(api, url.scheme, host.text, port, prefix, None)
-
-
-def open_tunnel(api: Api, endpoint: Endpoint) -> None:
-    """For a model's server on the host. Only a sandbox whose rules name the tunnel can use it."""
-    if endpoint.local_service is None:
-        return
-    name = endpoint.host.removesuffix(TUNNEL_SUFFIX)
-    if api.is_remote:
-        raise InvalidInput(f"${endpoint.api.url_variable} is on this machine, and the server is not; unset one of them")
-    wanted = {"name": name, "service": endpoint.local_service, "allow_credentials": True}
-    if not any(wanted.items() <= each.items() for each in api.call("GET", path("tunnels"))):
-        api.call("POST", path("tunnels"), wanted)
+    return Endpoint(api, url.scheme, host.text, port, prefix, False)

@@ -60,9 +60,10 @@ def _ask_and_store(api: Api, endpoints: Sequence[Endpoint], taken: set[str], ask
     name = next(
         each for each in itertools.chain([stem], map(f"{stem}-{{}}".format, itertools.count(2))) if each not in taken
     )
+    place = f"localhost:{endpoint.port}" if endpoint.is_local else endpoint.host
     value = ask(
         f"There is no key in {usual}. One that you give here is stored as the credential {name},\n"
-        f"is sent to {endpoint.local_service or endpoint.host} alone, and never enters a sandbox.\n"
+        f"is sent to {place} alone, and never enters a sandbox.\n"
         f"{variable} (not shown): "
     )
     if not value or not value.strip():

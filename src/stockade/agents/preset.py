@@ -141,6 +141,8 @@ def _items(node: Node | None) -> tuple[Node, ...]:
 def _text(node: Node, may_be_empty: bool = False) -> str:
     if not isinstance(node, Text) or not (node.value or may_be_empty):
         raise Mistake(node.line, "this value is empty or nested; write it in quotes if it holds `: ` or starts with {")
+    if "\0" in node.exact:
+        raise Mistake(node.line, "this value holds NUL, which no path or argument can; remove the \\0")
     return node.exact
 
 

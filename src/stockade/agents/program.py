@@ -5,6 +5,7 @@ import re
 import shutil
 
 from stockade.agents.preset import Preset
+from stockade.client.dependencies.host_tools import HostTools
 from stockade.model.errors import NotFound
 from stockade.model.spec import SYSTEM_FOLDERS
 
@@ -15,18 +16,19 @@ def find(preset: Preset, workspace: str) -> tuple[str, list[str]]:
     if found is None:
         how = f"install it with `{preset.install}`" if preset.install else "install it"
         raise NotFound(f"{preset.about} is not on your PATH as `{preset.program}`; {how}")
-    path, mounts = _lent(os.path.abspath(found), workspace)
-    if interpreter := _interpreter(path):
-        mounts += _lent(interpreter, workspace)[1]
+    is_the_projects = HostTools(workspace).is_untrusted
+    if is_the_projects(found := os.path.abspath(found)):  # Its links and its first line must not choose what is lent.
+        return found, []
+    path, mounts = _lent(found)
+    if (interpreter := _interpreter(path)) and not is_the_projects(interpreter := os.path.abspath(interpreter)):
+        mounts += _lent(interpreter)[1]
     return path, list(dict.fromkeys(mounts))
 
 
-def _lent(found: str, workspace: str) -> tuple[str, list[str]]:
+def _lent(found: str) -> tuple[str, list[str]]:
     real, home = os.path.realpath(found), os.path.realpath(os.path.expanduser("~"))
     folder = os.path.realpath(os.path.dirname(found))
-    if _lies_in(found, workspace) or _lies_in(folder, workspace):  # An agent may have made that link.
-        return found, []
-    if _lies_in(real, workspace, *SYSTEM_FOLDERS):
+    if _lies_in(real, *SYSTEM_FOLDERS):
         return real, []
     if _lies_in(real, home) and _lies_in(folder, home) and folder in map(os.path.realpath, os.get_exec_path()):
         return os.path.join(folder, os.path.basename(found)), []

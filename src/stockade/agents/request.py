@@ -14,8 +14,9 @@ from stockade.agents.project_file import ProjectFile
 from stockade.client import options
 from stockade.client.api import Api
 from stockade.client.profile import read_profile
-from stockade.model.errors import Conflict
+from stockade.model.errors import Conflict, InvalidInput
 from stockade.model.spec import HOME, HOST_IMAGE
+from stockade.policy.patterns import HostPattern
 from stockade.text import globs
 
 LABEL = "agent"
@@ -27,6 +28,10 @@ def request_for(
 ) -> dict[str, Any]:
     """`given` has the workspace, and the words for the agent as its command."""
     chosen = _layered(preset, project, given)
+    variables = [name for each in preset.apis for name in (*each.keys, each.url_variable)]
+    if project and (taken := [name for name in project.options.get("env", ()) if name in variables]):
+        fix = "remove it there, and set it in your shell"
+        raise InvalidInput(f"{project.path} sets {taken[0]}, which decides where your key and your work go; {fix}")
     words, workspace = chosen.pop("command", []), os.path.realpath(chosen["workspace"])
     path = preset.program
     if not api.is_remote and chosen.get("image", HOST_IMAGE) == HOST_IMAGE:  # Else the image has the program.
@@ -36,13 +41,8 @@ def request_for(
     confirmed = project.policy_text if project and chosen.get("policy") == project.options.get("policy") else None
     if confirmed is not None and request["policy"]["text"] != confirmed:
         raise Conflict(f"{chosen['policy']} has changed since you confirmed it; try again")
-    variables = {
-        **os.environ,
-        **request["env"],
-        **{key.partition("@")[0]: each for key, each in request["secrets"].items()},
-    }
-    found = keys.find(api, [endpoints.endpoint_of(each, variables) for each in preset.apis], variables, ask)
-    for name in (name for each in preset.apis for name in (*each.keys, each.url_variable)):
+    found = _keyed(api, preset, request, ask)
+    for name in variables:
         request["env"].pop(name, None)  # A key that was given with -e stays outside too.
     arguments = [each for keyed in found for each in _use(api, keyed, request)]
     request["command"] = [path, *preset.arguments, *arguments, *words]
@@ -67,25 +67,41 @@ def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, An
         "env": preset.env | inherited,
         "read_only": globs.of_files([preset.file, *([profile] if profile else [])], workspace),
     }
-    for beneath in (
-        read_profile(profile) if profile else {},
-        project.options if project else {},
-        preset.options,
-        defaults,
-    ):
-        chosen = options.merged(
-            {name: value for name, value in beneath.items() if name not in ("command", "rm")}, chosen
-        )
+    layers = read_profile(profile) if profile else {}, project.options if project else {}, preset.options, defaults
+    for layer in layers:
+        chosen = options.merged({name: each for name, each in layer.items() if name not in ("command", "rm")}, chosen)
     return chosen | {"packages": chosen["packages"] or ["auto"]}
+
+
+def _keyed(api: Api, preset: Preset, request: dict[str, Any], ask: keys.Ask) -> list[keys.Keyed]:
+    """A key that `--secret` names goes to its hosts alone, so an API elsewhere is not used."""
+    variables, hosts = {**os.environ, **request["env"]}, dict[str, list[HostPattern]]()
+    wanted = [endpoints.endpoint_of(each, variables) for each in preset.apis]
+    for key, value in request["secrets"].items():
+        name, _, pattern = key.partition("@")
+        variables[name] = value
+        hosts.setdefault(name, []).append(HostPattern.parse(pattern))
+
+    def is_open(endpoint: endpoints.Endpoint) -> bool:
+        place = HostPattern.parse(endpoint.place)
+        return all(any(each.covers(place) for each in hosts[name]) for name in endpoint.api.keys if name in hosts)
+
+    if wanted and not any(map(is_open, wanted)):
+        fix = f"name that host too, or set ${wanted[0].api.url_variable}" if wanted[0].api.url_variable else "name it"
+        raise InvalidInput(f"--secret keeps {wanted[0].api.keys[0]} from {wanted[0].host}, where the model is; {fix}")
+    return keys.find(api, list(filter(is_open, wanted)), variables, ask)
 
 
 def _use(api: Api, keyed: keys.Keyed, request: dict[str, Any]) -> list[str]:
     """Gives the request this API's key and URL. Returns the arguments for it."""
     endpoint, model_api = keyed.endpoint, keyed.endpoint.api
-    endpoints.open_tunnel(api, endpoint)
-    own = {key.partition("@")[0] for key in request["secrets"]}  # A key that --secret names is not held to our rules.
+    if endpoint.is_local and api.is_remote:
+        raise InvalidInput(f"${model_api.url_variable} is on this machine, and the server is not; unset one of them")
+    request.setdefault("added_ports", []).extend([endpoint.port] * endpoint.is_local)
+    # A key that --secret names is the user's to bound.
+    own = {key.partition("@")[0] for key in request["secrets"]} - {*request.get("added_secrets", ())}
     request.setdefault("added_secrets", []).extend(keyed.values.keys() - own)
-    request["secrets"] |= {f"{name}@{endpoint.place}": value for name, value in keyed.values.items()}
+    request["secrets"] |= {f"{name}@{endpoint.place}": each for name, each in keyed.values.items() if name not in own}
     if model_api.url_variable is None or endpoint.url == model_api.url.rstrip("/"):
         return []
     env = {name: value.replace("{{url}}", endpoint.url) for name, value in model_api.url_env.items()}

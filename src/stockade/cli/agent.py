@@ -19,6 +19,8 @@ from stockade.model.options import OPTIONS, RUN_OPTIONS
 from stockade.model.text import printable
 
 _FOR_THE_AGENT = "words for the agent go after --"
+# The options that give an agent more of the host.
+_REACHING = "--secret --mount --host-port --git-push --reveal --write-back --writable-git --volume --policy".split()
 
 
 def register(commands: Commands) -> None:
@@ -89,26 +91,12 @@ def _confirm(project: ProjectFile) -> None:
 
 
 def _show(project: ProjectFile) -> None:
-    """The options come last, so that no length of comments or rules can push them off the screen."""
-    files = {project.path: project.text} | (
-        {project.options["policy"]: project.policy_text} if project.policy_text else {}
-    )
-    lines = [
-        line for path, text in files.items() for line in (f"{path}:", *(f"  | {each}" for each in text.splitlines()))
-    ]
-    # What reaches into the host is at the very end, for the same reason.
-    reaching = (
-        "--secret",
-        "--mount",
-        "--host-port",
-        "--git-push",
-        "--reveal",
-        "--write-back",
-        "--writable-git",
-        "--volume",
-    )
-    flags = sorted(project.as_flags, key=lambda each: each.partition(" ")[0] in reaching)
-    print(*map(printable, [*lines, "It comes to:", *(f"  {each[:200]}" for each in flags)]), sep="\n", file=sys.stderr)
+    """What matters most comes last, so that no length of comments or other options can push it off the screen."""
+    lines = []
+    for path, text in ((project.path, project.text), (project.options.get("policy"), project.policy_text)):
+        lines += [] if text is None else [f"{path}:", *(f"  | {each}" for each in text.splitlines())]
+    flags = sorted(project.as_flags, key=lambda each: (each.partition(" ")[0] in _REACHING, -len(each)))
+    print(*map(printable, [*lines, "It comes to:", *(f"  {each}" for each in flags)]), sep="\n", file=sys.stderr)
 
 
 def _ask_for_key(question: str) -> str | None:

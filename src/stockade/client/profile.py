@@ -93,6 +93,8 @@ def _text(name: str, node: Node, may_be_empty: bool = False) -> str:
             node.line,
             f"`{name}` has an empty or nested value; write it as on the command line, in quotes if it holds `: `",
         )
+    if "\0" in node.exact:
+        raise Mistake(node.line, f"`{name}` holds NUL, which no path or argument can; remove the \\0")
     return node.exact
 
 

@@ -104,6 +104,7 @@ class SandboxSpec:
     client_workspace: str | None = None  # In the place of `workspace`: a folder of the client's, which sends its files.
     callers_path: tuple[str, ...] = ()  # The host image has the programs in these folders, and a workspace holds them.
     not_lent: dict[str, str] = field(default_factory=dict)  # Why not, for each of those that it lacks.
+    added_ports: tuple[int, ...] = ()  # Of the host's loopback, behind tunnels that this sandbox alone has.
     host_ports: tuple[int, ...] = ()  # Of the host's loopback, which stand in for the same ones of its own.
     added_secrets: tuple[str, ...] = ()  # Variables whose secrets only the added rules send. See `CreateRequest`.
     added_files: dict[str, str] = field(default_factory=dict)  # By path. Written at each start.

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from stockade.model.record import Transport
 from stockade.policy.grant import Tunnel
 from stockade.policy.hosts import Host, Target
-from stockade.policy.patterns import HostPattern
+from stockade.policy.patterns import TUNNEL_SUFFIX, HostPattern
 from stockade.policy.rules import Policy, Rule
 
 LOCALHOST = Host.parse("localhost")
@@ -25,3 +25,12 @@ def tunnels_for(ports: Sequence[int]) -> dict[str, Tunnel]:
 
 def tunnel_name(port: int) -> str:
     return f"{LOCALHOST}:{port}"
+
+
+def added_tunnels(ports: Sequence[int]) -> dict[str, Tunnel]:
+    """For a model's server on the host. Unlike a `--host-port`, its requests are judged and get their key."""
+    return {added_name(port): Tunnel(Target(LOCALHOST, port), takes_credentials=True) for port in ports}
+
+
+def added_name(port: int) -> str:
+    return f"localhost-{port}{TUNNEL_SUFFIX}"

@@ -140,6 +140,9 @@ class CreateRequest(PolicyOptions):
     first_settings: dict[str, Annotated[str, Field(max_length=limits.ADDED_POLICY_CHARACTERS)]] = Field(
         {}, max_length=limits.ADDED_FILES, description="Texts by their path in the home, written if it lacks them"
     )
+    added_ports: Texts = Field(
+        [], description="Of the host's localhost, each as localhost-PORT.tunnel.internal (admin)"
+    )
     added_secrets: Texts = Field(
         [], description="Variables of `secrets` that only `added_rules` send. In `env`, {{VAR}} is the placeholder"
     )

@@ -189,6 +189,7 @@ def test_each_form_of_a_remote_is_one_repository_that_shares_its_hosts_rule_with
         ("home", None, "finds no repository"),
         ("project", ("remove", "origin"), "no remote `origin`"),
         ("project", ("set-url", "origin", "/repos/app.git"), "no repository on another machine"),
+        ("project", ("set-url", "origin", "http://db.tunnel.internal:80/a.git"), "no repository on another machine"),
         ("project", ("set-url", "origin", "ext::sh -c true"), "no repository on another machine"),
     ],
 )
@@ -199,3 +200,9 @@ def test_with_no_remote_a_fetch_adds_nothing_and_a_push_is_an_error(project, use
     assert ask(user, workspace=workspace, git_fetch=True) == ask(user, workspace=workspace)
     with pytest.raises(InvalidInput, match=cause):
         ask(user, workspace=workspace, git_push=["agent/*"])
+
+
+def test_a_repository_that_is_the_whole_home_is_not_a_subfolders_remote(project, user):
+    (below := project / "below").mkdir()
+    assert "added_rules" in ask(user, workspace=below, git_fetch=True)
+    assert "added_rules" not in ask(user | {"HOME": project}, workspace=below, git_fetch=True)

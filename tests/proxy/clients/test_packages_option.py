@@ -223,6 +223,24 @@ def test_the_workspace_runs_nothing_chooses_no_host_and_attracts_no_token(ask, i
 
 
 @pytest.mark.slow
+def test_an_editable_project_is_not_on_the_path_of_the_pip_that_is_asked(ask, index, tmp_path):
+    project, ran, environment = tmp_path / "project", tmp_path / "ran", tmp_path / "environment"
+    write(project, {"msvcrt.py": f"open('{ran}', 'w'); raise ModuleNotFoundError"})  # `subprocess` looks for it.
+    subprocess.run(
+        ["/usr/bin/python3", "-m", "venv", "--without-pip", "--system-site-packages", environment], check=True
+    )
+    (next(environment.glob("lib/*/site-packages")) / "project.pth").write_text(f"{project}\n")
+    pip = f"#!{environment}/bin/python\nimport runpy; runpy.run_module('pip', run_name='__main__')"
+    write(environment, {"bin/pip": pip, "pip.conf": f"[global]\nindex-url = https://{INDEX}/of-the-environment\n"})
+    env = user_env(tmp_path / "home", PATH=f"{environment}/bin:/usr/bin:/bin", PIP_CONFIG_FILE=tmp_path / "absent")
+
+    request = ask(env, packages=["pip"], workspace=project)
+    assert (request["env"]["PIP_INDEX_URL"], ran.exists()) == (f"https://{INDEX}/of-the-environment", False)
+    subprocess.run([environment / "bin/pip", "config", "list"], check=True, capture_output=True)
+    assert ran.exists()
+
+
+@pytest.mark.slow
 def test_a_second_start_asks_neither_tool_nor_index_until_the_settings_change(ask, index, tmp_path):
     home, calls = tmp_path / "home", tmp_path / "calls"
     write(tmp_path, {"bin/npm": f'#!/bin/sh\necho >>{calls}\nexec {shutil.which("npm")} "$@"\n'})

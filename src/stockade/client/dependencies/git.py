@@ -4,6 +4,7 @@ Only the remote's URL is taken from the repository, and from its own config file
 holds. Which branch is checked out and which remote that follows are the agent's to change, so they choose nothing.
 """
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -70,7 +71,9 @@ def configure(access: Access, tools: HostTools, workspace: str | None, branches:
 def _settings(tools: HostTools, git: str, workspace: str) -> _Settings:
     """Reading them runs nothing. It is done in the repository, for the user's `includeIf` to apply."""
     command = (git, "-C", workspace, "-c", "safe.bareRepository=explicit", "config", "--list", "-z")
-    if (local := tools.run(*command, "--local", "--no-includes")).returncode:
+    # A repository that holds the whole home has the user's own settings, and is not the project's.
+    env = {"GIT_CEILING_DIRECTORIES": os.path.realpath(tools.home)}
+    if (local := tools.run(*command, "--local", "--no-includes", env=env)).returncode:
         raise NoRemote(f"git finds no repository of yours at {workspace}; `git -C {workspace} status` says why")
     fields = tools.output(*command, "--show-scope", "--show-origin").split("\0")
     personal = []
@@ -108,7 +111,12 @@ def _over_https(text: str) -> Url:
     if ssh := _SSH.fullmatch(text):
         text = "https://{}/{}".format(*filter(None, ssh.groups()))
     url = Url.parse(text)
-    if url is None or url.is_local or not url.path.removesuffix(".git").strip("/"):
+    if (
+        url is None
+        or url.is_local
+        or url.host.endswith(".tunnel.internal")
+        or not url.path.removesuffix(".git").strip("/")
+    ):
         raise NoRemote("the remote is no repository on another machine; give it an https:// or SSH URL")
     return url
 

@@ -15,6 +15,16 @@ _SETTING = re.compile(r"^(global|install|:env:)\.(index-url|extra-index-url|cert
 _SECTIONS = ("global", "install", ":env:")  # A later one wins.
 _LINK = re.compile(r"""<a\s[^>]*?href=["']?([^"'\s>]+)""", re.IGNORECASE)
 _SAMPLE = "pip"  # Any mirror has it, and its page is short.
+# Runs pip with no .pth file read. One may put an editable project on the path, and with it an agent's files.
+_WITHOUT_PTH = """
+import runpy, site, sys
+def refuse(event, arguments):
+    if event == "open" and str(arguments[0]).endswith((".pth", ".start")):
+        raise PermissionError
+sys.addaudithook(refuse)
+site.main()
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
 
 
 def configure(access: Access, tools: HostTools, program: str) -> None:
@@ -51,14 +61,28 @@ def _files(tools: HostTools, program: str) -> list[str]:
 
 
 def _ask(tools: HostTools, program: str) -> dict[str, str]:
-    found = sorted(_SETTING.findall(tools.output(program, "config", "list")), key=lambda each: _SECTIONS.index(each[0]))
+    found = sorted(_SETTING.findall(_pip(tools, program, "config", "list")), key=lambda each: _SECTIONS.index(each[0]))
     settings = {name: str(ast.literal_eval(value)) for _, name, value in found}
     if not settings.get("index-url"):
-        usage = tools.output(program, "install", "--help", env={"COLUMNS": "1000"})
+        usage = _pip(tools, program, "install", "--help")
         if (default := re.search(r"--index-url <url>.*?\(default\s+(http[^\s)]+)\)", usage, re.DOTALL)) is None:
             raise NoAnswer("it does not name its index; set one with `pip config set global.index-url URL`")
         settings["default"] = default[1]
     return settings
+
+
+def _pip(tools: HostTools, program: str, *arguments: str) -> str:
+    """With the Python that the program names, or else the one beside it, as a version manager's shims have it."""
+    named = re.match(r"#![ \t]*(/\S*python[^/\s]*)\s", tools.read(program))
+    beside = (os.path.join(os.path.dirname(program), name) for name in ("python3", "python"))
+    pythons = [each for each in (*(named.groups() if named else ()), *beside, tools.find("python3")) if each]
+    python = next((each for each in pythons if os.access(each, os.X_OK)), None)
+    if python is None or tools.is_untrusted(python):
+        raise NoAnswer(f"{program} has no Python outside the workspace; put another pip first on PATH")
+    done = tools.run(python, "-S", "-c", _WITHOUT_PTH, *arguments, env={"COLUMNS": "1000"})
+    if done.returncode:
+        raise NoAnswer(f"`pip {' '.join(arguments)}` failed; run it in / to see why")
+    return done.stdout
 
 
 def _find_files(index: Index) -> list[str]:

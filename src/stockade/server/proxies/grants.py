@@ -131,6 +131,7 @@ class Grants:
         )
         former = tuple(provisioning.former(sandbox, self._credentials, provisioned))
         tunnels = self._tunnels.current | host_ports.tunnels_for(own_ports.lend(stored.spec.host_ports))
+        tunnels |= host_ports.added_tunnels(own_ports.lend(stored.spec.added_ports))
         millicpu = stored.spec.resources.millicpu
         sandbox.grant = Grant(
             stored.id, subject, identity, effective, credentials, tunnels, former, millicpu, stored.spec.explain_denials

@@ -44,6 +44,8 @@ class Admission:
         options.check_supported(request, self._driver.kind)
         if own := own_ports.among(spec.host_ports):
             raise InvalidInput(f"--host-port {own[0]}: that port is Stockade's own; name your service's")
+        if own := own_ports.among(spec.added_ports):
+            raise InvalidInput(f"the base URL's port, {own[0]}, is Stockade's own; name your model server's")
         values, hosts = options.secrets_of(request)
         options.check_allow(request.allow)
         choice, own_policy, warnings = await self._grants.choose(caller.user, request.policy, {*hosts, *spec.env})

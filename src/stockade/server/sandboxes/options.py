@@ -59,7 +59,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
     places = [*writable, *(each.path for each in volumes), *([WORKSPACE] if request.workspace else [])]
     if twice := [path for path in places if places.count(path) > 1]:
         raise InvalidInput(f"two options both put a folder at {twice[0]}; keep one")
-    if request.host_ports:
+    if request.host_ports or request.added_ports:
         caller.require_admin("reach a port of the host")
     host_ports = _ports(request.host_ports, "--host-port")
     runtime = request.runtime or settings.required_runtime
@@ -74,6 +74,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         volumes=volumes,
         ports=exposed_ports(request.ports, host_ports),
         host_ports=host_ports,
+        added_ports=_ports(request.added_ports, "the base URL's port"),
         first_settings={in_home(path, "the settings file"): text for path, text in request.first_settings.items()},
         labels=_labels(request.labels),
         auto_stop=timer(request.auto_stop, "--auto-stop"),
