@@ -61,6 +61,25 @@ def test_a_confirmation_holds_for_one_folder_and_for_where_its_links_lead(tmp_pa
     assert (changed.is_confirmed, changed.as_flags) == (False, [f"--mount {tmp_path}/private"])
 
 
+def test_a_subfolder_takes_the_file_of_its_repository_and_none_above(tmp_path):
+    (below := tmp_path / "repository/src").mkdir(parents=True)
+    (tmp_path / "stockade.yaml").write_text("cpu: 1")
+    (tmp_path / "repository/stockade.yaml").write_text("cpu: 3\n")
+    assert project_file.in_folder(below) is None
+    (tmp_path / "repository/.git").mkdir()
+    assert saved_hosts.save(below, "a.example.com").path == f"{tmp_path}/repository/stockade.yaml"
+    (tmp_path / "repository/stockade.yaml").unlink()
+    assert project_file.in_folder(below) is None
+
+
+def test_a_preset_can_be_shown_into_the_file_that_replaces_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "stockade/agents").mkdir(parents=True)
+    with (file := tmp_path / "stockade/agents/claude.yaml").open("w") as opened:
+        opened.write(preset.find("claude").text)
+    assert preset.find("claude").file == str(file)
+
+
 def test_a_project_cannot_choose_another_workspace(tmp_path):
     (file := tmp_path / "stockade.yaml").write_text("workspace: .\ncommand: make")
     assert project_file.in_folder(tmp_path).options == {}

@@ -73,7 +73,7 @@ def test_the_key_goes_to_the_presets_calls_alone_and_telemetry_is_denied_quietly
     assert "/v1/files" in denial and denial.endswith("without your login, add --allow llm.example.com")
     recorded = stockade.audit("--denied", "--sandbox", result.stdout.split()[-1])
     assert {each.get("path") or each["host"] for each in recorded} == {"/v1/files", "/v1/events", "stats.example.com"}
-    assert not stockade.json("sandbox", "list", "--label", "agent=shelly")
+    assert not stockade.json("sandbox", "list", "--label", "stockade.agent=shelly")
 
 
 def test_an_allowed_host_gets_its_other_calls_without_the_key(internet, shelly):

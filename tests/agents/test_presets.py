@@ -93,6 +93,7 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
     assert any(each.header("Upgrade") for each in model.requests) == (name == "codex")
 
     (project / ".env").unlink()  # Aider would choose its provider by it.
+    key += "-longer"
     for variable, url_variable, _ in apis:
         with mending(internet, project, GATEWAY, key) as model:
             env = with_agents | {variable: key, url_variable: f"https://{GATEWAY}/team/"}
@@ -107,6 +108,7 @@ def test_claude_code_continues_a_conversation_and_asks_nothing_at_a_later_launch
 ):
     env = with_agents | {ANTHROPIC[0]: (key := f"sk-ant-api03-{secrets.token_hex(40)}")}
     with mending(internet, project, ANTHROPIC[2], key) as model:
+        stockade.ok("agent", "claude", "--", "--version", env=env | {ANTHROPIC[0]: "wrong-paste"}, cwd=project)
         stockade.ok("agent", "claude", "--", "--print", TASK, env=env, cwd=project)
         stockade.ok("agent", "claude", "--", "--continue", "--print", "And then?", env=env, cwd=project)
         assert TASK in str(model.asked[-1]) and "And then?" in str(model.asked[-1])
@@ -121,4 +123,4 @@ def test_claude_code_continues_a_conversation_and_asks_nothing_at_a_later_launch
         again.keys("C-z")
         time.sleep(1)
         say(again, "/exit")
-        again.wait_for("exit status 0")
+        assert "after `stockade agent claude --`" in again.wait_for("exit status 0")

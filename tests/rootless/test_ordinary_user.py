@@ -100,6 +100,7 @@ def test_no_helper_of_the_runtime_is_left_unreaped(stockade, new_box):
 def test_disk_with_a_volume_is_refused_and_a_volume_alone_is_a_warning(stockade):
     assert "cannot be enforced on a volume" in stockade.sh("true", "--volume", "v:/v", "--disk", "1Gi").stderr
     assert "nothing limits the size of a volume" in stockade.sh("true", "--volume", "v:/v").stderr
+    assert "nothing limits the size of a volume" not in stockade.sh("true", "--volume", "v:/v").stderr
     stockade.ok("volume", "delete", "v")
 
 

@@ -13,7 +13,19 @@ from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
 _OURS = os.path.join(os.path.dirname(__file__), "presets")
-_KEYS = ("about", "program", "install", "arguments", "apis", "rules", "inherit", "env", "files", "options")
+_KEYS = (
+    "about",
+    "program",
+    "install",
+    "arguments",
+    "apis",
+    "rules",
+    "inherit",
+    "env",
+    "files",
+    "login-files",
+    "options",
+)
 _API_KEYS = ("key", "url", "url-variable", "url-env", "url-arguments", "http")
 _ENDINGS = (".yaml", ".yml")
 
@@ -48,6 +60,7 @@ class Preset:
     inherit: tuple[str, ...]  # Variables that it gets from the caller.
     env: dict[str, str]
     files: dict[str, str]  # Its first settings, by their path in the home.
+    login_files: dict[str, str]  # The same, but written at each start.
     options: dict[str, Any]  # As in a profile.
 
 
@@ -60,8 +73,10 @@ def known() -> dict[str, str]:
     found = {}
     for folder in filter(os.path.isdir, (_OURS, users_folder())):
         for name, ending in map(os.path.splitext, sorted(os.listdir(folder))):
-            if ending in _ENDINGS and is_name(name):
-                found[name] = os.path.join(folder, name + ending)
+            file = os.path.join(folder, name + ending)
+            # An empty one is what `stockade agent show NAME > NAME.yaml` is about to fill.
+            if ending in _ENDINGS and is_name(name) and os.path.isfile(file) and os.path.getsize(file):
+                found[name] = file
     return found
 
 
@@ -98,6 +113,7 @@ def load(file: str) -> Preset:
             _variables(fields.get("inherit")),
             _mapping(fields.get("env")),
             _mapping(fields.get("files")),
+            _mapping(fields.get("login-files")),
             options_in(fields["options"], os.path.dirname(os.path.abspath(file))) if "options" in fields else {},
         )
     except Mistake as mistake:

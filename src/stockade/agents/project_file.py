@@ -87,7 +87,18 @@ class ProjectFile:
 
 
 def in_folder(folder: str) -> ProjectFile | None:
-    paths = [path for name in NAMES if os.path.lexists(path := os.path.join(os.path.realpath(folder), name))]
+    """The folder's own, or else the nearest above it in its repository."""
+    folders, users_home = [os.path.realpath(folder)], os.path.realpath(os.path.expanduser("~"))
+    while not os.path.lexists(f"{folders[-1]}/.git"):
+        if (parent := os.path.dirname(folders[-1])) in (folders[-1], users_home):
+            del folders[1:]
+            break
+        folders.append(parent)
+    return next(filter(None, map(_in, folders)), None)
+
+
+def _in(folder: str) -> ProjectFile | None:
+    paths = [path for name in NAMES if os.path.lexists(path := os.path.join(folder, name))]
     if len(paths) > 1:
         raise InvalidInput(f"{folder} has both {' and '.join(NAMES)}; keep one")
     return ProjectFile.of(paths[0], _read(paths[0], "project's options")) if paths else None

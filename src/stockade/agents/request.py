@@ -15,11 +15,10 @@ from stockade.client import options
 from stockade.client.api import Api
 from stockade.client.profile import read_profile
 from stockade.model.errors import Conflict, InvalidInput
-from stockade.model.spec import HOME, HOST_IMAGE
+from stockade.model.spec import AGENT_LABEL, HOME, HOST_IMAGE
 from stockade.policy.patterns import HostPattern
 from stockade.text import globs
 
-LABEL = "agent"
 _INHERITED = ("COLORTERM", "NO_COLOR", "TZ")  # By every agent.
 
 
@@ -46,7 +45,10 @@ def request_for(
         request["env"].pop(name, None)  # A key that was given with -e stays outside too.
     arguments = [each for keyed in found for each in _use(api, keyed, request)]
     request["command"] = [path, *preset.arguments, *arguments, *words]
-    request["first_settings"] = preset.files
+    request["first_settings"], request["added_files"] = (
+        preset.files,
+        request.get("added_files", {}) | preset.login_files,
+    )
     rules = yaml.safe_dump({"rules": [*_rules_of(found), *preset.rules]}, sort_keys=False)
     request["added_rules"] = [{"source": f"agent {preset.name}", "text": rules}, *request.get("added_rules", ())]
     return request
@@ -61,7 +63,7 @@ def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, An
     defaults = {
         "name": f"{stem}-{os.urandom(2).hex()}",
         "volumes": [f"home-{stem}-{_digest(preset.name, workspace)}:{HOME}"],
-        "labels": {LABEL: preset.name},
+        "labels": {AGENT_LABEL: preset.name},
         "git_fetch": True,
         "explain_denials": True,
         "env": preset.env | inherited,

@@ -14,7 +14,7 @@ from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, command
 from stockade.client import creation, options
 from stockade.client.api import Api
 from stockade.client.waiting import finish
-from stockade.model.errors import Forbidden, InvalidInput, NotFound
+from stockade.model.errors import Forbidden, InvalidInput, NotFound, StockadeError
 from stockade.model.options import OPTIONS, RUN_OPTIONS
 from stockade.model.text import printable
 
@@ -39,8 +39,7 @@ def agent(api: Api, arguments: Arguments) -> int:
         arguments.workspace = os.getcwd()
     match arguments.agent:
         case "list":
-            found = map(preset.load, preset.known().values())
-            print_rows([("NAME", "AGENT", "PROGRAM"), *((each.name, each.about, each.program) for each in found)])
+            print_rows([("NAME", "AGENT", "PROGRAM"), *map(_row, preset.known())])
         case "show":
             print(preset.find(arguments.shown).text, end="")
         case "trust":
@@ -50,9 +49,19 @@ def agent(api: Api, arguments: Arguments) -> int:
     return 0
 
 
+def _row(name: str) -> tuple[str, str, str | None]:
+    try:
+        found = preset.find(name)
+    except StockadeError as error:
+        return name, str(error), None
+    return name, found.about, found.program
+
+
 def _run(api: Api, arguments: Arguments) -> int:
     chosen, timeout = preset.find(arguments.agent), running.seconds(arguments.timeout)
     arguments.workspace = os.path.expanduser(arguments.workspace)
+    if os.path.realpath(arguments.workspace) == os.path.realpath(os.path.expanduser("~")):
+        raise InvalidInput("this folder is your whole home, with its keys and logins; go to a project's folder first")
     project = project_file.in_folder(arguments.workspace)
     if project is not None and not project.is_confirmed:
         _confirm(project)

@@ -95,3 +95,5 @@ def _allow_host(api: Api, sandbox: dict[str, Any], host: str) -> None:
     is_bounded = verdict["credentials"] != other["credentials"]
     without = f", and [{verdict['rule']}] says which calls get its credential" * is_bounded
     say(f"{sandbox['name']} may now call {host}{without}")
+    if HostPattern.parse(host).port not in (None, 80, 443):
+        say("that is for TLS and HTTP; a database or SSH needs a policy's rule with `protocol: tcp`")

@@ -127,7 +127,8 @@ def _unknown(word: str, parser: Parser, arguments: argparse.Namespace) -> str:
     option = _option_in(word)
     advice = _DOCKER_HABITS.get(option) if hasattr(arguments, "command") and not otherwise else None
     # Without their hyphens, which would make any two short options alike.
-    guess = did_you_mean(option[2:], (each[2:] for each in parser.flags)).replace("`", "`--", 1)
+    names = [] if option.startswith("--no-") else [each[2:] for each in parser.flags if each.startswith("--")]
+    guess = did_you_mean(option[2:], names).replace("`", "`--", 1)
     advice = advice or (f"{otherwise}, or {guess}" if otherwise and guess else otherwise or guess)
     return f"unknown option {option}: {advice}" if advice else f"unknown option {option}"
 

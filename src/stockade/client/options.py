@@ -90,7 +90,7 @@ def looks_secret(variable: str, value: str) -> bool:
 
 def warnings_about_env(env: Mapping[str, str]) -> list[str]:
     return [
-        f"-e {name} looks like a secret, and the agent can read it; keep it outside with --secret {name}@HOST"
+        f"-e {name} looks like a secret, and the agent can read it; for HTTP, keep it outside with --secret {name}@HOST"
         for name, value in env.items()
         if len(value) >= limits.SCRUBBED_LENGTH and is_variable(name) and looks_secret(name, value)
     ]

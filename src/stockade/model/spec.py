@@ -16,6 +16,7 @@ SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"
 RUNC, GVISOR = "runc", "gvisor"
 MARKED_DOWNLOAD = "application/vnd.stockade.marked"  # The type of a download that ends with its client's `end_mark`.
 COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
+AGENT_LABEL = "stockade.agent"  # Names the preset of a sandbox that `stockade agent` made.
 PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
 # A client's folder cannot appear at its own path in one of these, nor as one of the next.

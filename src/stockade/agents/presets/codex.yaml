@@ -15,9 +15,10 @@ rules:
       - allow: GET /openai/codex/main/announcement_tip.toml
   - deny: ab.chatgpt.com
     quiet: true
-files:
+login-files:
   .codex/auth.json: |
     {"auth_mode": "apikey", "OPENAI_API_KEY": "{{OPENAI_API_KEY}}"}
+files:
   .codex/config.toml: |
     check_for_update_on_startup = false
 

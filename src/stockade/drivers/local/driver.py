@@ -100,7 +100,7 @@ class LocalDriver:
         finally:
             self._starting -= 1
         instance = await self._hand_over(plan.id, pid, listeners)
-        instance.warnings = warnings + choice.warnings_about(plan.spec) + self._unsaid
+        instance.warnings = warnings + self._unsaid
         self._unsaid = []
         return instance
 

@@ -171,6 +171,8 @@ class RootFolder:
 
     def _mount_volume(self, name: str, path: str) -> None:
         folder = self._fresh_folder()
+        if self._disks.would_make_unbounded(self._plan.owner, name):
+            self.warnings.append(f"without root, nothing limits the size of a volume, such as the new {name}")
         self._disks.mount_volume(self._disk.parent, self._plan.owner, name, self._plan.spec.resources.disk, folder)
         self._bind(folder, path)
 

@@ -36,12 +36,16 @@ async def write_new(sandbox: Sandbox) -> None:
 
 
 async def write_first_settings(sandbox: Sandbox) -> None:
-    """Those that the home lacks. `{{VAR}}` is a placeholder, `{{VAR:20}}` its end, and `{{workdir}}` a JSON string."""
+    """Those that the home lacks."""
+    for path, template in sandbox.stored.spec.first_settings.items():
+        await _write(sandbox, _IF_MISSING, path, filled(sandbox, template), "settings file")
+
+
+def filled(sandbox: Sandbox, template: str) -> str:
+    """`{{VAR}}` becomes a placeholder, `{{VAR:20}}` its end, and `{{workdir}}` a JSON string. Other marks stay."""
     spec = sandbox.stored.spec
     values = {**sandbox.variables, "workdir": json.dumps(spec.workdir or spec.workspace_paths[-1], ensure_ascii=False)}
-    for path, template in spec.first_settings.items():
-        text = _MARK.sub(lambda mark: values.get(mark[1], "")[-int(mark[2] or 0) :], template)
-        await _write(sandbox, _IF_MISSING, path, text, "settings file")
+    return _MARK.sub(lambda mark: values[mark[1]][-int(mark[2] or 0) :] if mark[1] in values else mark[0], template)
 
 
 async def _write(sandbox: Sandbox, script: str, path: str, text: str, what: str) -> None:

@@ -51,4 +51,5 @@ def aws_key_id(_: Value | None, source: Random) -> str:
 
 
 def _drawn(source: Random, length: int, alphabet: str = string.ascii_letters + string.digits) -> str:
-    return "".join(source.choice(alphabet) for _ in range(length))
+    """From its end. With a seeded source, a key of another length then ends alike, and Claude Code goes by that."""
+    return "".join(source.choice(alphabet) for _ in range(length))[::-1]

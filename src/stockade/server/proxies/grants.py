@@ -122,7 +122,9 @@ class Grants:
         usable = (self._credentials.usable(sandbox.stored.owner, name) for name in names)
         provisioned = provisioning.provision(sandbox, [each for each in usable if each], self._store.placeholder_key)
         stored, secrets = sandbox.stored, sandbox.secrets
-        sandbox.variables, sandbox.login_files = provisioned.variables, stored.spec.added_files | provisioned.files
+        sandbox.variables = provisioned.variables
+        added_files = {path: login_files.filled(sandbox, text) for path, text in stored.spec.added_files.items()}
+        sandbox.login_files = added_files | provisioned.files
         identity = Identity(stored.ca_certificate or "", secrets[CA_KEY], secrets[PROXY_PASSWORD])
         subject = dataclasses.replace(sandbox.subject, policy=effective.digest)
         credentials = tuple(

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from stockade.drivers.driver import Command, Process, Usage
 from stockade.model import clock, limits
 from stockade.model.errors import CommandNotFound, Conflict, InvalidInput, SandboxFailed
-from stockade.model.spec import FILE_TOOLS, GVISOR, HOST_IMAGE
+from stockade.model.spec import AGENT_LABEL, FILE_TOOLS, GVISOR, HOST_IMAGE
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
@@ -193,6 +193,11 @@ class Execution:
         if unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):
             notices.append(_unbound(unbound))
         notices += [workspace.line] if workspace.line else []
+        agent = sandbox.stored.spec.labels.get(AGENT_LABEL)
+        if agent and self._request.main and self._request.terminal:  # Its last line is often a command to resume.
+            notices.append(
+                f"to resume, put the agent's words after `stockade agent {agent} --`; alone it has no sandbox"
+            )
         return Outcome(status, self._timed_out, oom_killed, explained[:most], notices)
 
     def _claim_oom_kill(self, before: Usage, after: Usage) -> bool:

@@ -215,7 +215,7 @@ def check_allow(patterns: list[str]) -> None:
         if is_loopback and pattern.port:
             raise InvalidInput(
                 f"--allow {pattern}: that is the sandbox's own, and needs no rule; "
-                f"for the host's, create the sandbox with --host-port {pattern.port}"
+                f"for the host's, start a new sandbox with --host-port {pattern.port}"
             )
 
 

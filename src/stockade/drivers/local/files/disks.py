@@ -49,6 +49,9 @@ class Disks:
             _format(sandbox / _IMAGE, size, "^has_journal,^resize_inode,sparse_super2", "num_backup_sb=0")
             self._attach_scratch(sandbox / _IMAGE, at, is_in_use=False)
 
+    def would_make_unbounded(self, owner: str, name: str) -> bool:
+        return is_rootless() and not (self._volumes / owner / f"{name}.files").exists()
+
     def mount_volume(self, sandbox: Path, owner: str, name: str, size: int, at: Path) -> None:
         """Makes the volume on first use."""
         if is_rootless():

@@ -35,10 +35,6 @@ def checked(spec: SandboxSpec, required: str | None) -> str:
     return name
 
 
-def warnings_about(spec: SandboxSpec) -> list[str]:
-    return ["without root, nothing limits the size of a volume"] if is_rootless() and spec.volumes else []
-
-
 def warnings_about_host() -> list[str]:
     """The same for every sandbox, so a server says them once."""
     if not (missing := unenforced()):
