@@ -250,7 +250,6 @@ frameworks: build/frameworks/.done build/agents/.done
 build/frameworks/.done: tests/integrations/requirements.txt | .venv/.done
 	rm -rf $(@D)
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D) -r $<
-	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D)/older deepagents==0.6.12
 	@touch $@
 
 build/agents/.done: tests/agents/install | programs build/installers/.done

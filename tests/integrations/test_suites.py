@@ -15,25 +15,22 @@ SUITES = Path(__file__).with_name("suites")
 # For each run, its files with the outcomes of their tests. LangChain's are 85, and one that none was overridden.
 RUNS = {
     "deepagents": {"deepagents_standard": {"passed": 79, "xfail": 7}, "deepagents_own": {"passed": 10}},
-    "older-deepagents": {"deepagents_standard": {"passed": 86}},
     "inspect": {"inspect_self_check": {"passed": 47, "xfail": 3}, "inspect_own": {"passed": 9}},
     "mcp": {"mcp_own": {"passed": 10}},
 }
 
 
 @pytest.fixture(scope="module")
-def started(request, built, framework_env, tmp_path_factory):
+def started(request, framework_env, tmp_path_factory):
     """A pytest for each chosen run. They go side by side, since much of their time is spent waiting."""
     with contextlib.ExitStack() as stack:
 
         def start(run):
-            folder, env = tmp_path_factory.mktemp(run), dict(framework_env)
-            if run.startswith("older"):
-                env["PYTHONPATH"] = f"{built / 'frameworks/older'}:{env['PYTHONPATH']}"
+            folder = tmp_path_factory.mktemp(run)
             argv = [sys.executable, "-m", "pytest", *(SUITES / f"{name}.py" for name in RUNS[run])]
             argv += ["--junitxml", folder / "report.xml", "--basetemp", folder / "tmp"]
             log = stack.enter_context((folder / "log").open("w"))
-            process = stack.enter_context(subprocess.Popen(argv, env=env, cwd=folder, stdout=log, stderr=log))
+            process = stack.enter_context(subprocess.Popen(argv, env=framework_env, cwd=folder, stdout=log, stderr=log))
             stack.callback(process.kill)
             return process, folder
 
