@@ -1,4 +1,6 @@
-"""A mock of Anthropic's Messages API. It makes the given tool calls, one a turn, and then says DONE."""
+"""A mock of Anthropic's Messages API and OpenAI's Responses API. It makes the given tool calls, one a turn, and then
+says DONE.
+"""
 
 import json
 
@@ -16,6 +18,8 @@ class ScriptedModel(Site):
         super().__init__(internet, host, self._reply)
 
     def _reply(self, request):
+        if request.path == "/v1/responses":
+            return self._openai_reply(json.loads(request.body))
         if request.path != "/v1/messages":
             return lab.response(status=404)
         asked = json.loads(request.body)
@@ -28,6 +32,22 @@ class ScriptedModel(Site):
             name, given = self.calls[turn]
             block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": given}
         return anthropic_reply(asked, block, len(self.requests))
+
+    def _openai_reply(self, asked):
+        for item in asked["input"]:
+            if item.get("type", "").endswith("_call_output"):
+                self.results[int(item["call_id"].removeprefix("call_"))] = json.dumps(item["output"])
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": DONE}]}
+        if (turn := len(self.results)) < len(self.calls):
+            name, given = self.calls[turn]
+            item = {"name": name, "call_id": f"call_{turn}"}
+            if isinstance(given, str):
+                item |= {"type": "custom_tool_call", "input": given}
+            else:
+                item |= {"type": "function_call", "arguments": json.dumps(given)}
+        item |= {"id": f"item_{turn}", "status": "completed"}
+        whole = {"id": f"resp_{turn}", "object": "response", "model": asked["model"], "output": [item]}
+        return lab.response(json.dumps(whole).encode(), headers=[("Content-Type", "application/json")])
 
 
 def anthropic_reply(asked, block, number):

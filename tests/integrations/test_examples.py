@@ -34,6 +34,41 @@ def test_the_deep_agent_works_through_the_sandbox(python, internet, model, tmp_p
 
 
 @pytest.mark.slow
+def test_the_pydantic_agent_works_through_the_sandbox(python, internet, model, tmp_path):
+    mock = model(
+        "models.example.com",
+        ("write_file", {"path": "job.sh", "content": "id -un >user; curl -sS $1"}),
+        ("shell", {"command": "sh job.sh https://api.example.com/"}),
+        ("shell", {"command": "sh job.sh https://other.example.com/"}),
+    )
+    variables = {"ANTHROPIC_BASE_URL": f"https://{mock.name}", "ANTHROPIC_API_KEY": "made-up"}
+
+    said = python(EXAMPLES / "pydantic_agent.py", "anthropic:mock", "Work", SSL_CERT_FILE=internet.ca_file, **variables)
+
+    assert (said, (tmp_path / "user").read_text()) == (f"{DONE}\n", "sandbox\n")
+    assert [each.host for each in internet.requests] == ["api.example.com"]
+    assert "Denied by the sandbox: other.example.com" in mock.results[2]
+
+
+@pytest.mark.slow
+def test_the_openai_agent_works_through_the_sandbox(python, internet, model, tmp_path):
+    mock = model(
+        "models.example.com",
+        ("apply_patch", "*** Begin Patch\n*** Add File: job.sh\n+id -un >user; curl -sS $1\n*** End Patch\n"),
+        ("exec_command", {"cmd": "sh job.sh https://api.example.com/", "yield_time_ms": 30_000}),
+        ("exec_command", {"cmd": "sh job.sh https://other.example.com/", "yield_time_ms": 30_000}),
+    )
+    variables = {"OPENAI_BASE_URL": f"https://{mock.name}/v1", "OPENAI_API_KEY": "made-up"}
+    variables |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "SSL_CERT_FILE": internet.ca_file}
+
+    said = python(EXAMPLES / "openai_agent.py", "mock", "Work", **variables)
+
+    assert (said, (tmp_path / "user").read_text()) == (f"{DONE}\n", "sandbox\n")
+    assert [each.host for each in internet.requests] == ["api.example.com"]
+    assert "Denied by the sandbox: other.example.com" in mock.results[2]
+
+
+@pytest.mark.slow
 def test_the_sdk_job_uses_its_token(python, internet):
     said = python(EXAMPLES / "sdk_job.py", TOKEN="the-real-token")
 

@@ -9,7 +9,13 @@ import pytest
 from packaging.requirements import Requirement
 
 HERE = Path(__file__).parent
-EXTRAS = {"deepagents": "deepagents", "inspect": "inspect_ai", "mcp": "mcp"}  # With its module, and the adapter's.
+EXTRAS = {  # Each with the framework's module, and the adapter's.
+    "deepagents": ("deepagents", "deepagents"),
+    "inspect": ("inspect_ai", "inspect_ai"),
+    "mcp": ("mcp", "mcp"),
+    "openai-agents": ("agents", "openai_agents"),
+    "pydantic-ai": ("pydantic_ai", "pydantic_ai"),
+}
 
 
 def without(module, script):
@@ -17,9 +23,10 @@ def without(module, script):
     return subprocess.run(argv, input="", capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("extra", "module"), EXTRAS.items())
-def test_importing_an_adapter_names_its_extra(extra, module):
-    assert f"pip install 'stockade[{extra}]'" in without(module, f"import stockade.integrations.{module}").stderr
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_importing_an_adapter_names_its_extra(extra):
+    module, adapter = EXTRAS[extra]
+    assert f"pip install 'stockade[{extra}]'" in without(module, f"import stockade.integrations.{adapter}").stderr
 
 
 def test_the_mcp_command_names_its_extra_in_one_line():

@@ -17,6 +17,8 @@ RUNS = {
     "deepagents": {"deepagents_standard": {"passed": 79, "xfail": 7}, "deepagents_own": {"passed": 10}},
     "inspect": {"inspect_self_check": {"passed": 47, "xfail": 3}, "inspect_own": {"passed": 9}},
     "mcp": {"mcp_own": {"passed": 10}},
+    "openai-agents": {"openai_agents_own": {"passed": 22}},
+    "pydantic-ai": {"pydantic_ai_standard": {"passed": 48}, "pydantic_ai_own": {"passed": 12}},
 }
 
 

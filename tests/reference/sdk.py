@@ -12,7 +12,12 @@ from reference.markdown import code, table
 from stockade.client.keywords import CreateOptions, ExecOptions, Server
 from stockade.model import limits
 
-_ADAPTERS = ("stockade.integrations.deepagents", "stockade.integrations.inspect_ai")
+_ADAPTERS = (
+    "stockade.integrations.deepagents",
+    "stockade.integrations.inspect_ai",
+    "stockade.integrations.openai_agents",
+    "stockade.integrations.pydantic_ai",
+)
 _KEYWORDS = (CreateOptions, ExecOptions, Server)
 
 

@@ -1,4 +1,4 @@
-"""Runs a model's shell command and shortens its output, for the deepagents and MCP adapters."""
+"""Runs a model's shell command, shortens its output and words its denials, for the adapters."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Report(NamedTuple):
 
 
 def run(box: Sandbox, script: str, timeout: float | None, max_output: int) -> Report:
-    ends = _Ends(max_output)
+    ends = Ends(max_output)
     with box.stream([*_SHELL, script], timeout=timeout) as execution:
         execution.close_stdin()
         for _, data in execution:
@@ -31,7 +31,7 @@ def run(box: Sandbox, script: str, timeout: float | None, max_output: int) -> Re
 
 async def run_async(box: AsyncSandbox, script: str, timeout: float | None, max_output: int) -> Report:
     """Cancelling it kills the command."""
-    ends = _Ends(max_output)
+    ends = Ends(max_output)
     async with await box.stream([*_SHELL, script], timeout=timeout) as execution:
         await execution.close_stdin()
         async for _, data in execution:
@@ -39,7 +39,8 @@ async def run_async(box: AsyncSandbox, script: str, timeout: float | None, max_o
         return ends.report(await execution.wait(), timeout)
 
 
-def _notes(result: ExecResult, timeout: float | None) -> list[str]:
+def notes_on(result: ExecResult, timeout: float | None) -> list[str]:
+    """What Stockade has to tell the model about a command, a line each."""
     notes = [f"The command was killed when its time-out of {timeout} seconds ran out."] if result.timed_out else []
     notes += [each for each in result.notices if not each.startswith("workspace: ")]  # That one is for the user.
     notes += [f"Denied by the sandbox: {each.call} ({each.reason}); {each.fix}." for each in result.denials]
@@ -48,7 +49,7 @@ def _notes(result: ExecResult, timeout: float | None) -> list[str]:
     return list(map(printable, notes))
 
 
-class _Ends:
+class Ends:
     """Keeps the start and the end of a long output, since a build says last what failed."""
 
     def __init__(self, most: int) -> None:
@@ -64,7 +65,9 @@ class _Ends:
         del self._tail[:excess]
         self._left_out += excess
 
-    def report(self, result: ExecResult, timeout: float | None) -> Report:
+    def text(self) -> str:
         gap = b"\n[%d bytes left out]\n" % self._left_out if self._left_out else b""
-        output = (self._head + gap + self._tail).decode(errors="replace")
-        return Report(result.exit_code, output, bool(gap), _notes(result, timeout))
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+    def report(self, result: ExecResult, timeout: float | None) -> Report:
+        return Report(result.exit_code, self.text(), bool(self._left_out), notes_on(result, timeout))

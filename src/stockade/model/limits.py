@@ -238,6 +238,10 @@ MCP_TEXT = 32 * KIB  # Of a command's output or a file in one answer: about 8,00
 MCP_FILE_BYTES = 16 * MIB  # The largest file that a model can page through.
 DEEPAGENTS_OUTPUT_BYTES = 4 * MIB  # Its file tools print up to 500 KiB, which JSON's escapes can make six times that.
 INSPECT_SANDBOXES = 16  # At once, unless `--max-sandboxes` says otherwise. It fits in a user's quota.
+PYDANTIC_AI_LISTING_BYTES = 16 * MIB  # All that one look at files may print: a folder of about 100,000 entries.
+OPENAI_UNREAD_BYTES = 1 * MIB  # A running command's output between two looks of the model. The SDK lets 64 run.
+OPENAI_SNAPSHOT_BYTES = 2048 * MIB  # The archive of a session's files, which lies on the caller's disk.
+TOOL_COMPLAINT_BYTES = 8 * KIB  # What `tar` says of a failure. It names a path, of up to 4 KiB, before the cause.
 
 # HTTP/2
 
