@@ -2,6 +2,7 @@ import base64
 import contextlib
 import json
 import random
+import re
 import select
 import signal
 import socket
@@ -147,7 +148,7 @@ def test_an_interrupted_pull_leaves_nothing_broken(stockade, registry, internet,
 
     internet.listen(RELAY_PORT, relay)
     with stockade.popen("image", "pull", reference, env=login) as pull:
-        assert any("downloaded" in line for line in pull.stderr)
+        assert any(re.search(r"downloaded \d\.\d of 9\.\d MB \(\d\d?%\)", line) for line in pull.stderr)
         pull.send_signal(signal.SIGINT)
     assert pull.returncode == 130
     assert reference not in listed(stockade)

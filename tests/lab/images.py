@@ -68,9 +68,9 @@ def busybox_layer():
     return layer(links={f"bin/{name}": "busybox" for name in sorted(applets)}, programs={"bin/busybox": BUSYBOX})
 
 
-def debian_layer():
-    """The files of DEBIAN_PACKAGES and of all that they depend on."""
-    listed = subprocess.check_output(["dpkg-query", "-L", *_with_dependencies(DEBIAN_PACKAGES.split())], text=True)
+def debian_layer(packages=DEBIAN_PACKAGES):
+    """The files of these packages and of all that they depend on."""
+    listed = subprocess.check_output(["dpkg-query", "-L", *_with_dependencies(packages.split())], text=True)
     paths = {each for each in listed.splitlines() if each.startswith("/") and not UNNEEDED.match(each)} - {"/."}
     # Packages name /bin/sh, which lies in /usr/bin.
     real = {os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) for each in paths}

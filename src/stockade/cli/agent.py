@@ -106,6 +106,7 @@ def _show(project: ProjectFile) -> None:
         "--write-back",
         "--writable-git",
         "--volume",
+        "--setup",
     )
     flags = sorted(project.as_flags, key=lambda each: each.partition(" ")[0] in reaching)
     print(*map(printable, [*lines, "It comes to:", *(f"  {each[:200]}" for each in flags)]), sep="\n", file=sys.stderr)

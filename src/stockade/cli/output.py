@@ -81,7 +81,9 @@ def _short(column: str, value: Any) -> object:
 
 
 class Progress:
-    """One line that is rewritten on a terminal. Elsewhere, a line for each step, and then every few seconds."""
+    """One line that is rewritten on a terminal. Elsewhere, a line for each step, and then every few seconds.
+
+    A text that ends its line stays."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -90,6 +92,10 @@ class Progress:
         return self
 
     def __call__(self, text: str) -> None:
+        if text.endswith("\n"):
+            self.__exit__()
+            self._count = 0
+            return say(text[:-1])
         if sys.stderr.isatty():
             print(f"\r\x1b[Kstockade: {printable(text)}", end="", file=sys.stderr, flush=True)
         elif "downloaded" not in text or self._count % 10 == 1:

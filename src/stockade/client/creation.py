@@ -24,6 +24,10 @@ async def fetch_image(api: Api, request: dict[str, Any], progress: Progress) -> 
     reference = request.get("image", "host")
     if reference != "host" and not await api.acall("GET", path("images"), reference=reference):
         await pull(api, reference, progress)
+    if "setup" in request:
+        from stockade.client.builds import build
+
+        await build(api, "setup", request, progress)
 
 
 async def pull(api: Api, reference: str, progress: Progress) -> dict[str, str]:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from stockade.drivers.image_builder import ImageBuilder
 from stockade.model.options import DriverKind
 from stockade.model.secret import Secret
 from stockade.model.spec import Image, SandboxSpec
@@ -100,6 +101,10 @@ class ImageStore(Protocol):
     """The images that users have pulled. Used by `server.sandboxes.images`."""
 
     are_intercepted: bool  # Every pull needs a confinement, and reaches its registry through the forward proxy.
+
+    @property
+    def builder(self) -> ImageBuilder | None:
+        """None where no image can be built."""
 
     async def find(self, owner: str, reference: str) -> Image | None:
         """None if it has to be pulled."""

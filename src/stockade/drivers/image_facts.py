@@ -1,5 +1,6 @@
 """Converts skopeo's output into an `Image`, and its errors into messages. Used by both drivers."""
 
+import contextlib
 import json
 import os
 import posixpath
@@ -30,6 +31,24 @@ def image_of(reference: str, digest: str, config: bytes) -> Image:
         tuple(settings.get("Cmd") or ()),
         re.search(rb"(?<![\w./-])/workspace(?![\w.-])", config) is not None,
     )
+
+
+def download_size(manifest: bytes) -> int | None:
+    """The bytes of an image's layers, as its manifest declares them. Nothing has checked the manifest yet."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        total = sum(layer["size"] for layer in json.loads(manifest)["layers"])
+        return int(total) if 0 < total < 2**63 else None
+    return None
+
+
+def digest_for_this_machine(index: bytes) -> str | None:
+    """Of an image for several machines, the digest of this one's manifest."""
+    machine = os.uname().machine
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        for each in json.loads(index)["manifests"]:
+            if each["platform"]["architecture"] == _ARCHITECTURES.get(machine, machine):
+                return each["digest"] if re.fullmatch("sha256:[0-9a-f]{64}", each["digest"]) else None
+    return None
 
 
 def explained(name: object, errors: str) -> StockadeError:

@@ -7,7 +7,7 @@ import os
 import socket
 import stat
 import termios
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 Rule = dict[str, object]
 Condition = dict[str, object]
@@ -77,9 +77,24 @@ _TERMINAL_INJECTION = (termios.TIOCSTI, termios.TIOCLINUX)
 # Which argument is the mode; for the calls that open, the flags come just before it.
 _MODE_AT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2}
 _OPEN_MODE_AT = {"open": 2, "openat": 3}
+_CHANGING_IDS = """
+    chown fchown fchownat lchown setgroups setuid setgid setreuid setregid setresuid setresgid
+""".split()
 
 
 def profile() -> dict[str, object]:
+    return _profile(set_id_modes(), pretended=())
+
+
+def build_profile(has_one_id: bool) -> dict[str, object]:
+    """The same, but that set-id bits can be set, without which dpkg fails. They have no effect in a build, which
+    writes to no host folder, and its image does not keep them.
+
+    Where there is only one id, calls that would change to another do nothing, and report success."""
+    return _profile(map(_allow, (*_MODE_AT, *_OPEN_MODE_AT)), _CHANGING_IDS if has_one_id else ())
+
+
+def _profile(modes: Iterable[Rule], pretended: Sequence[str]) -> dict[str, object]:
     """libseccomp applies each rule to the machine's own architecture, and to those that are listed."""
     plain = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_TIME + _COMMUNICATION).split()
     architectures = []
@@ -93,10 +108,11 @@ def profile() -> dict[str, object]:
         # crun before 0.19 makes the default EPERM, which a C library does not take for "use the older call".
         *(_refuse(name, errno.ENOSYS) for name in ("clone3", "openat2")),
         *_namespaces(),
-        *set_id_modes(),
+        *modes,
         *_sockets(),
         *_terminals(),
-        {"names": plain, "action": "SCMP_ACT_ALLOW"},
+        *(_refuse(name, 0) for name in pretended),
+        {"names": [name for name in plain if name not in pretended], "action": "SCMP_ACT_ALLOW"},
     ]
     return {
         "defaultAction": "SCMP_ACT_ERRNO",

@@ -8,6 +8,7 @@ from stockade.model.text import quoted
 
 FILE_KINDS = ("oci", "oci-archive", "docker-archive")
 DEFAULT_REGISTRY = ""  # For a name with no host in it, skopeo picks the usual one.
+_SETUP_PREFIX = "setup-"  # Of the names of the images that `--setup` builds.
 
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REGISTRY = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?")
@@ -39,6 +40,26 @@ class InFile(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.path}{self.tag}"
+
+
+def name_for_build(tag: str) -> str:
+    """The reference of an image that is built as `tag`. With no host and no slash, it passes for no registry's."""
+    match = _REST.fullmatch(tag) if len(tag) <= 128 else None
+    if match is None or "/" in tag or match[3] or match[1] in (*FILE_KINDS, "host") or tag.startswith(_SETUP_PREFIX):
+        raise InvalidInput(
+            f"-t {quoted(tag)} cannot name a built image; write one like tools or tools:v2, with no registry or slash, "
+            f"and other than host or {_SETUP_PREFIX}*"
+        )
+    return str(parse_image(tag))
+
+
+def name_for_setup(key: str) -> str:
+    """`key` is in hexadecimal."""
+    return f"{_SETUP_PREFIX}{key[:24]}:latest"
+
+
+def is_of_a_setup(reference: str) -> bool:
+    return re.fullmatch(rf"{_SETUP_PREFIX}[0-9a-f]{{24}}:latest", reference) is not None
 
 
 def parse_image(reference: str) -> InRegistry | InFile:

@@ -198,6 +198,11 @@ LIST_ITEMS = 256  # Mounts, volumes, labels, secrets or hosts in one request.
 CREDENTIALS_PER_USER = 200  # For the role `user`.
 IMAGES_PER_USER = 50  # For the role `user`.
 RESULT_BYTES = 16 * MIB  # Of each stream, in the result of the SDK's `exec`, unless it asks for another bound.
+BUILD_SECONDS = 3600.0  # For the command of a build or of `--setup`.
+BUILD_NAMES = 1_000_000  # The files and folders that one build adds. Their bytes are bounded by its `--disk`.
+BUILD_MESSAGES = 16  # Pieces of a build's output that wait for its client. Then the command waits.
+BUILD_LINE_CHARACTERS = 8192  # A longer line of that output is shown in parts.
+IMAGE_DEPTH = 128  # Of folders, in what a build keeps and in what images share: each level holds descriptors open.
 PULL_SECONDS = 3600.0  # For each step of fetching and unpacking an image.
 WORKERS = 16  # At most, and no more than there are cores.
 

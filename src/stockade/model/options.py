@@ -64,6 +64,8 @@ _NEEDS_HOST_FOLDERS: Mapping[DriverKind, str] = {
     "kubernetes": "a cluster has no host folders; use --workspace, `stockade sandbox cp` or --volume"
 }
 
+NO_BUILDS = "a cluster builds no images; build one with your own tools, push it to a registry, and give it as --image"
+
 
 class Options(TypedDict, total=False):
     """The options of a new sandbox, under the names and with the types that `Sandbox.create` takes."""
@@ -72,6 +74,14 @@ class Options(TypedDict, total=False):
     image: Annotated[
         str | None,
         Option("REF", "a registry reference, oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE", default="host"),
+    ]
+    setup: Annotated[
+        str | None,
+        Option(
+            "COMMAND",
+            "a shell command that prepares the image, as its root; it runs once, and the result is kept",
+            unsupported={"kubernetes": NO_BUILDS},
+        ),
     ]
     policy: Annotated[
         PolicySource | None,
@@ -179,6 +189,11 @@ def _table(declared: Mapping[str, Any]) -> dict[str, Option]:
 
 OPTIONS = _table(Options.__annotations__)
 RUN_OPTIONS = _table(_RunOptions.__annotations__)
+# Those that apply to the sandbox in which `image build` or `--setup` runs its command.
+BUILD_OPTIONS = (
+    *("policy", "allow", "packages", "explain_denials", "secrets", "env", "host_ports"),
+    *("cpu", "memory", "pids", "disk", "runtime"),
+)
 
 
 def names_shaped(shape: Shape) -> list[str]:

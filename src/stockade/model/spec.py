@@ -8,6 +8,8 @@ UID = GID = 1000
 HOME = "/home/sandbox"
 WORKSPACE = "/workspace"
 TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+BUILD_TRUST_BUNDLE = "/.stockade/roots.pem"  # A build's copy, since packages rewrite the usual one.
+BUILD_APT_CONFIG = "/.stockade/apt.conf"
 FILE_TOOLS = "/.stockade/busybox"
 LAUNCHERS = "/.stockade/bin"  # First on PATH.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -62,6 +64,12 @@ class Image:
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     names_workspace: bool = False  # Its settings or build steps do, so it may have files in /workspace.
+    is_over_host: bool = False  # Built on the host image: its files are a layer on top of that.
+
+    @property
+    def is_host(self) -> bool:
+        """Whether a sandbox in it has the machine's own system folders."""
+        return self.reference == HOST_IMAGE or self.is_over_host
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +102,7 @@ class SandboxSpec:
     asked_limits: tuple[str, ...] = ()  # The resources that an option set. A driver must enforce these, or refuse.
     unenforced: tuple[str, ...] = ()  # The resources whose default limit does not hold.
     runtime: str | None = None
+    is_build: bool = False  # Its commands run as root of a user namespace, and can write to the image's folders.
     explain_denials: bool = False
     read_only: tuple[str, ...] = ()  # Globs in the workspace, as is the next.
     hidden: tuple[str, ...] = ()

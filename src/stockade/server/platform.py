@@ -25,6 +25,7 @@ from stockade.server.proxies.halt import Halt
 from stockade.server.registry import Sandboxes
 from stockade.server.sandboxes.admission import Admission
 from stockade.server.sandboxes.approvals import Approvals
+from stockade.server.sandboxes.builds import Builds
 from stockade.server.sandboxes.client_workspaces import ClientWorkspaces
 from stockade.server.sandboxes.commands import Commands
 from stockade.server.sandboxes.exceptions import Exceptions
@@ -99,6 +100,9 @@ class Platform:
         self.files = Files(self.commands)
         self.client_workspaces = ClientWorkspaces(self.lifecycle)
         self.timers = Timers(self.lifecycle, data_plane, self.client_workspaces)
+        self.builds = Builds(
+            driver.images.builder, self.images, self.admission, self.lifecycle, self.commands, self.timers, self.whole
+        )
         self.tokens = Tokens(store, trail)
         self._changes: set[asyncio.Task[Any]] = set()
 

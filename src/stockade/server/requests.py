@@ -108,6 +108,7 @@ class CreateRequest(PolicyOptions):
 
     name: str | None = None
     image: str | None = None
+    setup: str | None = None
     explain_denials: bool = False
     secrets: dict[str, SecretStr] = Field({}, max_length=limits.LIST_ITEMS, description="Values by VAR@PATTERN")
     env: dict[str, str] = {}
@@ -146,6 +147,16 @@ class CreateRequest(PolicyOptions):
     added_files: dict[str, Annotated[str, Field(max_length=limits.ADDED_POLICY_CHARACTERS)]] = Field(
         {}, max_length=limits.ADDED_FILES, description="Texts by their path from the home, written at each start"
     )
+
+
+class BuildRequest(CreateRequest):
+    """An image to build: `command` runs in `image`. Of the other fields it takes those of `stockade image build`."""
+
+    tag: str = Field(description="The new image's name")
+
+
+class BuildSandboxRequest(CreateRequest):
+    """Asks for the sandbox in which a build runs. Only the server makes one: no route takes it."""
 
 
 class WorkspaceRequest(Body):

@@ -101,6 +101,8 @@ def test_an_auditor_makes_nothing_and_gets_no_way_in(auditor, alices_box):
         ("POST", "sandboxes", {}),
         ("POST", "images", {"reference": "registry.example.com/tool"}),
         ("POST", "images/prune", None),
+        ("POST", "images/build", {"tag": "tool", "command": ["true"]}),
+        ("POST", "images/setup", {"setup": "true"}),
         ("PUT", "credentials/key", {"value": "value", "env": "KEY", "hosts": ["api.example.com"]}),
         ("PUT", "leases/lease", None),
         ("DELETE", "volumes/any", None),

@@ -52,6 +52,29 @@ def test_a_users_pull_is_their_own(alice, bob, registry, reference):
 
 
 @pytest.mark.slow
+def test_a_users_build_is_their_own_and_takes_no_registrys_name(alice, bob, registry, reference):
+    def build(caller, tag, text, base=reference):
+        script = f"echo {text} > /content"
+        return caller("image", "build", "--from", base, "-t", tag, "--", "sh", "-c", script, env=registry.login())
+
+    assert [build(alice, "tools", "hers").returncode, build(bob, "tools", "his").returncode] == [0, 0]
+    assert [each.sh("cat /content", "--image", "tools").stdout for each in (alice, bob)] == ["hers\n", "his\n"]
+    request = {"image": reference, "setup": "cat /proc/sys/kernel/random/uuid > /content"}
+    views = [each.request("POST", "/v1/sandboxes", request)[1] for each in (alice, alice, bob)]
+    assert views[0]["image_digest"] == views[1]["image_digest"] != views[2]["image_digest"]
+    for caller, view in zip((alice, alice, bob), views, strict=True):
+        caller.request("DELETE", f"/v1/sandboxes/{view['id']}")
+    for tag in (reference, "team/tools", "host", views[0]["image"]):
+        assert b"cannot name a built image" in alice.request("POST", "/v1/images/build", {"tag": tag})[1]
+    assert b"that you have built" in alice.request("POST", "/v1/images", {"reference": "tools"})[1]
+    assert b"is never pulled" in alice.request("POST", "/v1/images", {"reference": f"setup-{'0' * 24}"})[1]
+    assert "only an admin can build on the host image" in build(alice, "tools", "hers", "host").stderr
+    with_volume = {"tag": "tools", "image": reference, "command": ["true"], "volumes": ["data:/data"]}
+    assert b"does not take `volumes`" in alice.request("POST", "/v1/images/build", with_volume)[1]
+    assert [len(each.json("image", "prune")) for each in (alice, bob)] == [3, 3]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("address", [lab.LINK_LOCAL_MOCK, lab.HOST_V4])
 def test_a_users_pull_does_not_dial_what_the_guard_refuses(alice, registry, reference, internet, address):
     internet.resolver.set(HOST, address)

@@ -57,6 +57,7 @@ class ClusterImages:
     """The `ImageStore` on a cluster. It stores no layers."""
 
     are_intercepted = True
+    builder = None
 
     def __init__(self, placement: Placement, gateway: GatewayContact, sealed_values: SealedValues) -> None:
         self._placement, self._gateway, self._sealed_values = placement, gateway, sealed_values

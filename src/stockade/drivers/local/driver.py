@@ -110,7 +110,7 @@ class LocalDriver:
         programs.require(programs.REQUIRED + (programs.FOR_GVISOR if spec.runtime == GVISOR else ()))
         folder = self._sandboxes / plan.id
         folder.mkdir(exist_ok=True)
-        choice.note(folder, spec.runtime or "")
+        choice.note(folder, spec)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             coming = start_thread(lambda: lockdown.Network.build(spec.host_ports))  # It mostly waits for the kernel.
             try:
@@ -129,8 +129,12 @@ class LocalDriver:
         os.umask(0o022)  # The thread has its own by now.
         if plan.spec.workspace is not None:
             self._folders.lend(plan.spec.workspace)
+        hidden, image = {self._folders.stockade_home, *homes()}, plan.spec.image
+        if plan.spec.is_build:
+            return self.images.builder.make_root(folder, plan, self._disks, self._layers, hidden), []
         root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers)
-        return root.build({self._folders.stockade_home, *homes()}, self._tools_for(plan.spec)), root.warnings
+        root.warnings += self.images.warnings_about(image)
+        return root.build(hidden, self._tools_for(plan.spec), self.images.host_layer_of(image)), root.warnings
 
     async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
@@ -184,6 +188,7 @@ class LocalDriver:
 
     async def remove(self, sandbox_id: str) -> None:
         def remove() -> None:
+            self.images.builder.release(sandbox_id)
             # Its mounts were never in this namespace, so this cannot reach into a workspace.
             shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
             self._disks.reserve.release()

@@ -31,7 +31,7 @@ class RootFolder:
         self.warnings = self._borrowed.warnings
         self._own = self._root = disk / "own"
 
-    def build(self, hidden: Iterable[str], tools: Tools) -> Path:
+    def build(self, hidden: Iterable[str], tools: Tools, host_layer: Path | None = None) -> Path:
         self._disks.mount_scratch(self._disk.parent, self._plan.spec.resources.disk, self._disk)
         self._own.mkdir()
         self._masks = masks.Masks(self._fresh_folder())
@@ -52,8 +52,9 @@ class RootFolder:
         trust = self._layer("roots", partial(harness.write_roots, roots), roots)
         if self._image_files is None:
             etc = self._own / "etc"
-            _stack(etc, etc, trust / "etc", self._layer("/etc", host_etc.copy))
-            host_image.mount(self._root, self._fresh_folder(), hidden, self._masks)
+            added = [host_layer / "etc"] if host_layer else []
+            _stack(etc, etc, trust / "etc", *added, self._layer("/etc", host_etc.copy))
+            host_image.mount(self._root, self._fresh_folder(), hidden, self._masks, host_layer)
         else:
             # The harness is the top layer, so nothing in the image can stand in its way or redirect it.
             self._root = self._fresh_folder()

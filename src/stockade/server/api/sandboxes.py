@@ -154,6 +154,7 @@ async def create_sandbox(
     path: Annotated[str, Query(max_length=limits.CALLERS_PATH_CHARACTERS)] = "",
 ) -> SandboxView:
     """Answers once the sandbox runs. The host image has the tools on `path`, a local admin's PATH."""
+    request = await platform.builds.with_setup_done(caller, request)
     return _view(platform, caller, *await platform.whole(platform.admission.create(caller, request, path)))
 
 

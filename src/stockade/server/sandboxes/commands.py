@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from stockade.drivers.driver import Command, Process, Usage
 from stockade.model import clock, limits
 from stockade.model.errors import CommandNotFound, Conflict, InvalidInput, SandboxFailed
-from stockade.model.spec import FILE_TOOLS, GVISOR, HOST_IMAGE
+from stockade.model.spec import FILE_TOOLS, GVISOR
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox
@@ -91,7 +91,7 @@ class Commands:
                 deadline.add_done_callback(self._deadlines.discard)
                 yield execution
         except CommandNotFound as error:
-            if image.reference != HOST_IMAGE:
+            if not image.is_host or sandbox.stored.spec.is_build:
                 raise
             cause = await asyncio.to_thread(not_found.cause_for, sandbox.stored.spec, argv[0])
             raise CommandNotFound(f"{error}; {cause}") from None
@@ -177,7 +177,7 @@ class Execution:
             }
             met = [limit for limit, sign in signs.items() if sign]
         notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
-        if status == _NOT_FOUND and sandbox.stored.spec.image.reference == HOST_IMAGE:
+        if status == _NOT_FOUND and sandbox.stored.spec.image.is_host and not sandbox.stored.spec.is_build:
             notices.append(f"a command was not found; {not_found.possible_causes(sandbox.stored.spec)}")
         if status == _KILLED and (sandbox.access is not self._instance or sandbox.lock.locked()):
             notices.append("the sandbox ended while the command ran")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stockade.drivers.driver import Command
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.spec import GVISOR, HOME, TRUST_BUNDLE, USER, Image
+from stockade.model.spec import BUILD_APT_CONFIG, BUILD_TRUST_BUNDLE, GVISOR, HOME, TRUST_BUNDLE, USER, Image
 from stockade.server.registry import Sandbox
 
 SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
@@ -23,6 +23,15 @@ _HARNESS = {
     "NPM_CONFIG_PREFIX": f"{HOME}/.local",
     "PIP_BREAK_SYSTEM_PACKAGES": "1",  # They are read-only, so pip installs in the home.
     **dict.fromkeys(_TRUST_VARIABLES, TRUST_BUNDLE),
+}
+_OF_A_BUILD = {
+    "HOME": HOME,  # It holds the login files, and is not kept.
+    "USER": "root",
+    "LOGNAME": "root",
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "APT_CONFIG": BUILD_APT_CONFIG,
+    **dict.fromkeys(_TRUST_VARIABLES, BUILD_TRUST_BUNDLE),
 }
 # gVisor tells a watcher only of the changes that were made inside, and so of none of the user's.
 _POLLING = {"CHOKIDAR_USEPOLLING": "true", "WATCHPACK_POLLING": "true", "WATCHFILES_FORCE_POLLING": "true"}
@@ -48,7 +57,8 @@ def command_for(
     variables = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **({"TERM": "xterm-256color"} if terminal else {})}
     variables |= _POLLING if spec.workspace and spec.runtime == GVISOR else {}
     variables |= ({"EMAIL": _GITS_LAST_RESORT} if spec.any_workspace else {}) | spec.image.env
-    variables |= {**_HARNESS, "PATH": ":".join(spec.search_path), **_own_env(sandbox), **sandbox.variables}
+    variables |= _OF_A_BUILD if spec.is_build else _HARNESS
+    variables |= {"PATH": ":".join(spec.search_path), **_own_env(sandbox), **sandbox.variables}
     variables |= env or {}
     sizes = [len(each.encode()) for each in (*argv, *(f"{name}={value}" for name, value in variables.items()))]
     if sum(sizes) + 9 * len(sizes) > limits.ARGUMENT_BYTES or max(sizes) > _ONE_ARGUMENT_BYTES:

@@ -1,14 +1,15 @@
 """The service behind `stockade image`, which also pulls the image of a new sandbox."""
 
+import contextlib
 import dataclasses
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from stockade.drivers.driver import Confinement, ImageStore, ListedImage, Pull
 from stockade.model import limits
 from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
-from stockade.model.image_names import InFile, parse_image
+from stockade.model.image_names import InFile, is_of_a_setup, parse_image
 from stockade.model.record import Subject, Transport
 from stockade.model.secret import Secret
 from stockade.model.spec import Image
@@ -37,6 +38,7 @@ class Images:
     ) -> None:
         self._images, self._sandboxes, self._trail = images, lifecycle.sandboxes, lifecycle.trail
         self._halt, self._data_plane, self._proxy = lifecycle.halt, data_plane, proxy
+        self._coming: list[tuple[str, str]] = []  # The owner and name of each image that is being pulled or built.
 
     async def find(self, caller: Caller, reference: str) -> Image | None:
         return await self._images.find(caller.user, _canonical(caller, reference))
@@ -56,11 +58,28 @@ class Images:
             for registry, entry in request.logins.items()
         }
         pull = Pull(reference, caller.user, Secret(json.dumps(logins).encode()))
-        if (
-            not caller.is_admin
-            and sum(each.reference != reference for each in self.visible(caller)) >= limits.IMAGES_PER_USER
-        ):
+        if self._images.builder and self._images.builder.built_from(caller.user, reference) is not None:
+            raise Conflict(f"{reference} is an image that you have built; to pull one of that name, delete it first")
+        if is_of_a_setup(reference):
+            raise NotFound(f"{reference} is a name of `--setup`'s, and is never pulled; give --setup again")
+        with self.adding(caller, reference):
+            return await self._pull(caller, pull, progress)
+
+    @contextlib.contextmanager
+    def adding(self, caller: Caller, reference: str) -> Iterator[None]:
+        """Holds a place in the caller's quota while an image is pulled or built."""
+        others = {each.reference for each in self.visible(caller)}
+        others |= {name for owner, name in self._coming if owner == caller.user}
+        if not caller.is_admin and len(others - {reference}) >= limits.IMAGES_PER_USER:
             raise Forbidden(f"a user has at most {limits.IMAGES_PER_USER} images; run `stockade image prune`")
+        self._coming.append((caller.user, reference))
+        try:
+            yield
+        finally:
+            self._coming.remove((caller.user, reference))
+
+    async def _pull(self, caller: Caller, pull: Pull, progress: Callable[[str], None]) -> Image:
+        reference = pull.reference
         await self._trail.record(caller, "image.pull", reference, Subject(owner=caller.user))
         if caller.is_admin and not self._images.are_intercepted and not self._needs_proxy(reference):
             return await self._images.pull(pull, progress)
@@ -107,6 +126,9 @@ class Images:
         for image in images:
             await self._images.forget(image.owner, image.reference)
             self._trail.note(caller, "image.delete", f"{image.reference} {image.digest}", Subject(owner=image.owner))
+        await self.collect()
+
+    async def collect(self) -> None:
         await self._images.collect(lambda: {each.stored.spec.image.digest or "" for each in self._sandboxes})
 
 

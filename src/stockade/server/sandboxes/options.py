@@ -22,7 +22,7 @@ from stockade.policy.rules import Policy
 from stockade.server.callers import Caller
 from stockade.server.credentials.checking import check_variable, in_home, parse_hosts
 from stockade.server.credentials.values import parse_value
-from stockade.server.requests import CreateRequest
+from stockade.server.requests import BuildSandboxRequest, CreateRequest
 from stockade.server.settings import Settings
 from stockade.text import globs
 
@@ -80,6 +80,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         auto_delete=timer(request.auto_delete, "--auto-delete"),
         asked_limits=tuple(name for name in _RESOURCES if getattr(request, name) is not None),
         runtime=request.runtime,
+        is_build=isinstance(request, BuildSandboxRequest),
         explain_denials=request.explain_denials,
         read_only=_globs(
             tops, [*request.read_only, *_own_files(settings, own_tops, *_READ_BY_THE_SERVER)], "--read-only"

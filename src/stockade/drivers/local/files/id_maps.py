@@ -1,5 +1,6 @@
 """User namespaces that serve only to map a folder's owner to the sandbox's user on a mount."""
 
+import functools
 import os
 import subprocess
 import threading
@@ -32,6 +33,12 @@ def as_sandbox_user(uid: int, gid: int) -> int | None:
         if (uid, gid) not in _namespaces:
             _namespaces[uid, gid] = _make(swapping(uid, UID), swapping(gid, GID))
         return _namespaces[uid, gid]
+
+
+@functools.cache
+def shifted(first: int, count: int) -> int:
+    """A descriptor for `kernel.bind`, under which the owner 0 appears as `first`, and so on."""
+    return _make(f"0 {first} {count}\n", f"0 {first} {count}\n")
 
 
 def _make(uid_map: str, gid_map: str) -> int:

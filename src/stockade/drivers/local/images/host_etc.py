@@ -8,6 +8,7 @@ import fnmatch
 import os
 import re
 import stat
+from collections.abc import Callable
 from pathlib import Path
 
 from stockade.drivers.local.images import secret_text
@@ -56,13 +57,29 @@ _AS_THEY_ARE = _any_of(
     """
     ld.so.cache localtime protocols services mime.types magic terminfo/* fonts/* inputrc groff/* vim/* R/Makeconf
     java*/security/* java*/jfr/* ssl/openssl.cnf pki/tls/openssl.cnf crypto-policies/* xml/* sgml/* ImageMagick-*/*
-    texmf/* matplotlibrc
+    texmf/* matplotlibrc apt/*.gpg apt/*.asc
+    """
+)
+# What a build has besides: where apt's packages come from, without logins or proxies, and which roots it trusts.
+_FOR_BUILDS = _any_of(
+    """
+    apt apt/sources.list* apt/preferences* apt/trusted.gpg* apt/keyrings* apt/mirrors* ca-certificates.conf
     """
 )
 _BLOCK = 4096  # What a name costs, at least.
 
 
-def copy(layer: Path) -> Stamps:
+def copy_for_builds(layer: Path) -> Stamps:
+    """Unlike `copy`, it fills a layer of the whole root folder."""
+    (layer / "etc").mkdir()
+    return copy(layer / "etc", _is_left_out_of_builds)
+
+
+def _is_left_out_of_builds(path: str) -> object:
+    return not _FOR_BUILDS.match(path) and (_LEFT_OUT.match(path) or path.startswith("apt/"))
+
+
+def copy(layer: Path, is_left_out: Callable[[str], object] = _LEFT_OUT.match) -> Stamps:
     """Only what every user of the machine may read."""
     stamps, pending, room = {}, [""], limits.HOST_ETC_BYTES
     with contextlib.closing(Tree("/etc")) as tree:
@@ -71,7 +88,7 @@ def copy(layer: Path) -> Stamps:
             with contextlib.suppress(Changed, PermissionError):
                 stamps[f"/etc/{folder}"] = stamp(os.fstat(tree.folder(folder)))
                 for path in (os.path.join(folder, name) for name in sorted(tree.names(folder))):
-                    if room <= 0 or _LEFT_OUT.match(path) or (found := tree.look(path)) is None:
+                    if room <= 0 or is_left_out(path) or (found := tree.look(path)) is None:
                         continue
                     room -= _BLOCK
                     if stat.S_ISLNK(found.st_mode):  # It leads to what the sandbox has there.

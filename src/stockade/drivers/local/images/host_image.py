@@ -1,5 +1,6 @@
 """Mounts the `host` image for a local sandbox: this machine's programs and libraries, and none of its data."""
 
+import contextlib
 import errno
 import os
 import re
@@ -9,13 +10,31 @@ from pathlib import Path
 
 from stockade.drivers.local.files import masks
 from stockade.drivers.local.files.survey import survey
+from stockade.drivers.local.images import host_base
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
 from stockade.model.spec import SYSTEM_FOLDERS
 
 
-def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -> None:
-    """Fill `root`, which holds the harness. `hidden` are folders to cover if they lie in a system folder."""
+def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks, added: Path | None = None) -> None:
+    """Fill `root`, which holds the harness. `hidden` are folders to cover if they lie in a system folder. `added` is
+    the layer that builds have made."""
+    shown = make_system_folders(root)
+    points = mounts_within(shown)
+    for folder in (*shown, *filter(os.path.isdir, points)):
+        if added is not None and host_base.has_folder(added, folder):
+            _stack(root, folder, (str(added), folder), (folder, ""))
+        else:
+            _mount_view(folder, root, empty, covers, points)
+    for folder in shown:
+        hide_within(root, folder, hidden, covers)
+    if added is not None:
+        _stack(root, "/var", (str(root), "/var"), (str(added), "/var"))
+    (root / "run").mkdir(exist_ok=True)
+
+
+def make_system_folders(root: Path) -> list[str]:
+    """Makes each as a link or as an empty folder, as the host has it. Returns the folders."""
     shown = []
     for folder in SYSTEM_FOLDERS:
         destination = os.path.realpath(folder)
@@ -24,13 +43,21 @@ def mount(root: Path, empty: Path, hidden: Iterable[str], covers: masks.Masks) -
         elif os.path.isdir(folder):
             (root / folder[1:]).mkdir(exist_ok=True)
             shown.append(folder)
-    points = _mounts_within(shown)
-    for folder in (*shown, *filter(os.path.isdir, points)):
-        _mount_view(folder, root, empty, covers, points)
-    for folder in shown:
-        with no_links.opened(str(root), folder) as mounted:
-            covers.hide(mounted, _within(os.path.realpath(folder), hidden))
-    (root / "run").mkdir(exist_ok=True)
+    return shown
+
+
+def hide_within(root: Path, folder: str, hidden: Iterable[str], covers: masks.Masks) -> None:
+    with no_links.opened(str(root), folder) as mounted:
+        covers.hide(mounted, _within(os.path.realpath(folder), hidden))
+
+
+def _stack(root: Path, folder: str, *layers: tuple[str, str]) -> None:
+    """Each layer is a trusted folder, and a path in it."""
+    with contextlib.ExitStack() as stack:
+        target, *lowers = (
+            no_links.path_to(stack.enter_context(no_links.opened(*each))) for each in ((str(root), folder), *layers)
+        )
+        kernel.mount("overlay", target, kernel.SEALED, f"lowerdir={':'.join(lowers)}")
 
 
 def _mount_view(folder: str, root: Path, empty: Path, covers: masks.Masks, points: list[str]) -> None:
@@ -79,7 +106,7 @@ def _within(folder: str, paths: Iterable[str]) -> list[str]:
     return [os.path.relpath(path, folder) for path in outermost]
 
 
-def _mounts_within(folders: list[str]) -> list[str]:
+def mounts_within(folders: list[str]) -> list[str]:
     """File systems such as a separate /usr/local, which an overlay of /usr would leave out."""
     found = set()
     with open("/proc/self/mountinfo", errors="surrogateescape") as lines:

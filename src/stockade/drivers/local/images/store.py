@@ -1,19 +1,23 @@
-"""The local driver's images: unpacked once under their digest, and listed under each name that a user pulled."""
+"""The local driver's images: unpacked once under their digest, and listed under each name that a user gave them."""
 
 import asyncio
 import contextlib
 import dataclasses
+import hashlib
 import json
 import os
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stockade.drivers.driver import ListedImage, Pull
+from stockade.drivers.image_builder import FinishedBuild
 from stockade.drivers.image_facts import image_of
 from stockade.drivers.local import lockdown, programs
 from stockade.drivers.local.files import trees
+from stockade.drivers.local.images import host_base, sharing
+from stockade.drivers.local.images.builder import Fill, LocalBuilder
 from stockade.drivers.local.images.tools import ImageTools
 from stockade.linux.capture_listeners import Listeners
 from stockade.model import clock
@@ -23,6 +27,9 @@ from stockade.model.spec import Image
 
 ServeListeners = Callable[[str, Sequence[Listeners]], Awaitable[None]]
 
+# In an image's place, with the host's version in it. Not in its configuration, which a registry could write.
+_OVER_HOST = "over-host"
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Entry:
@@ -30,6 +37,7 @@ class _Entry:
 
     listed: ListedImage
     stamp: str  # For an image in a file: changes when the file does.
+    built_from: str | None = None  # For an image that was built: the version of its base.
 
 
 class LocalImages:
@@ -44,18 +52,33 @@ class LocalImages:
         self._drafts.mkdir(parents=True, exist_ok=True)
         for draft in self._drafts.iterdir():  # Of pulls that a crash interrupted.
             _remove_draft(draft)
-        self._roots = roots
+        self._roots, self.builder = roots, LocalBuilder(self)
+        self._installing = asyncio.Lock()  # So that of two images that come at once, the second finds the first.
         self._index_thread = ThreadPoolExecutor(1)  # One, so that the latest index is written last.
         stored = json.loads(self._index.read_text()) if self._index.exists() else []
-        entries = (_Entry(ListedImage(**each["listed"]), each["stamp"]) for each in stored)
+        entries = (_Entry(ListedImage(**each["listed"]), each["stamp"], each.get("built_from")) for each in stored)
         self._entries = {(each.listed.owner, each.listed.reference): each for each in entries}
 
     def files_of(self, image: Image) -> Path | None:
-        """None for the host image."""
+        """None for the host image, and for what is built on it."""
+        return None if image.is_host else self.stored_files_of(image)
+
+    def host_layer_of(self, image: Image) -> Path | None:
+        """What builds have added to the host image."""
+        return self.stored_files_of(image) if image.is_host else None
+
+    def warnings_about(self, image: Image) -> Sequence[str]:
+        if (layer := self.host_layer_of(image)) is None:
+            return []
+        if layer.with_name(_OVER_HOST).read_text() == host_base.version():
+            return []
+        return [f"this machine's packages have changed since {image.reference} was built on them; build it again"]
+
+    def stored_files_of(self, image: Image) -> Path | None:
         if image.digest is None:
             return None
         if not (files := self._place(image.digest) / "files").is_dir():
-            raise SandboxFailed(f"the files of the image {image.reference} are gone; pull it again")
+            raise SandboxFailed(f"the files of the image {image.reference} are gone; pull or build it again")
         return files
 
     async def find(self, owner: str, reference: str) -> Image | None:
@@ -81,12 +104,27 @@ class LocalImages:
                     progress("unpacking")
                     files, config = await tools.unpack()
                     image_of(pull.reference, digest, config)
-                    await asyncio.to_thread(self._install, digest, files, config)
-                size = int(await asyncio.to_thread((self._place(digest) / "size").read_text))
-                listed = ListedImage(pull.reference, pull.owner, digest, size, clock.now())
-                self._entries[pull.owner, pull.reference] = _Entry(listed, stamp)
-                await self._save()
-                return await asyncio.to_thread(self._describe, pull.reference, digest)
+                    async with self._installing:
+                        await asyncio.to_thread(self._install, digest, files, config, self._places_of(pull.owner))
+                return await self._name(pull.owner, pull.reference, digest, stamp)
+
+    async def add_built(self, build: FinishedBuild, fill: Fill) -> Image:
+        # Of bytes that nobody knows, so no registry can serve a manifest that has this digest and so reach the files.
+        digest = f"sha256:{hashlib.sha256(os.urandom(32)).hexdigest()}"
+        async with self._draft() as draft, self._locks.setdefault(digest, asyncio.Lock()):
+            config = await fill(draft / "files")
+            await asyncio.to_thread(self._install, digest, draft / "files", config, build=build)
+            return await self._name(build.owner, build.reference, digest, "", build.base_version)
+
+    def built_from(self, owner: str, reference: str) -> str | None:
+        return entry.built_from if (entry := self._entries.get((owner, reference))) else None
+
+    async def _name(self, owner: str, reference: str, digest: str, stamp: str, built_from: str | None = None) -> Image:
+        size = int(await asyncio.to_thread((self._place(digest) / "size").read_text))
+        listed = ListedImage(reference, owner, digest, size, clock.now())
+        self._entries[owner, reference] = _Entry(listed, stamp, built_from)
+        await self._save()
+        return await asyncio.to_thread(self._describe, reference, digest)
 
     def list(self) -> list[ListedImage]:
         return [entry.listed for _, entry in sorted(self._entries.items())]
@@ -109,11 +147,16 @@ class LocalImages:
                     await asyncio.to_thread(trees.remove, draft)
 
     @contextlib.asynccontextmanager
+    async def _draft(self) -> AsyncIterator[Path]:
+        await asyncio.to_thread((draft := self._drafts / os.urandom(8).hex()).mkdir)
+        try:
+            yield draft
+        finally:
+            await asyncio.to_thread(_remove_draft, draft)
+
+    @contextlib.asynccontextmanager
     async def _tools(self, pull: Pull) -> AsyncIterator[ImageTools]:
-        draft = self._drafts / os.urandom(8).hex()
-        async with contextlib.AsyncExitStack() as stack:
-            await asyncio.to_thread(draft.mkdir)
-            stack.push_async_callback(asyncio.to_thread, _remove_draft, draft)
+        async with self._draft() as draft, contextlib.AsyncExitStack() as stack:
             await asyncio.to_thread((draft / "roots.pem").write_text, self._roots)
             network = None
             if pull.confinement is not None:
@@ -127,23 +170,41 @@ class LocalImages:
                 tools.log_in(pull.login)
             yield tools
 
-    def _install(self, digest: str, files: Path, config: bytes) -> None:
+    def _install(
+        self,
+        digest: str,
+        files: Path,
+        config: bytes,
+        relatives: Iterable[Path] = (),
+        build: FinishedBuild | None = None,
+    ) -> None:
         whole = files.with_name("whole")
         whole.mkdir()
         files.chmod(0o755)
-        trees.open_to_the_agent(files)
+        if build is None:  # A build starts from links to its base's files, which must not change.
+            trees.open_to_the_agent(files)
+            sharing.share(files, config, relatives)
         size = trees.size_of(files)
         files.rename(whole / "files")
         (whole / "config.json").write_bytes(config)
         (whole / "size").write_text(str(size))
+        if build is not None and build.base.is_host:
+            earlier = self.host_layer_of(build.base)
+            version = earlier.with_name(_OVER_HOST).read_text() if earlier else build.base_version
+            (whole / _OVER_HOST).write_text(version)
         programs.run(["sync", "--file-system", str(whole)])  # So that a power cut leaves it whole or absent.
         whole.rename(self._place(digest))
+
+    def _places_of(self, owner: str) -> set[Path]:
+        """Files are shared only among these. Else their count of links would confirm a guess at another user's."""
+        return {self._place(each.listed.digest) for each in self._entries.values() if each.listed.owner == owner}
 
     def _place(self, digest: str) -> Path:
         return self._folder / digest.replace(":", "-")
 
     def _describe(self, reference: str, digest: str) -> Image:
-        return image_of(reference, digest, (self._place(digest) / "config.json").read_bytes())
+        image = image_of(reference, digest, (self._place(digest) / "config.json").read_bytes())
+        return dataclasses.replace(image, is_over_host=(self._place(digest) / _OVER_HOST).exists())
 
     async def _save(self) -> None:
         await asyncio.wrap_future(self._index_thread.submit(self._write_index, [*self._entries.values()]))

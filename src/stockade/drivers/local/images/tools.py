@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stockade.drivers.image_facts import explained
+from stockade.drivers.image_facts import digest_for_this_machine, download_size, explained
 from stockade.drivers.local import programs
 from stockade.drivers.local.files import room
 from stockade.install.home import is_rootless
@@ -31,6 +31,7 @@ class ImageTools:
     def __init__(self, name: InRegistry | InFile, folder: Path, env: dict[str, str], network: int | None) -> None:
         """`folder` is for this pull alone. `network` is a namespace to download in."""
         self._name, self._folder, self._network = name, folder, network
+        self._manifest = b""
         self._env = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(folder),
@@ -51,14 +52,23 @@ class ImageTools:
         self._logins.flush()
 
     async def digest(self) -> str:
-        manifest = await self._skopeo(["inspect", "--raw", *self._access("--"), self._source()])
-        return f"sha256:{hashlib.sha256(manifest).hexdigest()}"
+        self._manifest = await self._manifest_of(None)
+        return f"sha256:{hashlib.sha256(self._manifest).hexdigest()}"
+
+    async def _manifest_of(self, digest: str | None) -> bytes:
+        return await self._skopeo(["inspect", "--raw", *self._access("--"), self._source(digest)])
+
+    async def _download_size(self) -> int | None:
+        if isinstance(self._name, InRegistry) and (digest := digest_for_this_machine(self._manifest)):
+            return download_size(await self._manifest_of(digest))
+        return download_size(self._manifest)
 
     async def download(self, digest: str, progress: Callable[[str], None]) -> None:
         # Layers in gzip pass as they are. umoci reads no zstd, and skopeo labels Docker's plain layers as gzip.
         as_gzip = ["--dest-compress-format=gzip", "--dest-compress-level=1"]
         arguments = ["copy", "--remove-signatures", *as_gzip, *self._access("--src-")]
-        reporter = asyncio.create_task(self._report(progress))
+        total = await self._download_size()
+        reporter = asyncio.create_task(self._report(progress, total))
         try:
             await self._skopeo([*arguments, self._source(digest), "oci:layout:image"])
         finally:
@@ -71,14 +81,14 @@ class ImageTools:
         await self._run(["umoci", "raw", "unpack", *as_one_user, "--image", "layout:image", "files"])
         return self._folder / "files", config
 
-    async def _report(self, progress: Callable[[str], None]) -> None:
+    async def _report(self, progress: Callable[[str], None], total: int | None) -> None:
         def size() -> int:
             return sum(each.stat().st_size for each in (self._folder / "layout").rglob("*") if each.is_file())
 
         while True:
             await asyncio.sleep(0.5)
             with contextlib.suppress(OSError):
-                progress(f"downloaded {await asyncio.to_thread(size) / 1e6:.1f} MB")
+                progress(_how_far(await asyncio.to_thread(size), total))
 
     def _source(self, digest: str | None = None) -> str:
         if isinstance(self._name, InFile):
@@ -117,6 +127,14 @@ class ImageTools:
                     raise SandboxFailed(f"cannot pull the image: {room.ADVICE}")
                 raise explained(self._name, said)
             return os.pread(out.fileno(), _OUTPUT_BYTES, 0)
+
+
+def _how_far(done: int, total: int | None) -> str:
+    """`done` counts layers in gzip, which can be larger than they were in zstd."""
+    if total is None:
+        return f"downloaded {done / 1e6:.1f} MB"
+    done = min(done, total)
+    return f"downloaded {done / 1e6:.1f} of {total / 1e6:.1f} MB ({100 * done // total}%)"
 
 
 async def _finish(process: subprocess.Popen[bytes], folder: Path) -> int | None:

@@ -17,7 +17,7 @@ from stockade.linux import no_links
 from stockade.linux.homes import homes
 from stockade.linux.no_links import lies_in
 from stockade.model import limits
-from stockade.model.spec import HOST_IMAGE, SYSTEM_FOLDERS, SYSTEM_PATH, SandboxSpec
+from stockade.model.spec import SYSTEM_FOLDERS, SYSTEM_PATH, SandboxSpec
 from stockade.workspace.secrets import scripts
 
 _OUTSIDE = "lies outside your home and the system's folders; bring its folder in with --mount DIR"
@@ -50,7 +50,7 @@ class Tools:
 
 def find(spec: SandboxSpec, stockade_home: str, was_lent: Callable[[str], bool]) -> Tools:
     """`was_lent` tells whether a sandbox could ever have written a path."""
-    if not spec.callers_path or spec.image.reference != HOST_IMAGE:
+    if not spec.callers_path or not spec.image.is_host:
         return Tools()
     search = _Search(spec, stockade_home, was_lent)
     folders = [*filter(None, map(search.add_folder, spec.callers_path)), *SYSTEM_PATH.split(":")]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stockade.drivers.local.runtimes import delegation
 from stockade.drivers.local.runtimes.crun import Crun
+from stockade.drivers.local.runtimes.namespace_root import CrunForBuilds, RuncForBuilds
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.runtimes.runc import Runc
 from stockade.drivers.local.runtimes.runsc import Runsc
@@ -15,6 +16,7 @@ from stockade.model.spec import GVISOR, RUNC, SandboxSpec
 from stockade.model.text import quoted
 
 _NOTE = "runtime"  # In the sandbox's folder.
+_BUILD = "build"  # In that note, in the place of a runtime's name.
 _HOW = "docs/start/hosts.md says how to get one, or use sudo"
 
 
@@ -32,7 +34,22 @@ def checked(spec: SandboxSpec, required: str | None) -> str:
         raise InvalidInput(f"--{asked[0]} cannot be enforced, since no cgroup for it is delegated to you; {_HOW}")
     if is_rootless() and spec.volumes and "disk" in spec.asked_limits:
         raise InvalidInput("--disk cannot be enforced on a volume without root; drop one of them, or use sudo")
+    if spec.is_build:
+        _check_build(spec, name, required)
+    if spec.image.is_over_host and spec.writable:
+        raise InvalidInput("--writable cannot copy what was built on the host image; drop it, or use another --image")
     return name
+
+
+def _check_build(spec: SandboxSpec, runtime: str, required: str | None) -> None:
+    if runtime == GVISOR:
+        fix = "build it elsewhere and push it to a registry" if required else "run `stockade image build` under runc"
+        raise InvalidInput(f"no image is built under gVisor; {fix}, and then give it as --image")
+    if is_rootless() and spec.image.is_host:
+        raise InvalidInput(
+            "without root nothing can be built on the host image, whose files are root's; "
+            "name an image such as debian with --image or --from, or use sudo"
+        )
 
 
 def warnings_about(spec: SandboxSpec) -> list[str]:
@@ -47,16 +64,18 @@ def warnings_about_host() -> list[str]:
     return [f"nothing limits a sandbox's CPU{watched}, since no cgroup for that is delegated to you; {_HOW}"]
 
 
-def note(folder: Path, name: str) -> None:
-    (folder / _NOTE).write_text(name)
+def note(folder: Path, spec: SandboxSpec) -> None:
+    (folder / _NOTE).write_text(_BUILD if spec.is_build else spec.runtime or "")
 
 
 def runtime_of(home: Path, sandbox_id: str) -> Runtime:
     """As it was noted, so that a later server finds it too."""
     folder, kind = home / "sandboxes" / sandbox_id, Crun if is_rootless() else Runc
     with contextlib.suppress(FileNotFoundError):
-        if (folder / _NOTE).read_text() == GVISOR:
+        if (noted := (folder / _NOTE).read_text()) == GVISOR:
             return Runsc(home, sandbox_id)
+        if noted == _BUILD:
+            kind = CrunForBuilds if is_rootless() else RuncForBuilds
     return kind(home, sandbox_id)
 
 

@@ -30,9 +30,7 @@ class Crun(Runtime):
     _bounds: tuple[int, int] | None = None
 
     def run(self, plan: Plan, root: Path, network: str) -> int:
-        with open(network) as namespace:  # sysfs shows the network of whoever mounts it.
-            kernel.setns(namespace.fileno(), kernel.CLONE_NEWNET)
-        kernel.mount("sysfs", f"{root}/sys", kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEV | kernel.NO_EXEC, "")
+        oci_config.mount_sysfs(root, network)
         if os.path.ismount(_HYBRID):  # crun would refuse to start, although it is told to leave cgroups alone.
             kernel.mount("tmpfs", _HYBRID, kernel.SEALED, "size=4k")
         config = oci_config.container(plan, root, network, terminal_group=GID)

@@ -7,7 +7,7 @@ from typing import Any
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import harness
 from stockade.drivers.local.runtimes import cgroups
-from stockade.linux import seccomp
+from stockade.linux import kernel, seccomp
 from stockade.model import limits
 from stockade.model.spec import GID, UID, Resources
 
@@ -83,6 +83,13 @@ def limits_of(cgroup: str, resources: Resources) -> dict[str, object]:
             "pids": {"limit": resources.pids},
         },
     }
+
+
+def mount_sysfs(root: Path, network: str) -> None:
+    """For a sandbox with a user namespace, in which the runtime may not. Moves the calling thread into `network`."""
+    with open(network) as namespace:  # sysfs shows the network of whoever mounts it.
+        kernel.setns(namespace.fileno(), kernel.CLONE_NEWNET)
+    kernel.mount("sysfs", f"{root}/sys", kernel.SEALED | kernel.NO_EXEC, "")
 
 
 def _mount(destination: str, kind: str, *options: str) -> dict[str, object]:
