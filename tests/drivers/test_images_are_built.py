@@ -44,7 +44,7 @@ def test_apt_installs_a_package_that_makes_a_user(stockade, internet, tmp_path):
     assert result.stdout == f"hello\nworld\n1000\n755 {root}\n644 {greeter}\n"
     assert "Read-only" in result.stderr
     [kept] = (
-        each for each in stockade.audit() if (each["action"], each.get("detail")) == ("image.build", "greeter:latest")
+        each for each in stockade.audit() if (each.get("action"), each.get("detail")) == ("image.build", "greeter:latest")
     )
     assert "/debian/a.deb" in [each["path"] for each in stockade.audit("--sandbox", kept["sandbox"])]
 
@@ -52,7 +52,7 @@ def test_apt_installs_a_package_that_makes_a_user(stockade, internet, tmp_path):
 @builds
 def test_its_root_has_no_power_over_the_lockdown_and_a_failure_keeps_nothing(stockade, internet, base):
     script = """
-        id -u; cat /proc/self/uid_map; grep -E 'CapBnd|NoNewPrivs|Seccomp:' /proc/self/status; cat /proc/1/oom_score_adj
+        id -u; cat /proc/self/uid_map; grep -E 'CapBnd|NoNewPrivs|Seccomp:' /proc/self/status | cut -f2 | xargs
         for each in 'ip link set lo down' 'ip route del default' 'umount /tmp' 'mount -o remount,suid /' \
             'unshare -Un true' 'mknod /disk b 254 0' 'hostname other' 'sysctl -w net.ipv4.ip_forward=1' \
             'chmod 777 /.stockade/busybox'
@@ -64,7 +64,7 @@ def test_its_root_has_no_power_over_the_lockdown_and_a_failure_keeps_nothing(sto
     said = [line.partition(" | ")[2].split() for line in result.stderr.splitlines() if " | " in line]
     host_id = "4500" if lab.VARIANT == "rootless" else str(0x7000_0000)
     assert (said[0], said[1][:2]) == (["0"], ["0", host_id])
-    assert "00000000000000fb" in said[2][0]
+    assert said[2] == ["00000000000000fb", "1", "2"]  # Seven capabilities, no new privileges, and a filter.
     assert ["ok"] in said
     assert "could" not in result.stderr
     assert "\x1b" not in result.stderr
