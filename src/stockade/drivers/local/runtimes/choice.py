@@ -52,10 +52,6 @@ def _check_build(spec: SandboxSpec, runtime: str, required: str | None) -> None:
         )
 
 
-def warnings_about(spec: SandboxSpec) -> list[str]:
-    return ["without root, nothing limits the size of a volume"] if is_rootless() and spec.volumes else []
-
-
 def warnings_about_host() -> list[str]:
     """The same for every sandbox, so a server says them once."""
     if not (missing := unenforced()):
