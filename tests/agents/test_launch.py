@@ -271,3 +271,10 @@ def test_sandboxes_that_share_a_home_each_read_their_own_login_file(stockade, tm
             assert box.ok("cat ~/.tool/login") == f"{name} {box.ok('echo $TOKEN').strip()}"
             assert box.ok("stat -Lc %a ~/.tool/login") == "600\n"
     eventually(lambda: stockade("volume", "delete", "shared-home").returncode == 0)
+
+
+def test_setup_prepares_the_image_without_the_agents_home_or_workspace(stockade, keyless, project):
+    (project / "private").write_text("the user's\n")
+    setup = f"id -u > /etc/prepared; find /workspace {project} ~ -name private -o -name .shelly >> /etc/prepared; true"
+    words = "agent", "shelly", "--setup", setup, "--", "cat /etc/prepared private; id -u"
+    assert stockade.ok(*words, env=keyless | {"SHELLY_KEY": KEY}, cwd=project) == "0\nthe user's\n1000\n"

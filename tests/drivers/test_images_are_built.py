@@ -44,9 +44,11 @@ def test_apt_installs_a_package_that_makes_a_user(stockade, internet, tmp_path):
     assert result.stdout == f"hello\nworld\n1000\n755 {root}\n644 {greeter}\n"
     assert "Read-only" in result.stderr
     [kept] = (
-        each for each in stockade.audit() if (each.get("action"), each.get("detail")) == ("image.build", "greeter:latest")
+        each
+        for each in stockade.audit()
+        if (each.get("action"), each.get("detail")) == ("image.build", "greeter:latest")
     )
-    assert "/debian/a.deb" in [each["path"] for each in stockade.audit("--sandbox", kept["sandbox"])]
+    assert "/debian/a.deb" in [each.get("path") for each in stockade.audit("--sandbox", kept["sandbox"])]
 
 
 @builds

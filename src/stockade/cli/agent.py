@@ -20,7 +20,9 @@ from stockade.model.text import printable
 
 _FOR_THE_AGENT = "words for the agent go after --"
 # The options that give an agent more of the host.
-_REACHING = "--secret --mount --host-port --git-push --reveal --write-back --writable-git --volume --policy".split()
+_REACHING = (
+    "--secret --mount --host-port --git-push --reveal --write-back --writable-git --volume --policy --setup".split()
+)
 
 
 def register(commands: Commands) -> None:
