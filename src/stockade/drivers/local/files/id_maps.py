@@ -1,4 +1,4 @@
-"""User namespaces that serve only to map a folder's owner to the sandbox's user on a mount."""
+"""User namespaces that serve only to map a folder's owner to a sandbox's user on a mount."""
 
 import functools
 import os
@@ -9,6 +9,9 @@ from stockade.drivers.local import programs
 from stockade.install.home import is_rootless
 from stockade.model.errors import SandboxFailed
 from stockade.model.spec import GID, UID
+
+# The host's ids for a build's 0 to 65535. They lie above what useradd and systemd hand out to containers.
+FIRST_BUILD_ID, BUILD_IDS = 0x7000_0000, 65536
 
 _IDS = 2**32 - 1
 _lock = threading.Lock()

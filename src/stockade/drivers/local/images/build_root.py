@@ -15,10 +15,10 @@ from stockade.drivers.local import harness
 from stockade.drivers.local.files import id_maps, masks
 from stockade.drivers.local.files.borrowed import PLAIN
 from stockade.drivers.local.files.disks import Disks
+from stockade.drivers.local.files.id_maps import BUILD_IDS, FIRST_BUILD_ID
 from stockade.drivers.local.images import host_base, host_etc, host_image
 from stockade.drivers.local.images.changes import Changes
 from stockade.drivers.local.images.layers import SharedLayers
-from stockade.drivers.local.runtimes.namespace_root import FIRST_ID, IDS
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
 from stockade.linux.harness import CERTIFICATES, roots_of
@@ -102,7 +102,7 @@ class BuildRoot:
 
     def _view(self, base: str, path: str = "", may_stay_unmapped: bool = False) -> Path:
         """Read-only, with each owner as the same one in the build's user namespace."""
-        view, idmap = self._fresh_folder(), None if is_rootless() else id_maps.shifted(FIRST_ID, IDS)
+        view, idmap = self._fresh_folder(), None if is_rootless() else id_maps.shifted(FIRST_BUILD_ID, BUILD_IDS)
         with no_links.opened(base, path) as source, no_links.opened(str(view)) as target:
             try:
                 kernel.bind(source, target, kernel.SEALED, idmap)
@@ -143,7 +143,7 @@ class BuildRoot:
     def _roots_folder(self) -> Path:
         folder = self._fresh_folder()
         if not is_rootless():
-            os.chown(folder, FIRST_ID, FIRST_ID)
+            os.chown(folder, FIRST_BUILD_ID, FIRST_BUILD_ID)
         return folder
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from stockade.drivers.image_builder import FinishedBuild
 from stockade.drivers.local import programs
 from stockade.drivers.local.files import room, trees
+from stockade.drivers.local.files.id_maps import BUILD_IDS, FIRST_BUILD_ID
 from stockade.drivers.local.images import host_base
-from stockade.drivers.local.runtimes.namespace_root import FIRST_ID, IDS
 from stockade.install.home import is_rootless
 from stockade.linux import no_links
 from stockade.model import limits
@@ -177,4 +177,4 @@ def _set_attributes(descriptor: int, found: os.stat_result, path: str) -> None:
 
 
 def _as_inside(number: int) -> int:
-    return number - FIRST_ID if FIRST_ID <= number < FIRST_ID + IDS else 0
+    return number - FIRST_BUILD_ID if FIRST_BUILD_ID <= number < FIRST_BUILD_ID + BUILD_IDS else 0

@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from stockade.drivers.driver import Plan
+from stockade.drivers.local.files.id_maps import BUILD_IDS, FIRST_BUILD_ID
 from stockade.drivers.local.runtimes import oci_config
 from stockade.drivers.local.runtimes.crun import Crun
 from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.drivers.local.runtimes.runc import Runc
 from stockade.linux import kernel, no_links, seccomp
 from stockade.model.errors import SandboxFailed
-
-# The host's ids for the namespace's 0 to 65535. They lie above what useradd and systemd hand out to containers.
-FIRST_ID, IDS = 0x7000_0000, 65536
 
 _CAPABILITIES = [f"CAP_{name}" for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")]
 # runc enters the root folder as the namespace's root, who may not pass STOCKADE_HOME. So the starting thread's private
@@ -58,7 +56,7 @@ class RuncForBuilds(_AsNamespaceRoot, Runc):
         return super().run(plan, Path(_REACHABLE), network)
 
     def _start(self, config: dict[str, Any], options: Sequence[str] = (), through: Sequence[str] = ()) -> int:
-        self._confine(config, (FIRST_ID, FIRST_ID), IDS)
+        self._confine(config, (FIRST_BUILD_ID, FIRST_BUILD_ID), BUILD_IDS)
         config["mounts"] = [each for each in config["mounts"] if each not in oci_config.SYSTEM_MOUNTS]
         config["linux"]["namespaces"] = [each for each in config["linux"]["namespaces"] if each["type"] != "network"]
         _require_own_network()
