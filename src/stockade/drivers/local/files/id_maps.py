@@ -1,5 +1,6 @@
-"""User namespaces that serve only to map a folder's owner to the sandbox's user on a mount."""
+"""User namespaces that serve only to map a folder's owner to a sandbox's user on a mount."""
 
+import functools
 import os
 import subprocess
 import threading
@@ -8,6 +9,9 @@ from stockade.drivers.local import programs
 from stockade.install.home import is_rootless
 from stockade.model.errors import SandboxFailed
 from stockade.model.spec import GID, UID
+
+# The host's ids for a build's 0 to 65535. They lie above what useradd and systemd hand out to containers.
+FIRST_BUILD_ID, BUILD_IDS = 0x7000_0000, 65536
 
 _IDS = 2**32 - 1
 _lock = threading.Lock()
@@ -32,6 +36,12 @@ def as_sandbox_user(uid: int, gid: int) -> int | None:
         if (uid, gid) not in _namespaces:
             _namespaces[uid, gid] = _make(swapping(uid, UID), swapping(gid, GID))
         return _namespaces[uid, gid]
+
+
+@functools.cache
+def shifted(first: int, count: int) -> int:
+    """A descriptor for `kernel.bind`, under which the owner 0 appears as `first`, and so on."""
+    return _make(f"0 {first} {count}\n", f"0 {first} {count}\n")
 
 
 def _make(uid_map: str, gid_map: str) -> int:
