@@ -27,7 +27,7 @@ VM_PROGRAMS := $(DEMO_PROGRAMS) mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-sy
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
-.PHONY: test-all test-most test-sandboxes test-protocols bench-growth bench-workspace bytecode
+.PHONY: test-all test-most test-sandboxes test-protocols bench-growth bench-workspace bench-snapshots bytecode
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
@@ -166,6 +166,9 @@ bench-scale: demo-programs .venv/.done
 
 bench-start: demo-programs bytecode build/rootless/.done build/srt/.done
 	@$(IN_LAB) -m bench.start $(ARGS)
+
+bench-snapshots: demo-programs bytecode build/rootless/.done
+	@$(IN_LAB) -m bench.snapshots $(ARGS)
 
 bench-growth: bench-programs bytecode
 	@$(IN_LAB) -m bench.growth $(ARGS)

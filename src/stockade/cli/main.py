@@ -27,6 +27,7 @@ _MODULES = {
     "credential": "credentials",
     "approval": "approvals",
     "tunnel": "tunnels",
+    "snapshot": "snapshots",
     "volume": "storage",
     "image": "storage",
     "audit": "audit",

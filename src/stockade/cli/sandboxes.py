@@ -1,4 +1,4 @@
-"""`stockade sandbox`: lists, shows, updates, stops, starts and deletes sandboxes, and copies files."""
+"""`stockade sandbox`: lists, shows, updates, forks, stops, starts and deletes sandboxes, and copies or saves files."""
 
 import shlex
 import sys
@@ -43,6 +43,16 @@ def register(parent: Commands) -> None:
     names_of(parser, "sandboxes")
     parser.add_argument("port", metavar="PORT", type=int)
 
+    parser = command(commands, "snapshot", snapshot, "keep its files as they are now, for `--from`", json=True)
+    names_of(parser, "sandboxes")
+    parser.add_argument("snapshot", metavar="SNAPSHOT")
+
+    summary = "make sandboxes with its options and present files, and print their names"
+    parser = command(commands, "fork", fork, summary, json=True)
+    names_of(parser, "sandboxes")
+    parser.add_argument("--count", metavar="N", type=int, help="how many; default: 1")
+    repeated(parser, "--name", "names", "NAME", "a fork's name; default: generated")
+
     for name, summary in (
         ("stop", "give its processes 5 seconds, kill them, and discard its files"),
         ("start", "start a stopped sandbox afresh"),
@@ -83,6 +93,8 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
     return [
         *((name, sandbox[name]) for name in ("name", "id", "owner", "state", "cause", "created", "image")),
         ("digest", sandbox["image_digest"]),
+        ("snapshot", sandbox.get("snapshot")),
+        ("fork of", sandbox.get("forked_from")),
         ("command", shlex.join(sandbox["command"])),
         ("exit code", sandbox["exit_code"]),
         *(("incident", each) for each in sandbox["incidents"]),
@@ -129,6 +141,23 @@ def proxy_url(api: Api, arguments: Arguments) -> None:
 def expose(api: Api, arguments: Arguments) -> None:
     url = finish(creation.expose(api, arguments.name, str(arguments.port)))
     print_json({"port": arguments.port, "url": url}) if arguments.json else print(url)
+
+
+def snapshot(api: Api, arguments: Arguments) -> None:
+    _sync(api, finish(HostSide.named(api, arguments.name)))
+    made = finish(creation.snapshot(api, arguments.name, arguments.snapshot))
+    print_json(made) if arguments.json else print(made["name"])
+
+
+def fork(api: Api, arguments: Arguments) -> None:
+    names = list(arguments.names)
+    count = len(names) or 1 if arguments.count is None else arguments.count
+    if len(names) > count > 0:
+        arguments.parser.error("there are more names than --count; drop one of the two")
+    forks = [{"name": each} for each in (names + [None] * creation.fork_count(count))[:count]]
+    _sync(api, finish(HostSide.named(api, arguments.name)))
+    made = finish(creation.fork(api, arguments.name, forks))
+    print_json(made) if arguments.json else print(*(each["name"] for each in made), sep="\n")
 
 
 def change_state(api: Api, arguments: Arguments) -> int:

@@ -1,6 +1,7 @@
 """`AsyncSandbox`, the SDK's class for asyncio. It holds the implementation that `Sandbox` uses too."""
 
 import builtins
+import itertools
 import os
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, Self, Unpack
@@ -197,6 +198,40 @@ class AsyncSandbox:
     ) -> None:
         patterns = [allow] if isinstance(allow, str) else allow
         await creation.update(self._api, self.id, policy, patterns, auto_stop, auto_delete)
+
+    async def snapshot(self, name: str | None = None) -> str:
+        await self._sync()
+        return str((await creation.snapshot(self._api, self.id, name))["name"])
+
+    async def fork(self, n: int = 1, *, keep: bool = False) -> builtins.list[Self]:
+        count, leases = creation.fork_count(n), list[Lease]()
+        await self._sync()
+        try:
+            for _ in range(0 if keep else count):
+                await (lease := Lease(self._api, patient=True)).take()
+                leases.append(lease)
+            views = await creation.fork(self._api, self.id, [{"lease": each.request} for each in leases] or [{}] * n)
+        except BaseException:
+            for lease in leases:
+                lease.release()
+            raise
+        return [type(self)(self._api, view, None, lease) for view, lease in itertools.zip_longest(views, leases)]
+
+    @classmethod
+    async def snapshots(cls, **server: Unpack[Server]) -> builtins.list[dict[str, Any]]:
+        return await cls._snapshots(in_loop(), server)
+
+    @classmethod
+    async def delete_snapshot(cls, name: str, **server: Unpack[Server]) -> None:
+        await cls._delete_snapshot(in_loop(), name, server)
+
+    @staticmethod
+    async def _snapshots(waiter: Waiter, server: Server) -> builtins.list[dict[str, Any]]:
+        return list(await api_for(waiter, server).acall("GET", path("snapshots")))
+
+    @staticmethod
+    async def _delete_snapshot(waiter: Waiter, name: str, server: Server) -> None:
+        await api_for(waiter, server).acall("DELETE", path("snapshots", name))
 
     async def stop(self, *, force: bool = False) -> None:
         if self._host_side is None or force:

@@ -1,4 +1,4 @@
-"""The API calls that create, update and delete a sandbox and pull its image, for the command and the SDK."""
+"""The API calls that create, fork, update and delete a sandbox and pull its image, for the command and the SDK."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from stockade.client.http import Reply, escape
 from stockade.client.local_files import policy_request
 from stockade.client.waiting import BLOCKING, finish
 from stockade.model import limits
-from stockade.model.errors import NotFound, StockadeError, error_for
+from stockade.model.errors import InvalidInput, NotFound, StockadeError, error_for
 from stockade.model.options import PolicySource
 
 Progress = Callable[[str], None]
@@ -70,12 +70,34 @@ async def create(
 
 
 async def _create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
-    """The server carries a creation through. So if the caller is cancelled, the sandbox is deleted once it is made."""
     query = "" if api.is_remote else f"?path={escape(_own_path())}"
-    reply = await api.send("POST", path("sandboxes") + query, as_body(request))
+    return (await _make(api, path("sandboxes") + query, request))[0]
+
+
+def fork_count(count: int) -> int:
+    if not 1 <= count <= limits.FORKS:
+        raise InvalidInput(f"cannot make {count} forks at once; ask for 1 to {limits.FORKS}")
+    return count
+
+
+async def fork(api: Api, sandbox: str, forks: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Their views."""
+    return await _make(api, path("sandboxes", sandbox, "forks"), {"forks": forks})
+
+
+async def snapshot(api: Api, sandbox: str, name: str | None) -> dict[str, Any]:
+    view: dict[str, Any] = await api.acall("POST", path("sandboxes", sandbox, "snapshots"), {"name": name})
+    for warning in view["warnings"]:
+        api.warn(warning)
+    return view
+
+
+async def _make(api: Api, target: str, request: dict[str, Any]) -> list[dict[str, Any]]:
+    """The server carries a creation through. So if the caller is cancelled, a sandbox is deleted once it is made."""
+    reply = await api.send("POST", target, as_body(request))
     try:
         await api.check(reply)
-        view: dict[str, Any] = await reply.json()
+        views = _views(await reply.json())
     except api.waiter.cancellation:
         _in_background(_undo_creation(api.using(BLOCKING), reply))
         raise
@@ -83,9 +105,13 @@ async def _create(api: Api, request: dict[str, Any]) -> dict[str, Any]:
         reply.close()
         raise
     reply.close()
-    for warning in view["warnings"]:
+    for warning in dict.fromkeys(each for view in views for each in view["warnings"]):
         api.warn(warning)
-    return view
+    return views
+
+
+def _views(answer: Any) -> list[dict[str, Any]]:
+    return answer if isinstance(answer, list) else [answer]
 
 
 def _own_path() -> str:
@@ -130,7 +156,8 @@ async def _undo_creation(api: Api, reply: Reply) -> None:
     with reply:
         reply.connection.waiter = api.waiter
         await api.check(reply)
-        await delete(api, (await reply.json())["id"])
+        for view in _views(await reply.json()):
+            await delete(api, view["id"])
 
 
 def _in_background(cleanup: Coroutine[Any, Any, None]) -> None:

@@ -112,6 +112,24 @@ class Sandbox:
         """A new `policy` replaces every rule, and `allow` adds rules. In force when this returns."""
         finish(self._async.update(policy=policy, allow=allow, auto_stop=auto_stop, auto_delete=auto_delete))
 
+    def snapshot(self, name: str | None = None) -> str:
+        """Keep its files as they are now, until `delete_snapshot`. Returns the name, for `create(snapshot=)`."""
+        return finish(self._async.snapshot(name))
+
+    def fork(self, n: int = 1, *, keep: bool = False) -> builtins.list[Self]:
+        """`n` running sandboxes with its options, and its files as they are now. `keep` is as for `create`."""
+        return [type(self)(each) for each in finish(self._async.fork(n, keep=keep))]
+
+    @classmethod
+    def snapshots(cls, **server: Unpack[Server]) -> builtins.list[dict[str, Any]]:
+        """What `stockade snapshot list --json` prints."""
+        return finish(AsyncSandbox._snapshots(BLOCKING, server))
+
+    @classmethod
+    def delete_snapshot(cls, name: str, **server: Unpack[Server]) -> None:
+        """Sandboxes and snapshots that were made from it keep their files."""
+        finish(AsyncSandbox._delete_snapshot(BLOCKING, name, server))
+
     def stop(self, *, force: bool = False) -> None:
         """`force` gives up the changes to a workspace that a remote server's sandbox has not yet handed over."""
         finish(self._async.stop(force=force))

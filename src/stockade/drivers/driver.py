@@ -5,13 +5,14 @@ and each part of the server is given only the one that it needs.
 """
 
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from stockade.model.options import DriverKind
 from stockade.model.secret import Secret
-from stockade.model.spec import Image, SandboxSpec
+from stockade.model.spec import Image, Layers, SandboxSpec
 from stockade.model.workspace_layout import WorkspaceLayout
 
 STDOUT, STDERR = 1, 2
@@ -94,6 +95,30 @@ class ListedImage:
     digest: str
     size: int
     pulled: int
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    """A request to keep a running sandbox's files."""
+
+    spec: SandboxSpec
+    left_out: frozenset[str]  # Paths of files.
+    quota: int | None  # The bytes that it may add.
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A sandbox's files at one instant, and what a new sandbox needs to use them. Nothing here is secret."""
+
+    name: str
+    owner: str
+    sandbox: str
+    created: int
+    image: str
+    image_digest: str | None
+    workspace: str | None  # The second path of /workspace.
+    placeholders: dict[str, str]  # By variable.
+    layers: Layers
 
 
 class ImageStore(Protocol):
@@ -241,8 +266,31 @@ class Volumes(Protocol):
     async def delete_volume(self, owner: str, name: str) -> None: ...
 
 
+class SnapshotStore(Protocol):
+    """The snapshots of all users. Used by `server.sandboxes.snapshots`."""
+
+    def list(self) -> list[Snapshot]: ...
+
+    def take(self, instance: Instance, asked: Capture) -> AbstractAsyncContextManager[Layers]:
+        """The layers are held until the block ends. The sandbox runs on, whatever happens."""
+
+    def holding(self, layers: Layers) -> AbstractContextManager[None]:
+        """Keeps `collect` from them."""
+
+    async def save(self, snapshot: Snapshot) -> None: ...
+
+    async def forget(self, snapshot: Snapshot) -> None: ...
+
+    async def collect(self, in_use: Iterable[Layers]) -> None:
+        """Remove the layers that are not in use, not held, and part of no saved snapshot."""
+
+
 class Driver(Capabilities, Runner, Recovery, Logs, Volumes, Protocol):
     """A whole driver. Only the server's `Platform` sees it, and hands out the parts."""
 
     @property
     def images(self) -> ImageStore: ...
+
+    @property
+    def snapshots(self) -> SnapshotStore | None:
+        """None if it has none."""

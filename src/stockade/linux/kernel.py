@@ -20,7 +20,7 @@ NO_REPLACE, EXCHANGE = 0x1, 0x2  # renameat2(2)
 
 # These numbers are the same on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
-_OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
+_OPENAT2, _RESOLVE_NO_XDEV, _RESOLVE_IN_ROOT = 437, 0x1, 0x10
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1, 0x1000, 0x8000
 _MOVE_BOTH_BY_DESCRIPTOR = 0x4 | 0x40
 _MS_REC, _MS_PRIVATE, _MS_SLAVE = 0x4000, 0x40000, 0x80000
@@ -116,6 +116,12 @@ def exists_in(root: int, path: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def open_on_same_mount(folder: int, name: str, flags: int) -> int:
+    """Fails with EXDEV where something is mounted at `name`, even from the same file system."""
+    how = struct.pack("=3Q", flags, 0, _RESOLVE_NO_XDEV)
+    return _syscall(_OPENAT2, folder, os.fsencode(name), how, len(how))
 
 
 def allocate(descriptor: int, offset: int, length: int) -> None:

@@ -14,8 +14,11 @@ _STEPS = 256  # Links can form a loop, or a chain of 80,000 names.
 
 
 @contextlib.contextmanager
-def opened(base: str, path: str = "", create_on: int | None = None, may_end_in_link: bool = False) -> Iterator[int]:
-    """A descriptor of `path` beneath the trusted folder `base`. Makes missing folders on the device `create_on`."""
+def opened(
+    base: str, path: str = "", create_on: int | set[int] | None = None, may_end_in_link: bool = False
+) -> Iterator[int]:
+    """A descriptor of `path` beneath the trusted folder `base`. Makes missing folders on the devices `create_on`."""
+    devices = {create_on} if isinstance(create_on, int) else create_on
     current = os.open(base, os.O_PATH | os.O_CLOEXEC)
     try:
         names = path.split("/")
@@ -24,7 +27,7 @@ def opened(base: str, path: str = "", create_on: int | None = None, may_end_in_l
                 continue
             if name == "..":
                 raise OSError(errno.EXDEV, "the path leaves its folder", path)
-            if create_on is not None and os.fstat(current).st_dev == create_on:
+            if devices and os.fstat(current).st_dev in devices:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(name, 0o755, dir_fd=current)
             parent, current = current, os.open(name, _FLAGS, dir_fd=current)

@@ -59,6 +59,7 @@ MASKS = 1000  # Sockets, pipes, set-id files and protected paths in one host fol
 # The disk under STOCKADE_HOME
 
 RECORDS_ROOM = 512 * MIB  # Left free by disks, volumes, images and logs: a full spool, and as much for the database.
+RECORDS_INODES = 10_000  # Left free by snapshots, which take one for each file.
 RESERVE_BYTES = 64 * MIB  # Held in a file, for when something else fills the disk.
 RECORDS_ROOM_SHARE = 16  # On a small file system, each of the two is this fraction of it...
 RECORDS_ROOM_LEAST = 4 * MIB  # ...but enough for the server to start and delete.
@@ -190,6 +191,15 @@ HALT_SECONDS = 0.5  # For a worker to confirm a halt. One that does not is kille
 TIMER_SECONDS = 0.5  # Between two looks at the idle timers.
 SANDBOXES_PER_USER = 20  # For the role `user`, unless STOCKADE_MAX_SANDBOXES says otherwise.
 VOLUMES_PER_USER = 50  # For the role `user`. Each is a file system of its own.
+SNAPSHOTS_PER_USER = 200  # For the role `user`.
+SNAPSHOT_SPACE_PER_USER = 50 * 1024 * MIB  # For the role `user`, unless STOCKADE_MAX_SNAPSHOT_SPACE says otherwise.
+SNAPSHOT_ENTRIES = 1_000_000  # Files, folders and links in one snapshot. The server holds a folder's names in memory.
+SNAPSHOT_DEPTH = 200  # Of folders. Each level keeps a few descriptors open, and two of Python's frames.
+SNAPSHOT_NAME_BYTES = 512  # What one more hard link counts for: its entry in a folder.
+SNAPSHOT_LAYERS = 128  # Of one folder, which is then copied whole again. A mount's options name them all in 4 KiB.
+SNAPSHOT_SECONDS = 300.0  # To take one, for most of which its sandbox is paused.
+PAUSE_SECONDS = 10.0  # For a sandbox's processes to stand still.
+FORKS = 100  # In one request.
 LEASE_SECONDS = 30.0  # For a client that can reconnect to do so, before its sandboxes are deleted.
 PORTS = 16  # Exposed by one sandbox, and as many of the host's that it reaches.
 INBOUND_CONNECTIONS = 256  # Open at once, to all exposed ports of one sandbox.

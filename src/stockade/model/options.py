@@ -60,6 +60,7 @@ class Option:
         return f"{self.flags[-1]}: {self.unsupported[driver]}" if driver in self.unsupported else None
 
 
+NO_SNAPSHOTS = "a cluster has no snapshots or forks; move files with `stockade sandbox cp` or --volume"
 _NEEDS_HOST_FOLDERS: Mapping[DriverKind, str] = {
     "kubernetes": "a cluster has no host folders; use --workspace, `stockade sandbox cp` or --volume"
 }
@@ -72,6 +73,15 @@ class Options(TypedDict, total=False):
     image: Annotated[
         str | None,
         Option("REF", "a registry reference, oci:DIR:TAG, oci-archive:FILE or docker-archive:FILE", default="host"),
+    ]
+    snapshot: Annotated[
+        str | None,
+        Option(
+            "SNAPSHOT",
+            "start with a snapshot's files, and by default its image",
+            flags="--from",
+            unsupported={"kubernetes": NO_SNAPSHOTS},
+        ),
     ]
     policy: Annotated[
         PolicySource | None,

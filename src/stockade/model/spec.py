@@ -73,6 +73,17 @@ class VolumeMount:
 
 
 @dataclass(frozen=True, slots=True)
+class Layer:
+    """What one snapshot has changed in one folder. Snapshots and sandboxes share it, and none changes it."""
+
+    id: str
+    size: int
+
+
+Layers = dict[str, tuple[Layer, ...]]  # By the folder's path in a sandbox, with the oldest first.
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxSpec:
     """The validated options of one sandbox, from which a driver builds it at each start."""
 
@@ -107,6 +118,11 @@ class SandboxSpec:
     host_ports: tuple[int, ...] = ()  # Of the host's loopback, which stand in for the same ones of its own.
     added_secrets: tuple[str, ...] = ()  # Variables whose secrets only the added rules send. See `CreateRequest`.
     added_files: dict[str, str] = field(default_factory=dict)  # By path. Written at each start.
+    snapshot: str | None = None  # The name that its snapshot had...
+    forked_from: str | None = None  # ...or that of its parent.
+    layers: Layers = field(default_factory=dict)  # The files that it starts with.
+    former_workspace: str | None = None  # The second path that /workspace had there. Nothing goes back to it.
+    former_placeholders: dict[str, str] = field(default_factory=dict)  # By variable: those that the files may hold.
 
     @property
     def any_workspace(self) -> str | None:
@@ -115,6 +131,8 @@ class SandboxSpec:
     @property
     def workspace_paths(self) -> tuple[str, ...]:
         """Where the sandbox has its workspace. The last is the working folder."""
+        if self.former_workspace is not None:
+            return WORKSPACE, self.former_workspace
         folder, closed = self.any_workspace, [WORKSPACE]
         if self.client_workspace is not None:
             closed += [*_SYSTEM, *self.mounts, *self.writable, *(each.path for each in self.volumes)]
@@ -135,4 +153,5 @@ class SandboxSpec:
     @property
     def writable_places(self) -> tuple[str, ...]:
         """The folders in which the agent can write, apart from /dev/shm."""
-        return ("/tmp", HOME, *self.workspace_paths, *self.writable, *(each.path for each in self.volumes))
+        places = ("/tmp", HOME, *self.workspace_paths, *self.writable, *(each.path for each in self.volumes))
+        return (*places, *(path for path in self.layers if path not in places))

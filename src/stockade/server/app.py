@@ -16,6 +16,7 @@ from stockade.server.api import (
     images,
     policies,
     sandboxes,
+    snapshots,
     system,
     terminals,
     tokens,
@@ -35,6 +36,7 @@ def make_app(platform: Platform) -> FastAPI:
     for routes in (
         execution,
         sandboxes,
+        snapshots,
         terminals,
         files,
         audit,

@@ -33,6 +33,7 @@ from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
 from stockade.server.sandboxes.ports import Ports
 from stockade.server.sandboxes.recovery import recover
+from stockade.server.sandboxes.snapshots import Snapshots
 from stockade.server.sandboxes.terminals import Terminals
 from stockade.server.sandboxes.timers import Timers
 from stockade.server.settings import Settings
@@ -80,6 +81,7 @@ class Platform:
         self.halt = Halt(store, trail, data_plane)
         self.ports = Ports(data_plane, settings.ports_host, ports_url)
         self.workspaces = Workspaces(home, trail, self.sandboxes)
+        self.snapshots = Snapshots(driver.snapshots, self.sandboxes, self.workspaces, trail, settings.snapshot_space)
         self.lifecycle = Lifecycle(
             store,
             trail,
@@ -91,6 +93,7 @@ class Platform:
             settings.roots,
             self.workspaces,
             self.stopping,
+            self.snapshots,
         )
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
@@ -108,6 +111,7 @@ class Platform:
         self.store.database.loop_thread = threading.get_ident()
         self.trail.note(THE_SERVER, "server.start")
         await recover(self.lifecycle, self.recovery, self.policies)
+        await self.snapshots.collect()  # What a server that died was writing.
         chores = [
             asyncio.create_task(each)
             for each in (self.trail.keep(), self.timers.run(), self.workspaces.keep(), self.stopping.wait())

@@ -108,6 +108,7 @@ class CreateRequest(PolicyOptions):
 
     name: str | None = None
     image: str | None = None
+    snapshot: str | None = None
     explain_denials: bool = False
     secrets: dict[str, SecretStr] = Field({}, max_length=limits.LIST_ITEMS, description="Values by VAR@PATTERN")
     env: dict[str, str] = {}
@@ -146,6 +147,25 @@ class CreateRequest(PolicyOptions):
     added_files: dict[str, Annotated[str, Field(max_length=limits.ADDED_POLICY_CHARACTERS)]] = Field(
         {}, max_length=limits.ADDED_FILES, description="Texts by their path from the home, written at each start"
     )
+
+
+class SnapshotRequest(Body):
+    """The options of `stockade sandbox snapshot`."""
+
+    name: str | None = Field(None, description="The snapshot's name; default: generated")
+
+
+class Fork(Body):
+    """One of the sandboxes that a `ForkRequest` asks for."""
+
+    name: str | None = None
+    lease: LeaseRequest | None = Field(None, description="Delete the sandbox when this lease is no longer held")
+
+
+class ForkRequest(Body):
+    """The options of `stockade sandbox fork`."""
+
+    forks: list[Fork] = Field([Fork(lease=None)], min_length=1, max_length=limits.FORKS)
 
 
 class WorkspaceRequest(Body):

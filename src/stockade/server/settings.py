@@ -26,6 +26,7 @@ class Settings:
     ceilings: dict[str, int | None]  # By option.
     required_runtime: str | None
     sandboxes_per_user: int
+    snapshot_space: int  # For each user.
     retention: float | None
     gateway_listen: tuple[str, int] | None
     listen: tuple[str, int] | None
@@ -45,6 +46,7 @@ class Settings:
         if listen and not {"STOCKADE_TLS_CERT", "STOCKADE_TLS_KEY"} <= variables.keys():
             raise InvalidInput("STOCKADE_LISTEN needs TLS: set STOCKADE_TLS_CERT and STOCKADE_TLS_KEY to PEM files")
         per_user = read("MAX_SANDBOXES", parse_count)
+        snapshot_space = read("MAX_SNAPSHOT_SPACE", parse_size)
         roots, proxy = upstream.trusted_roots(variables), upstream.corporate_proxy(variables)
         headers = variables.get("STOCKADE_EXPORT_OTLP_HEADERS", "")
         if headers and "STOCKADE_EXPORT_OTLP" not in variables:
@@ -69,6 +71,7 @@ class Settings:
             },
             read("REQUIRE_RUNTIME", _runtime),
             limits.SANDBOXES_PER_USER if per_user is None else per_user,
+            limits.SNAPSHOT_SPACE_PER_USER if snapshot_space is None else snapshot_space,
             read("AUDIT_RETENTION", _retention),
             read("GATEWAY_LISTEN", _address),
             listen,

@@ -30,6 +30,7 @@ class KubernetesDriver:
     """The `Driver` on a cluster. It creates and deletes each sandbox's pod, secret and claims."""
 
     kind: DriverKind = "kubernetes"
+    snapshots = None
 
     def __init__(
         self,

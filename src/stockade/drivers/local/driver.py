@@ -22,8 +22,9 @@ from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
-from stockade.drivers.local.runtimes import cgroups, choice, runsc
+from stockade.drivers.local.runtimes import cgroups, choice, pause, runsc
 from stockade.drivers.local.runtimes.oci import Runtime
+from stockade.drivers.local.snapshots.store import LocalSnapshots
 from stockade.linux import apparmor, containers, kernel, no_links, user_namespace
 from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
@@ -56,6 +57,7 @@ class LocalDriver:
         self._home, self._sandboxes = home, home / "sandboxes"
         self._folders, self._disks, self._layers = HostFolders(home), Disks(home), SharedLayers(home)
         self.images = LocalImages(home / "images", roots, workers.serve_listeners)
+        self.snapshots = LocalSnapshots(home, self._disks.reserve)
         self._start_slots, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._unsaid = choice.warnings_about_host()
         self._sandboxes.mkdir(exist_ok=True)
@@ -129,11 +131,15 @@ class LocalDriver:
         os.umask(0o022)  # The thread has its own by now.
         if plan.spec.workspace is not None:
             self._folders.lend(plan.spec.workspace)
-        root = RootFolder(folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers)
+        stacks = self.snapshots.stacks
+        root = RootFolder(
+            folder / "disk", plan, self._disks, self.images.files_of(plan.spec.image), self._layers, stacks
+        )
         return root.build({self._folders.stockade_home, *homes()}, self._tools_for(plan.spec)), root.warnings
 
     async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> LocalInstance | None:
         def capture_again() -> tuple[int, list[Listeners]] | None:
+            pause.resume_if_paused(self._sandboxes / sandbox_id)
             pid = choice.runtime_of(self._home, sandbox_id).first_pid()
             if pid is None or earlier_mounts.has_any(self._sandboxes / sandbox_id):
                 return None
@@ -171,6 +177,7 @@ class LocalDriver:
 
     async def discard(self, sandbox_id: str) -> None:
         def discard() -> None:
+            pause.resume_if_paused(self._sandboxes / sandbox_id)  # On cgroup v1, nothing frozen can be killed.
             choice.runtime_of(self._home, sandbox_id).delete()
             earlier_mounts.tidy(self._sandboxes / sandbox_id)
             for name in ("main.pid", "log.pipe", "config.json"):

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import TypeVar
@@ -50,6 +51,11 @@ class LocalInstance:
         self._main_status: int | None = None
         self._collector: asyncio.Task[None] | None = None
         self._starting: set[asyncio.Task[object]] = set()
+        self.killed = threading.Event()  # Tells the thread that takes a snapshot to give up.
+        self._first.ended.add_done_callback(lambda _: self.killed.set())
+        self._entering = 0  # Calls of the runtime that start a command.
+        self._may_enter = asyncio.Event()
+        self._may_enter.set()
 
     @property
     def main_running(self) -> bool:
@@ -74,13 +80,32 @@ class LocalInstance:
         starting.add_done_callback(self._starting.discard)
         return starting
 
+    async def with_no_new_commands(self, work: Callable[[Runtime], T]) -> T:
+        """For one `work` at a time that pauses the sandbox, in a thread of its own. New commands wait for its end."""
+        self._may_enter.clear()
+        try:
+            while self._entering:
+                await asyncio.sleep(0.005)
+            return await in_own_thread(lambda: work(self._runtime))
+        finally:
+            self._may_enter.set()
+
+    async def _enter(self, start: Callable[[], T]) -> T:
+        while not self._may_enter.is_set():
+            await self._may_enter.wait()
+        self._entering += 1
+        try:
+            return await in_own_thread(start)
+        finally:
+            self._entering -= 1
+
     async def _exec(self, command: Command) -> LocalProcess:
         tree = f"command-{os.urandom(6).hex()}"
         try:
             if command.terminal is None:
                 pid, stdin, outputs = await self._exec_on_pipes(command, tree)
             else:
-                pid, terminal = await in_own_thread(lambda: self._runtime.exec_on_terminal(command, tree))
+                pid, terminal = await self._enter(lambda: self._runtime.exec_on_terminal(command, tree))
                 stdin, outputs = os.dup(terminal), {terminal: STDOUT}
         except BaseException:
             self._accounts.retire_tree(tree)
@@ -102,7 +127,7 @@ class LocalInstance:
                 os.set_blocking(each, True)
             stdio = descriptors[0], subprocess.DEVNULL, descriptors[1] if descriptors[1:] else subprocess.DEVNULL
             if not self._first.ended.done():
-                pid = await in_own_thread(lambda: self._runtime.exec(DISCARD, stdio, tree))
+                pid = await self._enter(lambda: self._runtime.exec(DISCARD, stdio, tree))
                 watched = WatchedProcess(pid)
                 with contextlib.suppress(TimeoutError):  # The agent can stop it.
                     await asyncio.wait_for(watched.wait(), STOP_SECONDS)
@@ -116,7 +141,7 @@ class LocalInstance:
                 ours.callback(os.close, our_end)
                 ends.append((their_end, our_end))
             stdio = (ends[0][0], ends[1][0], ends[2][0])
-            pid = await in_own_thread(lambda: self._runtime.exec(command, stdio, tree))
+            pid = await self._enter(lambda: self._runtime.exec(command, stdio, tree))
             ours.pop_all()
         return pid, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
 
@@ -127,7 +152,7 @@ class LocalInstance:
                 return self._runtime.exec(command, (subprocess.DEVNULL, output.fileno(), errors.fileno()), "main")
 
         self._collector = await self._log.start_collecting()
-        pid = await in_own_thread(start)
+        pid = await self._enter(start)
         self._main = WatchedProcess(pid)
         self._main.ended.add_done_callback(self._note_status)
         await asyncio.to_thread(self._main_file.write_text, f"{pid} {start_time_of(pid)}")
@@ -196,6 +221,7 @@ class LocalInstance:
         return await asyncio.to_thread(self._runtime.last_words)
 
     def kill(self) -> None:
+        self.killed.set()
         self._first.signal(signal.SIGKILL)  # The kernel then kills every other process of its namespace.
 
     async def end(self, grace: float) -> None:

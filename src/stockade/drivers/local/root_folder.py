@@ -12,6 +12,7 @@ from stockade.drivers.local import harness, programs
 from stockade.drivers.local.files import masks
 from stockade.drivers.local.files.borrowed import PLAIN, Borrowed, bind_as_owner
 from stockade.drivers.local.files.disks import Disks
+from stockade.drivers.local.files.stacks import Stacks
 from stockade.drivers.local.images import host_etc, host_image, java_trust, lent_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.user_tools import Tools
@@ -23,10 +24,14 @@ from stockade.model.spec import FILE_TOOLS, GID, GVISOR, HOME, LAUNCHERS, UID, W
 
 
 class RootFolder:
-    def __init__(self, disk: Path, plan: Plan, disks: Disks, image_files: Path | None, layers: SharedLayers) -> None:
+    def __init__(
+        self, disk: Path, plan: Plan, disks: Disks, image_files: Path | None, layers: SharedLayers, stacks: Stacks
+    ) -> None:
         """`image_files` is None for the host image."""
         self._disk, self._plan, self._disks, self._image_files = disk, plan, disks, image_files
         self._layer = partial(layers.get, disk.parent)
+        self._stacks = stacks
+        self._own_devices: set[int] = set()  # Of the overlays that take their changes to the sandbox's disk.
         self._borrowed = Borrowed(self._place, self._fresh_folder)
         self.warnings = self._borrowed.warnings
         self._own = self._root = disk / "own"
@@ -124,6 +129,7 @@ class RootFolder:
         if self._image_has_files_in(WORKSPACE):
             steps[WORKSPACE] = self._mount_writable_copy
         steps |= dict.fromkeys(spec.writable, self._mount_writable_copy)
+        steps |= dict.fromkeys(spec.layers, self._mount_from_snapshot)
         steps |= {volume.path: partial(self._mount_volume, volume.name) for volume in spec.volumes}
         steps |= {folder: partial(self._borrowed.mount_read_only, folder, spec.reveal) for folder in spec.mounts}
         if spec.workspace is not None and (layout := self._plan.workspace) is not None:
@@ -132,9 +138,10 @@ class RootFolder:
                 path: partial(self._borrowed.mount_objects, each, layout.owner, spec.runtime == GVISOR)
                 for each, path in layout.borrowed
             }
+        if (top := spec.workspace or spec.former_workspace) is not None:
             for folder in spec.mounts:  # One inside the workspace has two paths, and is read-only at both.
-                if no_links.lies_in(folder, spec.workspace):
-                    steps[WORKSPACE + folder.removeprefix(spec.workspace)] = steps[folder]
+                if no_links.lies_in(folder, top):
+                    steps[WORKSPACE + folder.removeprefix(top)] = steps[folder]
         ordered = sorted(steps.items(), key=lambda step: step[0] != WORKSPACE)
         return ordered + [(path, self._mount_workspace_again) for path in spec.workspace_paths[1:]]
 
@@ -144,7 +151,7 @@ class RootFolder:
         return folder
 
     def _place(self, path: str) -> AbstractContextManager[int]:
-        return no_links.opened(str(self._root), path, create_on=self._disk.stat().st_dev)
+        return no_links.opened(str(self._root), path, create_on={self._disk.stat().st_dev, *self._own_devices})
 
     def _bind(self, folder: Path, path: str, attributes: int = PLAIN) -> None:
         with no_links.opened(str(folder)) as source, self._place(path) as target:
@@ -168,6 +175,17 @@ class RootFolder:
             _give_to_agent(folder)
         folder.chmod(mode)
         self._bind(folder, path)
+
+    def _mount_from_snapshot(self, path: str) -> None:
+        layers = self._plan.spec.layers[path]
+        upper, work, merged = (self._fresh_folder() for _ in range(3))
+        if is_rootless() and not _takes_user_attributes(upper):
+            self._stacks.mount_read_only(layers, merged)
+            programs.run(["cp", "-R", "--preserve=mode,timestamps,links", f"{merged}/.", str(upper)])
+            return self._bind(upper, path)
+        self._stacks.mount_writable(layers, upper, work, merged)
+        self._own_devices.add(merged.stat().st_dev)
+        self._bind(merged, path)
 
     def _mount_volume(self, name: str, path: str) -> None:
         folder = self._fresh_folder()

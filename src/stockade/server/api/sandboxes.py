@@ -22,7 +22,7 @@ from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
 from stockade.server.proxies.grants import PROXY_PASSWORD, exceptions_of
 from stockade.server.registry import Sandbox
-from stockade.server.requests import Body, CreateRequest, PolicyOptions
+from stockade.server.requests import Body, CreateRequest, ForkRequest, PolicyOptions
 from stockade.server.sandboxes import incidents
 
 router = APIRouter(tags=["sandboxes"])
@@ -62,6 +62,8 @@ class SandboxView:
     changed: str
     image: str
     image_digest: str | None
+    snapshot: str | None
+    forked_from: str | None
     command: list[str]
     exit_code: int | None
     incidents: list[str]
@@ -112,6 +114,8 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         format_time(stored.changed),
         spec.image.reference,
         spec.image.digest,
+        spec.snapshot,
+        spec.forked_from,
         list(spec.command),
         stored.exit_code,
         list(stored.incidents.values()),
@@ -205,6 +209,14 @@ async def stop_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> S
 async def start_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> SandboxView:
     sandbox = platform.sandboxes.control(caller, name)
     return _view(platform, caller, sandbox, await platform.whole(platform.lifecycle.start(caller, sandbox)))
+
+
+@router.post("/sandboxes/{name}/forks", status_code=201)
+async def fork_sandbox(platform: ThePlatform, caller: TheCaller, name: str, request: ForkRequest) -> list[SandboxView]:
+    """New sandboxes with its options, and its files as they are now. Answers once all run, or leaves none."""
+    sandbox = platform.sandboxes.control(caller, name)
+    forks = await platform.whole(platform.admission.fork(caller, sandbox, request))
+    return [_view(platform, caller, *each) for each in forks]
 
 
 @router.delete("/sandboxes/{name}", status_code=204)

@@ -1,23 +1,23 @@
-"""Handles the API's requests to create and to update a sandbox."""
+"""Handles the API's requests to create, fork and update a sandbox."""
 
 import asyncio
 import contextlib
 import dataclasses
 import secrets
 
-from stockade.drivers.driver import Capabilities, Volumes
+from stockade.drivers.driver import Capabilities, Snapshot, Volumes
 from stockade.model import clock, limits
-from stockade.model.errors import Forbidden, InvalidInput
+from stockade.model.errors import Forbidden, InvalidInput, StockadeError
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 from stockade.model.text import check_name
 from stockade.net.listening import own_ports
 from stockade.policy.grant import Grant
 from stockade.policy.hosts import Target, parse_authority
-from stockade.server.callers import Caller
+from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.credentials.provisioning import secret_key, warnings_about
 from stockade.server.registry import Sandbox
-from stockade.server.requests import CreateRequest, PolicyOptions
-from stockade.server.sandboxes import environment, options
+from stockade.server.requests import CreateRequest, ForkRequest, LeaseRequest, PolicyOptions
+from stockade.server.sandboxes import environment, inheritance, options
 from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
 from stockade.server.settings import Settings
@@ -38,8 +38,39 @@ class Admission:
         """The running sandbox, and warnings. `path` is the caller's PATH."""
         caller.require_writer("create a sandbox")
         self._lifecycle.halt.check()
-        sandbox_id = secrets.token_hex(12)
-        name = f"box-{sandbox_id[:8]}" if request.name is None else check_name(request.name, "sandbox")
+        if request.snapshot is None:
+            return await self._create(caller, request, path, None)
+        options.check_supported(request, self._driver.kind)
+        async with self._lifecycle.snapshots.using(caller, request.snapshot) as snapshot:
+            return await self._create(caller, inheritance.with_defaults(request, snapshot), path, snapshot)
+
+    async def fork(self, caller: Caller, parent: Sandbox, request: ForkRequest) -> list[tuple[Sandbox, list[str]]]:
+        """The running forks, each with its warnings. They belong to the parent's owner, whose credentials they use."""
+        self._lifecycle.halt.check()
+        identities = [_id_and_name(each.name) for each in request.forks]
+        spec = inheritance.spec_of_fork(caller, parent.stored, self._settings)
+        await self._check_quotas(caller, spec, len(identities))
+        async with self._lifecycle.snapshots.passing(caller, parent, [name for _, name in identities]) as snapshot:
+            spec = await self._driver.check(inheritance.with_files(spec, snapshot))
+            await self._check_quotas(caller, spec, len(identities))
+            self._lifecycle.halt.check()
+            forks = [
+                inheritance.fork_of(parent, *identity, spec, _lease(asked.lease))
+                for identity, asked in zip(identities, request.forks, strict=True)
+            ]
+            ends = await asyncio.gather(*(self._lifecycle.add(caller, each) for each in forks), return_exceptions=True)
+        started = [(fork, end) for fork, end in zip(forks, ends, strict=True) if not isinstance(end, BaseException)]
+        if failures := [each for each in ends if isinstance(each, BaseException)]:
+            for fork, _ in started:
+                with contextlib.suppress(StockadeError):  # The first cause is the one to report.
+                    await self._lifecycle.delete(THE_SERVER, fork, "another fork could not be started")
+            raise failures[0]
+        return [(fork, inheritance.warnings_about_source(parent.stored) + warnings) for fork, warnings in started]
+
+    async def _create(
+        self, caller: Caller, request: CreateRequest, path: str, snapshot: Snapshot | None
+    ) -> tuple[Sandbox, list[str]]:
+        sandbox_id, name = _id_and_name(request.name)
         spec = await asyncio.to_thread(options.spec_of, caller, request, self._settings)  # It resolves host paths.
         options.check_supported(request, self._driver.kind)
         if own := own_ports.among(spec.host_ports):
@@ -52,13 +83,15 @@ class Admission:
         added = await self._grants.check_added(caller.user, request.added_rules, {*hosts, *spec.env})
         choice = dataclasses.replace(choice, allow=tuple(request.allow), secret_hosts=secret_hosts, added=added)
         spec = await self._with_image(caller, spec, request)
+        if snapshot is not None:
+            spec = dataclasses.replace(inheritance.with_files(spec, snapshot), snapshot=snapshot.name)
+            warnings += inheritance.warnings_about_use(spec, snapshot)
         if caller.is_admin and not caller.is_remote:  # As for --mount.
             spec = dataclasses.replace(spec, callers_path=options.folders_of(path))
         spec = await self._driver.check(spec)
-        if not caller.is_admin:
-            await self._check_quotas(caller, spec)
+        await self._check_quotas(caller, spec)
         self._lifecycle.halt.check()
-        now, lease = clock.now(), Lease(request.lease.id, request.lease.patient) if request.lease else None
+        now, lease = clock.now(), _lease(request.lease)
         stored = StoredSandbox(
             sandbox_id, name, caller.user, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
         )
@@ -125,14 +158,25 @@ class Admission:
         command = environment.main_argv(image, request.command) if request.background else ()
         return dataclasses.replace(spec, image=image, command=command)
 
-    async def _check_quotas(self, caller: Caller, spec: SandboxSpec) -> None:
+    async def _check_quotas(self, caller: Caller, spec: SandboxSpec, new: int = 1) -> None:
+        if caller.is_admin:
+            return
         volumes = {each.name for each in await self._volumes.list_volumes() if each.owner == caller.user}
         own = [each.stored for each in await self._sandboxes.everywhere(caller.user)]
-        if len(own) >= (most := self._settings.sandboxes_per_user):
+        if len(own) + new > (most := self._settings.sandboxes_per_user):
             raise Forbidden(f"a user has at most {most} sandboxes (STOCKADE_MAX_SANDBOXES); delete one first")
         volumes.update(each.name for used in (spec, *(stored.spec for stored in own)) for each in used.volumes)
         if len(volumes) > limits.VOLUMES_PER_USER:
             raise Forbidden(f"a user has at most {limits.VOLUMES_PER_USER} volumes; delete one first")
+
+
+def _id_and_name(name: str | None) -> tuple[str, str]:
+    sandbox_id = secrets.token_hex(12)
+    return sandbox_id, f"box-{sandbox_id[:8]}" if name is None else check_name(name, "sandbox")
+
+
+def _lease(asked: LeaseRequest | None) -> Lease | None:
+    return Lease(asked.id, asked.patient) if asked else None
 
 
 def _unsent(grant: Grant, added_secrets: tuple[str, ...]) -> list[str]:

@@ -21,6 +21,7 @@ from stockade.server.proxies.halt import Halt
 from stockade.server.registry import Sandbox, Sandboxes
 from stockade.server.sandboxes import environment, incidents
 from stockade.server.sandboxes.ports import Ports
+from stockade.server.sandboxes.snapshots import Snapshots
 from stockade.server.store.store import Store
 from stockade.server.workspaces.service import Workspaces
 
@@ -43,6 +44,7 @@ class Lifecycle:
     roots: str
     workspaces: Workspaces
     server_stopping: asyncio.Event
+    snapshots: Snapshots
     _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
 
     async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
@@ -105,6 +107,8 @@ class Lifecycle:
         await self.store.database.change(self.store.sandboxes.delete, sandbox.stored.id)
         self.sandboxes.drop(sandbox)
         self.trail.note(caller, "sandbox.delete", cause, subject)
+        if sandbox.stored.spec.layers:
+            await self.snapshots.collect()
 
     async def end(
         self, sandbox: Sandbox, state: State, cause: str | None, grace: float = 0, for_good: bool = False
@@ -156,6 +160,7 @@ class Lifecycle:
                 sandbox.change(spec=dataclasses.replace(stored.spec, image=instance.image))
             sandbox.written_files = {}
             await login_files.write_new(sandbox)
+            await login_files.replace_former_placeholders(sandbox)
             await login_files.write_first_settings(sandbox)
             await self.ports.expose(sandbox)
             if stored.spec.command and stored.spec.client_workspace is None:  # Else it waits for its files.
@@ -197,6 +202,8 @@ class Lifecycle:
 def _summary(sandbox: Sandbox) -> str:
     spec = sandbox.stored.spec
     parts = [f"image {spec.image.reference}" + (f" {spec.image.digest}" if spec.image.digest else "")]
+    parts += [f"snapshot {spec.snapshot}"] if spec.snapshot else []
+    parts += [f"fork of {spec.forked_from}"] if spec.forked_from else []
     parts += [f"runtime {spec.runtime}"] if spec.runtime == GVISOR else []
     parts += [f"workspace {spec.workspace}"] if spec.workspace else []
     parts += [f"client's workspace {spec.client_workspace}"] if spec.client_workspace else []

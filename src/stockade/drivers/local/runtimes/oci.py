@@ -17,7 +17,7 @@ from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import programs
 from stockade.drivers.local.files import room
-from stockade.drivers.local.runtimes import cgroups, oci_config
+from stockade.drivers.local.runtimes import cgroups, oci_config, pause
 from stockade.drivers.local.runtimes.accounts import Accounts
 from stockade.drivers.local.runtimes.cgroups import Cgroups
 from stockade.linux import no_links
@@ -107,6 +107,10 @@ class Runtime(abc.ABC):
         for pid in sorted(self.accounts.members() - {self._first_pid}):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
+
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        """No process of the sandbox runs in this block. No command may be started in it."""
+        return pause.paused(self._folder, self._first_pid, self.accounts, cgroups.name_of(self._id))
 
     def has_commands(self) -> bool:
         return bool(self.accounts.members() - {self._first_pid})
