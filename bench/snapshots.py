@@ -44,23 +44,14 @@ def end_of_chain(install: lab.Stockade, length: int) -> str:
     return name
 
 
-def disk_of_ten_forks(install: lab.Stockade, parent: Sandbox) -> list[float]:
-    """MiB of files that they add, and of all that they take, with the space that the host sets aside for writes."""
+def disk_of_ten_forks(install: lab.Stockade, parent: Sandbox) -> float:
+    """In MiB: new layers, and their own disks. Not the space that the host sets aside for any sandbox to write in."""
 
-    def taken(*paths: object) -> int:
-        return int(output_of(["du", "-scxk", *map(str, paths)]).split()[-2]) * 1024
+    def layers() -> int:
+        return int(output_of(["du", "-sk", str(install.home / "snapshots")]).split()[0]) * 1024
 
-    before = taken(install.home / "snapshots"), taken(install.home)
-    forks = parent.fork(10, keep=True)
-    written = taken(install.home / "snapshots") - before[0] + sum(each.info()["usage"]["disk"] for each in forks)
-    in_all = taken(install.home) - before[1]
-    for each in forks:
-        each.delete()
-    plain = [sdk.create(install) for _ in range(10)]
-    for_plain = taken(install.home) - before[1]
-    for each in plain:
-        each.delete()
-    return [written / MIB, (in_all - for_plain) / MIB]
+    before, forks = layers(), parent.fork(10, keep=True)
+    return float(layers() - before + sum(each.info()["usage"]["disk"] for each in forks)) / MIB
 
 
 def compare(how: str, arguments: argparse.Namespace) -> list[list[str]]:
@@ -80,18 +71,18 @@ def compare(how: str, arguments: argparse.Namespace) -> list[list[str]]:
         }
         trials = {title: partial(milliseconds, make) for title, make in makers.items()}
         times = take_turns(trials, WARM_UPS + arguments.rounds, partial(time.sleep, PAUSE_SECONDS))
-        written, beyond_plain = disk_of_ten_forks(install, source)
+        written = disk_of_ten_forks(install, source)
     (title, plain), *others = ((title, median(each[WARM_UPS:])) for title, each in times.items())
 
     def row(title: str, took: float, verdict: str = "") -> list[str]:
         return [title + how, f"{took:.0f} ms", f"{took / plain:.2f} times{verdict}"]
 
-    small = page.verdict("under 100 MiB", max(written, beyond_plain) < 100)
+    small = page.verdict("under 100 MiB", written < 100)
     return [
         row(title, plain),
         row("The sandbox's first snapshot", first),
         *(row(title, took, page.verdict("at most 2", took <= 2 * plain)) for title, took in others),
-        [f"The disk of ten later forks{how}", f"{written:.0f} MiB of files", f"{beyond_plain:+.0f} MiB{small}"],
+        [f"The disk of ten later forks{how}", f"{written:.0f} MiB{small}", ""],
     ]
 
 

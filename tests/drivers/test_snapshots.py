@@ -12,7 +12,8 @@ from stockade import AsyncSandbox, Conflict, NotFound
 
 pytestmark = [pytest.mark.slow, pytest.mark.not_on("cluster", reason="it has no snapshots")]
 
-LISTING = r"""find /workspace /tmp ~ -mindepth 1 \( -type d -printf '%p %m\n' -o -printf '%p %y %m %U %s %T@ %l\n' \) | sort
+LISTING = r"""
+find /workspace /tmp ~ -mindepth 1 \( -type d -printf '%p %m\n' -o -printf '%p %y %m %U %s %T@ %l\n' \) | sort
 find /workspace /tmp ~ -type f -size -2048k -exec md5sum {} + | sort"""
 ODD_FILES = """
 import contextlib, os, stat
