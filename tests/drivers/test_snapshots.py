@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import os
 
 import pytest
 
+import lab
 from lab import sdk
 from lab.project import REPOSITORY, Project
 from lab.sdk import output
@@ -23,6 +25,7 @@ os.symlink("/", "root"); open(b"\\xff\\n,:", "w").close()
 os.mkdir("closed"); open("closed/file", "w").write("inside"); os.chmod("closed/file", 0); os.chmod("closed", 0)
 with open("sparse", "wb") as file: file.seek(2**40); file.write(b"end")
 os.mkdir("marked"); open("marked/file", "w").close()
+with contextlib.suppress(OSError): os.setxattr("marked", "user.note", b"kept")
 with contextlib.suppress(OSError): os.mknod("whiteout", stat.S_IFCHR, 0)
 with contextlib.suppress(OSError): os.setxattr("marked", "user.overlay.redirect", b"/closed")
 with contextlib.suppress(OSError): os.setxattr("marked/file", "user.overlay.whiteout", b"y")
@@ -179,6 +182,9 @@ def test_only_plain_files_folders_and_links_enter_a_snapshot(stockade, new_box, 
     assert output(child, "find . -maxdepth 1 -samefile plain | sort").split() == ["./plain", "./second-name"]
     assert output(child, "tail -c3 sparse; chmod u+rx closed; chmod u+r closed/file; cat closed/file") == "endinside"
     assert stockade.json("snapshot", "list")[0]["size"] < 2**20
+    [marked] = stockade.home.glob("snapshots/layers/*/files/marked")
+    kept = [name for each in (marked, marked / "file") for name in os.listxattr(each) if name.startswith("user.")]
+    assert kept == ([] if lab.VARIANT == "gvisor" else ["user.note"])  # gVisor lets it set none.
 
     output(source, ["python3", "-c", "import os; os.makedirs('d/' * 201)"])
     with pytest.raises(Conflict, match="folders up to 200 deep"):
