@@ -14,11 +14,13 @@ from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, command
 from stockade.client import creation, options
 from stockade.client.api import Api
 from stockade.client.waiting import finish
-from stockade.model.errors import Forbidden, InvalidInput, NotFound
+from stockade.model.errors import Forbidden, InvalidInput, NotFound, StockadeError
 from stockade.model.options import OPTIONS, RUN_OPTIONS
 from stockade.model.text import printable
 
 _FOR_THE_AGENT = "words for the agent go after --"
+# The options that give an agent more of the host.
+_REACHING = "--secret --mount --host-port --git-push --reveal --write-back --writable-git --volume --policy".split()
 
 
 def register(commands: Commands) -> None:
@@ -37,8 +39,7 @@ def agent(api: Api, arguments: Arguments) -> int:
         arguments.workspace = os.getcwd()
     match arguments.agent:
         case "list":
-            found = map(preset.load, preset.known().values())
-            print_rows([("NAME", "AGENT", "PROGRAM"), *((each.name, each.about, each.program) for each in found)])
+            print_rows([("NAME", "AGENT", "PROGRAM"), *map(_row, preset.known())])
         case "show":
             print(preset.find(arguments.shown).text, end="")
         case "trust":
@@ -48,9 +49,19 @@ def agent(api: Api, arguments: Arguments) -> int:
     return 0
 
 
+def _row(name: str) -> tuple[str, str, str | None]:
+    try:
+        found = preset.find(name)
+    except StockadeError as error:
+        return name, str(error), None
+    return name, found.about, found.program
+
+
 def _run(api: Api, arguments: Arguments) -> int:
     chosen, timeout = preset.find(arguments.agent), running.seconds(arguments.timeout)
     arguments.workspace = os.path.expanduser(arguments.workspace)
+    if os.path.realpath(arguments.workspace) == os.path.realpath(os.path.expanduser("~")):
+        raise InvalidInput("this folder is your whole home, with its keys and logins; go to a project's folder first")
     project = project_file.in_folder(arguments.workspace)
     if project is not None and not project.is_confirmed:
         _confirm(project)
@@ -89,26 +100,12 @@ def _confirm(project: ProjectFile) -> None:
 
 
 def _show(project: ProjectFile) -> None:
-    """The options come last, so that no length of comments or rules can push them off the screen."""
-    files = {project.path: project.text} | (
-        {project.options["policy"]: project.policy_text} if project.policy_text else {}
-    )
-    lines = [
-        line for path, text in files.items() for line in (f"{path}:", *(f"  | {each}" for each in text.splitlines()))
-    ]
-    # What reaches into the host is at the very end, for the same reason.
-    reaching = (
-        "--secret",
-        "--mount",
-        "--host-port",
-        "--git-push",
-        "--reveal",
-        "--write-back",
-        "--writable-git",
-        "--volume",
-    )
-    flags = sorted(project.as_flags, key=lambda each: each.partition(" ")[0] in reaching)
-    print(*map(printable, [*lines, "It comes to:", *(f"  {each[:200]}" for each in flags)]), sep="\n", file=sys.stderr)
+    """What matters most comes last, so that no length of comments or other options can push it off the screen."""
+    lines = []
+    for path, text in ((project.path, project.text), (project.options.get("policy"), project.policy_text)):
+        lines += [] if text is None else [f"{path}:", *(f"  | {each}" for each in text.splitlines())]
+    flags = sorted(project.as_flags, key=lambda each: (each.partition(" ")[0] in _REACHING, -len(each)))
+    print(*map(printable, [*lines, "It comes to:", *(f"  {each}" for each in flags)]), sep="\n", file=sys.stderr)
 
 
 def _ask_for_key(question: str) -> str | None:

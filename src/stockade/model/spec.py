@@ -16,6 +16,7 @@ SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"
 RUNC, GVISOR = "runc", "gvisor"
 MARKED_DOWNLOAD = "application/vnd.stockade.marked"  # The type of a download that ends with its client's `end_mark`.
 COPY_FAILED = b"\nstockade: copy failed: "  # Precedes the cause, at the end of a download that is left unfinished.
+AGENT_LABEL = "stockade.agent"  # Names the preset of a sandbox that `stockade agent` made.
 PORT_TOKEN = "stockade_token"  # The query parameter that opens an exposed port.
 
 # A client's folder cannot appear at its own path in one of these, nor as one of the next.
@@ -115,6 +116,7 @@ class SandboxSpec:
     client_workspace: str | None = None  # In the place of `workspace`: a folder of the client's, which sends its files.
     callers_path: tuple[str, ...] = ()  # The host image has the programs in these folders, and a workspace holds them.
     not_lent: dict[str, str] = field(default_factory=dict)  # Why not, for each of those that it lacks.
+    added_ports: tuple[int, ...] = ()  # Of the host's loopback, behind tunnels that this sandbox alone has.
     host_ports: tuple[int, ...] = ()  # Of the host's loopback, which stand in for the same ones of its own.
     added_secrets: tuple[str, ...] = ()  # Variables whose secrets only the added rules send. See `CreateRequest`.
     added_files: dict[str, str] = field(default_factory=dict)  # By path. Written at each start.

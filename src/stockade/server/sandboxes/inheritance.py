@@ -62,9 +62,9 @@ def spec_of_fork(caller: Caller, parent: StoredSandbox, settings: Settings) -> S
 
 
 def fork_of(parent: Sandbox, sandbox_id: str, name: str, spec: SandboxSpec, lease: Lease | None) -> Sandbox:
-    """With its parent's rules and `--secret`s. Its CA, placeholders, port tokens and approvals will be its own."""
+    """With its parent's rules and `--secret`s. Its CA, placeholders, port tokens and exceptions will be its own."""
     now, hosts = clock.now(), parent.stored.secret_hosts
-    choice = dataclasses.replace(parent.stored.policy, approved=())
+    choice = dataclasses.replace(parent.stored.policy, excepted=(), approved=())
     stored = StoredSandbox(
         sandbox_id, name, parent.stored.owner, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
     )
