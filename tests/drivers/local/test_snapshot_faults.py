@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import sdk
+from lab import sdk, syscalls
 from lab.patching import patched
 from lab.sdk import output
 from lab.waiting import eventually
@@ -70,15 +70,18 @@ def test_the_source_runs_on_when_the_server_dies_during_its_snapshot(fresh_stock
         assert (output(box, "cat /tmp/file"), list(install.home.glob("snapshots/layers/*"))) == ("kept", [])
 
 
-def test_a_snapshot_leaves_the_room_for_records(small_install):
-    install = small_install(256 * limits.MIB)
+def test_a_snapshot_leaves_the_room_for_records(fresh_stockade):
+    install = fresh_stockade()
     box = sdk.create(install)
-    output(box, "head -c 16M /dev/urandom >large")
-    host = os.statvfs(install.home)
-    with (filler := install.home / "filler").open("wb") as file:
-        os.posix_fallocate(file.fileno(), 0, host.f_bavail * host.f_frsize - limits.RECORDS_ROOM_LEAST)
-    with pytest.raises(SandboxFailed, match="the disk under STOCKADE_HOME is full"):
-        box.snapshot("large")
-    assert not list(install.home.glob("snapshots/layers/*"))
-    filler.unlink()
-    assert box.snapshot("large") == "large"
+    # A file system of their own, so that the space which sandboxes' disks take and give back does not count.
+    (place := install.home / "snapshots").mkdir()
+    syscalls.mount_tmpfs(place, f"size={limits.RECORDS_ROOM_LEAST + 4 * limits.MIB},mode=700")
+    try:
+        output(box, "head -c 6M /dev/urandom >large")
+        with pytest.raises(SandboxFailed, match="the disk under STOCKADE_HOME is full"):
+            box.snapshot("large")
+        assert not list(place.glob("layers/*"))
+        output(box, "truncate -s 1M large")
+        assert box.snapshot("large") == "large"
+    finally:
+        syscalls.detach(place)

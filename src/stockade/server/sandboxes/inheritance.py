@@ -37,7 +37,8 @@ def with_files(spec: SandboxSpec, snapshot: Snapshot) -> SandboxSpec:
 def spec_of_fork(caller: Caller, parent: StoredSandbox, settings: Settings) -> SandboxSpec:
     """Without all through which it would change its parent's files or the host's, and without a main command."""
     spec = parent.spec
-    if spec.mounts or spec.host_ports or spec.callers_path or (spec.writable and spec.image.reference == HOST_IMAGE):
+    has_folders = spec.mounts or spec.callers_path or (spec.writable and spec.image.reference == HOST_IMAGE)
+    if has_folders or spec.host_ports or spec.added_ports:
         caller.require_admin("fork a sandbox that has the host's folders, tools or ports")
     for (name, ceiling), amount in zip(settings.ceilings.items(), dataclasses.astuple(spec.resources), strict=True):
         if ceiling is not None and amount > ceiling:
