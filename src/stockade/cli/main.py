@@ -28,6 +28,7 @@ _MODULES = {
     "approval": "approvals",
     "exception": "exceptions",
     "tunnel": "tunnels",
+    "snapshot": "snapshots",
     "volume": "storage",
     "image": "storage",
     "audit": "audit",

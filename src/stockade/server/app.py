@@ -17,6 +17,7 @@ from stockade.server.api import (
     images,
     policies,
     sandboxes,
+    snapshots,
     system,
     terminals,
     tokens,
@@ -36,6 +37,7 @@ def make_app(platform: Platform) -> FastAPI:
     for routes in (
         execution,
         sandboxes,
+        snapshots,
         terminals,
         files,
         audit,

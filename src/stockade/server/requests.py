@@ -109,6 +109,7 @@ class CreateRequest(PolicyOptions):
     name: str | None = None
     image: str | None = None
     setup: str | None = None
+    snapshot: str | None = None
     explain_denials: bool = False
     secrets: dict[str, SecretStr] = Field({}, max_length=limits.LIST_ITEMS, description="Values by VAR@PATTERN")
     env: dict[str, str] = {}
@@ -160,6 +161,25 @@ class BuildRequest(CreateRequest):
 
 class BuildSandboxRequest(CreateRequest):
     """Asks for the sandbox in which a build runs. Only the server makes one: no route takes it."""
+
+
+class SnapshotRequest(Body):
+    """The options of `stockade sandbox snapshot`."""
+
+    name: str | None = Field(None, description="The snapshot's name; default: generated")
+
+
+class Fork(Body):
+    """One of the sandboxes that a `ForkRequest` asks for."""
+
+    name: str | None = None
+    lease: LeaseRequest | None = Field(None, description="Delete the sandbox when this lease is no longer held")
+
+
+class ForkRequest(Body):
+    """The options of `stockade sandbox fork`."""
+
+    forks: list[Fork] = Field([Fork(lease=None)], min_length=1, max_length=limits.FORKS)
 
 
 class WorkspaceRequest(Body):

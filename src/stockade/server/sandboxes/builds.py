@@ -78,6 +78,8 @@ class Builds:
 
     async def set_up(self, caller: Caller, request: CreateRequest, report: Report) -> Image:
         """The image for `--setup`, which is built unless the caller has it already."""
+        if request.snapshot is not None and request.image is None:
+            raise InvalidInput("a snapshot has its image, with what was set up in it; drop --setup, or add --image")
         builder, base = self._builder_for(caller), await self._base(caller, request)
         if not (script := request.setup or "").strip():
             raise InvalidInput("--setup is empty; give it a command, such as 'apt-get install -y jq'")
