@@ -125,7 +125,7 @@ def test_setup_runs_once_for_all_and_never_sees_the_workspace(stockade, new_box,
     (tmp_path / "private").write_text("the user's")
     setup = f"wget -qO /app/fetched http://api.example.com/$WHICH; ls -A /workspace {tmp_path} > /app/seen 2>&-; true"
     options = {"image": base, "setup": setup, "allow": ["api.example.com:80"], "env": {"WHICH": "a"}}
-    profile = f"image: {base}\nsetup: {setup}\nallow: api.example.com:80\nenv: [WHICH=a, OTHER=1]\nworkspace: .\n"
+    profile = f"image: {base}\nsetup: {setup}\nallow: api.example.com:80\nenv: [WHICH=a]\nworkspace: .\n"
     (tmp_path / "profile.yaml").write_text(profile)
     with ThreadPoolExecutor(3) as threads:
         script = "cat /app/fetched /app/seen private"
@@ -134,7 +134,16 @@ def test_setup_runs_once_for_all_and_never_sees_the_workspace(stockade, new_box,
     assert output(new_box(**options), "cat /app/fetched; id -u") == "ok\n1000"
     assert [each.path for each in internet.requests] == ["/a"]
     new_box(**options | {"env": {"WHICH": "b"}})
-    assert [each.path for each in internet.requests] == ["/a", "/b"]
+    box = new_box(**options | {"env": {"WHICH": "a", "INDEX": "another project's"}})
+    assert [each.path for each in internet.requests] == ["/a", "/b", "/a"]
+
+    image, snapshot = box.info()["image"], box.snapshot()
+    box.delete()
+    assert f"the snapshot {snapshot} needs" in stockade("image", "delete", image).stderr
+    assert "drop --setup" in stockade.sh("true", "--from", snapshot, "--setup", "true").stderr
+    assert stockade.sh("cat /app/fetched", "--from", snapshot).stdout == "ok\n"
+    stockade.ok("snapshot", "delete", snapshot)
+    stockade.ok("image", "delete", image)
 
 
 @pytest.fixture
@@ -154,10 +163,12 @@ def test_setup_installs_on_the_host_image_and_leaves_the_host_as_it_was(stockade
     harmless = [
         f"{folder}/stockade-trial-{os.getpid()}" for folder in ("/usr", "/etc", "/var", "/var/lib/dpkg", own_mount)
     ]
-    script = f"touch {' '.join(harmless)}; cat {own_mount}/*"
+    script = f"touch {' '.join(harmless)}; ls /var/lib/dpkg; cat {own_mount}/*"
     files_of(stockade, trial := build(stockade, "host", "trial", script))
     assert not any(map(os.path.exists, harmless))  # Before anything that would do harm.
     assert ["a public text" in trial.stderr, "a private text" in trial.stderr] == [True, False]
+
+    assert ["status" in trial.stderr.split(), "lock" in trial.stderr.split()] == [True, False]
 
     status = Path("/var/lib/dpkg/status").read_bytes()
     setup = f"{apt_repository.INSTALL} && rm /usr/bin/yes"

@@ -127,6 +127,24 @@ def test_forks_share_their_parents_files_and_nothing_that_identifies_it(stockade
     assert not [each for each in kept if b"the-real-token" in each]
 
 
+def test_a_file_that_takes_the_place_of_one_with_its_size_and_times_is_a_change(new_box, fork):
+    parent = new_box()
+    output(
+        parent,
+        "for n in 1 2 3 4; do mkdir -p $n/old $n/new; echo 1 >$n/old/v; echo 2 >$n/new/v; done; touch -d @1 */*/v",
+    )
+    [child] = fork(parent)
+    output(child, "for n in 1 2 3 4; do rm -r $n/old; mv $n/new $n/old; done")
+    assert output(fork(child)[0], "cat */old/v").split() == ["2"] * 4
+
+
+def test_a_forks_variables_hold_its_own_placeholder(new_box, fork):
+    with pytest.warns(UserWarning, match="its placeholder went in"):
+        parent = new_box(secrets={"TOKEN@api.example.com": "the-real-token"}, env={"LOGIN": "me:the-real-token"})
+    token, login = output(fork(parent)[0], "echo $TOKEN $LOGIN").split()
+    assert login == f"me:{token}" != output(parent, "echo $LOGIN")
+
+
 def test_a_login_file_stays_out_of_a_snapshot_and_a_fork_gets_its_own(stockade, new_box, fork, tmp_path):
     (template := tmp_path / "template").write_text("{{placeholder}}")
     options = ["--host", "api.example.com", "--file", ".login", "--template", template]
@@ -214,6 +232,19 @@ def test_a_fork_has_a_host_workspaces_files_and_history_and_writes_nothing_back(
         with pytest.raises(Conflict, match="--reveal"):
             revealed.snapshot()
         revealed.delete()
+
+
+def test_an_images_file_that_has_links_outside_is_copied_once(stockade, new_box, busybox_image):
+    new_box(image=busybox_image).delete()
+    with contextlib.ExitStack() as stack:
+        for file in list(stockade.home.glob("images/*/files/app/greeting")):
+            os.link(file, link := file.parents[2] / "link")
+            stack.callback(link.unlink)
+        source = new_box(image=busybox_image, writable=["/app"])
+        source.snapshot()
+        first = layers(stockade)
+        source.snapshot()
+        assert layers(stockade) == first
 
 
 def test_a_snapshot_brings_its_image_and_writable_folders_and_takes_volumes_inside_them(new_box, busybox_image):

@@ -1,6 +1,7 @@
-"""Runs coroutines side by side until the first ends. Used by the server and the Kubernetes driver."""
+"""Runs coroutines side by side until the first ends, or one to its end. Used by the server and the drivers."""
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine
 from typing import TypeVar
 
@@ -17,3 +18,14 @@ async def race(*parts: Coroutine[None, None, T]) -> asyncio.Task[T]:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     return next(task for task in tasks if task in done)
+
+
+async def to_its_end(work: Coroutine[None, None, T]) -> T:
+    """A cancellation waits for it. For work in a thread, which would go on while its caller cleans up."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])

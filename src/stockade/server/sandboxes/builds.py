@@ -8,7 +8,6 @@ import codecs
 import contextlib
 import hashlib
 import json
-import re
 import secrets
 import ssl
 import weakref
@@ -36,6 +35,7 @@ Report = Callable[[dict[str, Any]], Awaitable[None]]  # Gets each message for th
 
 # All that a build takes from a request. So it has no workspace, mount, volume or exposed port.
 _PASSED_ON = {*BUILD_OPTIONS, "added_rules", "added_secrets", "added_files"} & set(CreateRequest.model_fields)
+_SHAPING = _PASSED_ON - {"cpu", "memory", "pids", "disk", "explain_denials"}
 
 
 class _CarryThrough(Protocol):
@@ -83,9 +83,10 @@ class Builds:
         builder, base = self._builder_for(caller), await self._base(caller, request)
         if not (script := request.setup or "").strip():
             raise InvalidInput("--setup is empty; give it a command, such as 'apt-get install -y jq'")
-        words = set(re.findall(r"\w+", script))
-        named = sorted(pair for pair in request.env.items() if pair[0] in words)
-        key = hashlib.sha256(json.dumps([base.reference, script, named]).encode()).hexdigest()
+        # All that shapes the build, so that one project's options never decide what another's sandboxes run.
+        shape = request.model_dump(mode="json", include=_SHAPING)
+        shape["secrets"], shape["added_secrets"] = sorted(request.secrets), sorted(request.added_secrets)
+        key = hashlib.sha256(json.dumps([base.reference, script, shape], sort_keys=True).encode()).hexdigest()
         reference = name_for_setup(key)
         async with self._turn(caller, reference, report):
             is_current = builder.built_from(caller.user, reference) == await builder.version_of(base)

@@ -38,6 +38,7 @@ class Images:
     ) -> None:
         self._images, self._sandboxes, self._trail = images, lifecycle.sandboxes, lifecycle.trail
         self._halt, self._data_plane, self._proxy = lifecycle.halt, data_plane, proxy
+        self._snapshots = lifecycle.snapshots
         self._coming: list[tuple[str, str]] = []  # The owner and name of each image that is being pulled or built.
 
     async def find(self, caller: Caller, reference: str) -> Image | None:
@@ -113,14 +114,27 @@ class Images:
             raise NotFound(f"{owner} has no image {reference}; `stockade image list` shows them")
         if users := _users_of(image, await self._sandboxes.everywhere(owner)):
             raise Conflict(f"the sandbox {users[0]} uses {reference}; delete it first")
+        if snapshots := self._snapshots_on(caller, image):
+            raise Conflict(f"the snapshot {snapshots[0]} needs {reference}, which cannot be pulled; delete it first")
         await self._forget(caller, [image])
 
     async def prune(self, caller: Caller) -> list[ListedImage]:
         caller.require_writer("delete an image")
         sandboxes = await self._sandboxes.everywhere(None)
-        unused = [each for each in self.visible(caller) if not _users_of(each, sandboxes)]
+        unused = [
+            each
+            for each in self.visible(caller)
+            if not (_users_of(each, sandboxes) or self._snapshots_on(caller, each))
+        ]
         await self._forget(caller, unused)
         return unused
+
+    def _snapshots_on(self, caller: Caller, image: ListedImage) -> list[str]:
+        """Only for a built image. Any other is pulled again when a snapshot needs it."""
+        if self._images.builder is None or self._images.builder.built_from(image.owner, image.reference) is None:
+            return []
+        snapshots = self._snapshots.visible(caller)
+        return [each.name for each in snapshots if (each.owner, each.image) == (image.owner, image.reference)]
 
     async def _forget(self, caller: Caller, images: list[ListedImage]) -> None:
         for image in images:

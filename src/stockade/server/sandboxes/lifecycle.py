@@ -143,6 +143,9 @@ class Lifecycle:
         self.grants.prepare(sandbox)
         spec = sandbox.stored.spec
         command, env, warnings = environment.without_secrets(sandbox, spec.command, spec.env)
+        for variable in spec.former_placeholders.keys() & sandbox.variables.keys():  # A fork has its parent's -e.
+            former, own = spec.former_placeholders[variable], sandbox.variables[variable]
+            env = {name: value.replace(former, own) for name, value in env.items()}
         sandbox.change(spec=dataclasses.replace(spec, command=command, env=env))
         return warnings
 

@@ -6,6 +6,7 @@ Runs in a thread with private mounts, in the place of `RootFolder`. A build has 
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -87,18 +88,28 @@ class BuildRoot:
     def _mount_host(self, harness_layers: list[Path], fallback: Path, hidden: Iterable[str]) -> None:
         """An overlay does not reach into other file systems, so each of the host's folders has its own."""
         shown = host_image.make_system_folders(fallback)
-        folders = [*shown, *filter(os.path.isdir, host_image.mounts_within(shown)), *host_base.furnish(fallback)]
+        databases = host_base.furnish(fallback)
+        folders = [*shown, *filter(os.path.isdir, host_image.mounts_within(shown)), *databases]
         added = [self._files] if self._files else []
         etc = self._layer("/etc for builds", host_etc.copy_for_builds)
         self._overlay("/", [self._view(str(each)) for each in (*harness_layers, *added, fallback, etc)])
         for folder in folders:
             lowers = [self._view(str(each), folder) for each in added if host_base.has_folder(each, folder)]
+            lowers += [self._without_private(folder)] if folder in databases else []
             self._overlay(folder, [*lowers, self._view(folder, may_stay_unmapped=folder not in shown)])
         covers = masks.Masks(self._fresh_folder())
         for folder in shown:
             host_image.hide_within(self._root, folder, hidden, covers)
             with no_links.opened(str(self._root), folder) as mounted:
                 covers.hide(mounted, host_base.private_paths(folder))
+
+    def _without_private(self, folder: str) -> Path:
+        """A layer of whiteouts. A cover would not do: dpkg and apt make their locks and drafts under these names."""
+        layer = self._fresh_folder()
+        for path in filter(None, host_base.private_paths(folder)):
+            (layer / path).parent.mkdir(parents=True, exist_ok=True)
+            os.mknod(layer / path, stat.S_IFCHR)
+        return self._view(str(layer))
 
     def _view(self, base: str, path: str = "", may_stay_unmapped: bool = False) -> Path:
         """Read-only, with each owner as the same one in the build's user namespace."""

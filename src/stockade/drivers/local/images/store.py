@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from stockade.concurrency.tasks import to_its_end
 from stockade.drivers.driver import ListedImage, Pull
 from stockade.drivers.image_builder import FinishedBuild
 from stockade.drivers.image_facts import image_of
@@ -105,7 +106,8 @@ class LocalImages:
                     files, config = await tools.unpack()
                     image_of(pull.reference, digest, config)
                     async with self._installing:
-                        await asyncio.to_thread(self._install, digest, files, config, self._places_of(pull.owner))
+                        relatives = self._places_of(pull.owner)
+                        await to_its_end(asyncio.to_thread(self._install, digest, files, config, relatives))
                 return await self._name(pull.owner, pull.reference, digest, stamp)
 
     async def add_built(self, build: FinishedBuild, fill: Fill) -> Image:
@@ -113,7 +115,7 @@ class LocalImages:
         digest = f"sha256:{hashlib.sha256(os.urandom(32)).hexdigest()}"
         async with self._draft() as draft, self._locks.setdefault(digest, asyncio.Lock()):
             config = await fill(draft / "files")
-            await asyncio.to_thread(self._install, digest, draft / "files", config, build=build)
+            await to_its_end(asyncio.to_thread(self._install, digest, draft / "files", config, build=build))
             return await self._name(build.owner, build.reference, digest, "", build.base_version)
 
     def built_from(self, owner: str, reference: str) -> str | None:

@@ -25,6 +25,7 @@ from stockade.model.text import printable
 
 _HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 _PERMISSIONS = 0o1777
+_INODE_BITS = (1 << 48) - 1  # Above these, overlayfs puts a number for the file system (xino).
 _STAMP = "trusted.stockade.source"  # The inode and ctime of the file that this is a copy of. No sandbox can read it.
 _SYNCED_SINGLY = 16  # Entries. For more, one sync of the whole file system is faster.
 
@@ -149,10 +150,13 @@ class LayerWriter:
 
     def _is_unchanged(self, file: int, before: int) -> bool:
         now, then = os.fstat(file), os.fstat(before)
-        if (now.st_size, now.st_nlink, _metadata(now)) != (then.st_size, then.st_nlink, _metadata(then)):
+        if (now.st_size, _metadata(now)) != (then.st_size, _metadata(then)):
             return False
-        if now.st_ctime_ns == then.st_ctime_ns:  # It is the layer's own file, seen through the sandbox's overlay.
-            return True
+        if (now.st_ino & _INODE_BITS, now.st_ctime_ns) == (then.st_ino & _INODE_BITS, then.st_ctime_ns):
+            return True  # It is the layer's own file, seen through the sandbox's overlay.
+        # A count that differs and is older than the copy comes from links outside the folder, as an image's has.
+        if now.st_nlink != then.st_nlink and now.st_ctime_ns >= then.st_ctime_ns:
+            return False
         if self._source.has_exact_ctimes:
             with contextlib.suppress(OSError):
                 if os.getxattr(no_links.path_to(before), _STAMP) == _stamp(now):
