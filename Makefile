@@ -40,15 +40,18 @@ PRESET_TESTS := tests/agents/test_presets.py
 
 test: CLUSTER_TESTS := tests/boundary tests/cluster
 test: GVISOR_TESTS := tests/boundary tests/gvisor
+test: ROOTLESS_TESTS := tests/boundary tests/drivers tests/rootless
+test: LEFT_OUT := tests/integrations/test_suites.py
 test: AGENT_TESTS := -k 'not (opencode or aider)'
 test test-all: programs cluster-programs bytecode
 	$(MAKE) $(SIDE_BY_SIDE) lint wheelhouse clients frameworks projects build/rootless/.done build/cluster/installed
 	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-sandboxes test-rootless test-protocols test-gvisor test-agents \
-		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)' AGENT_TESTS="$(AGENT_TESTS)"
+		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)' AGENT_TESTS="$(AGENT_TESTS)" \
+		ROOTLESS_TESTS='$(ROOTLESS_TESTS)' LEFT_OUT='$(LEFT_OUT)'
 
 # With `lint`, these four are `test-local`.
 test-most:
-	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS) $(PRESET_TESTS)) $(MARKS)
+	$(BIN)/pytest $(addprefix --ignore=,$(PROTOCOL_TESTS) $(SANDBOX_TESTS) $(PRESET_TESTS) $(LEFT_OUT)) $(MARKS)
 
 test-sandboxes:
 	$(BIN)/pytest -p no:cacheprovider $(SANDBOX_TESTS) $(MARKS)
@@ -63,7 +66,7 @@ test-gvisor: programs bytecode projects
 	$(BIN)/pytest --variant gvisor -p no:cacheprovider $(GVISOR_TESTS) $(ARGS)
 
 test-rootless: programs bytecode projects build/rootless/.done
-	$(BIN)/pytest --variant rootless -p no:cacheprovider $(ARGS)
+	$(BIN)/pytest --variant rootless -p no:cacheprovider $(ROOTLESS_TESTS) $(ARGS)
 
 # Debian's Python, which an ordinary user can read. The tests put the current source before the installed one.
 build/rootless/.done: pyproject.toml | .venv/.done

@@ -14,6 +14,7 @@ SCHEMA = json.loads(files("stockade.policy").joinpath("schema.json").read_text()
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 
 TIMEOUTS = {"timeout": ["30s", 90, 0, 7200, "soon", []]}
+QUIET = {"quiet": [True, False, "very", []]}
 UNKNOWN = {"other": ["a"]}
 
 
@@ -32,6 +33,7 @@ PLACES = {
         lambda it: {"rules": [it]},
         verbs("a.example.com:443")
         | TIMEOUTS
+        | QUIET
         | {
             "transport": ["direct", "upstream", "other"],
             "credentials": texts("token"),
@@ -41,7 +43,7 @@ PLACES = {
             "protocol": ["tcp", "udp"],
         },
     ),
-    "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS),
+    "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS | QUIET),
     "git": (lambda it: {"rules": [{"allow": "a", "git": [it]}]}, dict.fromkeys(loader.GIT_KEYS, texts("a/b"))),
     "test": (lambda it: {"rules": [], "tests": [it]}, verbs("GET https://a.example.com/")),
 }

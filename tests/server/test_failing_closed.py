@@ -59,9 +59,8 @@ def test_with_the_rules_gone_there_is_still_no_way_out(stockade, internet):
     with Box(stockade, "--allow", "www.example.com") as box:
         assert box.curl(FETCH).stdout == "ok\n"
         network = box.ok("readlink /proc/self/ns/net").strip()
-        [link, *_] = subprocess.check_output(
-            ["find", *Path("/proc").glob("[0-9]*/ns"), "-name", "net", "-lname", network.replace("[", r"\[")]
-        ).split()
+        search = ["find", *Path("/proc").glob("[0-9]*/ns"), "-name", "net", "-lname", network.replace("[", r"\[")]
+        [link, *_] = subprocess.run(search, capture_output=True, check=False).stdout.split()  # Processes come and go.
         subprocess.run(["nsenter", b"--net=" + link, "nft", "delete", "table", "inet", "stockade"], check=True)
         internet.clear()
 

@@ -1,6 +1,7 @@
 """The console in Chromium."""
 
 import contextlib
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -212,8 +213,8 @@ def test_held_changes_are_shown_applied_discarded_and_undone(page, stockade, pro
     project.run("echo earlier > .npmrc", "--name", "earlier")
     plant = "mkdir .husky .vscode; echo 'npm test' > .husky/pre-commit; echo {} > .vscode/tasks.json"
     project.run(f"echo new > src/a.txt; echo DEBUG=1 >> .env; {plant}", "--name", "later")
-    page.get_by_role("link", name="Workspaces 4 held").click()
-    page.locator("#workspaces button", has_text="4 held").click()
+    page.get_by_role("link", name=re.compile(r"Workspaces \d+ held")).click()  # Other tests' folders count too.
+    page.locator("#workspaces button", has_text=str(project.path)).filter(has_text="4 held").click()
 
     expect(page.locator("#held h4")).to_have_text([".env", ".husky/pre-commit", ".vscode/tasks.json"])
     expect(held(page, ".husky").locator(".comes")).to_have_text("+npm test")
