@@ -114,7 +114,7 @@ def test_exception_allows_one_call_and_never_beyond_the_ceiling(call, still):
 def test_exception_for_an_address_does_not_open_it_to_the_names_that_lead_there():
     rules = load("rules: [deny: 10.0.0.0/8, allow: '*']", "p").policy
     policy = EffectivePolicy(rules, None, [Trial.parse("http://10.0.0.5/a").call])
-    egress, address = Egress(policy, *[Mock()] * 5), Host.parse("10.0.0.5")
+    egress, address = Egress(policy, *[Mock()] * 6), Host.parse("10.0.0.5")
 
     assert outcome("http://10.0.0.5/a", policy) == "allow"
     assert egress.decide(address, 80, [address.address]).allowed

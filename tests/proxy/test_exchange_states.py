@@ -118,7 +118,7 @@ class World:
         self.is_approved = self.has_left = self.trail_is_full = False
         audit = mock.Mock(allow=self._record)
         questions = Questions(lambda *_: self._wait("answer"))
-        self.egress = Egress(POLICIES[policy], audit, None, (), mock.Mock(), questions)
+        self.egress = Egress(POLICIES[policy], audit, None, (), mock.Mock(), questions, mock.Mock())
         origins = mock.Mock(take=lambda *_: self._origin() if is_pooled else None, dial=self._dial)
         self.storage = BodyStorage(self._open_file)
         self.filters = SandboxFilters()

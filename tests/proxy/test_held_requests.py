@@ -33,7 +33,7 @@ class Scene:
     def __init__(self, policy, excepted=()):
         self.audit, self.origin, self.answers, self.asked = mock.Mock(), mock.Mock(), [], []
         effective = EffectivePolicy(load(policy, "p").policy, None, excepted)
-        egress = Egress(effective, self.audit, mock.Mock(), (), mock.Mock(), Questions(self._ask))
+        egress = Egress(effective, self.audit, mock.Mock(), (), mock.Mock(), Questions(self._ask), mock.Mock())
         self.origins = mock.Mock(**{"take.return_value.stream": self.origin, "take.return_value.addresses": ()})
         self.storage = BodyStorage(mock.AsyncMock(side_effect=lambda: os.open("/tmp", os.O_RDWR | os.O_TMPFILE)))
         self._sandbox = SandboxContext(egress, self.origins, self.storage, mock.AsyncMock(), SandboxFilters().for_host)

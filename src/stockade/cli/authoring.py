@@ -76,7 +76,18 @@ def explain(api: Api, arguments: Arguments) -> int:
         print_json(found)
     else:
         print(printable(f"{Outcome(found['verdict']).participle}: {found['call']}"))
-        shown = ("reason", "detail", "layer", "rule", "line", "ceiling_rule", "transport", "credentials")
+        shown = (
+            "reason",
+            "detail",
+            "layer",
+            "rule",
+            "line",
+            "ceiling_rule",
+            "transport",
+            "credentials",
+            "rates",
+            "budget",
+        )
         print_rows([f"  {name.replace('_', ' ')}", found[name]] for name in shown if found[name])
     return 0 if found["verdict"] == Outcome.ALLOW else 1
 

@@ -13,6 +13,7 @@ from stockade.client.host_side import HostSide
 from stockade.client.waiting import finish
 from stockade.model.quantities import format_millicpu, format_size
 from stockade.model.text import is_name, printable
+from stockade.model.usage import TokenUsage
 
 
 def register(parent: Commands) -> None:
@@ -86,6 +87,7 @@ def get(api: Api, arguments: Arguments) -> None:
 
 def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
     limits, usage, policy = sandbox["limits"], sandbox["usage"], sandbox["policy"]
+    tokens = TokenUsage(**sandbox.get("tokens", {}))
     added = policy["added"]
 
     def of(used: object, limit: object) -> str:
@@ -118,6 +120,8 @@ def _described(sandbox: dict[str, Any]) -> list[tuple[str, object]]:
         ("memory", of(usage and size(usage["memory"]), format_size(limits["memory"]))),
         ("pids", of(usage and usage["pids"], limits["pids"] or "the node's limit")),
         ("disk", of(size(usage["disk"]) if usage and usage["disk"] is not None else None, format_size(limits["disk"]))),
+        ("model calls", f"{tokens.calls:,}, with {tokens}" if tokens.calls else None),
+        ("budget", sandbox.get("budget") and f"{sandbox['budget']:,} tokens"),
         ("not enforced", sandbox["unenforced"]),
         *((name.replace("_", "-"), sandbox[name] and f"{sandbox[name]:g} s") for name in ("auto_stop", "auto_delete")),
     ]
@@ -190,7 +194,7 @@ def change_state(api: Api, arguments: Arguments) -> int:
 
 def update(api: Api, arguments: Arguments) -> None:
     timers = arguments.auto_stop, arguments.auto_delete
-    finish(creation.update(api, arguments.name, arguments.policy, arguments.allow, *timers))
+    finish(creation.update(api, arguments.name, arguments.policy, arguments.allow, *timers, arguments.budget))
 
 
 def copy(api: Api, arguments: Arguments) -> None:

@@ -195,9 +195,10 @@ class AsyncSandbox:
         allow: Sequence[str] = (),
         auto_stop: str | float | None = None,
         auto_delete: str | float | None = None,
+        budget: str | int | None = None,
     ) -> None:
         patterns = [allow] if isinstance(allow, str) else allow
-        await creation.update(self._api, self.id, policy, patterns, auto_stop, auto_delete)
+        await creation.update(self._api, self.id, policy, patterns, auto_stop, auto_delete, budget)
 
     async def snapshot(self, name: str | None = None) -> str:
         await self._sync()

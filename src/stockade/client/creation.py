@@ -143,9 +143,11 @@ async def update(
     allow: Sequence[str],
     auto_stop: object,
     auto_delete: object,
+    budget: object,
 ) -> None:
     chosen = None if policy is None else await api.waiter.offload(lambda: policy_request(policy))
     request = {"policy": chosen, "allow": list(allow), "auto_stop": auto_stop, "auto_delete": auto_delete}
+    request |= {} if budget is None else {"budget": budget}
     for warning in (await api.acall("PATCH", path("sandboxes", sandbox), request))["warnings"]:
         api.warn(warning)
 

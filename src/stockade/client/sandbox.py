@@ -108,9 +108,12 @@ class Sandbox:
         allow: Sequence[str] = (),
         auto_stop: str | float | None = None,
         auto_delete: str | float | None = None,
+        budget: str | int | None = None,
     ) -> None:
         """A new `policy` replaces every rule, and `allow` adds rules. In force when this returns."""
-        finish(self._async.update(policy=policy, allow=allow, auto_stop=auto_stop, auto_delete=auto_delete))
+        finish(
+            self._async.update(policy=policy, allow=allow, auto_stop=auto_stop, auto_delete=auto_delete, budget=budget)
+        )
 
     def snapshot(self, name: str | None = None) -> str:
         """Keep its files as they are now, until `delete_snapshot`. Returns the name, for `create(snapshot=)`."""

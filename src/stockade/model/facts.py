@@ -11,7 +11,9 @@ from typing import Any
 import msgspec
 
 from stockade.model import limits
+from stockade.model.bodies import ModelCall, Operations
 from stockade.model.push import Push
+from stockade.model.usage import TokenUsage
 
 
 class Cause(StrEnum):
@@ -23,6 +25,10 @@ class Cause(StrEnum):
     GIT_PUSH = "git-push"
     GIT_DELETE = "git-delete"
     GIT_OPTION = "git-option"
+    NO_GRAPHQL_RULE = "no-graphql-rule"
+    NO_MCP_RULE = "no-mcp-rule"
+    MODEL = "model"
+    MODEL_TOOL = "model-tool"
 
 
 class RuleDenial(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,7 +36,7 @@ class RuleDenial(msgspec.Struct, frozen=True, omit_defaults=True):
 
     by_ceiling: bool = False
     cause: Cause | None = None
-    name: str | None = None  # The ref or the push option that was refused.
+    name: str | None = None  # The ref, push option, operation, model or tool that was refused.
     quiet: bool = False  # By a rule with `quiet: true`, so nobody is told of it.
 
 
@@ -47,6 +53,9 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The typed fields of one record. The proxy sets them, and `policy learn`, hints and exports read them."""
 
     push: Push | None = None
+    operations: Operations | None = None  # Of GraphQL or MCP, without repeats.
+    model: ModelCall | None = None
+    usage: TokenUsage | None = None
     failure: str | None = None  # Why an allowed call did not get through: the word in `Stockade-Error`.
     denial: RuleDenial | None = None
     path_rest: str | None = None  # Of a request that rules denied: what `path` had no room for. An exception needs it.

@@ -33,6 +33,25 @@ PUSH_HEAD_BYTES = 256 * KIB  # A push's list of refs, as sent and inflated: abou
 PUSH_HEAD_SECONDS = 30.0  # For that list to arrive. git has it ready before it begins the request.
 PUSHES = 64  # Under way at once, for one sandbox. Each keeps its list in memory.
 
+# Model APIs, GraphQL and MCP
+
+INSPECTED_BYTES = 32 * MIB  # A body, as sent and inflated, a WebSocket's message, or an event. Providers take no more.
+INSPECTED_VALUES = 2_000_000  # The commas and opening brackets in it, which bound the memory that it is parsed into.
+INSPECTED_NAME = 200  # Characters in the name of a model, a tool, a field or a key.
+READ_AT_ONCE_BYTES = 512 * KIB  # A larger body is parsed in a process of its own, so that no other sandbox waits...
+READ_AT_ONCE_STEPS = 10_000  # ...and so is one with more values to look at, or more characters of GraphQL.
+READERS = 2  # Such processes, at once, for one worker. A sandbox has one of them at most.
+READER_SECONDS = 20  # For one of them to end.
+GRAPHQL_TOKENS = 100_000  # In the documents of one request. GitHub's own command sends a few hundred.
+OPERATIONS = 1000  # Root fields, or MCP's messages, in one request.
+TOOL_LIST_BYTES = 4 * MIB  # A longer answer to `tools/list` is passed on as it is. Its denied tools stay denied.
+FRAMES_AT_ONCE = 4096  # That a model's WebSocket takes in one read. A client sends one or two for each call.
+RATE_MOST = 100_000  # Calls in one span of a `rate`. The time of each is kept.
+MODEL_CALLS = 1024  # Under way at once, for one sandbox with a budget or on one WebSocket.
+MODEL_CALL_SECONDS = 3600  # A call that has not reported its usage by then is charged the most that it could use.
+OUTPUT_TOKENS = 64_000  # That most, for the reply, where a request sets no limit.
+LATE_USAGE_SECONDS = 10.0  # Under a budget, a reply is read on this long after its client has left, for its usage.
+
 # A sandbox's resources, unless it asks for others
 
 DEFAULT_MILLICPU = 2000  # Enough for a parallel build, and leaves a workstation usable.
@@ -281,7 +300,7 @@ GATHERED_SECONDS = 0.1  # ...unless it is this slow to arrive.
 INFLATED_BYTES = 256 * KIB  # Decompressed in one step.
 LARGE_DECODERS = 8  # Brotli and zstd responses that one sandbox has scrubbed at once. Each takes up to 16 MiB.
 MESSAGE_BYTES = 4 * MIB  # A compressed gRPC message, before and after. It is gRPC's own default.
-HELD_BODY_BYTES = 32 * MIB  # In memory for AWS signatures, git pushes and answers, for one sandbox at once.
+HELD_BODY_BYTES = 64 * MIB  # In memory for AWS signatures, inspectors and answers, for one sandbox at once.
 ISSUED_TOKENS = 8192  # That origins have issued to one sandbox. Git LFS takes a few hundred in each batch.
 TOKEN_BODY_BYTES = 2 * MIB  # Of the responses that are being searched for those, for one sandbox at once.
 RENEWAL_SECONDS = 30.0  # For a token endpoint or a command to answer.

@@ -108,6 +108,9 @@ class Options(TypedDict, total=False):
     auto_delete: Annotated[
         str | float | None, Option("DURATION", "stopped time until it is deleted, or `off`", changeable=True)
     ]
+    budget: Annotated[
+        str | int | None, Option("TOKENS", "what its model calls may use in all, such as 2M, or `off`", changeable=True)
+    ]
     explain_denials: Annotated[bool, Option(None, "answer a call to a host that no rule allows with a 403")]
     secrets: Annotated[
         Mapping[str, str],  # Values by VAR@PATTERN. The command and a profile name the keys, and $VAR has the value.

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     DNS = "dns"
     CONNECT = "connect"
     HTTP = "http"
+    USAGE = "usage"  # The tokens of one model call. It follows that call's own record, once they are known.
     LIFECYCLE = "lifecycle"
     ADMIN = "admin"
 
@@ -43,6 +44,8 @@ class Reason(StrEnum):
     LIMIT = "limit"
     HALTED = "halted"
     APPROVAL = "approval"
+    RATE = "rate"
+    BUDGET = "budget"
 
 
 class Transport(StrEnum):

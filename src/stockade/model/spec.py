@@ -116,6 +116,7 @@ class SandboxSpec:
     runtime: str | None = None
     is_build: bool = False  # Its commands run as root of a user namespace, and can write to the image's folders.
     explain_denials: bool = False
+    budget: int | None = None  # In tokens.
     read_only: tuple[str, ...] = ()  # Globs in the workspace, as is the next.
     hidden: tuple[str, ...] = ()
     writable_git: bool = False

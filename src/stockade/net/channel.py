@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 64 * limits.MIB
 _RESULT, _ERROR, _WITHDRAWN = "=", "!", "-"
-_WITHDRAWABLE = frozenset({"ask"})  # These end with their caller's interest. Other calls are carried through.
+_WITHDRAWABLE = frozenset({"ask", "admit"})  # These end with their caller's interest. Others are carried through.
 
 Handlers = Mapping[str, Callable[..., Any]]
 

@@ -20,6 +20,7 @@ class Call:
     port: int | None = None
     method: str | None = None
     path: str | None = None
+    operation: str | None = None  # The one in its body that a `graphql` or `mcp` rule asks about.
 
     @classmethod
     def parse(cls, host: str, port: int | None, method: str | None = None, path: str | None = None) -> "Call":
@@ -38,7 +39,8 @@ class Call:
         return self.host if self.port is None else join_port(self.host, self.port)
 
     def __str__(self) -> str:
-        return f"{self.method} {self.place}{self.path}" if self.method else self.place
+        line = f"{self.method} {self.place}{self.path}" if self.method else self.place
+        return f"{line} [{self.operation}]" if self.operation else line
 
 
 @dataclass(frozen=True, slots=True)

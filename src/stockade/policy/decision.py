@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from stockade.model.facts import Facts
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Question
+from stockade.policy.rates import Rate
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,9 @@ class Decision:
     may_ask: bool = False  # About the host or some of its requests, so its name is not looked up ahead.
     actor: str | None = None  # Who answered.
     facts: Facts | None = None  # For its record.
+    rates: tuple[Rate, ...] = ()  # Those that the call counts against, each as often as it does.
+    budget: int | None = None  # The tokens past which the sandbox gets no more from this host's models.
+    retry_after: int | None = None  # Seconds, in a denial by a rate.
     # What a request gets for a key that is not the sandbox's, on a credential's host. None where the rules allow one.
     foreign_credential_denial: "Decision | None" = field(default=None, compare=False, repr=False)
 

@@ -9,17 +9,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from stockade.model.bodies import BodyFacts
 from stockade.model.errors import InvalidInput
 from stockade.model.facts import Cause, Facts
-from stockade.model.push import Push
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Call, Question
 from stockade.policy.decision import Decision
 from stockade.policy.guard import reachable_addresses
 from stockade.policy.hosts import Address, Host, Target
-from stockade.policy.layers import Layer, Match, RequestRules, at_port
+from stockade.policy.layers import Layer, Match, at_port
+from stockade.policy.operations import OperationRule
 from stockade.policy.paths import RequestPath
-from stockade.policy.rules import Policy, Rule
+from stockade.policy.requests import Reading, RequestRules
+from stockade.policy.rules import HttpRule, Policy, Rule
 
 CACHED_TARGETS = 256  # More than an honest job calls; an agent that invents names only empties it.
 
@@ -48,6 +50,7 @@ class EffectivePolicy:
         above = [] if ceiling is None else [Layer(ceiling, is_ceiling=True)]
         self._layers = (*above, Layer(policy, excepted, is_ceiling=False))
         self._ceiling = ceiling
+        self.has_model_rules = any(rule.models for each in (policy, ceiling or Policy.EMPTY) for rule in each.rules)
         self._excepted, self._approved = frozenset(excepted), frozenset(approved)
         self._refusal: Decision | None = None
         self._routes: dict[tuple[str, int], _Route] = {}
@@ -96,26 +99,41 @@ class EffectivePolicy:
                     return layer.host_denial(match, f"the address {host}", Cause.ADDRESS)
         return None
 
-    def decide_request(self, target: Target, method: str, path: str, push: Push | None = None) -> Decision:
-        """`path` is as it was sent, without the query. It is read only where HTTP or git rules apply."""
+    def decide_request(self, target: Target, method: str, path: str, body: BodyFacts | None = None) -> Decision:
+        """`path` is as it was sent, without the query. It is read only where rules for requests apply."""
         decision, layers = self._route(target)
         questions = decision.questions
         if layers:
+            rates = decision.rates
             try:
                 parsed = RequestPath.parse(path)
                 for rules in layers:
-                    decision = rules.decide(method, parsed, push)
+                    decision = rules.decide(method, parsed, body)
                     if not decision.allowed:
                         return decision
                     questions += decision.questions
+                    rates += decision.rates
             except InvalidInput as error:
                 return Decision.refusal(Reason.MALFORMED, str(error))
+            if rates:
+                decision = replace(decision, rates=rates)
         if not questions:
             return decision
         if Call(target.host.text, target.port, method, path) in self._excepted:
-            questions = tuple(each for each in questions if each.by_ceiling)
+            questions = tuple(each for each in questions if each.by_ceiling or each.call.operation)
             decision = replace(decision, has_http_rules=True)  # So no field may name another method or path.
         return self._asking(decision, questions)
+
+    def judges_bodies(self, target: Target) -> bool:
+        return any(each.match.rule.judges_bodies for each in self._route(target).rules)
+
+    def reading(self, target: Target, method: str, path: str) -> Reading | None:
+        """As what a rule needs this request's body to be read. A layer that needs another reading denies it."""
+        try:
+            parsed = RequestPath.parse(path)
+        except InvalidInput:
+            return None
+        return next((found[1] for each in self._route(target).rules if (found := each.reading(method, parsed))), None)
 
     def _asking(self, decision: Decision, questions: Sequence[Question]) -> Decision:
         """The owner's questions come first, so that no admin is asked about what the owner refuses."""
@@ -140,7 +158,7 @@ class EffectivePolicy:
         if address is not None and (denial := self.decide_address(address, target.port, target.host)):
             return _Route(denial)
         rules = (
-            RequestRules.of(layer, match, target, replace(decision, questions=()))
+            RequestRules.of(layer, match, target, replace(decision, questions=(), rates=()))
             for layer, match in zip(self._layers, matches, strict=True)
             if match is not None and match.rule.judges_requests
         )
@@ -174,6 +192,8 @@ class EffectivePolicy:
             any_bytes=any_bytes,
             may_ask=bool(questions) or any(rule.asks_about_requests for rule in allowing),
             foreign_credential_denial=foreign_denial,
+            rates=tuple(rule.rate for rule in allowing if rule.rate),
+            budget=min((each.budget for rule in allowing for each in rule.models if each.budget), default=None),
         )
         return self._asking(decision, questions) if questions else decision
 
@@ -190,13 +210,20 @@ def _meaning_of_rule(rule: Rule) -> list[object]:
         sorted(set(map(str, rule.patterns))),
         "tcp" if rule.any_bytes else rule.transport,
         sorted(rule.credentials),
-        None if rule.http is None else [[str(x), x.ask_seconds, *["quiet"] * x.is_quiet] for x in rule.http],
+        None if rule.http is None else list(map(_meaning_of_entry, rule.http)),
         [[str(each), sorted(each.push), sorted(each.delete), sorted(each.options)] for each in rule.git or ()],
         *["foreign-credentials"] * rule.allows_foreign_credentials,
         *["fallback"] * rule.is_fallback,
         *["quiet"] * rule.is_quiet,
         *["otherwise"] * bool(rule.otherwise),
+        *([each.api, each.paths, each.models, each.tools, each.budget] for each in rule.models),
+        *([each.language, each.paths, *map(_meaning_of_entry, each.rules)] for each in rule.operations),
+        *[str(rule.rate)] * bool(rule.rate),
     ]
+
+
+def _meaning_of_entry(entry: HttpRule | OperationRule) -> list[object]:
+    return [str(entry), entry.ask_seconds, *["quiet"] * entry.is_quiet, *[str(entry.rate)] * bool(entry.rate)]
 
 
 def _digest(meaning: object) -> str:

@@ -81,3 +81,4 @@ class Grant:
     former: tuple[Credential, ...] = ()  # Rotated, deleted or withdrawn: never sent, and still scrubbed.
     millicpu: int = limits.DEFAULT_MILLICPU  # With less, its clients get longer to send their first bytes.
     explains_denials: bool = False  # A name that no rule allows gets a stand-in address, and its requests a 403.
+    budget: int | None = None  # In tokens, from `--budget`.

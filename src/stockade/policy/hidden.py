@@ -7,6 +7,7 @@ from itertools import islice
 
 from stockade.policy.git import GitRule
 from stockade.policy.index import Index
+from stockade.policy.operations import OperationRule
 from stockade.policy.rules import HttpRule, Policy
 
 RULES_COMPARED = 200  # For each rule. Only a contrived file has more candidates, and would take minutes.
@@ -24,6 +25,8 @@ def hidden_rules(policy: Policy) -> Iterator[str]:
                     break
         yield from _hidden_http_rules(rule.http or ())
         yield from _hidden_git_rules(rule.git or ())
+        for listed in rule.operations:
+            yield from _hidden_operation_rules(listed.rules)
 
 
 def _hidden_http_rules(rules: tuple[HttpRule, ...]) -> Iterator[str]:
@@ -41,6 +44,12 @@ def _hidden_git_rules(rules: tuple[GitRule, ...]) -> Iterator[str]:
     for at, rule in enumerate(rules):
         if earlier := next((each for each in rules[: min(at, RULES_COMPARED)] if each.repo.covers(rule.repo)), None):
             yield _warning(rule.where, f"`{rule}`", f"{earlier.where} {earlier}")
+
+
+def _hidden_operation_rules(rules: tuple[OperationRule, ...]) -> Iterator[str]:
+    for at, rule in enumerate(rules):
+        if earlier := next((each for each in rules[: min(at, RULES_COMPARED)] if each.matches(rule.pattern)), None):
+            yield _warning(rule.where, f"`{rule}`", earlier.name)
 
 
 def _warning(where: str, hidden: str, earlier: str) -> str:

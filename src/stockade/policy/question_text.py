@@ -15,6 +15,8 @@ def describe(call: Call, request: RequestSummary | None, siblings: Sequence[Requ
     line = f"{request.method} {call.place}{_excerpt(request.path, [each.path for each in others])}"
     if request.query:
         line += f"?{_excerpt(request.query, [each.query or '' for each in others])}"
+    if call.operation:
+        line += f" [{call.operation}]"
     notes = []
     if request.body is not None:
         line += f" body: {_excerpt(request.body, [each.body or '' for each in others])}"

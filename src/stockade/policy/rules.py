@@ -11,8 +11,11 @@ from stockade.model.errors import InvalidInput
 from stockade.model.record import Transport
 from stockade.model.text import quoted
 from stockade.policy.git import GitRule
+from stockade.policy.models import ModelRule
+from stockade.policy.operations import OperationRules
 from stockade.policy.paths import PathPattern, RequestPath
 from stockade.policy.patterns import HostPattern
+from stockade.policy.rates import Rate
 
 # A closed list, so that a misspelt method in a deny is an error and not a rule that never matches.
 METHODS = frozenset(
@@ -32,6 +35,7 @@ class HttpRule:
     where: str
     ask_seconds: float | None = None  # Set in an `ask`, which allows once a person does.
     is_quiet: bool = False
+    rate: Rate | None = None
 
     @classmethod
     def parse(cls, text: str, *, allows: bool, where: str) -> "HttpRule":
@@ -79,7 +83,7 @@ class Rule:
     where: str  # `policy.yaml:4`, or the option that made the rule.
     transport: Transport = Transport.UPSTREAM
     credentials: frozenset[str] = frozenset()
-    http: tuple[HttpRule, ...] | None = None  # With neither this nor `git`, every request passes.
+    http: tuple[HttpRule, ...] | None = None  # With no rules for requests of any kind, every request passes.
     from_option: bool = False
     any_bytes: bool = False
     git: tuple[GitRule, ...] | None = None
@@ -88,14 +92,24 @@ class Rule:
     is_fallback: bool = False  # From `--secret`: it counts only for a host that no other rule allows on any port.
     is_quiet: bool = False  # A denial that is recorded, and left out of what the user is told.
     otherwise: str | None = None  # Of an added rule: the one that passes its other requests, with no `credentials`.
+    models: tuple[ModelRule, ...] = ()
+    operations: tuple[OperationRules, ...] = ()  # Its `graphql` and its `mcp`.
+    rate: Rate | None = None
     asks_about_requests: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "asks_about_requests", any(each.ask_seconds for each in self.http or ()))
+        asks = any(each.ask_seconds for each in self.http or ())
+        asks = asks or any(each.ask_seconds for listed in self.operations for each in listed.rules)
+        object.__setattr__(self, "asks_about_requests", asks)
+
+    @property
+    def judges_bodies(self) -> bool:
+        """Other than a push's, which is read under any rule."""
+        return bool(self.models or self.operations)
 
     @property
     def judges_requests(self) -> bool:
-        return self.http is not None or self.git is not None
+        return self.http is not None or self.git is not None or self.judges_bodies
 
     def name(self, pattern: HostPattern) -> str:
         """The rule as decisions and warnings cite it, by the one pattern that concerns them."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from urllib.parse import quote
 
+from stockade.model.bodies import NOT_READ_YET, Api, BodyFacts, Language, ModelCall, Operations
 from stockade.model.errors import InvalidInput
 from stockade.model.push import Push, is_ref
 from stockade.model.record import Reason
@@ -16,11 +17,16 @@ from stockade.policy.decision import Decision
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.git import FETCH_PATH, PUSH_PATH
 from stockade.policy.hosts import Host, Target, split_port
+from stockade.policy.models import base_path
+from stockade.policy.operations import parse_operation
 from stockade.policy.rules import METHODS, Policy
 
 _URL = re.compile(r"(?:(?P<scheme>[A-Za-z0-9+]+)://)?(?:[^/?#]*@)?(?P<place>[^/?#]*)(?P<path>/[^?#]*)?(?:[?#].*)?")
 _PORTS = {"https": 443, "wss": 443, "http": 80, "ws": 80, "tcp": None}
-_SYNTAX_HINT = "write `[METHOD] URL`, `HOST:PORT`, `tcp://HOST:PORT`, `git fetch URL` or `git push URL BRANCH`"
+_SYNTAX_HINT = (
+    "write `[METHOD] URL`, `HOST:PORT`, `tcp://HOST:PORT`, `git fetch URL`, `git push URL BRANCH`, "
+    "`graphql URL mutation FIELD`, `mcp URL TOOL` or `model URL MODEL [TOOL...]`"
+)
 _NOT_ANY_BYTES = "only TLS and HTTP pass here: the rule has no `protocol: tcp`"
 
 
@@ -45,7 +51,7 @@ class Trial:
     """A hypothetical call, parsed from text such as `GET https://example.com/a`."""
 
     call: Call
-    push: Push | None = None
+    body: BodyFacts | None = None
     any_bytes: bool = False
 
     @classmethod
@@ -58,9 +64,16 @@ class Trial:
                 if faulty := [ref for ref in (*push.updated, *push.deleted) if not is_ref(ref)]:
                     raise InvalidInput(f"{quoted(faulty[0])} is not a ref; write a branch, :BRANCH or refs/tags/TAG")
                 return cls(_git_call(url, PUSH_PATH), push)
+            case ["graphql" | "mcp" as key, url, *words] if words:
+                listed = (parse_operation(Language(key), each) for each in " ".join(words).split(","))
+                return cls(_call(url, "POST"), Operations(Language(key), tuple(listed)))
+            case ["model", url, model, *tools]:
+                call = _call(url, "POST")
+                if (api := next((each for each in Api if base_path(each, "POST", call.path or "")), None)) is None:
+                    raise InvalidInput("this is no model API's endpoint; write one like https://HOST/v1/messages")
+                return cls(call, ModelCall(api, (model,), tuple(tools)))
             case [method, url] if method.upper() in METHODS:
-                call = _call(url, method.upper())
-                return cls(call, Push() if (call.path or "").endswith(PUSH_PATH) else None)
+                return cls(_call(url, method.upper()))
             case [url] if url.upper() not in METHODS:
                 return cls(_call(url, None), any_bytes=url.lower().startswith("tcp://"))
         raise InvalidInput(f"this is not a call; {_SYNTAX_HINT}")
@@ -73,7 +86,8 @@ class Trial:
         elif call.method is None or call.path is None:
             decision = policy.decide(Target(host, call.port))
         else:
-            decision = policy.decide_request(Target(host, call.port), call.method, call.path, self.push)
+            body = self.body or NOT_READ_YET
+            decision = policy.decide_request(Target(host, call.port), call.method, call.path, body)
         if decision.allowed and self.any_bytes and not decision.any_bytes:
             return Decision(False, Reason.UNKNOWN_PROTOCOL, decision.rule, detail=_NOT_ANY_BYTES)
         if decision.allowed and host.address is not None and (kind := guard.refusal(host.address, ())):
@@ -81,9 +95,11 @@ class Trial:
         return decision
 
     def __str__(self) -> str:
-        if self.push is not None and self.push != Push():
+        if isinstance(self.body, Operations | ModelCall):
+            return f"{self.call} [{self.body}]"
+        if isinstance(self.body, Push) and self.body != Push():
             repo = self.call.place + (self.call.path or "").removesuffix(PUSH_PATH)
-            return str(self.push).replace("git push", f"git push {repo}", 1)
+            return str(self.body).replace("git push", f"git push {repo}", 1)
         return f"tcp://{self.call}" if self.any_bytes else str(self.call)
 
 

@@ -3,6 +3,7 @@
 A worker does this before it drops root, since Python itself may lie in a folder that only root can read.
 """
 
+import contextlib
 import ipaddress
 
 import dns.message
@@ -15,6 +16,8 @@ from stockade.proxy.filters import aws
 from stockade.proxy.http.certificates import LeafCertificates
 from stockade.wire import dns_messages
 from stockade.wire.events import Request
+from stockade.wire.inspect import graphql_requests
+from stockade.wire.inspect.strict_json import Ambiguous, Effort
 
 
 def preload_imports() -> None:
@@ -28,5 +31,9 @@ def preload_imports() -> None:
     for service in (b"s3", b"sts"):
         claim = aws.Claim(b"id", b"region", service, b"host;accept", b"0")
         aws.sign(Request("GET", None, "/", "a=b", [(b"Accept", b"*/*")]), "example.com", claim, keys, "")
+    head = Request("POST", None, "/", None, [(b"content-type", b"application/json")])
+    for body in (rb'{"query": "{a(b: \"\u00e9\")}"}', b'{"query": "{"}', b"[\xff"):
+        with contextlib.suppress(Ambiguous):
+            graphql_requests.read(head, body, Effort())
     for encoding in ("ascii", "latin-1", "utf-16", "unicode_escape", "punycode", "idna"):
         "a".encode(encoding)

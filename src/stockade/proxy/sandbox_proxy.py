@@ -5,7 +5,8 @@ import dataclasses
 import socket
 from collections.abc import Container, Coroutine
 from concurrent.futures import Executor
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 from stockade.audit.spool_writer import Spool, SpoolSink
 from stockade.linux.capture_listeners import Listeners
@@ -23,6 +24,7 @@ from stockade.proxy.capture.classifier import Classifier
 from stockade.proxy.egress.connections import Capacity, Connections
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import NotRenewed, Refused, Unreachable
+from stockade.proxy.egress.meter import Meter
 from stockade.proxy.egress.questions import Questions
 from stockade.proxy.egress.resolver import Address, Resolver
 from stockade.proxy.exposed_ports import ExposedPort
@@ -43,6 +45,11 @@ class OwningServer(Protocol):
     async def renew(self, sandbox_id: str, name: str) -> None: ...
 
     async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]: ...
+
+    async def admit(self, sandbox_id: str, admission: object) -> Any:
+        """See `Admission`. Cancelling it withdraws the call."""
+
+    async def spend(self, sandbox_id: str, spending: object) -> None: ...
 
     async def open_file(self) -> int:
         """The descriptor of an empty file with no name, for a body that waits for an answer."""
@@ -72,7 +79,8 @@ class SandboxProxy:
         self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
         questions = Questions(self._ask)
         resolver = Resolver(shared.lookup_threads)
-        self._egress = Egress(grant.policy, audit, resolver, shared.own, outbound, questions, shared.proxy)
+        meter = Meter(partial(shared.server.admit, grant.id), partial(shared.server.spend, grant.id))
+        self._egress = Egress(grant.policy, audit, resolver, shared.own, outbound, questions, meter, shared.proxy)
         certificates = LeafCertificates(grant.identity.ca_certificate, grant.identity.ca_key)
         storage, filters = BodyStorage(self._open_file), SandboxFilters()
         self.interceptor = Interceptor(self._egress, certificates, shared.trust, storage, self._renew, filters.for_host)
@@ -85,7 +93,7 @@ class SandboxProxy:
     def apply(self, grant: Grant) -> None:
         self.grant = grant
         self.audit.set_subject(grant.subject)
-        self._egress.connections.millicpu = grant.millicpu
+        self._egress.connections.millicpu, self._egress.meter.budget = grant.millicpu, grant.budget
         self._egress.sandbox_name, self._egress.explains_denials = grant.subject.sandbox, grant.explains_denials
         if self._shared.halted:
             self.interceptor.replace(EffectivePolicy.refusing(Reason.HALTED, _HALT), (), {})

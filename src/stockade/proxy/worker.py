@@ -83,6 +83,12 @@ class Worker:
         answer, actor = (await self._server.call("ask", sandbox_id, question)).value
         return answer, actor
 
+    async def admit(self, sandbox_id: str, admission: object) -> Any:
+        return (await self._server.call("admit", sandbox_id, admission)).value
+
+    async def spend(self, sandbox_id: str, spending: object) -> None:
+        await self._server.call("spend", sandbox_id, spending)
+
     async def _hand_over(self, user: bytes, password: bytes, descriptors: list[int]) -> bool:
         call = self._server.call("hand_over", user.decode("latin-1"), password.hex(), descriptors=descriptors)
         return bool((await call).value)

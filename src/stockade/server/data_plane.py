@@ -57,3 +57,9 @@ class Services(Protocol):
 
     async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
         """Wait for a person. The Answer, and who gave it."""
+
+    async def admit(self, sandbox_id: str, admission: object) -> object:
+        """Count a call against its rates or its budget. See `Admission`."""
+
+    async def spend(self, sandbox_id: str, spending: object) -> None:
+        """Charge what a model call has used."""

@@ -32,6 +32,7 @@ from stockade.server.sandboxes.exceptions import Exceptions
 from stockade.server.sandboxes.files import Files
 from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
+from stockade.server.sandboxes.meters import Meters
 from stockade.server.sandboxes.ports import Ports
 from stockade.server.sandboxes.recovery import recover
 from stockade.server.sandboxes.snapshots import Snapshots
@@ -106,6 +107,7 @@ class Platform:
         self.builds = Builds(
             driver.images.builder, self.images, self.admission, self.lifecycle, self.commands, self.timers, self.whole
         )
+        self.meters = Meters(self.sandboxes)
         self.tokens = Tokens(store, trail)
         self._changes: set[asyncio.Task[Any]] = set()
 
@@ -128,6 +130,7 @@ class Platform:
             await stopper
             if self._changes:
                 await asyncio.wait(self._changes, timeout=_LAST_CHANGES_SECONDS)
+            await self.meters.saved()
             await self.trail.catch_up()
 
     async def _stop_with_any(self, chores: list[asyncio.Task[Any]]) -> None:
@@ -156,6 +159,12 @@ class Platform:
 
     async def ask(self, sandbox_id: str, question: object) -> tuple[str, str | None]:
         return await self.approvals.ask(sandbox_id, question)
+
+    async def admit(self, sandbox_id: str, admission: object) -> object:
+        return await self.meters.admit(sandbox_id, admission)
+
+    async def spend(self, sandbox_id: str, spending: object) -> None:
+        self.meters.spend(sandbox_id, spending)
 
     async def renew(self, sandbox_id: str, name: str) -> None:
         sandbox = self.sandboxes.by_id(sandbox_id)

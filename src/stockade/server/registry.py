@@ -24,7 +24,7 @@ from stockade.server.store.store import Store
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Sandbox:
     """One sandbox in this server: its stored row, its secrets, and its grant and instance while it runs."""
 

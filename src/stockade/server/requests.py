@@ -94,6 +94,7 @@ class PolicyOptions(Body):
     allow: list[str] = Field([], max_length=10_000)
     auto_stop: str | None = None
     auto_delete: str | None = None
+    budget: str | None = None
 
 
 class LeaseRequest(Body):

@@ -8,7 +8,7 @@ from stockade.model.record import Reason, Transport
 from stockade.policy.effective import EffectivePolicy
 from stockade.policy.trials import Outcome, Trial
 
-_LINE = re.compile(r":([0-9]+) (?:allow|deny|ask|repo) ")
+_LINE = re.compile(r":([0-9]+) (?:allow|deny|ask|repo|model) ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,8 @@ class Explanation:
     transport: Transport | None
     credentials: list[str]
     ceiling_rule: str | None  # The one that lets it through.
+    rates: list[str]  # Those that it counts against.
+    budget: int | None
 
     @classmethod
     def of(cls, trial: Trial, policy: EffectivePolicy) -> "Explanation":
@@ -43,4 +45,6 @@ class Explanation:
             decision.transport if decision.allowed else None,
             sorted(decision.credentials),
             trial.decide(ceiling).rule if ceiling and decision.allowed and not deciding.by_ceiling else None,
+            [f"{each} [{each.where}]" for each in dict.fromkeys(decision.rates)],
+            decision.budget,
         )

@@ -7,11 +7,15 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from stockade.model import limits
+from stockade.model.bodies import Language, ModelCall, Operations
 from stockade.model.errors import InvalidInput
-from stockade.model.push import BRANCHES
+from stockade.model.model_apis import BASE_PATHS
+from stockade.model.push import BRANCHES, Push
 from stockade.model.record import Transport
 from stockade.model.text import printable
 from stockade.policy.git import GitRequest, Service, repo_name
+from stockade.policy.models import base_path
+from stockade.policy.operations import is_housekeeping
 from stockade.policy.paths import RequestPath
 from stockade.policy.rules import METHODS
 from stockade.policy.tools.folding import fold, literal
@@ -55,7 +59,43 @@ def _options(calls: list[Recorded], stored_credentials: Collection[str]) -> Iter
     elif unreadable := next(filter(_is_unreadable, requests), None):
         yield _comment(f"Every request passes, since HTTP rules would refuse this one: {unreadable.trial}")
     else:
-        yield from _request_rules(requests)
+        yield from _model_rules(requests)
+        yield from (line for each in Language for line in _operation_rules(each, requests))
+        yield from _request_rules(
+            [each for each in requests if not isinstance(each.trial.body, ModelCall | Operations)]
+        )
+
+
+def _model_rules(requests: list[Recorded]) -> Iterator[str]:
+    found = [(each.trial.call, each.trial.body) for each in requests if isinstance(each.trial.body, ModelCall)]
+    if found:
+        yield "model:"
+    for api in sorted({body.api for _, body in found}):
+        bodies = [body for _, body in found if body.api is api]
+        bases = {base_path(api, call.method or "", call.path or "") for call, body in found if body.api is api}
+        yield f"  - api: {api}"
+        if not bases <= {None, *BASE_PATHS[api]}:
+            yield f"    path: {_list(map(_exact_path, sorted(filter(None, bases))))}"
+        yield f"    models: {_list(sorted({name for each in bodies for name in each.models}))}"
+        if tools := sorted({name for each in bodies for name in each.tools}):
+            yield f"    tools: {_list(tools)}"
+
+
+def _operation_rules(language: Language, requests: list[Recorded]) -> Iterator[str]:
+    trials = (each.trial for each in requests)
+    found = [(x.call, x.body) for x in trials if isinstance(x.body, Operations) and x.body.language is language]
+    if not found:
+        return
+    yield f"{language}:"
+    paths = sorted({(call.path or "").rstrip("/") or "/" for call, _ in found})
+    yield f"  - path: {_list(map(_exact_path, paths))}"
+    for each in sorted({each for _, body in found for each in body.items if not is_housekeeping(each)}):
+        is_plain = _NAME.fullmatch(each.name) and not {" ", ","}.intersection(each.name)
+        yield f"  - allow: {_scalar(str(each))}" if is_plain else "  " + _comment(f"Left out: {each}")
+
+
+def _exact_path(path: str) -> str:
+    return "/".join(map(literal, path.split("/")))
 
 
 def _request_rules(requests: list[Recorded]) -> Iterator[str]:
@@ -68,7 +108,7 @@ def _request_rules(requests: list[Recorded]) -> Iterator[str]:
         yield "git:"
     for repo, calls in sorted(repos.items()):
         yield f"  - repo: {_scalar('/'.join(map(literal, repo[1:].split('/'))) or '/')}"
-        pushes = [each.trial.push for each in calls if each.trial.push]
+        pushes = [each.trial.body for each in calls if isinstance(each.trial.body, Push)]
         for key, names in (
             ("push", {_short(ref) for push in pushes for ref in push.updated}),
             ("delete", {_short(ref) for push in pushes for ref in push.deleted}),
@@ -91,7 +131,7 @@ def _split_off_git(requests: list[Recorded]) -> tuple[dict[str, list[Recorded]],
         git = GitRequest.of(each.trial.call.method or "", _path(each))
         if git is None or git.service is Service.FILE:
             others.append(each)
-        elif git.service is Service.PUSH and each.trial.push is None:
+        elif git.service is Service.PUSH and each.trial.body is None:
             raise InvalidInput("the record of a push does not hold all its refs")
         else:
             repos.setdefault(repo_name(git.repo.raw), []).append(each)

@@ -26,7 +26,7 @@ class Recorded:
     def of(cls, row: Mapping[str, Any]) -> "Recorded":
         call, facts = Call(row["host"], row["port"], row["method"], row["path"]), facts_of(row)
         return cls(
-            Trial(call, None if facts.truncated else facts.push, facts.tcp),
+            Trial(call, None if facts.truncated else facts.push or facts.operations or facts.model, facts.tcp),
             row["verdict"] == Verdict.ALLOW,
             Reason(row["reason"]),
             row["transport"] and Transport(row["transport"]),
@@ -38,7 +38,7 @@ class Recorded:
 
 def recorded_calls(rows: Iterable[Mapping[str, Any]]) -> list[Recorded]:
     """Without the lookups and connections that only led up to another call, and without notes of failures."""
-    rows = list(rows)
+    rows = [row for row in rows if row["kind"] != Kind.USAGE]
     unresolved = {row["host"] for row in rows if facts_of(row).failure == "origin-unresolved"}
     connected = {row["host"] for row in rows if row["kind"] != Kind.DNS}
     requested = {(row["host"], row["port"]) for row in rows if row["kind"] == Kind.HTTP}

@@ -99,6 +99,9 @@ class Classifier:
         if decision.questions:
             await self._hold(client, judge, approvals)
             decision = approved(judge(), approvals)
+        if decision.rates:  # Its requests cannot be seen, so the connection counts.
+            await self._egress.meter.take(decision)
+            decision = approved(judge(), approvals)
         if not decision.allowed:
             raise Refused(decision)
         self._egress.audit.allow(event_of(decision, target))

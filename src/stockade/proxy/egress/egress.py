@@ -20,6 +20,7 @@ from stockade.policy.patterns import is_tunnel
 from stockade.proxy.egress import sockets
 from stockade.proxy.egress.connections import Connections
 from stockade.proxy.egress.failures import OwnFault, ProxyFailed, Refused, Unreachable
+from stockade.proxy.egress.meter import Meter
 from stockade.proxy.egress.other_records import Records
 from stockade.proxy.egress.questions import Questions
 from stockade.proxy.egress.resolver import Address, Resolver
@@ -36,9 +37,11 @@ class Egress:
         own: Container[Address],
         connections: Connections,
         questions: Questions,
+        meter: Meter,
         proxy: CorporateProxy | None = None,
     ) -> None:
         self.policy, self.audit, self.connections, self.questions = policy, audit, connections, questions
+        self.meter = meter
         self.tunnels: Mapping[str, Tunnel] = {}
         self.sandbox_name: str | None = None
         self.explains_denials = False

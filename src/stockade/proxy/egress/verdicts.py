@@ -25,6 +25,8 @@ _BY_RULES = (Reason.RULE, Reason.NO_RULE, Reason.HTTP_RULE)
 _STATUS = {
     Reason.ORIGIN_TLS: HTTPStatus.BAD_GATEWAY,
     Reason.UNAUTHENTICATED: HTTPStatus.PROXY_AUTHENTICATION_REQUIRED,
+    Reason.RATE: HTTPStatus.TOO_MANY_REQUESTS,
+    Reason.BUDGET: HTTPStatus.BAD_REQUEST,  # No client tries that again, or takes it for a failed login.
 }
 
 
@@ -46,7 +48,7 @@ def event_of(
         None if target is None else target.port,
         None if request is None else request.method,
         path,
-        None if allowed or request is None else _status(decision).value,
+        None if allowed or request is None else status_of(decision).value,
         decision.transport,
         decision.rule,
         credentials,
@@ -76,9 +78,11 @@ def denial_reply(decision: Decision, status: HTTPStatus | None = None, advice: s
         response, body = failure_reply(BadOriginTls(decision.detail))
     else:
         response, body = _reply(
-            status or _status(decision), f"Stockade denied this request: {decision.describe()}{advice}"
+            status or status_of(decision), f"Stockade denied this request: {decision.describe()}{advice}"
         )
     response.headers.append((b"Stockade-Reason", decision.reason.encode()))
+    if decision.retry_after is not None:
+        response.headers.append((b"Retry-After", b"%d" % decision.retry_after))
     if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         response.headers.append((b"Proxy-Authenticate", b'Basic realm="stockade"'))
     return response, body
@@ -119,7 +123,7 @@ def reply_and_close(client: Link, opening: Opening, reply: Reply, alert: bytes =
     client.close()
 
 
-def _status(decision: Decision) -> HTTPStatus:
+def status_of(decision: Decision) -> HTTPStatus:
     return _STATUS.get(decision.reason, HTTPStatus.FORBIDDEN)
 
 

@@ -5,13 +5,19 @@ from weakref import WeakSet
 
 from msgspec.structs import replace
 
+from stockade.model.bodies import Language
+from stockade.model.model_apis import Endpoint
 from stockade.model.record import Reason
 from stockade.policy import bot_tokens
 from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import Refused
 from stockade.proxy.filters import foreign_credentials, scrubber
 from stockade.proxy.filters.aws import AwsSigner
-from stockade.proxy.filters.git_push import GitPushInspector, PushQuota
+from stockade.proxy.filters.inspectors.git_push import GitPushInspector, PushQuota
+from stockade.proxy.filters.inspectors.graphql import GraphqlInspector
+from stockade.proxy.filters.inspectors.mcp import McpInspector
+from stockade.proxy.filters.inspectors.model import ModelInspector
+from stockade.proxy.filters.inspectors.readers import Reader
 from stockade.proxy.filters.issued_tokens import IssuedTokens, TokenLearner
 from stockade.proxy.filters.placeholders import PlaceholderSigner, require_none_misplaced
 from stockade.proxy.http.context import SandboxContext
@@ -34,7 +40,7 @@ class SandboxFilters:
     """The state that one sandbox's filters keep between requests. The HTTP code is given its `for_host`."""
 
     def __init__(self) -> None:
-        self.issued_tokens, self.pushes = IssuedTokens(), PushQuota()
+        self.issued_tokens, self.pushes, self.reader = IssuedTokens(), PushQuota(), Reader()
         self.large_decoders = WeakSet[Body]()
 
     def for_host(self, sandbox: SandboxContext, pool_key: PoolKey) -> "_HostFilters":
@@ -93,6 +99,7 @@ class _HostFilters:
         target = pool_key.target
         self.credentials = [each for each in self._granted if any(host.matches(target) for host in each.hosts)]
         self.reads_paths = any(bot_tokens.SHAPE.fullmatch(each.placeholder.decode()) for each in self.credentials)
+        self._judges_bodies = sandbox.egress.policy.judges_bodies(target)
         self._secrets = sandbox.known_secrets.encodings_for(target.host)
         self._learner = TokenLearner(kept.issued_tokens, target) if self.credentials else None
         self._guard = foreign_credentials.ForeignCredentialCheck(
@@ -103,6 +110,15 @@ class _HostFilters:
         return self._granted is self._sandbox.credentials
 
     def inspector_for(self, request: Request) -> Inspector | None:
+        if self._judges_bodies or self._granted is not self._sandbox.credentials:
+            sandbox, target, reader = self._sandbox, self._pool_key.target, self._kept.reader
+            match sandbox.egress.policy.reading(target, request.method, request.path):
+                case Endpoint() as endpoint:
+                    return ModelInspector(reader, sandbox, target, endpoint)
+                case Language.GRAPHQL:
+                    return GraphqlInspector(reader)
+                case Language.MCP:
+                    return McpInspector(reader, sandbox, target)
         return GitPushInspector(self._kept.pushes, request) if GitPushInspector.applies_to(request) else None
 
     def chain_for(self, request: Request, decision: Decision, other_methods: Sequence[str]) -> _Chain:

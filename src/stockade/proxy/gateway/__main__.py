@@ -107,6 +107,12 @@ class Replica:
         answer, actor = await self._servers.ask_owner("ask", sandbox_id, question)
         return answer, actor
 
+    async def admit(self, sandbox_id: str, admission: object) -> object:
+        return await self._servers.ask_owner("admit", sandbox_id, admission)
+
+    async def spend(self, sandbox_id: str, spending: object) -> None:
+        await self._servers.ask_owner("spend", sandbox_id, spending)
+
 
 def _listener(port: int) -> socket.socket:
     listener = listen_on_all(port)

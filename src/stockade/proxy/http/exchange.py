@@ -63,7 +63,7 @@ class Exchange(HttpRelay):
             permit = self._judge()
         except Refused as refused:
             return self._refuse(refused.decision)
-        is_ready = self._inspector is None and not permit.decision.questions and permit.filters.can_sign(request)
+        is_ready = self._inspector is None and not permit.waits and permit.filters.can_sign(request)
         if is_ready and (origin := route.sandbox.origins.take(route.pool_key, bool(request.upgrade))):
             return self._send(permit, origin)
         self._continue_in_task(self._prepare_and_send(permit))
@@ -76,6 +76,9 @@ class Exchange(HttpRelay):
             if permit.decision.questions:
                 await self._ask()
             permit = self._judge_with_approvals()
+            self._enter(State.WAITING)
+            if not self._attempts:
+                await self._count(permit.decision)
             await self._wait_for_signers(permit)
             permit = self._judge_with_approvals()
             self._send(*await self._connect())
@@ -89,7 +92,8 @@ class Exchange(HttpRelay):
 
     async def _inspect(self, inspector: Inspector) -> Permit:
         self._enter(State.INSPECTING)
-        await inspector.read(self._hold_body())
+        body = self._hold_body() if self._request.has_body else None
+        self._request = await inspector.read(self._request, body)
         try:
             return self._judge()
         except Refused as refused:
@@ -107,11 +111,17 @@ class Exchange(HttpRelay):
         await asyncio.sleep(0)  # If it has left already, this ends here.
         if self._request.has_body:
             await self._hold_body().read_for_question(self._request.length)
-        facts = self._inspector.facts if self._inspector else None
-        return summarize(self._request, self._body, facts, self._route.sandbox.credentials)
+        summary = self._inspector.summary if self._inspector else None
+        return summarize(self._request, self._body, summary, self._route.sandbox.credentials)
+
+    async def _count(self, decision: Decision) -> None:
+        """Against its rates, and against a budget if its inspector knows one."""
+        if decision.rates:
+            await self._route.sandbox.egress.meter.take(decision)
+        if self._inspector is not None:
+            await self._inspector.admit(decision)
 
     async def _wait_for_signers(self, permit: Permit) -> None:
-        self._enter(State.WAITING)
         if permit.filters.needs_body and self._request.has_body:
             await self._hold_body().read_to_end()
         for credential in permit.filters.credentials:
@@ -146,6 +156,8 @@ class Exchange(HttpRelay):
             self._sent = SentBody(self._route.sandbox.body_storage)
         authority = request.authority or self._route.authority
         outgoing, self._origin = permit.filters.apply(request, authority, self._body, origin.stream)
+        if self._inspector is not None:
+            self._origin = self._inspector.watch(self._origin, self._event)
         self._origin.send_request(outgoing, authority, self)
 
     async def _send_held_body(self) -> None:
@@ -294,11 +306,12 @@ class Exchange(HttpRelay):
 
     async def _refuse_in_own_protocol(self, decision: Decision) -> None:
         reply = self._inspector.refusal(decision) if self._inspector else None
-        if reply is None or self._body is None:
+        if reply is None:
             return self._refuse(decision)
         self._enter(State.REFUSED)
-        self._audit.deny(self._event_of(decision)._replace(status=None))
-        await self._body.discard()  # Such a client may read no reply until it has sent its whole body.
+        self._audit.deny(self._event_of(decision)._replace(status=reply[0].status if reply[0].status >= 400 else None))
+        if self._body is not None:
+            await self._body.discard()  # Such a client may read no reply until it has sent its whole body.
         self._answer(reply)
 
     def _record_and_fail(self, decision: Decision, failure: Unreachable) -> None:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from stockade.model.push import Push
+from stockade.model.bodies import BodyFacts
 from stockade.model.record import Event
 from stockade.policy.decision import Decision
 from stockade.policy.grant import Credential
@@ -15,9 +15,6 @@ from stockade.proxy.http.streams import OriginStream
 from stockade.wire.events import Request, Response
 from stockade.wire.scrub.encodings import SecretEncodings
 
-BodyFacts = Push
-"""What inspectors find in bodies, for the policy to judge. A new inspector adds its type, to make this a union."""
-
 
 class Inspector(Protocol):
     """Reads one request's body, as far as it needs and within a bound, before any of the request leaves."""
@@ -26,11 +23,21 @@ class Inspector(Protocol):
     def facts(self) -> BodyFacts | None:
         """Before `read`, the most harmless ones that the body could hold. None if it could not be read."""
 
-    async def read(self, body: HeldBody) -> None:
-        """Raises Refused."""
+    @property
+    def summary(self) -> str | None:
+        """What a question shows in the body's place, if the body itself would tell a person nothing."""
+
+    async def read(self, request: Request, body: HeldBody | None) -> Request:
+        """The request as it is to be judged and sent. Raises Refused."""
 
     def explain(self, denial: Decision) -> Decision:
         """The policy's denial, or a more exact one if the body could not be read."""
+
+    async def admit(self, decision: Decision) -> None:
+        """Once, when the request is allowed and approved. Raises Refused."""
+
+    def watch(self, origin: OriginStream, event: Event) -> OriginStream:
+        """The stream to send the request on, each time that it is sent. `event` is its record."""
 
     def annotate(self, event: Event) -> Event:
         """The request's record, with the facts."""

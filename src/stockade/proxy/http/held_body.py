@@ -69,7 +69,7 @@ class HeldBody:
 
     def _keep_in_memory(self, data: bytes) -> None:
         if len(data) > self._storage.memory:
-            raise _no_room(f"over {limits.HELD_BODY_BYTES} bytes of bodies are held for signatures, pushes or answers")
+            raise _no_room(f"over {limits.HELD_BODY_BYTES} bytes of bodies are held for signatures, rules or answers")
         self._storage.memory -= len(data)
         self._memory += data
 
@@ -92,6 +92,20 @@ class HeldBody:
         while len(self._memory) <= offset and self.trailers is None:
             await self._more()
         return bytes(self._memory[offset:])
+
+    async def read_whole(self, most: int) -> bytearray | None:
+        """For an inspector, which must not change it. None once it is over `most` bytes."""
+        self._keeps_reading = True
+        while self.trailers is None and self.size <= most:
+            await self._more()
+        return self._memory if self.size <= most else None
+
+    def replace(self, data: bytes) -> None:
+        """Of one that `read_whole` has given. Raises Refused."""
+        self._storage.memory += len(self._memory)
+        self._memory = bytearray()
+        self._keep_in_memory(data)
+        self.size, self.sha256 = len(data), hashlib.sha256(data)
 
     async def read_to_end(self) -> None:
         while self.trailers is None:

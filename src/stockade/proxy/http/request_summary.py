@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from stockade.model import limits
 from stockade.policy.calls import RequestSummary
 from stockade.policy.grant import Credential
-from stockade.proxy.http.filter_protocols import BodyFacts
 from stockade.proxy.http.held_body import HeldBody
 from stockade.wire.events import Request
 
@@ -26,9 +25,9 @@ _SECRET_FIELD = re.compile(rf"(?i){_SECRET_NAME}$")
 
 
 def summarize(
-    request: Request, body: HeldBody | None, facts: BodyFacts | None, credentials: Sequence[Credential]
+    request: Request, body: HeldBody | None, summary: str | None, credentials: Sequence[Credential]
 ) -> RequestSummary:
-    """`facts` stand in for a body that an inspector has read."""
+    """`summary` stands in for a body that an inspector has read."""
 
     def masked(text: str) -> str:
         for each in credentials:
@@ -39,7 +38,7 @@ def summarize(
 
     fields = ((name.decode("latin-1").lower(), value.decode(errors="replace")) for name, value in request.headers)
     headers = "\n".join(f"{name}: {MASK if _SECRET_FIELD.search(name) else value}" for name, value in fields)
-    text = None if body is None else str(facts) if facts else body.start.decode(errors="replace")
+    text = None if body is None else summary or body.start.decode(errors="replace")
     is_whole = not request.upgrade and (body is None or body.trailers is not None)
     everything = request, body and (body.sha256.digest(), body.trailers)
     return RequestSummary(

@@ -4,12 +4,13 @@ import itertools
 
 from msgspec import Struct
 
+from stockade.model.bodies import BodyFacts
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import Refused
 from stockade.proxy.egress.openings import requested_host, require_same
 from stockade.proxy.http.context import SandboxContext
-from stockade.proxy.http.filter_protocols import BodyFacts, FilterChain
+from stockade.proxy.http.filter_protocols import FilterChain
 from stockade.proxy.http.origins import PoolKey
 from stockade.wire.events import Request
 
@@ -25,6 +26,7 @@ class Permit(Struct, frozen=True, gc=False):
 
     decision: Decision
     filters: FilterChain
+    waits: bool  # For a person, or to be counted against a rate.
 
 
 class Route:
@@ -56,7 +58,9 @@ class Route:
                 self.pool_key = self.pool_key._replace(login=self.pool_key.login or next(_logins))
         reads_overrides = decision.has_http_rules or self.filters.credentials
         overrides = self._judge_overrides(request, decision) if reads_overrides else []
-        permit = Permit(decision, self.filters.chain_for(request, decision, overrides))
+        permit = Permit(
+            decision, self.filters.chain_for(request, decision, overrides), bool(decision.questions or decision.rates)
+        )
         if not overrides:  # Those are judged together with the path.
             self._last, self._last_fields = permit, fields
         return permit
@@ -82,6 +86,9 @@ class Route:
             if set(overridden.questions) - set(decision.questions):
                 detail = "a field overrides the method with one that needs an approval; send that method itself"
                 raise Refused(Decision.refusal(Reason.APPROVAL, detail))
+            if set(overridden.rates) - set(decision.rates):
+                detail = "a field overrides the method with one that has a rate; send that method itself"
+                raise Refused(Decision.refusal(Reason.HTTP_RULE, detail))
             if not overridden.credentials >= decision.credentials:
                 detail = "a field overrides the method with one that gets no credential; send that method itself"
                 raise Refused(Decision.refusal(Reason.HTTP_RULE, detail))

@@ -9,7 +9,7 @@ class State(IntEnum):
     READING = auto()  # Its head has arrived, and is being judged.
     INSPECTING = auto()  # A filter reads the start of its body, for facts that the policy needs.
     ASKING = auto()  # It waits for a person's answer.
-    WAITING = auto()  # It waits for what a signer needs: the whole body, or a fresh credential.
+    WAITING = auto()  # It waits for its count against a rate or a budget, and for what a signer needs.
     CONNECTING = auto()  # The origin's name is looked up and dialled. Until here, nothing of it has left.
     SENT = auto()  # It was judged once more and recorded, and its head has gone to the origin.
     RESPONDING = auto()  # The origin's response is on its way to the client.

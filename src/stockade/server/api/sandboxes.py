@@ -16,6 +16,7 @@ from stockade.model.errors import Conflict
 from stockade.model.record import Subject
 from stockade.model.spec import Resources, State, VolumeMount
 from stockade.model.text import check_name
+from stockade.model.usage import TokenUsage
 from stockade.policy.calls import Call
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
@@ -86,6 +87,8 @@ class SandboxView:
     limits: Resources
     unenforced: list[str]
     usage: Usage | None
+    tokens: TokenUsage
+    budget: int | None  # From `--budget`. A rule may have its own.
     auto_stop: float | None
     auto_delete: float | None
     ca_certificate: str | None
@@ -145,6 +148,8 @@ def _view(platform: Platform, caller: Caller, sandbox: Sandbox, warnings: list[s
         spec.resources,
         list(spec.unenforced),
         usage,
+        stored.tokens,
+        spec.budget,
         spec.auto_stop,
         spec.auto_delete,
         stored.ca_certificate,

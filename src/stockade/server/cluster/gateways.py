@@ -137,6 +137,8 @@ class Gateways:
             "renew": self._renew,
             "request_connection": self._request_connection,
             "ask": self._ask,
+            "admit": self.services.admit,
+            "spend": self.services.spend,
         }
         channel = StreamChannel(link, FOR_THE_SERVER, handlers, closed.set)
         until = time.monotonic() + limits.GRANT_SECONDS

@@ -105,6 +105,11 @@ class Grants:
                     )
                 taken.add(each)
 
+    def check_budget(self, sandbox: Sandbox) -> None:
+        if sandbox.stored.spec.budget and not self.effective(sandbox, sandbox.stored.policy)[1].has_model_rules:
+            fix = "give the model's host a line like `model: {api: anthropic}` in the policy, or say --budget off"
+            raise InvalidInput(f"--budget would count nothing, since no rule has `model`; {fix}")
+
     async def learn_shapes(self, sandbox: Sandbox) -> None:
         """A placeholder has the shape of its token, so a short-lived one that has no value yet is fetched first."""
         owner, vault = sandbox.stored.owner, self._credentials
@@ -134,9 +139,18 @@ class Grants:
         former = tuple(provisioning.former(sandbox, self._credentials, provisioned))
         tunnels = self._tunnels.current | host_ports.tunnels_for(own_ports.lend(stored.spec.host_ports))
         tunnels |= host_ports.added_tunnels(own_ports.lend(stored.spec.added_ports))
-        millicpu = stored.spec.resources.millicpu
+        spec = stored.spec
         sandbox.grant = Grant(
-            stored.id, subject, identity, effective, credentials, tunnels, former, millicpu, stored.spec.explain_denials
+            stored.id,
+            subject,
+            identity,
+            effective,
+            credentials,
+            tunnels,
+            former,
+            spec.resources.millicpu,
+            spec.explain_denials,
+            spec.budget,
         )
         sandbox.change(digest=effective.digest, credentials=tuple(each.name for each in provisioned.credentials))
         return sandbox.grant

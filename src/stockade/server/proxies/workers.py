@@ -242,6 +242,8 @@ class Workers:
             "connect": functools.partial(self._connect, slot),
             "renew": functools.partial(self._renew, slot),
             "ask": functools.partial(self._ask, slot),
+            "admit": functools.partial(self._admit, slot),
+            "spend": functools.partial(self._spend, slot),
             "open_file": _open_file,
         }
         if slot == _ROUTER:
@@ -305,6 +307,15 @@ class Workers:
     async def _ask(self, slot: int, sandbox_id: str, question: object) -> tuple[str, str | None]:
         self._require_served(slot, sandbox_id)
         return await self.services.ask(sandbox_id, question)
+
+    async def _admit(self, slot: int, sandbox_id: str, admission: object) -> object:
+        self._require_served(slot, sandbox_id)
+        return await self.services.admit(sandbox_id, admission)
+
+    async def _spend(self, slot: int, sandbox_id: str, spending: object) -> None:
+        if sandbox_id in self._placed:  # Else it has just stopped, which has ended its last calls.
+            self._require_served(slot, sandbox_id)
+        await self.services.spend(sandbox_id, spending)
 
     def _require_served(self, slot: int, sandbox_id: str) -> None:
         if (placed := self._placed.get(sandbox_id)) is None or placed.home != slot:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import secrets
+from typing import Any
 
 from stockade.drivers.driver import Capabilities, Snapshot, Volumes
 from stockade.model import clock, limits
@@ -98,6 +99,7 @@ class Admission:
             sandbox_id, name, caller.user, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
         )
         sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
+        self._grants.check_budget(sandbox)
         warnings += await self._lifecycle.add(caller, sandbox)
         if sandbox.grant is not None:
             warnings += warnings_about(sandbox.grant) + _unsent(sandbox.grant, spec.added_secrets)
@@ -105,13 +107,15 @@ class Admission:
 
     async def update(self, caller: Caller, sandbox: Sandbox, request: PolicyOptions) -> list[str]:
         """A new `policy` replaces every rule, those that options made too. `allow` adds rules."""
-        timers = {
+        changes: dict[str, Any] = {
             name: options.timer(text, "--" + name.replace("_", "-"))
             for name in ("auto_stop", "auto_delete")
             if (text := getattr(request, name)) is not None
         }
-        if not (timers or request.allow or request.policy is not None):
-            raise InvalidInput("nothing to change; give --policy, --allow, --auto-stop or --auto-delete")
+        if request.budget is not None:
+            changes["budget"] = options.budget(request.budget)
+        if not (changes or request.allow or request.policy is not None):
+            raise InvalidInput("nothing to change; give --policy, --allow, --budget, --auto-stop or --auto-delete")
         options.check_allow(request.allow)
         async with sandbox.lock:
             before = sandbox.stored, sandbox.own_policy
@@ -128,8 +132,10 @@ class Admission:
                         f"the new policy also replaces the rules that options made, for {', '.join(dropped)}"
                     )
             choice = dataclasses.replace(choice, allow=tuple(dict.fromkeys((*choice.allow, *request.allow))))
+            spec = dataclasses.replace(sandbox.stored.spec, **changes)
+            self._grants.check_budget(Sandbox(dataclasses.replace(before[0], policy=choice, spec=spec), {}, own_policy))
             await self._lifecycle.trail.record(caller, "sandbox.update", _summary(request), sandbox.subject)
-            sandbox.change(policy=choice, spec=dataclasses.replace(sandbox.stored.spec, **timers))  # type: ignore[arg-type]
+            sandbox.change(policy=choice, spec=dataclasses.replace(sandbox.stored.spec, **changes))
             sandbox.own_policy = own_policy
             try:
                 await self._sandboxes.save(sandbox)
@@ -196,5 +202,5 @@ def _unsent(grant: Grant, added_secrets: tuple[str, ...]) -> list[str]:
 def _summary(request: PolicyOptions) -> str:
     policy = request.policy if isinstance(request.policy, str | None) else request.policy.source
     given = [("policy", policy), *(("allow", each) for each in request.allow)]
-    given += [("auto-stop", request.auto_stop), ("auto-delete", request.auto_delete)]
+    given += [("auto-stop", request.auto_stop), ("auto-delete", request.auto_delete), ("budget", request.budget)]
     return " ".join(f"--{option} {value}" for option, value in given if value is not None)

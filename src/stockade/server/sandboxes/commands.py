@@ -131,7 +131,7 @@ class Execution:
         self.warnings, self._write_back = warnings, write_back
         self._trail, self._sandbox, self._request = trail, sandbox, request
         self._began, self._before = clock.now(), incidents.observe(sandbox)
-        self._instance = sandbox.access
+        self._instance, self._tokens_before = sandbox.access, sandbox.stored.tokens
         self.denial_watch = None if request.terminal is None else DenialWatch(trail, sandbox)
         self._timed_out = self._was_told_to_die = False
 
@@ -188,6 +188,8 @@ class Execution:
             notices.append(problem)
         if len(explained) > most or len(found) > limits.DENIALS_READ:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
+        if (used := sandbox.stored.tokens - self._tokens_before).calls:
+            notices.append(used.summary(sandbox.stored.tokens, sandbox.stored.spec.budget))
         workspace = await self._write_back()
         unbound = workspace.unbound or tuple(self._request.unbound)
         if unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):

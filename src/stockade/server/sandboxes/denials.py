@@ -1,5 +1,6 @@
 """Turns the denials that were recorded while a command ran into hints for its user."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from stockade.policy.hosts import join_port
 from stockade.policy.tools.folding import literal
 
 _GIT_KEYS = {Cause.GIT_PUSH: "push", Cause.GIT_DELETE: "delete", Cause.GIT_OPTION: "options"}
+_OPERATION_KEYS = {Cause.NO_GRAPHQL_RULE: "graphql", Cause.NO_MCP_RULE: "mcp"}
+_MODEL_KEYS = {Cause.MODEL: "models", Cause.MODEL_TOOL: "tools"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +79,11 @@ def _fix(record: dict[str, Any]) -> str:
         return f"to allow it, add `- repo: {repo}` under `git:` of [{rule}]"
     if denial.cause in _GIT_KEYS:
         return f"to allow it, list {shown_name(denial.name or '')} under `{_GIT_KEYS[denial.cause]}:` of [{rule}]"
+    if denial.cause in _OPERATION_KEYS:
+        entry = json.dumps((denial.name or "").replace("*", "?"), ensure_ascii=False)  # No wildcard of the agent's.
+        return f"to allow it, add `- allow: {entry}` under `{_OPERATION_KEYS[denial.cause]}:` of [{rule}]"
+    if denial.cause in _MODEL_KEYS:
+        return f"to allow it, list {denial.name} under `{_MODEL_KEYS[denial.cause]}:` of [{rule}]"
     if reason == Reason.APPROVAL and rule:
         return f"{detail}; [{rule}] holds such calls for `stockade approval`"
     if reason in (Reason.RULE, Reason.HTTP_RULE) and rule:

@@ -18,6 +18,7 @@ from stockade.model.quantities import (
 from stockade.model.secret import Secret
 from stockade.model.spec import GVISOR, WORKSPACE, Image, Resources, SandboxSpec, VolumeMount
 from stockade.model.text import check_name, quoted
+from stockade.model.usage import parse_budget
 from stockade.policy.rules import Policy
 from stockade.server.callers import Caller
 from stockade.server.credentials.checking import check_variable, in_home, parse_hosts
@@ -83,6 +84,7 @@ def spec_of(caller: Caller, request: CreateRequest, settings: Settings) -> Sandb
         runtime=request.runtime,
         is_build=isinstance(request, BuildSandboxRequest),
         explain_denials=request.explain_denials,
+        budget=budget(request.budget),
         read_only=_globs(
             tops, [*request.read_only, *_own_files(settings, own_tops, *_READ_BY_THE_SERVER)], "--read-only"
         ),
@@ -131,6 +133,10 @@ def timer(text: str | None, option: str) -> float | None:
     if not (seconds := parse_duration(text, option)):
         raise InvalidInput(f"{option} cannot be zero; write a duration such as 10m, or `off`")
     return seconds
+
+
+def budget(text: str | None) -> int | None:
+    return None if text is None or text.lower() == "off" else parse_budget(text, "--budget")
 
 
 def check_env(env: dict[str, str]) -> dict[str, str]:

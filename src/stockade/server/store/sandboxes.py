@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, insert, or_, select, update
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.model.spec import SandboxSpec, State
+from stockade.model.usage import NO_USAGE, TokenUsage
 from stockade.policy.calls import Call, Question
 from stockade.server.store.database import Database
 from stockade.server.store.former_values import CredentialId, erase_unneeded
@@ -67,6 +68,8 @@ class StoredSandbox:
     credentials: tuple[str, ...] = ()  # ...and the names of its credentials.
     had_credentials: tuple[CredentialId, ...] = ()  # The stored ones that it has ever been given.
     port_addresses: dict[int, tuple[str, int]] = field(default_factory=dict)
+    tokens: TokenUsage = NO_USAGE  # Of its model calls that have ended...
+    reserved_tokens: TokenUsage = NO_USAGE  # ...and under a budget, the most that the others could use.
 
 
 _DOCUMENT = TypeAdapter(StoredSandbox)

@@ -14,6 +14,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+__all__ = ["ERRORS", "READABLE_CODINGS", "SMALL_CODINGS", "Codec", "codec_for", "inflate", "zstd"]
+
 SMALL_CODINGS = (b"gzip", b"x-gzip", b"deflate")  # Their state takes kilobytes. That of the others takes megabytes.
 READABLE_CODINGS = (*SMALL_CODINGS, b"br", b"zstd")
 ERRORS = (zlib.error, brotli.error, zstd.ZstdError)

@@ -12,6 +12,7 @@ from stockade.proxy.egress.failures import Refused
 from stockade.proxy.egress.openings import refusal_of
 from stockade.proxy.egress.verdicts import Reply
 from stockade.proxy.http.held_body import HeldBody
+from stockade.proxy.http.streams import OriginStream
 from stockade.wire.events import Broken, Request, field
 from stockade.wire.git_push import PushReader
 
@@ -40,7 +41,12 @@ class GitPushInspector:
         """What is refused with no refs is refused with any."""
         return None if isinstance(self._found, Broken) else self._found or Push()
 
-    async def read(self, body: HeldBody) -> None:
+    @property
+    def summary(self) -> str | None:
+        return str(self._found) if isinstance(self._found, Push) else None
+
+    async def read(self, request: Request, body: HeldBody | None) -> Request:
+        assert body is not None
         if not self._quota.room:
             raise Refused(Decision.refusal(Reason.LIMIT, f"over {limits.PUSHES} pushes are under way"))
         self._quota.room -= 1
@@ -53,12 +59,19 @@ class GitPushInspector:
                     self._found = self._reader.feed(data, body.trailers is not None)
         except TimeoutError:
             self._found = Broken(f"the push's list of refs took over {limits.PUSH_HEAD_SECONDS:g} seconds", True)
+        return request
 
     def explain(self, denial: Decision) -> Decision:
         """Only a git rule refuses a push that cannot be read. Without one, it passes unread."""
         if isinstance(self._found, Broken):
             return dataclasses.replace(refusal_of(self._found), rule=denial.rule)
         return denial
+
+    async def admit(self, decision: Decision) -> None:
+        return
+
+    def watch(self, origin: OriginStream, event: Event) -> OriginStream:
+        return origin
 
     def annotate(self, event: Event) -> Event:
         if not isinstance(self._found, Push):

@@ -1,0 +1,82 @@
+"""Loads the keys of a rule that judge a request's body: `model`, `graphql` and `mcp`."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from stockade.model.bodies import Api, Language
+from stockade.model.errors import InvalidInput
+from stockade.model.model_apis import BASE_PATHS
+from stockade.model.text import did_you_mean, quoted
+from stockade.model.usage import parse_budget
+from stockade.policy import syntax
+from stockade.policy.models import ModelRule
+from stockade.policy.operations import USUAL_PATHS, OperationRule, OperationRules, parse_operation
+from stockade.policy.paths import PathPattern
+from stockade.text.decoding import Mistake
+from stockade.text.document import Fields, Items, Node, Text
+
+_EXAMPLES = {Language.GRAPHQL: "- allow: query *", Language.MCP: "- allow: search_*"}
+_NAME = re.compile(r"[\w.:/@+*-]+", re.ASCII)
+
+
+def operation_rules_of(language: Language, node: Node, source: str, hosts: str) -> OperationRules:
+    if not isinstance(node, Items) or not node.items:
+        raise Mistake(
+            node.line, f"`{language}` holds no list of rules; list some below it, like `{_EXAMPLES[language]}`"
+        )
+    rules, paths = [], list[str]()
+    for item in node.items:
+        if isinstance(item, Fields) and any(isinstance(key, Text) and key.value == "path" for key, _ in item.pairs):
+            if len(item.pairs) > 1:
+                raise Mistake(item.line, "`path` is for all of these rules; start it with a dash of its own")
+            paths += _paths(item.pairs[0][1])
+            continue
+        verb, fields = syntax.verb_and_fields(item, syntax.ENTRY_OPTIONS, _EXAMPLES[language])
+        texts = syntax.texts(fields[verb], verb)
+        rate = syntax.rate(verb, fields, source, f"{hosts} {language} {[each.value for each in texts]}")
+        seconds, is_quiet = syntax.ask_seconds(verb, fields), syntax.is_quiet(verb, fields.get("quiet"))
+        for text in texts:
+            syntax.refuse_keyword(text, 'write a name, or "*" for all')
+            pattern = syntax.parsed(text, partial(parse_operation, language))
+            rules.append(OperationRule(verb != "deny", pattern, f"{source}:{text.line}", seconds, is_quiet, rate))
+    return OperationRules(language, tuple(rules), tuple(paths) or USUAL_PATHS[language])
+
+
+def model_rules_of(node: Node, source: str) -> Iterator[ModelRule]:
+    """One API, or a list of them for a gateway that offers several."""
+    for item in node.items if isinstance(node, Items) and node.items else (node,):
+        fields = syntax.fields_of(item, syntax.MODEL_KEYS) if isinstance(item, Fields) else {}
+        if not isinstance(name := fields.get("api"), Text):
+            raise Mistake(item.line, "`model` names no API; write `model: {api: anthropic}`, or openai or gemini")
+        api, budget = syntax.parsed(name, _api), fields.get("budget")
+        if budget is not None and not isinstance(budget, Text):
+            raise Mistake(budget.line, "`budget` takes one value; write one like 2000000 tokens")
+        yield ModelRule(
+            api,
+            f"{source}:{item.line}",
+            tuple(_paths(fields["path"])) if "path" in fields else BASE_PATHS[api],
+            tuple(_names(fields["models"], "models")) if "models" in fields else None,
+            tuple(each.lower().replace("-", "_") for each in _names(fields.get("tools"), "tools")),
+            None if budget is None else syntax.parsed(budget, partial(parse_budget, what="`budget`")),
+        )
+
+
+def _api(text: str) -> Api:
+    if text.lower() not in tuple(Api):
+        fix = did_you_mean(text.lower(), list(Api), "write anthropic, openai or gemini, whichever the server speaks")
+        raise InvalidInput(f"{quoted(text)} is not a model API; {fix}")
+    return Api(text.lower())
+
+
+def _paths(node: Node) -> Iterator[str]:
+    for text in syntax.texts(node, "path"):
+        yield str(syntax.parsed(text, PathPattern.parse))
+
+
+def _names(node: Node | None, key: str) -> Iterator[str]:
+    for text in () if node is None or (isinstance(node, Items) and not node.items) else syntax.texts(node, key):
+        syntax.refuse_keyword(text, 'list names, "*" for all, or [] for none')
+        if not _NAME.fullmatch(text.value):
+            raise Mistake(text.line, f"{quoted(text.value)} is not one name; list them like [one, other-*]")
+        yield text.value

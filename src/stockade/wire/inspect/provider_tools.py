@@ -1,0 +1,171 @@
+"""Finds what a request would have a model's provider do itself: call out, run code, or use what it keeps.
+
+The shapes are those of each provider's own SDK. All are looked for in every API, since a gateway may translate.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from stockade.model.bodies import Api
+from stockade.wire.inspect.strict_json import Node, fold
+
+WEB_SEARCH, WEB_FETCH, MCP, CODE, URLS, FILES = "web_search", "web_fetch", "mcp", "code_execution", "urls", "files"
+
+# Beneath these lie the agent's own schemas, arguments and results.
+_OWN_DATA = "inputschema inputexamples parameters schema outputschema metadata clientmetadata labels logitbias"
+OPAQUE = {
+    Api.ANTHROPIC: frozenset(f"{_OWN_DATA} input".split()),
+    Api.OPENAI: frozenset(f"{_OWN_DATA} arguments headers env".split()),
+    Api.GEMINI: frozenset(
+        f"{_OWN_DATA} args response parametersjsonschema responseschema responsejsonschema partmetadata".split()
+    ),
+}
+
+# Tools by their `type` without its date. The agent runs these, or they only choose among its own.
+_AGENTS_OWN = frozenset(
+    "function custom namespace bash text_editor memory wait clock computer computer_use_preview computer_toolset "
+    "browser_toolset local_shell apply_patch tool_search tool_search_tool_regex tool_search_tool_bm25 "
+    "tool_reference".split()
+)
+_BY_TYPE = {
+    **dict.fromkeys(("web_search", "web_search_preview"), WEB_SEARCH),
+    **dict.fromkeys(("code_execution", "code_interpreter", "programmatic_tool_calling", "container_upload"), CODE),
+    **dict.fromkeys(("mcp", "mcp_toolset"), MCP),
+    "web_fetch": WEB_FETCH,
+    "file_search": FILES,
+}
+_DATE = re.compile(r"_20\d\d_?\d\d_?\d\d\Z")
+_TOOL_PLACES = ("tools", "definition")
+
+# Fields of a request or of a tool, by folded key. Gemini names its tools in this way.
+_BY_FIELD = {
+    **dict.fromkeys(("googlesearch", "googlesearchretrieval", "enterprisewebsearch", "websearchoptions"), WEB_SEARCH),
+    **dict.fromkeys(("codeexecution", "container"), CODE),
+    **dict.fromkeys(("filesearch", "cachedcontent"), FILES),
+    **dict.fromkeys(("mcpservers", "serverurl", "connectorid"), MCP),
+    "urlcontext": WEB_FETCH,
+    "conversation": "conversation",  # Others can read it.
+    "background": "background",  # Its reply has no usage, and its end calls the account's webhooks.
+}
+_GEMINI_AGENTS_OWN = ("functiondeclarations", "computeruse")
+# Providers add fields every month, and agents send them at once. One that we do not know is refused if it names a place
+# or sounds like a way out.
+_SOUNDS_LIKE_A_CALL = re.compile(
+    r"search|tool|plugin|mcp|url|uri\b|fetch|web|brows|server|source|base|host|endpoint|hook|callback|ground|container"
+    r"|skill|agent|file|connector|exec|retriev|extra"
+)
+_HARMLESS_FIELDS = frozenset(
+    "messages system input instructions contents content requests systeminstruction prediction suffix stop "
+    "stopsequences tools toolchoice toolconfig paralleltoolcalls maxtoolcalls functions function custom description "
+    "format text responseformat outputconfig outputformat generationconfig generatecontentrequest contextmanagement "
+    "compaction include metadata clientmetadata labels user userprofileid servertimeoutminutes execution environment "
+    "configs inputschema inputexamples parameters outputschema".split()
+)
+
+_LINKS = frozenset(("url", "uri", "imageurl", "fileurl", "audiourl", "videourl", "fileuri", "documenturl"))
+_POINTING = _LINKS | {"fileid", "filedata", "serverurl", "connectorid", "model", "tools"}
+# What an earlier turn has found or cited. Its links are text.
+_HISTORY = frozenset("citations annotations urlcitation tabs statechanges sources action results outputs".split())
+_RESULTS = ("web_search_result", "web_fetch_result", "code_execution_output", "bash_code_execution_output")
+_INLINE_SOURCES = ("base64", "text", "content")
+_SCHEME = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]{0,20}:", re.IGNORECASE)
+_SEARCHING_MODEL = re.compile(r"search|:online|sonar|compound", re.IGNORECASE)
+
+
+def tools_in(node: Node, api: Api) -> Iterator[str]:
+    """Of one object, apart from those within it."""
+    parent, fields, _ = node
+    kind = fields.get("type")
+    if parent in ("", "generatecontentrequest"):
+        yield from _in_fields(node)
+    elif parent in _TOOL_PLACES:
+        yield from _in_tool(node, api)
+    elif parent == "source" and kind not in _INLINE_SOURCES:
+        yield {"url": URLS, "file": FILES}.get(str(kind), str(kind or "source"))
+    elif isinstance(kind, str) and (known := _BY_TYPE.get(_DATE.sub("", kind))):
+        yield known
+    if not _POINTING.isdisjoint(fields) and parent not in _HISTORY and not (parent == "content" and kind in _RESULTS):
+        yield from _pointed_at(node)
+
+
+def is_plain(node: Node) -> bool:
+    """A fast path for most of a conversation's objects: `tools_in` would find nothing, and none names a model."""
+    parent, fields, _ = node
+    return parent in _TURNS and _POINTING.isdisjoint(fields) and fields.get("type") in _PLAIN_TYPES
+
+
+_TURNS = frozenset("messages content contents parts input system toolcalls function cachecontrol".split())
+_PLAIN_TYPES = (None, "text", "tool_use", "tool_result", "thinking", "message", "input_text", "output_text", "function")
+
+
+def tools_of_model(name: str) -> Iterator[str]:
+    if _SEARCHING_MODEL.search(name):
+        yield WEB_SEARCH
+
+
+def _in_tool(node: Node, api: Api) -> Iterator[str]:
+    fields = node.fields
+    if (kind := fields.get("type")) is None and api is Api.GEMINI:
+        for key, value in node.as_sent.items():
+            if value is not None and fold(key) not in _GEMINI_AGENTS_OWN:
+                yield _BY_FIELD.get(fold(key), _snake_case(key))
+        return
+    kind = _DATE.sub("", str(kind or "function"))
+    if kind == "shell":
+        environment = fields.get("environment") or {"type": "local"}
+        yield from () if isinstance(environment, dict) and environment.get("type") == "local" else (CODE,)
+    elif kind in _AGENTS_OWN or (kind == "video_read" and fields.get("execution") == "client"):
+        yield from _in_fields(node)
+    else:
+        yield _BY_TYPE.get(kind, kind)
+
+
+def _in_fields(node: Node) -> Iterator[str]:
+    for (key, value), as_sent in zip(node.fields.items(), node.as_sent, strict=True):
+        if key in _HARMLESS_FIELDS or value is None or value is False or value == []:
+            continue
+        if key in _BY_FIELD:
+            yield _BY_FIELD[key]
+        elif key == "prompt":  # A stored one brings its own tools. The older completions have their text here.
+            yield from ("prompt",) if isinstance(value, dict) else ()
+        elif _SOUNDS_LIKE_A_CALL.search(key) or _holds_a_place(value):
+            yield _snake_case(as_sent)
+
+
+def _holds_a_place(value: Any) -> bool:
+    if isinstance(value, str):
+        return "://" in value
+    return isinstance(value, dict | list) and b"://" in msgspec.json.encode(value)
+
+
+def _pointed_at(node: Node) -> Iterator[str]:
+    for key in _POINTING.intersection(node.fields):
+        value = node.fields[key]
+        if key == "tools":  # Some servers take a tool's bare name.
+            yield from (str(each) for each in _leaves(value) if each is not None)
+        elif value is None or isinstance(value, dict) or key == "model":
+            continue
+        elif key in _BY_FIELD:
+            yield _BY_FIELD[key]
+        elif key in _LINKS:
+            if not (isinstance(value, str) and value.startswith("data:")):
+                yield MCP if node.parent in ("mcpservers", "streamablehttptransport") else URLS
+        elif _SCHEME.match(str(value)):
+            yield URLS
+        elif key == "fileid":
+            yield FILES
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _leaves(each)
+    elif not isinstance(value, dict):
+        yield value
+
+
+def _snake_case(key: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|-", "_", key).lower()
