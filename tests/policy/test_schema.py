@@ -8,13 +8,14 @@ import jsonschema
 import pytest
 
 from stockade.model.errors import InvalidInput
-from stockade.policy import loader
+from stockade.policy import loader, syntax
 
 SCHEMA = json.loads(files("stockade.policy").joinpath("schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 
 TIMEOUTS = {"timeout": ["30s", 90, 0, 7200, "soon", []]}
 QUIET = {"quiet": [True, False, "very", []]}
+RATE = {"rate": ["60/minute", "fast", 60]}
 UNKNOWN = {"other": ["a"]}
 
 
@@ -23,7 +24,7 @@ def texts(text):
 
 
 def verbs(text):
-    return dict.fromkeys(loader.VERBS, texts(text))
+    return dict.fromkeys(syntax.VERBS, texts(text))
 
 
 # For each kind of mapping: where it stands in a file, and values of each key, good and bad.
@@ -34,17 +35,27 @@ PLACES = {
         verbs("a.example.com:443")
         | TIMEOUTS
         | QUIET
+        | RATE
         | {
             "transport": ["direct", "upstream", "other"],
             "credentials": texts("token"),
             "foreign-credentials": ["allow", "deny", "yes", ["allow"]],
             "http": [[{"allow": "GET /"}], [], "GET /", ["GET /"]],
             "git": [[{"repo": "a/b"}], [], ["a/b"]],
+            "model": [{"api": "openai"}, "openai", [{"api": "gemini"}], []],
+            "graphql": [[{"allow": "query *"}, {"path": "/q"}], [], ["query *"]],
+            "mcp": [[{"allow": "a"}], [{"allow": "a", "path": "/q"}]],
             "protocol": ["tcp", "udp"],
         },
     ),
-    "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS | QUIET),
-    "git": (lambda it: {"rules": [{"allow": "a", "git": [it]}]}, dict.fromkeys(loader.GIT_KEYS, texts("a/b"))),
+    "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS | QUIET | RATE),
+    "operation": (lambda it: {"rules": [{"allow": "a", "mcp": [it]}]}, verbs("a_*") | TIMEOUTS | QUIET | RATE),
+    "model": (
+        lambda it: {"rules": [{"allow": "a", "model": it}]},
+        {"api": ["openai", "other", ["openai"]], "budget": ["2M", 5, 0, "much", []], "path": texts("/v2")}
+        | dict.fromkeys(("models", "tools"), texts("a")),
+    ),
+    "git": (lambda it: {"rules": [{"allow": "a", "git": [it]}]}, dict.fromkeys(syntax.GIT_KEYS, texts("a/b"))),
     "test": (lambda it: {"rules": [], "tests": [it]}, verbs("GET https://a.example.com/")),
 }
 
@@ -67,9 +78,9 @@ def loads(document):
 
 def test_schema_is_valid_and_has_the_loaders_keys():
     jsonschema.Draft7Validator.check_schema(SCHEMA)
-    assert set(SCHEMA["properties"]) == set(loader.SECTIONS)
-    assert set(SCHEMA["definitions"]["rule"]["properties"]) == {*loader.VERBS, *loader.OPTIONS}
-    assert set(SCHEMA["definitions"]["git"]["properties"]) == set(loader.GIT_KEYS)
+    assert set(SCHEMA["properties"]) == set(syntax.SECTIONS)
+    assert set(SCHEMA["definitions"]["rule"]["properties"]) == {*syntax.VERBS, *syntax.OPTIONS}
+    assert set(SCHEMA["definitions"]["git"]["properties"]) == set(syntax.GIT_KEYS)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ def register(parent: Commands) -> None:
     parser = command(commands, "allow", answer, "let the waiting calls pass")
     parser.add_argument("ids", metavar="ID", nargs="+")
     scope = parser.add_mutually_exclusive_group()
-    lasting = "also its other calls to that host, or with that method and path, whatever their query and body"
+    lasting = "also its other calls to that host, or with that method and path, field or tool, whatever else they hold"
     for name, summary in (("once", "ask again next time (the default)"), ("sandbox", lasting)):
         scope.add_argument(f"--{name}", dest="answer", action="store_const", const=name, help=summary)
 

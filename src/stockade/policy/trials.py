@@ -51,7 +51,7 @@ class Trial:
     """A hypothetical call, parsed from text such as `GET https://example.com/a`."""
 
     call: Call
-    body: BodyFacts | None = None
+    body: BodyFacts | None = None  # None is unknown, which rules for bodies deny.
     any_bytes: bool = False
 
     @classmethod
@@ -73,9 +73,9 @@ class Trial:
                     raise InvalidInput("this is no model API's endpoint; write one like https://HOST/v1/messages")
                 return cls(call, ModelCall(api, (model,), tuple(tools)))
             case [method, url] if method.upper() in METHODS:
-                return cls(_call(url, method.upper()))
+                return cls(_call(url, method.upper()), NOT_READ_YET)
             case [url] if url.upper() not in METHODS:
-                return cls(_call(url, None), any_bytes=url.lower().startswith("tcp://"))
+                return cls(_call(url, None), NOT_READ_YET, any_bytes=url.lower().startswith("tcp://"))
         raise InvalidInput(f"this is not a call; {_SYNTAX_HINT}")
 
     def decide(self, policy: EffectivePolicy) -> Decision:
@@ -86,8 +86,7 @@ class Trial:
         elif call.method is None or call.path is None:
             decision = policy.decide(Target(host, call.port))
         else:
-            body = self.body or NOT_READ_YET
-            decision = policy.decide_request(Target(host, call.port), call.method, call.path, body)
+            decision = policy.decide_request(Target(host, call.port), call.method, call.path, self.body)
         if decision.allowed and self.any_bytes and not decision.any_bytes:
             return Decision(False, Reason.UNKNOWN_PROTOCOL, decision.rule, detail=_NOT_ANY_BYTES)
         if decision.allowed and host.address is not None and (kind := guard.refusal(host.address, ())):

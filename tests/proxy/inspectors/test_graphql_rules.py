@@ -88,7 +88,7 @@ def test_a_lasting_answer_covers_that_field_alone(box, send, stockade, internet)
         assert "[mutation closeIssue]" in json.dumps(question)
         assert "id: 7" in json.dumps(question)
         assert internet.requests == []
-        stockade.ok("approval", "allow", question["id"], "--for", "sandbox")
+        stockade.ok("approval", "allow", question["id"], "--sandbox")
         assert held.result().status == 200
     assert send(box, URL, {"query": "mutation {closeIssue(id: 8)}"}).status == 200
     assert send(box, URL, {"query": "mutation {closeIssue(id: 8) deleteRef}"}).status == 403

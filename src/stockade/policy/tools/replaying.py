@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
+from stockade.model.bodies import NOT_READ_YET
 from stockade.model.facts import Cause
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
@@ -30,7 +31,7 @@ def differences(calls: Iterable[Recorded], policy: EffectivePolicy, stored: Cont
     """`stored` are the credentials that only a rule can grant."""
     counts: dict[Difference, int] = {}
     for each in filter(_depends_on_rules, calls):
-        decision = each.trial.decide(policy)
+        decision = replace(each.trial, body=each.trial.body or NOT_READ_YET).decide(policy)
         was, now = Outcome.ALLOW if each.allowed else Outcome.DENY, Outcome.of(decision)
         if each.reason is Reason.APPROVAL and now is Outcome.ASK:
             continue

@@ -108,12 +108,12 @@ def tools_of_model(name: str) -> Iterator[str]:
 
 def _in_tool(node: Node, api: Api) -> Iterator[str]:
     fields = node.fields
-    if (kind := fields.get("type")) is None and api is Api.GEMINI:
+    if api is Api.GEMINI:
         for key, value in node.as_sent.items():
             if value is not None and fold(key) not in _GEMINI_AGENTS_OWN:
                 yield _BY_FIELD.get(fold(key), _snake_case(key))
         return
-    kind = _DATE.sub("", str(kind or "function"))
+    kind = _DATE.sub("", str(fields.get("type") or "function"))
     if kind == "shell":
         environment = fields.get("environment") or {"type": "local"}
         yield from () if isinstance(environment, dict) and environment.get("type") == "local" else (CODE,)
