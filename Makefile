@@ -232,7 +232,13 @@ build/wheelhouse/.done: pyproject.toml | .venv/.done
 	@touch $@
 
 # The clients that tests run in a sandbox, for the Python that the host image has.
-clients: build/clients/.done
+clients: build/clients/.done build/gh/.done
+
+# GitHub's command. Debian's is too old to send what today's does.
+build/gh/.done:
+	@command -v micromamba >/dev/null || { echo 'Install micromamba, for the current gh from conda-forge.' >&2; false; }
+	rm -rf $(@D) && micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge gh
+	@touch $@
 
 build/clients/.done: tests/proxy/clients/requirements.txt | programs .venv/.done
 	rm -rf $(@D)

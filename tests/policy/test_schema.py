@@ -8,12 +8,13 @@ import jsonschema
 import pytest
 
 from stockade.model.errors import InvalidInput
-from stockade.policy import loader
+from stockade.policy import loader, syntax
 
 SCHEMA = json.loads(files("stockade.policy").joinpath("schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 
 TIMEOUTS = {"timeout": ["30s", 90, 0, 7200, "soon", []]}
+RATE = {"rate": ["60/minute", "often"]}
 QUIET = {"quiet": [True, False, "very", []]}
 UNKNOWN = {"other": ["a"]}
 
@@ -23,7 +24,7 @@ def texts(text):
 
 
 def verbs(text):
-    return dict.fromkeys(loader.VERBS, texts(text))
+    return dict.fromkeys(syntax.VERBS, texts(text))
 
 
 # For each kind of mapping: where it stands in a file, and values of each key, good and bad.
@@ -34,17 +35,33 @@ PLACES = {
         verbs("a.example.com:443")
         | TIMEOUTS
         | QUIET
+        | RATE
         | {
             "transport": ["direct", "upstream", "other"],
             "credentials": texts("token"),
             "foreign-credentials": ["allow", "deny", "yes", ["allow"]],
             "http": [[{"allow": "GET /"}], [], "GET /", ["GET /"]],
             "git": [[{"repo": "a/b"}], [], ["a/b"]],
+            "model": [{"api": "openai"}, {}],
+            "graphql": [[{"allow": "query a", "arguments": {"b": "c"}}], [{"deny": "query a", "fields": "b"}]],
+            "mcp": [[{"allow": "a"}], [{"allow": "a", "fields": "b"}]],
             "protocol": ["tcp", "udp"],
         },
     ),
-    "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS | QUIET),
-    "git": (lambda it: {"rules": [{"allow": "a", "git": [it]}]}, dict.fromkeys(loader.GIT_KEYS, texts("a/b"))),
+    "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS | QUIET | RATE),
+    "include": (
+        lambda it: {"rules": [it]},
+        {
+            "include": ["github", "other"],
+            "repo": ["a/b", "a/*", ["a/b"]],
+            "push": texts("a"),
+            "credentials": texts("token"),
+            "host": ["git.example.com", []],
+            "http": [[{"allow": "GET /"}], []],
+            "graphql": [[{"allow": "query *"}], []],
+        },
+    ),
+    "git": (lambda it: {"rules": [{"allow": "a", "git": [it]}]}, dict.fromkeys(syntax.GIT_KEYS, texts("a/b"))),
     "test": (lambda it: {"rules": [], "tests": [it]}, verbs("GET https://a.example.com/")),
 }
 
@@ -67,9 +84,9 @@ def loads(document):
 
 def test_schema_is_valid_and_has_the_loaders_keys():
     jsonschema.Draft7Validator.check_schema(SCHEMA)
-    assert set(SCHEMA["properties"]) == set(loader.SECTIONS)
-    assert set(SCHEMA["definitions"]["rule"]["properties"]) == {*loader.VERBS, *loader.OPTIONS}
-    assert set(SCHEMA["definitions"]["git"]["properties"]) == set(loader.GIT_KEYS)
+    assert set(SCHEMA["properties"]) == set(syntax.SECTIONS)
+    assert set(SCHEMA["definitions"]["rule"]["properties"]) == {*syntax.VERBS, *syntax.OPTIONS}
+    assert set(SCHEMA["definitions"]["git"]["properties"]) == set(syntax.GIT_KEYS)
 
 
 @pytest.mark.slow

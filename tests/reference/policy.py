@@ -41,8 +41,11 @@ def surface():
 def _shapes(shape, place=""):
     yield place, shape
     for key, value in shape["properties"].items():
-        if "properties" in (entry := _resolved(_resolved(value).get("items", {}))):
-            yield from _shapes(entry, f"{place}.{key}".lstrip("."))
+        items = _resolved(value).get("items", {})
+        for at, choice in enumerate(items.get("anyOf", [items])):
+            if "properties" in (entry := _resolved(choice)):
+                form = f" ({choice['$ref'].rpartition('/')[2]})" if at else ""
+                yield from _shapes(entry, f"{place}.{key}{form}".lstrip("."))
 
 
 def _resolved(value):

@@ -14,6 +14,8 @@ from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import METHODS
 from stockade.policy.trials import Trial
 
+_BODIES = "what its `model`, `graphql` or `mcp` rules deny takes a change of those, and `sandbox update --policy`"
+
 
 def register(commands: Commands) -> None:
     parser = command(commands, "allow", allow, "allow a host or a request at once, for the sandboxes in this folder")
@@ -90,10 +92,14 @@ def _allow_host(api: Api, sandbox: dict[str, Any], host: str) -> None:
     # A rule for some of the host's requests may come first. One that it would not name shows whether ours counts.
     other = api.call("GET", path("sandboxes", sandbox["id"], "explain"), call=f"PURGE https://{place}/.stockade")
     if other["verdict"] != "allow":
-        fix = "allow one request with `stockade allow METHOD URL`"
+        fix = "allow one request with `stockade allow METHOD URL`" + f"; {_BODIES}" * verdict["judges_bodies"]
         raise Conflict(f"in {sandbox['name']}, [{other['rule']}] still decides about {host}; {fix}")
     is_bounded = verdict["credentials"] != other["credentials"]
     without = f", and [{verdict['rule']}] says which calls get its credential" * is_bounded
     say(f"{sandbox['name']} may now call {host}{without}")
+    if verdict["judges_bodies"]:
+        say(_BODIES)
+    for rate in verdict["rates"]:
+        say(f"its calls still count against {rate}")
     if HostPattern.parse(host).port not in (None, 80, 443):
         say("that is for TLS and HTTP; a database or SSH needs a policy's rule with `protocol: tcp`")

@@ -1,4 +1,4 @@
-"""The commands that help to write a policy: `learn`, `explain`, `replay` and `schema`."""
+"""The commands that help to write a policy: `learn`, `explain`, `replay`, `rule-set` and `schema`."""
 
 import os
 from dataclasses import asdict
@@ -35,6 +35,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("policy", metavar="FILE|NAME")
     parser.add_argument("--sandbox", metavar="NAME", required=True)
     repeated(parser, "--allow", "allow", "PATTERN", _ALLOW)
+
+    summary = "print a rule set that a policy can include; records cite its lines"
+    command(commands, "rule-set", rule_set, summary).add_argument("set", metavar="NAME", help="github")
 
     command(commands, "schema", schema, "print the JSON Schema of policy files, for editors")
 
@@ -101,6 +104,12 @@ def replay(api: Api, arguments: Arguments) -> None:
         print_list(found, arguments.json, "was", "now", "count", "call", "rule", "detail")
     if not arguments.json:
         say(f"{len(found) or 'none'} of {counted(len(calls), 'distinct call')} would be decided differently")
+
+
+def rule_set(api: Api, arguments: Arguments) -> None:
+    from stockade.policy.rule_sets.templates import text_of
+
+    print(text_of(arguments.set), end="")
 
 
 def schema(api: Api, arguments: Arguments) -> None:

@@ -1,7 +1,9 @@
 """What a request's body means: found by the proxy's inspectors, judged by a policy, and kept in the record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+
+from msgspec import UNSET, UnsetType
 
 from stockade.model.push import Push
 
@@ -36,11 +38,20 @@ class Operation:
 
 
 @dataclass(frozen=True, slots=True)
+class Selection:
+    """A GraphQL root field's arguments and the leaves beneath it, by dotted paths. No record holds them."""
+
+    arguments: tuple[tuple[str, str], ...] = ()
+    fields: tuple[str, ...] | None = ()  # None if they are too many to read.
+
+
+@dataclass(frozen=True, slots=True)
 class Operations:
     """All that one GraphQL or MCP request asks for, with repeats."""
 
     language: Language
     items: tuple[Operation, ...] = ()
+    selections: tuple[Selection, ...] | UnsetType = field(default=UNSET, compare=False)  # GraphQL's, for each item.
 
     def __str__(self) -> str:
         return f"{self.language} {', '.join(map(str, dict.fromkeys(self.items)))}".rstrip()

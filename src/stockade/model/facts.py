@@ -26,6 +26,7 @@ class Cause(StrEnum):
     GIT_DELETE = "git-delete"
     GIT_OPTION = "git-option"
     NO_GRAPHQL_RULE = "no-graphql-rule"
+    GRAPHQL_BOUNDS = "graphql-bounds"  # An entry allows the root field, with other `arguments` or `fields`.
     NO_MCP_RULE = "no-mcp-rule"
     MODEL = "model"
     MODEL_TOOL = "model-tool"

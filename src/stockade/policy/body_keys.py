@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from stockade.model import limits
 from stockade.model.bodies import Api, Language
 from stockade.model.errors import InvalidInput
 from stockade.model.model_apis import BASE_PATHS
 from stockade.model.text import did_you_mean, quoted
 from stockade.model.usage import parse_budget
 from stockade.policy import syntax
+from stockade.policy.field_bounds import FieldBounds, argument_name, field_paths
 from stockade.policy.models import ModelRule
 from stockade.policy.operations import USUAL_PATHS, OperationRule, OperationRules, parse_operation
 from stockade.policy.paths import PathPattern
@@ -26,21 +28,49 @@ def operation_rules_of(language: Language, node: Node, source: str, hosts: str) 
             node.line, f"`{language}` holds no list of rules; list some below it, like `{_EXAMPLES[language]}`"
         )
     rules, paths = [], list[str]()
+    options = syntax.ENTRY_OPTIONS + (syntax.BOUNDS if language is Language.GRAPHQL else ())
     for item in node.items:
         if isinstance(item, Fields) and any(isinstance(key, Text) and key.value == "path" for key, _ in item.pairs):
             if len(item.pairs) > 1:
                 raise Mistake(item.line, "`path` is for all of these rules; start it with a dash of its own")
             paths += _paths(item.pairs[0][1])
             continue
-        verb, fields = syntax.verb_and_fields(item, syntax.ENTRY_OPTIONS, _EXAMPLES[language])
+        verb, fields = syntax.verb_and_fields(item, options, _EXAMPLES[language])
         texts = syntax.texts(fields[verb], verb)
         rate = syntax.rate(verb, fields, source, f"{hosts} {language} {[each.value for each in texts]}")
         seconds, is_quiet = syntax.ask_seconds(verb, fields), syntax.is_quiet(verb, fields.get("quiet"))
+        bounds = _bounds(verb, fields)
         for text in texts:
             syntax.refuse_keyword(text, 'write a name, or "*" for all')
             pattern = syntax.parsed(text, partial(parse_operation, language))
-            rules.append(OperationRule(verb != "deny", pattern, f"{source}:{text.line}", seconds, is_quiet, rate))
+            where = f"{source}:{text.line}"
+            rules.append(OperationRule(verb != "deny", pattern, where, seconds, is_quiet, rate, bounds))
     return OperationRules(language, tuple(rules), tuple(paths) or USUAL_PATHS[language])
+
+
+def _bounds(verb: str, entry: dict[str, Node]) -> FieldBounds | None:
+    if not (keys := [key for key in syntax.BOUNDS if key in entry]):
+        return None
+    if verb != "allow":  # A request could get past it by writing a value in a way that is not read.
+        raise Mistake(entry[keys[0]].line, f"`{keys[0]}` narrows an `allow`; allow the rest above a plain `{verb}`")
+    fields: set[str] = set()
+    for text in syntax.texts(entry["fields"], "fields") if "fields" in entry else ():
+        fields |= syntax.parsed(text, field_paths)
+        if len(fields) > limits.FIELD_PATHS:
+            raise Mistake(text.line, f"`fields` stands for over {limits.FIELD_PATHS} paths; end some in *")
+    return FieldBounds(_arguments(entry["arguments"]) if "arguments" in entry else (), frozenset(fields) or None)
+
+
+def _arguments(node: Node) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    if not isinstance(node, Fields) or not node.pairs:
+        raise Mistake(node.line, "`arguments` holds no names with values; write it like {owner: acme}")
+    found: dict[str, tuple[str, ...]] = {}
+    for key, value in node.pairs:
+        name = syntax.parsed(key if isinstance(key, Text) else Text(key.line, "", bare=True), argument_name)
+        if name in found:
+            raise Mistake(key.line, f"`{name}` is repeated; list its values, like [one, other]")
+        found[name] = tuple(each.value for each in syntax.texts(value, name))
+    return tuple(found.items())
 
 
 def model_rules_of(node: Node, source: str) -> Iterator[ModelRule]:

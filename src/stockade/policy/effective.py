@@ -51,6 +51,8 @@ class EffectivePolicy:
         self._layers = (*above, Layer(policy, excepted, is_ceiling=False))
         self._ceiling = ceiling
         self.has_model_rules = any(rule.models for each in (policy, ceiling or Policy.EMPTY) for rule in each.rules)
+        models = (model for each in (policy, ceiling or Policy.EMPTY) for rule in each.rules for model in rule.models)
+        self.least_budget = min((each.budget for each in models if each.budget), default=None)
         self._excepted, self._approved = frozenset(excepted), frozenset(approved)
         self._refusal: Decision | None = None
         self._routes: dict[tuple[str, int], _Route] = {}
@@ -223,7 +225,8 @@ def _meaning_of_rule(rule: Rule) -> list[object]:
 
 
 def _meaning_of_entry(entry: HttpRule | OperationRule) -> list[object]:
-    return [str(entry), entry.ask_seconds, *["quiet"] * entry.is_quiet, *[str(entry.rate)] * bool(entry.rate)]
+    bounds = entry.bounds.meaning if isinstance(entry, OperationRule) and entry.bounds else []
+    return [str(entry), entry.ask_seconds, *["quiet"] * entry.is_quiet, *[str(entry.rate)] * bool(entry.rate), *bounds]
 
 
 def _digest(meaning: object) -> str:

@@ -2,6 +2,7 @@
 loader warns of them.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -11,6 +12,7 @@ from stockade.policy.operations import OperationRule
 from stockade.policy.rules import HttpRule, Policy
 
 RULES_COMPARED = 200  # For each rule. Only a contrived file has more candidates, and would take minutes.
+_IN_A_SET = re.compile(r":\d+ [a-z]+:\d+\Z")  # An included entry is there to be overridden, and cannot be removed.
 
 
 def hidden_rules(policy: Policy) -> Iterator[str]:
@@ -23,10 +25,10 @@ def hidden_rules(policy: Policy) -> Iterator[str]:
                 if wider.covers(pattern):
                     yield _warning(rule.where, str(pattern), earlier.name(wider))
                     break
-        yield from _hidden_http_rules(rule.http or ())
+        yield from _hidden_http_rules(tuple(each for each in rule.http or () if not _IN_A_SET.search(each.where)))
         yield from _hidden_git_rules(rule.git or ())
         for listed in rule.operations:
-            yield from _hidden_operation_rules(listed.rules)
+            yield from _hidden_operation_rules(tuple(each for each in listed.rules if not _IN_A_SET.search(each.where)))
 
 
 def _hidden_http_rules(rules: tuple[HttpRule, ...]) -> Iterator[str]:
@@ -48,7 +50,8 @@ def _hidden_git_rules(rules: tuple[GitRule, ...]) -> Iterator[str]:
 
 def _hidden_operation_rules(rules: tuple[OperationRule, ...]) -> Iterator[str]:
     for at, rule in enumerate(rules):
-        if earlier := next((each for each in rules[: min(at, RULES_COMPARED)] if each.matches(rule.pattern)), None):
+        unbounded = (each for each in rules[: min(at, RULES_COMPARED)] if each.bounds is None)
+        if earlier := next((each for each in unbounded if each.matches(rule.pattern)), None):
             yield _warning(rule.where, f"`{rule}`", earlier.name)
 
 

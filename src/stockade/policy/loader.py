@@ -2,29 +2,29 @@
 its line and its fix.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from stockade.model import limits
 from stockade.model.bodies import Language
 from stockade.model.errors import InvalidInput
 from stockade.model.record import Transport
 from stockade.model.text import quoted
 from stockade.policy import syntax
 from stockade.policy.body_keys import model_rules_of, operation_rules_of
-from stockade.policy.git import GitRule, option_pattern, ref_pattern, repo_pattern
+from stockade.policy.git import GitRule, repo_pattern
 from stockade.policy.hidden import hidden_rules
 from stockade.policy.patterns import HostPattern
+from stockade.policy.rule_sets import templates
+from stockade.policy.rule_sets.joining import Included, joined
 from stockade.policy.rules import HttpRule, Policy, Rule
 from stockade.policy.trials import Expectation, Outcome, Trial
 from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
 MISTAKES_SHOWN = 20  # A screenful.
-
-_CREDENTIAL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
 T = TypeVar("T")
 
@@ -51,9 +51,11 @@ def load(data: bytes | str, source: str) -> Loaded:
 
     try:
         rule_nodes, test_nodes = _sections(read(data, "write `rules: []` to deny everything"))
+        if surplus := list(filter(_is_include, rule_nodes))[limits.INCLUDES :]:
+            raise Mistake(surplus[0].line, f"a policy has at most {limits.INCLUDES} includes; write rules for the rest")
     except Mistake as mistake:
         raise InvalidInput(f"{source}:{mistake.line}: {mistake}") from None
-    policy = Policy(tuple(each(rule_nodes, rule_of)))
+    policy = Policy(tuple(joined(rule for listed in each(rule_nodes, _rules_of) for rule in listed)))
     tests = tuple(test for listed in each(test_nodes, _tests) for test in listed)
     if mistakes:
         raise InvalidInput("\n".join(f"{source}:{m.line}: {m}" for m in mistakes[:MISTAKES_SHOWN]))
@@ -86,6 +88,32 @@ def _sections(root: Node) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     return rules.items, tests.items
 
 
+def _is_include(node: Node) -> bool:
+    return isinstance(node, Fields) and any(isinstance(key, Text) and key.value == "include" for key, _ in node.pairs)
+
+
+def _rules_of(node: Node, source: str) -> Sequence[Rule | Included]:
+    return _included(node, source) if isinstance(node, Fields) and _is_include(node) else [rule_of(node, source)]
+
+
+def _included(node: Fields, source: str) -> list[Included]:
+    """Its own `http` and `graphql` go to the set's last rule, which is for the API."""
+    given = next(value for key, value in node.pairs if isinstance(key, Text) and key.value == "include")
+    if not isinstance(given, Text):
+        raise Mistake(given.line, "`include` takes one name; write `- include: github`")
+    keys, values_of = templates.PARAMETERS[name := syntax.parsed(given, templates.checked_name)]
+    fields = syntax.fields_of(node, (*keys, *syntax.INCLUDE_KEYS))
+    filled = templates.filled_rules(name, values_of(fields, node.line))
+    try:
+        *others, last = (rule_of(each, f"{source}:{node.line} {name}") for each in filled)
+    except Mistake as mistake:
+        raise Mistake(node.line, f"in {name}:{mistake.line}, {mistake}") from None
+    hosts, language = " ".join(map(str, last.patterns)), Language.GRAPHQL
+    http = tuple(http_rules_of(fields["http"], source, hosts)) if "http" in fields else ()
+    graphql = operation_rules_of(language, fields[language], source, hosts).rules if language in fields else ()
+    return [*map(Included, others), Included(last, http, graphql)]
+
+
 def rule_of(node: Node, source: str) -> Rule:
     verb, fields = syntax.verb_and_fields(node, syntax.OPTIONS, "- allow: api.example.com")
     where = f"{source}:{node.line}"
@@ -105,7 +133,7 @@ def rule_of(node: Node, source: str) -> Rule:
         patterns,
         where,
         _transport(fields["transport"]) if "transport" in fields else Transport.UPSTREAM,
-        _credentials(fields["credentials"]) if "credentials" in fields else frozenset[str](),
+        syntax.credentials(fields["credentials"]) if "credentials" in fields else frozenset[str](),
         tuple(http_rules_of(fields["http"], source, hosts)) if "http" in fields else None,
         git=tuple(_git_rules(fields["git"], source)) if "git" in fields else None,
         ask_seconds=ask_seconds,
@@ -160,15 +188,9 @@ def _git_rules(node: Node, source: str) -> Iterator[GitRule]:
         fields = syntax.fields_of(item, syntax.GIT_KEYS) if isinstance(item, Fields) else {}
         if "repo" not in fields:
             raise Mistake(item.line, "this names no repository; write `- repo: acme/app`, and `push:` below it")
-        push, delete, options = (tuple(_git_names(fields.get(key), key)) for key in ("push", "delete", "options"))
+        push, delete, options = (tuple(syntax.git_names(fields.get(key), key)) for key in ("push", "delete", "options"))
         for text in syntax.texts(fields["repo"], "repo"):
             yield GitRule(syntax.parsed(text, repo_pattern), f"{source}:{text.line}", push, delete, options)
-
-
-def _git_names(node: Node | None, key: str) -> Iterator[str]:
-    for text in () if node is None or (isinstance(node, Items) and not node.items) else syntax.texts(node, key):
-        syntax.refuse_keyword(text, 'list names like [agent/*], or "*" for all')
-        yield syntax.parsed(text, option_pattern if key == "options" else ref_pattern)
 
 
 def _tests(node: Node, source: str) -> list[Expectation]:
@@ -187,12 +209,3 @@ def _transport(node: Node) -> Transport:
         return Transport(node.value.lower())
     shown = quoted(node.value) if isinstance(node, Text) else "this"
     raise Mistake(node.line, f"{shown} is not a transport; write `upstream` or `direct`")
-
-
-def _credentials(node: Node) -> frozenset[str]:
-    names = () if isinstance(node, Items) and not node.items else syntax.texts(node, "credentials")
-    for name in names:
-        # Not quoted in the message: what stands here by mistake may be the secret itself.
-        if not _CREDENTIAL_NAME.fullmatch(name.value):
-            raise Mistake(name.line, "this is not a credential's name; list names like [one-token, other]")
-    return frozenset(name.value for name in names)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from stockade.model.bodies import GRAPHQL_KINDS, METHOD, TOOL, Language, Operation
+from stockade.model.bodies import GRAPHQL_KINDS, METHOD, TOOL, Language, Operation, Selection
 from stockade.model.errors import InvalidInput
 from stockade.model.text import quoted
+from stockade.policy.field_bounds import FieldBounds
 from stockade.policy.git import option_pattern
 from stockade.policy.paths import PathPattern, RequestPath
 from stockade.policy.rates import Rate
@@ -57,6 +58,11 @@ class OperationRule:
     ask_seconds: float | None = None
     is_quiet: bool = False
     rate: Rate | None = None
+    bounds: FieldBounds | None = None  # Only in an `allow` under `graphql:`.
+
+    def objection(self, selection: Selection | None) -> str | None:
+        """A call that is judged again from its record has no selection."""
+        return None if self.bounds is None or selection is None else self.bounds.objection(selection)
 
     def matches(self, operation: Operation) -> bool:
         """A deny and an ask are wider than an allow, since a server may find a name in any case."""
@@ -89,8 +95,8 @@ class OperationRules:
     def names(self, method: str, path: RequestPath) -> bool:
         return method in HTTP_METHODS[self.language] and any(each.matches_literally(path) for each in self._exactly)
 
-    def first_for(self, operation: Operation) -> OperationRule | None:
-        return next((each for each in self.rules if each.matches(operation)), None)
+    def first_for(self, operation: Operation, selection: Selection | None = None) -> OperationRule | None:
+        return next((each for each in self.rules if each.matches(operation) and not each.objection(selection)), None)
 
     @cached_property
     def _exactly(self) -> tuple[PathPattern, ...]:

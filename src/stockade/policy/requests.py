@@ -1,6 +1,7 @@
 """Judges a request by the rule that allows its host: by its method and path, and by what its body was found to mean."""
 
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from stockade.model.bodies import BodyFacts, Language, ModelCall, NotReadYet, Operations
 from stockade.model.errors import InvalidInput
@@ -107,11 +108,15 @@ class RequestRules:
     def _decide_operations(self, rules: OperationRules, operations: Operations, call: Call) -> Decision:
         """One that is denied refuses the whole request, since a part of a body cannot be sent."""
         name, questions, rates = self.match.name, {}, []
-        deciding = {each: rules.first_for(each) for each in dict.fromkeys(operations.items)}
-        for operation in operations.items:
-            if (rule := deciding[operation]) is None:
+        items = list(zip_longest(operations.items, operations.selections or ()))
+        deciding = {each: rules.first_for(*each) for each in dict.fromkeys(items)}
+        for operation, selection in items:
+            if (rule := deciding[operation, selection]) is None:
                 if is_housekeeping(operation):
                     continue
+                if bounded := rules.first_for(operation):
+                    words = f"allows {operation} {bounded.objection(selection)}"
+                    return _denial(self.layer, self.allowed, bounded.name, words, Cause.GRAPHQL_BOUNDS, str(operation))
                 words = f"has no `{rules.language}` rule that allows {operation}"
                 return _denial(
                     self.layer, self.allowed, self.match.name, words, _NO_RULE_FOR[rules.language], str(operation)

@@ -1,6 +1,7 @@
 """The keys of a policy file, and the readers of the values that several of its parts have. For the loader."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from functools import partial
 from typing import TypeVar
@@ -9,6 +10,7 @@ from stockade.model import limits
 from stockade.model.errors import InvalidInput
 from stockade.model.quantities import parse_duration
 from stockade.model.text import quoted
+from stockade.policy.git import option_pattern, ref_pattern
 from stockade.policy.rates import Rate
 from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text
@@ -19,11 +21,14 @@ VERBS = ("allow", "deny", "ask")
 ENTRY_OPTIONS = ("timeout", "quiet", "rate")  # Of a rule, and of an entry under its `http`, `graphql` or `mcp`.
 INTERCEPTING = ("http", "git", "model", "graphql", "mcp", "credentials", "foreign-credentials")
 OPTIONS = ("transport", *INTERCEPTING, "protocol", *ENTRY_OPTIONS)
+BOUNDS = ("arguments", "fields")  # Of an `allow` under `graphql`.
+INCLUDE_KEYS = ("include", "http", "graphql")  # Beside the set's own parameters.
 GIT_KEYS = ("repo", "push", "delete", "options")
 MODEL_KEYS = ("api", "models", "tools", "budget", "path")
 
 # Valid names all, but hardly what their writer meant.
 _KEYWORDS = frozenset({"true", "false", "yes", "no", "on", "off", "null", "none", "all", "any"})
+_CREDENTIAL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
 T = TypeVar("T")
 
@@ -56,6 +61,8 @@ def fields_of(node: Fields, known: tuple[str, ...]) -> dict[str, Node]:
 def _key_fix(name: str, known: tuple[str, ...]) -> str:
     if near := get_close_matches(name, known, n=1):
         return f"did you mean `{near[0]}`?"
+    if "include" in known:
+        return "an `include` has " + ", ".join(f"`{key}`" for key in known if key != "include")
     if known == GIT_KEYS:
         return "a git rule has `repo`, which may be fetched, and `push`, `delete` and `options`"
     if known == MODEL_KEYS:
@@ -123,3 +130,18 @@ def rate(verb: str, fields: dict[str, Node], source: str, counted: str) -> Rate 
 def refuse_keyword(text: Text, fix: str) -> None:
     if text.bare and text.value.lower() in _KEYWORDS:
         raise Mistake(text.line, f"{quoted(text.value)} has no special meaning; {fix}; quote the word if it is a name")
+
+
+def git_names(node: Node | None, key: str) -> Iterator[str]:
+    for text in () if node is None or (isinstance(node, Items) and not node.items) else texts(node, key):
+        refuse_keyword(text, 'list names like [agent/*], or "*" for all')
+        yield parsed(text, option_pattern if key == "options" else ref_pattern)
+
+
+def credentials(node: Node) -> frozenset[str]:
+    names = () if isinstance(node, Items) and not node.items else texts(node, "credentials")
+    for name in names:
+        # Not quoted in the message: what stands here by mistake may be the secret itself.
+        if not _CREDENTIAL_NAME.fullmatch(name.value):
+            raise Mistake(name.line, "this is not a credential's name; list names like [one-token, other]")
+    return frozenset(name.value for name in names)

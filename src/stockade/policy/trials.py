@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from urllib.parse import quote
 
-from stockade.model.bodies import NOT_READ_YET, Api, BodyFacts, Language, ModelCall, Operations
+from stockade.model.bodies import NOT_READ_YET, Api, BodyFacts, Language, ModelCall, Operation, Operations, Selection
 from stockade.model.errors import InvalidInput
 from stockade.model.push import Push, is_ref
 from stockade.model.record import Reason
@@ -64,9 +64,12 @@ class Trial:
                 if faulty := [ref for ref in (*push.updated, *push.deleted) if not is_ref(ref)]:
                     raise InvalidInput(f"{quoted(faulty[0])} is not a ref; write a branch, :BRANCH or refs/tags/TAG")
                 return cls(_git_call(url, PUSH_PATH), push)
-            case ["graphql" | "mcp" as key, url, *words] if words:
-                listed = (parse_operation(Language(key), each) for each in " ".join(words).split(","))
-                return cls(_call(url, "POST"), Operations(Language(key), tuple(listed)))
+            case ["graphql", url, *words] if words:
+                items, selections = zip(*map(_root_field, " ".join(words).split(",")), strict=True)
+                return cls(_call(url, "POST"), Operations(Language.GRAPHQL, items, selections))
+            case ["mcp", url, *words] if words:
+                listed = (parse_operation(Language.MCP, each) for each in " ".join(words).split(","))
+                return cls(_call(url, "POST"), Operations(Language.MCP, tuple(listed)))
             case ["model", url, model, *tools]:
                 call = _call(url, "POST")
                 if (api := next((each for each in Api if base_path(each, "POST", call.path or "")), None)) is None:
@@ -118,6 +121,15 @@ def failures(tests: Iterable[Expectation], policy: Policy) -> Iterator[str]:
     for test in tests:
         if Outcome.of(decision := test.trial.decide(effective)) is not test.outcome:
             yield f"{test.where}: {test.trial} should be {test.outcome.participle}, but is {decision.describe()}"
+
+
+def _root_field(text: str) -> tuple[Operation, Selection]:
+    """Reads `query repository owner=acme .owner.login`: its arguments have `=`, and the fields beneath it a dot."""
+    words = text.split()
+    arguments = tuple((name, value) for name, sign, value in (each.partition("=") for each in words) if sign)
+    fields = tuple(each[1:] for each in words if each.startswith("."))
+    rest = " ".join(each for each in words if "=" not in each and not each.startswith("."))
+    return parse_operation(Language.GRAPHQL, rest), Selection(arguments, fields)
 
 
 def _call(url: str, method: str | None) -> Call:

@@ -14,6 +14,7 @@ class Access:
     option: str
     http: dict[str, list[dict[str, object]]] = field(default_factory=dict)
     git: dict[str, list[dict[str, object]]] = field(default_factory=dict)
+    includes: dict[str, list[dict[str, object]]] = field(default_factory=dict)  # In place of those two, if alone there.
     secrets: dict[str, str] = field(default_factory=dict, repr=False)  # By VAR@HOST:PORT.
     env: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # By their path from the home.

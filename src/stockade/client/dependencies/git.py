@@ -50,10 +50,12 @@ def configure(access: Access, tools: HostTools, workspace: str | None, branches:
     fetched, pushed = _remote(settings.local)
     urls = {text: _rewritten(text, settings.personal) for text in (fetched, *([pushed] if branches else []))}
     logins: dict[str, Login | None] = {}
+    real: dict[str, Login | None] = {}
     for written, text in urls.items():
         url, is_pushed = _over_https(text), bool(branches) and written == pushed
         if url.origin not in logins:
-            logins[url.origin] = login = access.masked(_login(tools, git, settings.personal, url, text), url)
+            real[url.origin] = _login(tools, git, settings.personal, url, text)
+            logins[url.origin] = login = access.masked(real[url.origin], url)
             inside += [(f"credential.{url.origin}.helper", each) for each in ("", _helper(login))] if login else []
         if is_pushed and logins[url.origin] is None:
             raise NoAnswer(
@@ -61,6 +63,10 @@ def configure(access: Access, tools: HostTools, workspace: str | None, branches:
                 f"`git config --global credential.helper NAME` and one push to {url}, which must be https://"
             )
         _allow(access, url, branches if is_pushed else ())
+        if branches and logins[url.origin]:
+            from stockade.client.dependencies import github  # It imports the policy's parser, which a start can spare.
+
+            github.configure(access, tools, url, real[url.origin], branches if is_pushed else ())
         if (shown := _as_it_enters(written)) != str(url):
             inside.append((f"url.{url}.insteadOf", shown))
     if inside:

@@ -103,8 +103,12 @@ def _merge(request: dict[str, Any], found: Sequence[Access]) -> None:
             if str(port) not in request.get("host_ports", ())
         ]
     by_source: dict[str, list[str]] = {}
+    includes = {place: listed for access in found for place, listed in access.includes.items()}
     for place, rule in rules.items():
-        by_source.setdefault(" and ".join(sources[place]), []).append(f"  - {json.dumps(rule)}\n")
+        # Where an index shares the host, its rule goes first and keeps the sets' own for that host from deciding.
+        is_needed = place not in includes or len(sources[place]) > 1
+        entries = [*[rule] * is_needed, *includes.get(place, ())]
+        by_source.setdefault(" and ".join(sources[place]), []).extend(f"  - {json.dumps(each)}\n" for each in entries)
     own_env = {name: value for name, value in request.get("env", {}).items() if name != "GIT_CONFIG_PARAMETERS"}
     added = {
         "added_rules": [{"source": source, "text": "rules:\n" + "".join(lines)} for source, lines in by_source.items()],

@@ -45,10 +45,10 @@ def differences(calls: Iterable[Recorded], policy: EffectivePolicy, stored: Cont
 
 
 def _depends_on_rules(recorded: Recorded) -> bool:
-    """A record does not keep the addresses of a name, so a denial of those cannot be judged again."""
+    """A record does not keep the addresses of a name or GraphQL's arguments, so a denial of those cannot be judged again."""
     cause = recorded.facts.denial and recorded.facts.denial.cause
     by_address = cause is Cause.ADDRESS and Host.parse(recorded.trial.call.host).address is None
-    return recorded.reason in _BY_RULES and not by_address
+    return recorded.reason in _BY_RULES and not by_address and cause is not Cause.GRAPHQL_BOUNDS
 
 
 def _lacks_its_body(trial: Trial, policy: EffectivePolicy) -> bool:

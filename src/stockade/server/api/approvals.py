@@ -43,6 +43,7 @@ class ApprovalView:
     port: int | None
     method: str | None
     path: str | None
+    operation: str | None  # Of GraphQL or MCP, if the question is about one.
     rule: str
     layer: Literal["policy", "ceiling"]
     count: int
@@ -63,6 +64,7 @@ class ApprovalView:
             call.port,
             call.method,
             call.path,
+            call.operation,
             question.rule,
             "ceiling" if question.by_ceiling else "policy",
             approval.count,
@@ -87,5 +89,5 @@ async def list_approvals(platform: ThePlatform, caller: TheCaller) -> list[Appro
 
 @router.post("/approvals/{id}", status_code=204)
 async def answer_approval(platform: ThePlatform, caller: TheCaller, id: str, request: AnswerRequest) -> None:
-    """`once` lets the waiting calls pass. After `sandbox`, so do all with that host, method and path."""
+    """`once` lets the waiting calls pass. After `sandbox`, so do all with that host, method, path and operation."""
     await platform.whole(platform.approvals.answer(caller, id, Answer(request.answer)))

@@ -29,6 +29,7 @@ class ExceptionView:
     port: int | None
     method: str | None
     path: str | None
+    operation: str | None  # Of GraphQL or MCP, if a lasting approval is for one.
     layer: Literal["policy", "ceiling"]
     rule: str | None  # That asked.
 
@@ -51,6 +52,7 @@ class ExceptionView:
             call.port,
             call.method,
             call.path,
+            call.operation,
             "ceiling" if question and question.by_ceiling else "policy",
             question.rule if question else None,
         )

@@ -13,6 +13,7 @@ from stockade.model.errors import NotFound
 from stockade.model.record import Reason, Verdict
 from stockade.model.spec import Resources, State
 from stockade.model.text import printable, quoted
+from stockade.model.usage import TokenUsage
 from stockade.policy.effective import EffectivePolicy
 from stockade.server.api.context import LOOPBACK, TheCaller, ThePlatform
 from stockade.server.api.exceptions import ExceptionView
@@ -54,6 +55,8 @@ class Card:
     notes: list[str]
     limits: Resources
     usage: Usage | None
+    tokens: TokenUsage
+    budget: int | None  # The lowest: its own, or that of a rule in force.
 
 
 @dataclass
@@ -206,7 +209,11 @@ def _card(sandbox: Sandbox, usage: Usage | None) -> Card:
     stored = sandbox.stored
     notes = [printable(each) for each in (stored.cause, *stored.incidents.values()) if each]
     image = printable(stored.spec.image.reference)
-    return Card(stored.name, stored.id, stored.owner, stored.state, image, notes, stored.spec.resources, usage)
+    budget = min(filter(None, (stored.spec.budget, sandbox.grant and sandbox.grant.policy.least_budget)), default=None)
+    resources = stored.spec.resources
+    return Card(
+        stored.name, stored.id, stored.owner, stored.state, image, notes, resources, usage, stored.tokens, budget
+    )
 
 
 def _as_text(value: Any) -> Any:

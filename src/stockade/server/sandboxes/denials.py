@@ -56,6 +56,8 @@ def _fix_for_added(record: dict[str, Any]) -> str | None:
     if denial.cause in (Cause.NO_HTTP_RULE, Cause.NO_GIT_RULE):
         host = record["host"] if record["port"] == 443 else join_port(record["host"], record["port"])
         return f"[{record['rule']}] does not cover it; to allow it without your login, add --allow {host}"
+    if denial.cause in (Cause.NO_GRAPHQL_RULE, Cause.GRAPHQL_BOUNDS):
+        return f"{record['detail']}; more takes a policy with its own rule or `include` for the host, and a credential"
     if denial.cause is Cause.GIT_PUSH:
         return f"to allow it, add --git-push {shown_name(denial.name or '')}"
     return record["detail"] if denial.cause in _GIT_KEYS else None
@@ -82,6 +84,8 @@ def _fix(record: dict[str, Any]) -> str:
     if denial.cause in _OPERATION_KEYS:
         entry = json.dumps((denial.name or "").replace("*", "?"), ensure_ascii=False)  # No wildcard of the agent's.
         return f"to allow it, add `- allow: {entry}` under `{_OPERATION_KEYS[denial.cause]}:` of [{rule}]"
+    if denial.cause is Cause.GRAPHQL_BOUNDS:
+        return f"{detail}; to allow it, add an entry under `graphql:` with other `arguments` or `fields` than [{rule}]"
     if denial.cause in _MODEL_KEYS:
         return f"to allow it, list {denial.name} under `{_MODEL_KEYS[denial.cause]}:` of [{rule}]"
     if reason == Reason.APPROVAL and rule:

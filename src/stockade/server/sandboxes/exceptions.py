@@ -6,9 +6,13 @@ import dataclasses
 import hashlib
 
 from stockade.model import limits
+from stockade.model.bodies import Language
 from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from stockade.model.text import quoted
 from stockade.policy.calls import Call, Question
+from stockade.policy.decision import Decision
+from stockade.policy.effective import EffectivePolicy
+from stockade.policy.hosts import Host, Target
 from stockade.policy.trials import Trial
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
@@ -32,7 +36,8 @@ class Exceptions:
         async with sandbox.lock:
             before = sandbox.stored.policy
             after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
-            now, then = (Trial(call).decide(self._grants.effective(sandbox, each)[1]) for each in (before, after))
+            policy, excepting = (self._grants.effective(sandbox, each)[1] for each in (before, after))
+            now, then = Trial(call).decide(policy), Trial(call).decide(excepting)
             if call.port is None and now.allowed and after != before:
                 raise Conflict(f"{call} can be looked up already; give the port of the call that is to pass")
             if then.by_ceiling or (then.questions and call.port is not None):
@@ -40,6 +45,8 @@ class Exceptions:
                 raise Forbidden(f"under the ceiling policy, {call} is {then.describe()}; {fix}")
             if not then.allowed:
                 raise Conflict(f"no exception can allow {call}, only a change of the policy or call: {then.describe()}")
+            if now.allowed and not now.questions and (beyond := _beyond_exceptions(call, policy, now)):
+                raise Conflict(f"the policy allows {call} already, and no exception {beyond}")
             if after == before:
                 return
             if now.allowed and not now.questions and now.has_http_rules == then.has_http_rules:
@@ -81,6 +88,21 @@ class Exceptions:
             sandbox.change(policy=before)
             await self._grants.refresh(sandbox)  # Another change may have put it in force meanwhile.
             raise
+
+
+def _beyond_exceptions(call: Call, policy: EffectivePolicy, decision: Decision) -> str | None:
+    """What can still deny an allowed request, and how that is changed."""
+    if call.port is None or call.method is None or call.path is None:
+        return None
+    reading, update = policy.reading(Target(Host.parse(call.host), call.port), call.method, call.path), "sandbox update"
+    found = []
+    if isinstance(reading, Language):
+        found.append(f"lifts its `{reading}` rules (add an entry there, then `stockade {update} --policy`)")
+    elif reading is not None:
+        found.append(f"lifts its `model` rule (list the model or tool there, then `stockade {update} --policy`)")
+        found.append(f"raises a budget (`stockade {update} --budget`, or the rule's `budget`)")
+    found += [f"lifts the rate of {each} (wait, or raise it at {each.where})" for each in decision.rates[:1]]
+    return " or ".join(found) or None
 
 
 def by_id(sandbox: Sandbox) -> dict[str, Call | Question]:

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from stockade.server.store.database import Database
-from stockade.server.store.records import with_parsed_facts
+from stockade.server.store.records import NOT_USAGE, with_parsed_facts
 from stockade.server.store.schema import audit
 
 _SAME = "kind verdict reason host port method path transport credentials detail facts".split()
@@ -22,6 +22,7 @@ def distinct_calls(database: Database, sandbox: str, owner: str | None, limit: i
         query = (
             select(*same, func.sum(audit.c["count"]))
             .where(*named, audit.c.sandbox_id == latest, audit.c.host.is_not(None), audit.c.action.is_(None))
+            .where(NOT_USAGE)  # Each has its own numbers, and they would use up the limit.
             .group_by(*same)
             .order_by(func.min(audit.c.seq))
             .limit(limit)

@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Select, func, literal_column, select
 
 from stockade.model import clock, limits
+from stockade.model.record import Kind
 from stockade.server.store.database import Database
 from stockade.server.store.schema import audit, audit_statuses, labels
 
@@ -23,6 +24,7 @@ _NAMES = [column.name for column in _COLUMNS]
 _ALWAYS = ("sandbox", "sandbox_id", "owner", "policy")
 # In a JSON string, the quotes would be escaped.
 NOT_QUIET = func.coalesce(audit.c.facts, "").not_like('%"quiet":true%')
+NOT_USAGE = audit.c.kind != Kind.USAGE.value  # Such a record repeats its call's fields, and is no call.
 _DENIED = audit.c.verdict == literal_column("'deny'")  # Spelt out, so that the partial index applies.
 
 
@@ -85,7 +87,7 @@ def whole_records() -> Select[Any]:
 def injected(credential: str) -> ColumnElement[bool]:
     """Not with LIKE, which in SQLite would take TOKEN for token."""
     names = "," + audit.c.credentials + ","
-    return func.replace(names, f",{credential},", "") != names
+    return (func.replace(names, f",{credential},", "") != names) & NOT_USAGE
 
 
 def as_record(row: Sequence[Any]) -> Record:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, and_, case, func, or_, select
 from stockade.model import limits
 from stockade.model.record import Kind, Transport, Verdict
 from stockade.server.store.database import Database
-from stockade.server.store.records import NOT_QUIET, Record, as_record, injected, whole_records
+from stockade.server.store.records import NOT_QUIET, NOT_USAGE, Record, as_record, injected, whole_records
 from stockade.server.store.schema import audit
 from stockade.server.store.search import matching
 
@@ -21,6 +21,7 @@ class Show(StrEnum):
 
     CALLS = "calls"
     LOOKUPS = "lookups"
+    USAGE = "usage"
     ACTS = "acts"
     QUIET = "quiet"
     ALL = "all"
@@ -39,6 +40,7 @@ _SHOWN: dict[Show, list[ColumnElement[bool]]] = {
         )
     ],
     Show.LOOKUPS: [audit.c.kind == Kind.DNS.value],
+    Show.USAGE: [audit.c.kind == Kind.USAGE.value],
     Show.ACTS: [audit.c.kind.in_((Kind.LIFECYCLE.value, Kind.ADMIN.value))],
     Show.QUIET: [~NOT_QUIET],
     Show.ALL: [],
@@ -108,6 +110,7 @@ class Timeline:
         ]
         with self._database.reading() as connection:
             span, conditions = _span(connection, wanted)
+            conditions += [] if wanted.show is Show.USAGE else [NOT_USAGE]
             rows = connection.execute(
                 select(audit.c.host, *sums, oldest, *(func.sum(each).over() for each in sums), func.min(oldest).over())
                 .where(*conditions, audit.c.host.is_not(None), audit.c.action.is_(None))
@@ -127,7 +130,7 @@ class Timeline:
             span, conditions = _span(connection, wanted)
             latest = (
                 select(func.max(audit.c.seq))
-                .where(*conditions, audit.c.credentials != "")
+                .where(*conditions, audit.c.credentials != "", NOT_USAGE)
                 .group_by(audit.c.credentials, audit.c.sandbox_id)
             )
             query = select(audit.c.seq, *(audit.c[name] for name in Use._fields)).where(audit.c.seq.in_(latest))

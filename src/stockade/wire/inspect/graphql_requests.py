@@ -10,10 +10,11 @@ import graphql
 from graphql.language import ast
 
 from stockade.model import limits
-from stockade.model.bodies import Language, Operation, Operations
+from stockade.model.bodies import Language, Operation, Operations, Selection
 from stockade.model.text import quoted
 from stockade.wire.events import Request
 from stockade.wire.inspect import strict_json
+from stockade.wire.inspect.graphql_selections import Selections
 from stockade.wire.inspect.strict_json import Ambiguous, Effort, TooLarge
 
 _KEYS = ("query", "variables", "operationname", "extensions")
@@ -51,15 +52,18 @@ def read(request: Request, data: bytes, effort: Effort) -> GraphqlRequest:
     if not 0 < len(batch) <= limits.OPERATIONS:
         raise TooLarge(f"a batch holds from 1 to {limits.OPERATIONS} requests")
     found: list[Operation] = []
-    tokens_left = limits.GRAPHQL_TOKENS
+    selected: list[Selection] = []
+    tokens_left, selections = limits.GRAPHQL_TOKENS, Selections(effort)
     for each in batch:
         document, tokens = _document(_text_of(each, effort), tokens_left, effort)
         tokens_left -= tokens
-        for operation in _root_fields(document, effort):
-            found.append(operation)
+        for field, operation, fragments in _root_fields(document, effort):
+            found.append(Operation(operation.operation.value, field.name.value))
+            selected.append(selections.of(field, operation, fragments, each))
             if len(found) > limits.OPERATIONS:
                 raise TooLarge(f"the request has over {limits.OPERATIONS} root fields")
-    return GraphqlRequest(Operations(Language.GRAPHQL, tuple(found)), len(batch) if batch is body else None)
+    facts = Operations(Language.GRAPHQL, tuple(found), tuple(selected))
+    return GraphqlRequest(facts, len(batch) if batch is body else None)
 
 
 def _parameters(query: str) -> dict[str, str]:
@@ -130,8 +134,10 @@ def _document(text: str, most_tokens: int, effort: Effort) -> tuple[ast.Document
     return document, count
 
 
-def _root_fields(document: ast.DocumentNode, effort: Effort) -> Iterator[Operation]:
-    """By their own names, not their aliases. One under @skip counts too."""
+def _root_fields(
+    document: ast.DocumentNode, effort: Effort
+) -> Iterator[tuple[ast.FieldNode, ast.OperationDefinitionNode, dict[str, ast.FragmentDefinitionNode]]]:
+    """Each with its operation and the document's fragments. One under @skip counts too."""
     fragments, operations = {}, []
     for each in document.definitions:
         if isinstance(each, ast.OperationDefinitionNode):
@@ -149,8 +155,8 @@ def _root_fields(document: ast.DocumentNode, effort: Effort) -> Iterator[Operati
             match pending.pop():
                 case ast.FieldNode(name=name) if len(name.value) > limits.INSPECTED_NAME:
                     raise TooLarge(f"a field's name has over {limits.INSPECTED_NAME} characters")
-                case ast.FieldNode(name=name) if name.value != "__typename":
-                    yield Operation(operation.operation.value, name.value)
+                case ast.FieldNode(name=name) as field if name.value != "__typename":
+                    yield field, operation, fragments
                 case ast.InlineFragmentNode(selection_set=inner):
                     pending += reversed(inner.selections)
                 case ast.FragmentSpreadNode(name=name) if name.value not in spread:

@@ -18,11 +18,17 @@ class Site:
 
     def __init__(self, internet, name, answer):
         self.name, self.requests, self._answer = name, [], answer
-        self._connections = []
+        self._connections, self._internet, self._others = [], internet, {}
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(*internet.issue(name))
+        self._tls.sni_callback = lambda tls, asked, own: setattr(tls, "context", self._others.get(asked, own))
         internet.resolver.set(name, lab.SPARE_V4)
         self._listener = Listener(internet.network.bind(lab.SPARE_V4, 443), self._serve)
+
+    def also_as(self, name):
+        self._others[name] = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._others[name].load_cert_chain(*self._internet.issue(name))
+        self._internet.resolver.set(name, lab.SPARE_V4)
 
     def close(self):
         """With its connections, which the gateway would keep for the next test."""

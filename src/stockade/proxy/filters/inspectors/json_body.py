@@ -1,6 +1,5 @@
 """What the inspectors of JSON bodies share: the bounded reading of a whole body, and a refusal as JSON."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from http import HTTPStatus
 from typing import Any, Generic, Protocol, TypeVar
@@ -91,7 +90,7 @@ def annotated(event: Event, facts: Operations | ModelCall) -> Event:
     event = event._replace(detail=(f"{event.detail}; {facts}" if event.detail else str(facts))[: limits.RECORD_TEXT])
     if isinstance(facts, ModelCall):
         return event.with_facts(model=facts)
-    return event.with_facts(operations=dataclasses.replace(facts, items=tuple(dict.fromkeys(facts.items))))
+    return event.with_facts(operations=Operations(facts.language, tuple(dict.fromkeys(facts.items))))
 
 
 def require_no_upgrade(request: Request) -> None:

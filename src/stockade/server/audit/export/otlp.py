@@ -8,7 +8,10 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, SEVERITY_NUMBER_WARN, LogRecord
 
 from stockade.model import clock
+from stockade.model.facts import facts_of
+from stockade.model.record import Kind
 from stockade.model.text import printable
+from stockade.model.usage import NO_USAGE
 from stockade.policy.hosts import join_port
 from stockade.server.store.records import Record, public
 
@@ -21,7 +24,12 @@ _CONVENTIONS = {
     "method": "http.request.method",
     "path": "url.path",
     "status": "http.response.status_code",
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "model": "gen_ai.request.model",
 }
+_OF_THE_REQUEST = ("method", "path", "credentials")  # Whoever counts by these must not count a model call twice.
 
 
 def request(records: list[Record], version: str) -> bytes:
@@ -48,6 +56,8 @@ def _fill(log: LogRecord, record: Record) -> None:
     shown = public(record)
     if shown.pop("time") != record["time"]:  # Else it was edited into something that is no time.
         log.time_unix_nano = 1000 * record["time"] % 2**64
+    if record["kind"] == Kind.USAGE:
+        shown = {name: value for name, value in shown.items() if name not in _OF_THE_REQUEST} | _usage(record)
     log.severity_number, log.severity_text = _WARN if record["verdict"] == "deny" else _INFO
     log.event_name = _text(f"stockade.{record['kind']}")
     _set(log.body, _summary(record))
@@ -58,6 +68,13 @@ def _fill(log: LogRecord, record: Record) -> None:
         if value is not None
     )
     log.MergeFromString(b"".join(attributes))
+
+
+def _usage(record: Record) -> dict[str, object]:
+    facts = facts_of(record)
+    used, models = facts.usage or NO_USAGE, facts.model.models if facts.model else ()
+    tokens = {"input_tokens": used.input, "output_tokens": used.output, "cached_tokens": used.cached}
+    return {**tokens, "model": next(iter(models), None)}
 
 
 def _attribute(name: str, value: object) -> bytes:
@@ -73,6 +90,8 @@ _repeated_attribute = functools.lru_cache(maxsize=1024)(_attribute)
 def _summary(record: Record) -> str:
     host, port = record["host"], record["port"]
     place = join_port(str(host), port) if host and port else host
+    if record["kind"] == Kind.USAGE:
+        return printable(f"usage {place} {record['detail']}")
     words = record["verdict"], record["action"] or record["method"] or record["kind"], place, record["path"]
     return printable(" ".join(str(each) for each in words if each))
 

@@ -39,11 +39,13 @@ function question(first) {
   const held = make("p", "held");
   const heading = make("p", "call", ...call({ ...first, ...first.request }));
   item.append(make("div", "asked", heading, held, ...inFull(first.request), about), actions);
-  const update = ({ sandbox, rule, layer, count, expires, summary, request, method }) => {
+  const update = ({ sandbox, rule, layer, count, expires, summary, request, method, operation }) => {
     // What tells it from the other questions: all that its summary has after the method, host and path.
     const named = request && `${request.method} ${place({ ...first, method: null })}${request.path}`;
-    setText(held, !request ? "" : summary.startsWith(named) ? summary.slice(named.length).trim() : summary);
-    actions.children[1].title = `Also its other calls ${method ? "with this method and path" : "to this host"}, whatever their query and body`;
+    const rest = !request ? "" : summary.startsWith(named) ? summary.slice(named.length).trim() : summary;
+    setText(held, operation && rest.startsWith(`[${operation}]`) ? rest.slice(operation.length + 2).trim() : rest);
+    const others = `${method ? "with this method and path" : "to this host"}, whatever their query and body`;
+    actions.children[1].title = `Also its other calls ${operation ? "of this operation, whatever their arguments" : others}`;
     const left = Math.max(Math.round((Date.parse(expires) - serverNow()) / 1000), 0);
     const needsAdmin = layer === "ceiling" && overview.role !== "admin";
     const notes = [sandbox, rule, request && !method && "a lasting answer covers the whole host", count > 1 && `${number(count)} calls`, `denied in ${left} s`, needsAdmin && "only an admin can answer"];

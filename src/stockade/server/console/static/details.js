@@ -3,7 +3,7 @@
 import { address, go, onGo } from "./address.js";
 import { get, post } from "./api.js";
 import { button, byId, make, setText, showText } from "./dom.js";
-import { call, place, verdict } from "./format.js";
+import { call, operations, place, tokens, verdict } from "./format.js";
 import { overview } from "./overview.js";
 import { showFailure } from "./status.js";
 
@@ -24,10 +24,14 @@ const REASONS = {
   "origin-tls": ["The host's certificate did not verify.", "If its CA is your own, name it in STOCKADE_EXTRA_CA."],
   malformed: ["The call was invalid or ambiguous, so it could not be judged."],
   limit: ["The call went beyond one of the sandbox's bounds."],
+  rate: ["The rule's rate was used up.", "Such calls pass again by themselves. For more of them, raise the `rate` that is named below."],
+  budget: ["The sandbox has used up its budget of tokens.", "Raise it with `stockade sandbox update --budget`, and in the `budget` of any rule for this host."],
   halted: ["Stockade was halted.", "Calls pass again once an admin resumes."],
 };
+const NEW_POLICY = "Then give the sandbox that policy with `stockade sandbox update --policy`.";
 const FIELDS = {
-  detail: "Detail", rule: "Rule", sandbox: "Sandbox", owner: "Owner", actor: "Actor", time: "Time", latest: "Latest", status: "Status",
+  detail: "Detail", api: "Model API", models: "Model", tools: "Provider's tools", tokens: "Tokens", graphql: "GraphQL", mcp: "MCP",
+  rule: "Rule", sandbox: "Sandbox", owner: "Owner", actor: "Actor", time: "Time", latest: "Latest", status: "Status",
   credentials: "Injected", transport: "Transport", count: "Count", policy: "Policy", seq: "Record", facts: "Facts",
 };
 
@@ -44,11 +48,35 @@ export const offersFor = (record) => remedy(record)[1];
 const wholePath = ({ path, facts }) => path && path + (facts?.path_rest ?? "");
 const isCut = ({ path, facts }) => path?.length >= RECORD_TEXT && (!facts?.path_rest || Boolean(facts.truncated));
 
+// The key of the rules that denied a request for what its body asked. An exception does not lift those.
+const deniedByBody = ({ reason, facts }) => reason === "http-rule" && (facts?.operations?.language ?? (facts?.model && "model"));
+
+function changeOfPolicy(key, { facts, rule }) {
+  const { cause, name } = facts.denial ?? {};
+  if (key === "model" && name) return `List ${name} under \`${cause === "model-tool" ? "tools" : "models"}\` in the rule that is named below.`;
+  if (name) return `Add an entry that allows ${name} under \`${key}\`, in the policy's rule or \`include\` for this host.`;
+  return `Remove or narrow ${rule}.`;
+}
+
+function why(record) {
+  if (record.reason === "approval" && record.actor) return `${record.actor} denied this call.`;
+  const key = deniedByBody(record);
+  return key ? `The host is allowed, but its \`${key}\` rules do not allow what this request asks for.` : (REASONS[record.reason]?.[0] ?? record.reason);
+}
+
+function factsByName({ facts }) {
+  const { model, usage, operations: listed, path_rest: _, ...others } = facts ?? {};
+  const named = { api: model?.api, models: model?.models?.join(", "), tools: model?.tools?.join(", "), tokens: usage && tokens(usage) };
+  return { ...named, [listed?.language]: operations(facts), facts: Object.keys(others).length && JSON.stringify(others) };
+}
+
 // What to say, and which calls to offer a button for.
 function remedy(record) {
   if (!["rule", "no-rule", "http-rule"].includes(record.reason) || !record.host) return [REASONS[record.reason]?.[1] ?? "", []];
   if (record.facts?.denial?.by_ceiling) return ["An admin can change that with `stockade policy ceiling`.", []];
   if (overview.role === "auditor") return ["An auditor only reads.", []];
+  const key = deniedByBody(record);
+  if (key) return [`No exception can allow it. ${changeOfPolicy(key, record)} ${NEW_POLICY}`, []];
   const { host, port, method } = record;
   const offers = method && !isCut(record) ? [["Allow this request", { host, port, method, path: wholePath(record) }]] : [];
   if (!port) {
@@ -80,12 +108,11 @@ function render(record) {
   byId("details-title").replaceChildren(...call({ ...record, path: wholePath(record), detail: null }), isCut(record) ? "…" : "");
   byId("why").hidden = record.verdict !== "deny";
   const [advice, offers] = remedy(record);
-  setText(byId("why-reason"), record.reason === "approval" && record.actor ? `${record.actor} denied this call.` : (REASONS[record.reason]?.[0] ?? record.reason));
+  setText(byId("why-reason"), why(record));
   showText(byId("why-advice"), advice);
   setText(byId("allowed"), "");
   byId("allowing").replaceChildren(...offers.map(([label, wanted], at) => button(at ? "" : "primary", () => allow(record, wanted), label)));
-  const facts = JSON.stringify({ ...record.facts, path_rest: undefined });
-  const values = { ...record, count: record.count > 1 && record.count, latest: record.latest !== record.time && record.latest, facts: facts !== "{}" && facts };
+  const values = { ...record, count: record.count > 1 && record.count, latest: record.latest !== record.time && record.latest, ...factsByName(record) };
   const given = Object.keys(FIELDS).filter((name) => values[name]);
   byId("fields").replaceChildren(...given.flatMap((name) => [make("dt", "quiet", FIELDS[name]), make("dd", "", String(values[name]))]));
   dialog.showModal();

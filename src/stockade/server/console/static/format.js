@@ -30,14 +30,31 @@ export function place({ host, port, method }) {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
+export function tokens({ input = 0, output = 0, cached = 0, estimated = 0 }) {
+  const parts = [`${number(input)} in${cached ? ` (${number(cached)} cached)` : ""}`, `${number(output)} out`, estimated && `of which ${number(estimated)} estimated`];
+  return `${counted(input + output, "token")}: ${parts.filter(Boolean).join(", ")}`;
+}
+
+export const operations = (facts) => facts?.operations?.items?.map(({ kind, name }) => (kind === "tool" ? name : `${kind} ${name}`)).join(", ");
+
+// What a request's body asked for. A question and a lasting approval name one operation.
+function meaning({ facts, operation }) {
+  const { models = [], tools = [] } = facts?.model ?? {};
+  return spelt(operation || operations(facts) || [models.join(", "), tools.join(", ")].filter(Boolean).join(" with "));
+}
+
 // The parts of a call are set apart, so that a path cannot pass for a host.
 export function call(what) {
-  const verb = what.action ?? what.method ?? (what.kind === "dns" ? "lookup" : "connect");
-  const rest = what.path ?? (what.action && what.detail);
-  return [make("span", "verb", verb), " ", make("span", "host", place(what)), rest && make("span", "path", rest)].filter(Boolean);
+  const isUsage = what.kind === "usage"; // It follows its request's record, and is no request.
+  const verb = isUsage ? "usage" : (what.action ?? what.method ?? (what.kind === "dns" ? "lookup" : "connect"));
+  const rest = !isUsage && (what.path ?? (what.action && what.detail));
+  const meant = meaning(what);
+  const parts = [make("span", "verb", verb), " ", make("span", "host", place(what)), rest && make("span", "path", rest)];
+  return [...parts, meant && " ", meant && make("span", "meaning", meant)].filter(Boolean);
 }
 
 export function verdict(record) {
+  if (record.kind === "usage") return make("span", "verdict act", "Used");
   const kind = record.verdict === "deny" ? "deny" : ["lifecycle", "admin"].includes(record.kind) ? "act" : "allow";
   return make("span", `verdict ${kind}`, { deny: "Denied", act: "Done", allow: "Allowed" }[kind]);
 }

@@ -4,7 +4,7 @@ import { address, leadTo, NO_FILTERS, onGo } from "./address.js";
 import { get, post, remove, repeat } from "./api.js";
 import { confirm } from "./confirm.js";
 import { button, byId, make, setText, showText, sync, toast } from "./dom.js";
-import { call, number, spelt } from "./format.js";
+import { call, counted, number, spelt, tokens } from "./format.js";
 import { unmute } from "./notice.js";
 import { overview } from "./overview.js";
 
@@ -55,6 +55,11 @@ function renderPolicy(detail, effective) {
   setText(byId("policy-note"), note);
 }
 
+function spending({ tokens: used, budget }) {
+  const left = budget && `${number(Math.max(budget - used.input - used.output, 0))} tokens are left of its budget of ${number(budget)}`;
+  return [used.calls && `${counted(used.calls, "model call")} used ${tokens(used)}`, left].filter(Boolean).join(" · ");
+}
+
 function render(detail) {
   const { card, exceptions, credentials } = detail;
   setText(byId("sandbox-title"), card.name);
@@ -62,6 +67,7 @@ function render(detail) {
   byId("sandbox-state").className = `state ${card.state}`;
   const about = [card.owner, card.image, credentials.length && `credentials: ${credentials.join(", ")}`, ...card.notes];
   setText(byId("sandbox-about"), about.filter(Boolean).join(" · "));
+  showText(byId("sandbox-tokens"), spending(card));
   leadTo(byId("sandbox-calls"), { ...NO_FILTERS, view: "activity", sandbox: card.name });
   Object.assign(byId("stop"), { hidden: card.state !== "running" || !mayChange(), onclick: () => stop(detail) });
   sync(byId("exceptions"), exceptions, (each) => each.id, exception, { grows: true });

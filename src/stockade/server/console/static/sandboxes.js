@@ -18,8 +18,8 @@ let askNow;
 function meter(label) {
   const [figure, fill] = [make("span", "figure"), make("span")];
   const element = make("span", "meter", make("span", "quiet", label), figure, make("span", "track", fill));
-  const update = (used, most, format) => {
-    setText(figure, used === null ? "–" : format(used));
+  const update = (used, most, format, suffix = "") => {
+    setText(figure, used === null ? "–" : format(used) + suffix);
     element.title = most ? `${label}: at most ${format(most)}` : "";
     const share = used && most ? Math.min(used / most, 1) : 0;
     fill.style.width = `${100 * share}%`;
@@ -31,7 +31,9 @@ function meter(label) {
 function card({ id, name, owner, image }) {
   const [state, notes] = [make("span"), make("span", "notes")];
   const [cpu, memory, disk, pids] = ["CPU", "Memory", "Disk", "Processes"].map(meter);
-  const meters = make("span", "meters", ...[cpu, memory, disk, pids].map((each) => each.element));
+  const tokens = meter("Tokens");
+  tokens.element.classList.add("wide");
+  const meters = make("span", "meters", ...[cpu, memory, disk, pids, tokens].map((each) => each.element));
   const head = make("span", "title", make("strong", "clip", name), state);
   const element = button("card", () => toggle("sandbox", name), head, make("span", "quiet clip about", `${owner} · ${image}`), meters, notes);
   const item = make("li", "", element, Object.assign(link("manage", { view: "sandbox", id }, "Manage"), { ariaLabel: `Manage ${name}` }));
@@ -55,6 +57,10 @@ function card({ id, name, owner, image }) {
     state.className = `state ${sandbox.state}`;
     setText(state, sandbox.state);
     showText(notes, sandbox.notes.join("\n"));
+    const { tokens: used, budget } = sandbox;
+    const total = used.input + used.output;
+    tokens.element.hidden = !(used.calls || budget);
+    tokens.update(total, budget, number, budget ? ` of ${number(budget)}` : "");
     meters.hidden = sandbox.state !== "running";
     if (hasChanged || !latest.asks_usage) item.measure(sandbox.usage);
     if (hasChanged && latest.asks_usage) queueMicrotask(askNow);

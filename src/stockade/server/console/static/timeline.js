@@ -5,7 +5,7 @@ import { get, repeat, serverNow } from "./api.js";
 import { open } from "./details.js";
 import { button, byId, make, rove, setText, showText, sync } from "./dom.js";
 import { asQuery, filters, onChange, periodStart } from "./filters.js";
-import { call, moment, number, verdict } from "./format.js";
+import { call, counted, moment, number, verdict } from "./format.js";
 import { grouped } from "./grouping.js";
 import { isLive, onLiveChange } from "./status.js";
 
@@ -84,9 +84,11 @@ function row(first) {
     setText(time, moment(record.latest));
     if (isSame) return;
     const cause = record.reason === "approval" && record.actor ? `by ${record.actor}` : record.reason;
-    const result = record.verdict === "deny" ? cause : (record.status ?? record.transport);
+    const { input = 0, output = 0 } = record.facts?.usage ?? {};
+    const isUsage = record.kind === "usage";
+    const result = isUsage ? counted(input + output, "token") : record.verdict === "deny" ? cause : (record.status ?? record.transport);
     outcome.replaceChildren(
-      record.credentials ? make("span", "tag clip", record.credentials.join(", ")) : "",
+      record.credentials && !isUsage ? make("span", "tag clip", record.credentials.join(", ")) : "",
       record.count > 1 ? make("span", "tag", `×${number(record.count)}`) : "",
       make("span", "quiet", result === "upstream" ? "" : String(result ?? "")),
     );
