@@ -66,7 +66,7 @@ def test_shows_what_bodies_asked_for_and_used_and_offers_no_useless_button(blank
             answer(page, "api.example.com", "Allow for this sandbox")
             held.wait()
         expect(rows(page, "/mcp").locator(".meaning").first).to_have_text(MARKUP)
-        expect(page.locator("main img")).to_have_count(0)
+        expect(page.locator("img[src=x]")).to_have_count(0)
 
         page.get_by_label("Kind of record").select_option("usage")
         expect(rows(page).locator(".call")).to_have_text(["usage llm.example.com small"])

@@ -45,6 +45,24 @@ def store(trail, count=1, **fields):
     trail.records()
 
 
+def test_usage_arrives_as_tokens_and_not_as_a_second_request(file_trail, export, collector):
+    facts = {"model": {"api": "openai", "models": ["small"]}, "usage": {"input": 9, "output": 3, "calls": 1}}
+    store(file_trail, kind="usage", status=None, credentials=["key"], detail="12 tokens", facts=facts)
+
+    export().step()
+
+    (log,) = collector.logs()
+    found = attributes(log)
+    assert (log.event_name, found["stockade.facts"]) == ("stockade.usage", facts)
+    assert {name: each for name, each in found.items() if name.startswith("gen_ai.")} == {
+        "gen_ai.usage.input_tokens": 9,
+        "gen_ai.usage.output_tokens": 3,
+        "gen_ai.usage.cache_read.input_tokens": 0,
+        "gen_ai.request.model": "small",
+    }
+    assert not found.keys() & {"http.request.method", "url.path", "stockade.credentials"}
+
+
 def test_records_arrive_as_opentelemetry_reads_them(file_trail, export, collector, internet):
     path = "/ü\x1b[2J" + "x" * 900
     store(file_trail, time=1_700_000_000_000_001, credentials=["one", "two"], path=path, facts=FACTS)

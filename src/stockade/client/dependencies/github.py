@@ -21,7 +21,7 @@ def configure(access: Access, tools: HostTools, url: Url, login: Login | None, b
     if (variable := access.secret(token, [url._replace(host=api_of(url.host).host)])) is None:
         return
     name = f"{repo['owner']}/{repo['name']}"
-    include = {"include": "github", "host": url.place, "repo": name, "push": list(branches)}
+    include: dict[str, object] = {"include": "github", "host": url.place, "repo": name, "push": list(branches)}
     access.includes[url.place] = [
         include,
         *(each for each in access.includes.get(url.place, ()) if each["repo"] != name),

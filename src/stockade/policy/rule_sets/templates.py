@@ -37,7 +37,8 @@ def filled_rules(name: str, values: Mapping[str, Sequence[str]]) -> list[Node]:
 @functools.cache
 def _rules(name: str) -> tuple[Node, ...]:
     root = read(text_of(name), "install Stockade again")
-    assert isinstance(root, Fields) and isinstance(rules := syntax.fields_of(root, ("rules",))["rules"], Items)
+    rules = syntax.fields_of(root, ("rules",))["rules"] if isinstance(root, Fields) else root
+    assert isinstance(rules, Items)
     return rules.items
 
 

@@ -45,7 +45,7 @@ def differences(calls: Iterable[Recorded], policy: EffectivePolicy, stored: Cont
 
 
 def _depends_on_rules(recorded: Recorded) -> bool:
-    """A record does not keep the addresses of a name or GraphQL's arguments, so a denial of those cannot be judged again."""
+    """A record keeps neither a name's addresses nor GraphQL's arguments, so such a denial cannot be judged again."""
     cause = recorded.facts.denial and recorded.facts.denial.cause
     by_address = cause is Cause.ADDRESS and Host.parse(recorded.trial.call.host).address is None
     return recorded.reason in _BY_RULES and not by_address and cause is not Cause.GRAPHQL_BOUNDS

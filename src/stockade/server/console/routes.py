@@ -209,7 +209,8 @@ def _card(sandbox: Sandbox, usage: Usage | None) -> Card:
     stored = sandbox.stored
     notes = [printable(each) for each in (stored.cause, *stored.incidents.values()) if each]
     image = printable(stored.spec.image.reference)
-    budget = min(filter(None, (stored.spec.budget, sandbox.grant and sandbox.grant.policy.least_budget)), default=None)
+    of_rules = sandbox.grant.policy.least_budget if sandbox.grant else None
+    budget = min(filter(None, (stored.spec.budget, of_rules)), default=None)
     resources = stored.spec.resources
     return Card(
         stored.name, stored.id, stored.owner, stored.state, image, notes, resources, usage, stored.tokens, budget
