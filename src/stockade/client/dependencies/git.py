@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from stockade.client.dependencies import github
 from stockade.client.dependencies.access import Access
 from stockade.client.dependencies.host_tools import HostTools, NoAnswer
 from stockade.client.dependencies.urls import Login, Url, login_in
@@ -64,8 +65,6 @@ def configure(access: Access, tools: HostTools, workspace: str | None, branches:
             )
         _allow(access, url, branches if is_pushed else ())
         if branches and logins[url.origin]:
-            from stockade.client.dependencies import github  # It imports the policy's parser, which a start can spare.
-
             github.configure(access, tools, url, real[url.origin], branches if is_pushed else ())
         if (shown := _as_it_enters(written)) != str(url):
             inside.append((f"url.{url}.insteadOf", shown))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from stockade.client.dependencies.access import Access, mark
 from stockade.client.dependencies.host_tools import HostTools
 from stockade.client.dependencies.urls import Login, Url
-from stockade.policy.rule_sets.github import HOST, REPO, api_of, is_hosted_by_github
+from stockade.model.github_hosts import HOST, REPO, api_of, is_hosted_by_github
 
 _FOR_CHOSEN_REPOSITORIES = ("github_pat_", "ghs_", "ghu_")  # Fine-grained, and an app's.
 

@@ -1,9 +1,9 @@
-"""Reads the parameters of `include: github`, and makes the values for github.yaml. The client asks where the API is."""
+"""Reads the parameters of `include: github`, and makes the values for github.yaml."""
 
 import re
-from typing import NamedTuple
 
 from stockade.model.errors import InvalidInput
+from stockade.model.github_hosts import HOST, REPO, api_of
 from stockade.model.push import BRANCHES, whole_ref
 from stockade.model.text import quoted
 from stockade.policy import syntax
@@ -12,26 +12,6 @@ from stockade.text.decoding import Mistake
 from stockade.text.document import Node, Text
 
 KEYS = ("repo", "push", "credentials", "host")
-HOST = "github.com"
-REPO = re.compile(r"(?P<owner>\w[\w.-]{0,99})/(?P<name>(?!\.+\Z)[\w.-]{1,100}?)(?:\.git)?", re.ASCII)
-
-
-class ApiPlace(NamedTuple):
-    """The API's host, and its two paths there."""
-
-    host: str
-    rest: str
-    graphql: str
-
-
-def is_hosted_by_github(host: str) -> bool:
-    return host == HOST or host.endswith(".ghe.com")
-
-
-def api_of(host: str) -> ApiPlace:
-    if is_hosted_by_github(host):
-        return ApiPlace(f"api.{host}", "", "/graphql")
-    return ApiPlace(host, "/api/v3", "/api/graphql")
 
 
 def values(fields: dict[str, Node], line: int) -> dict[str, list[str]]:
