@@ -14,8 +14,8 @@ SCHEMA = json.loads(files("stockade.policy").joinpath("schema.json").read_text()
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 
 TIMEOUTS = {"timeout": ["30s", 90, 0, 7200, "soon", []]}
+RATE = {"rate": ["60/minute", "often"]}
 QUIET = {"quiet": [True, False, "very", []]}
-RATE = {"rate": ["60/minute", "fast", 60]}
 UNKNOWN = {"other": ["a"]}
 
 
@@ -42,18 +42,24 @@ PLACES = {
             "foreign-credentials": ["allow", "deny", "yes", ["allow"]],
             "http": [[{"allow": "GET /"}], [], "GET /", ["GET /"]],
             "git": [[{"repo": "a/b"}], [], ["a/b"]],
-            "model": [{"api": "openai"}, "openai", [{"api": "gemini"}], []],
-            "graphql": [[{"allow": "query *"}, {"path": "/q"}], [], ["query *"]],
-            "mcp": [[{"allow": "a"}], [{"allow": "a", "path": "/q"}]],
+            "model": [{"api": "openai"}, {}],
+            "graphql": [[{"allow": "query a", "arguments": {"b": "c"}}], [{"deny": "query a", "fields": "b"}]],
+            "mcp": [[{"allow": "a"}], [{"allow": "a", "fields": "b"}]],
             "protocol": ["tcp", "udp"],
         },
     ),
     "http": (lambda it: {"rules": [{"allow": "a", "http": [it]}]}, verbs("GET /a") | TIMEOUTS | QUIET | RATE),
-    "operation": (lambda it: {"rules": [{"allow": "a", "mcp": [it]}]}, verbs("a_*") | TIMEOUTS | QUIET | RATE),
-    "model": (
-        lambda it: {"rules": [{"allow": "a", "model": it}]},
-        {"api": ["openai", "other", ["openai"]], "budget": ["2M", 5, 0, "much", []], "path": texts("/v2")}
-        | dict.fromkeys(("models", "tools"), texts("a")),
+    "include": (
+        lambda it: {"rules": [it]},
+        {
+            "include": ["github", "other"],
+            "repo": ["a/b", "a/*", ["a/b"]],
+            "push": texts("a"),
+            "credentials": texts("token"),
+            "host": ["git.example.com", []],
+            "http": [[{"allow": "GET /"}], []],
+            "graphql": [[{"allow": "query *"}], []],
+        },
     ),
     "git": (lambda it: {"rules": [{"allow": "a", "git": [it]}]}, dict.fromkeys(syntax.GIT_KEYS, texts("a/b"))),
     "test": (lambda it: {"rules": [], "tests": [it]}, verbs("GET https://a.example.com/")),
