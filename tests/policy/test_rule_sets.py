@@ -18,8 +18,8 @@ READS = ["git fetch https://github.com/acme/app", f"{REPO}/pulls/7/files", f"{OW
 WRITES = [
     "git push https://github.com/acme/app.git agent/fix",
     f"POST {REPO}/issues/7/comments",
-    f"{GRAPHQL} mutation createPullRequest input.headRefName=agent/fix .pullRequest.url",
-    f"{GRAPHQL} mutation addComment",
+    f"{GRAPHQL} mutation createPullRequest input.repositoryId=r input.headRefName=agent/fix .pullRequest.url",
+    f"{GRAPHQL} mutation addComment input.subjectId=i",
 ]
 MUTATIONS = """
     mergePullRequest enablePullRequestAutoMerge enqueuePullRequest mergeBranch updatePullRequestBranch updatePullRequest
@@ -48,9 +48,9 @@ NEVER = [
     f"{OWN} .pullRequest.author.issues.body",
     f"{OWN} .pullRequest.headRepository.object.text",
     f"{OWN} .parent.object.text",
-    f"{GRAPHQL} mutation createPullRequest input.headRefName=main",
-    f"{GRAPHQL} mutation createPullRequest input.headRefName=stranger:agent/fix",
-    f"{GRAPHQL} mutation addComment .subject.body",
+    f"{GRAPHQL} mutation createPullRequest input.repositoryId=r input.headRefName=main",
+    f"{GRAPHQL} mutation createPullRequest input.repositoryId=r input.headRefName=stranger:agent/fix",
+    f"{GRAPHQL} mutation addComment input.subjectId=i .subject.body",
 ]
 
 

@@ -11,7 +11,7 @@ from stockade.model.model_apis import BASE_PATHS
 from stockade.model.text import did_you_mean, quoted
 from stockade.model.usage import parse_budget
 from stockade.policy import syntax
-from stockade.policy.field_bounds import FieldBounds, argument_name, field_paths
+from stockade.policy.field_bounds import FieldBounds, Lookup, argument_name, field_paths
 from stockade.policy.models import ModelRule
 from stockade.policy.operations import USUAL_PATHS, OperationRule, OperationRules, parse_operation
 from stockade.policy.paths import PathPattern
@@ -58,7 +58,16 @@ def _bounds(verb: str, entry: dict[str, Node]) -> FieldBounds | None:
         fields |= syntax.parsed(text, field_paths)
         if len(fields) > limits.FIELD_PATHS:
             raise Mistake(text.line, f"`fields` stands for over {limits.FIELD_PATHS} paths; end some in *")
-    return FieldBounds(_arguments(entry["arguments"]) if "arguments" in entry else (), frozenset(fields) or None)
+    arguments = _arguments(entry["arguments"]) if "arguments" in entry else ()
+    return FieldBounds(arguments, frozenset(fields) or None, _lookup(entry["lookup"]) if "lookup" in entry else None)
+
+
+def _lookup(node: Node) -> Lookup:
+    match syntax.fields_of(node, syntax.LOOKUP_KEYS) if isinstance(node, Fields) else {}:
+        case {"argument": Text() as argument, "query": Text() as query, "equals": equals} if "$value" in query.value:
+            expected = tuple(each.value for each in syntax.texts(equals, "equals"))
+            return Lookup(syntax.parsed(argument, argument_name), query.value, expected)
+    raise Mistake(node.line, "`lookup` is not whole; give it an `argument`, a `query` that takes $value, and `equals`")
 
 
 def _arguments(node: Node) -> tuple[tuple[str, tuple[str, ...]], ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from stockade.model.facts import Facts
 from stockade.model.record import Reason, Transport
 from stockade.policy.calls import Question
+from stockade.policy.field_bounds import Lookup
 from stockade.policy.rates import Rate
 
 
@@ -26,6 +27,7 @@ class Decision:
     actor: str | None = None  # Who answered.
     facts: Facts | None = None  # For its record.
     rates: tuple[Rate, ...] = ()  # Those that the call counts against, each as often as it does.
+    lookups: tuple[Lookup, ...] = ()  # What its GraphQL server must confirm before it leaves.
     budget: int | None = None  # The tokens past which the sandbox gets no more from this host's models.
     retry_after: int | None = None  # Seconds, in a denial by a rate.
     # What a request gets for a key that is not the sandbox's, on a credential's host. None where the rules allow one.

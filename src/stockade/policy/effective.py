@@ -106,7 +106,7 @@ class EffectivePolicy:
         decision, layers = self._route(target)
         questions = decision.questions
         if layers:
-            rates = decision.rates
+            rates, lookups = decision.rates, decision.lookups
             try:
                 parsed = RequestPath.parse(path)
                 for rules in layers:
@@ -115,10 +115,11 @@ class EffectivePolicy:
                         return decision
                     questions += decision.questions
                     rates += decision.rates
+                    lookups += decision.lookups
             except InvalidInput as error:
                 return Decision.refusal(Reason.MALFORMED, str(error))
-            if rates:
-                decision = replace(decision, rates=rates)
+            if rates or lookups:
+                decision = replace(decision, rates=rates, lookups=lookups)
         if not questions:
             return decision
         if Call(target.host.text, target.port, method, path) in self._excepted:

@@ -1,4 +1,4 @@
-"""The `arguments` and `fields` of a `graphql` entry, which bound what a root field is given and what it selects."""
+"""The `arguments`, `fields` and `lookup` of a `graphql` entry, which bound what a root field is given and selects."""
 
 import re
 from dataclasses import dataclass
@@ -15,11 +15,23 @@ _PATH = re.compile(r"(?:\w+\.)*(?:\w+|\*)", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
+class Lookup:
+    """A query that the proxy puts to the server first, for an id that does not tell what it belongs to."""
+
+    argument: str
+    query: str  # It gets the argument as `$value`...
+    equals: tuple[str, ...]  # ...and each value in its answer must be one of these.
+    value: str = ""  # Set in a decision, as is the next.
+    rule: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class FieldBounds:
     """What a root field must keep to, for its entry to allow it."""
 
     arguments: tuple[tuple[str, tuple[str, ...]], ...] = ()  # Each must be given, with a value that a pattern matches.
     fields: frozenset[str] | None = None
+    lookup: Lookup | None = None
 
     def objection(self, selection: Selection) -> str | None:
         """It follows `allows query NAME`."""
@@ -27,6 +39,8 @@ class FieldBounds:
         for name, patterns in self.arguments:
             if name not in given or not any(fnmatchcase(given[name], option_pattern(each)) for each in patterns):
                 return f"only if {name} is {' or '.join(patterns)}"
+        if self.lookup is not None and self.lookup.argument not in given:
+            return f"only with one plain value for {self.lookup.argument}"
         if self.fields is None:
             return None
         if selection.fields is None:
@@ -38,7 +52,7 @@ class FieldBounds:
 
     @property
     def meaning(self) -> list[object]:
-        return [sorted(self.arguments), None if self.fields is None else sorted(self.fields)]
+        return [sorted(self.arguments), None if self.fields is None else sorted(self.fields), repr(self.lookup)]
 
 
 def argument_name(text: str) -> str:

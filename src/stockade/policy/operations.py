@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from stockade.model.bodies import GRAPHQL_KINDS, METHOD, TOOL, Language, Operation, Selection
 from stockade.model.errors import InvalidInput
 from stockade.model.text import quoted
-from stockade.policy.field_bounds import FieldBounds
+from stockade.policy.field_bounds import FieldBounds, Lookup
 from stockade.policy.git import option_pattern
 from stockade.policy.paths import PathPattern, RequestPath
 from stockade.policy.rates import Rate
@@ -97,6 +97,17 @@ class OperationRules:
 
     def first_for(self, operation: Operation, selection: Selection | None = None) -> OperationRule | None:
         return next((each for each in self.rules if each.matches(operation) and not each.objection(selection)), None)
+
+    def lookup_for(self, operation: Operation, selection: Selection | None) -> Lookup | None:
+        """That of the deciding entry. It also takes the answers of those next in line that look up the same."""
+        found: Lookup | None = None
+        for rule in (each for each in self.rules if each.matches(operation) and not each.objection(selection)):
+            own = rule.bounds and rule.bounds.lookup
+            if not own or selection is None or (found and (found.argument, found.query) != (own.argument, own.query)):
+                break
+            found = found or replace(own, equals=(), value=dict(selection.arguments)[own.argument], rule=rule.name)
+            found = replace(found, equals=found.equals + own.equals)
+        return found
 
     @cached_property
     def _exactly(self) -> tuple[PathPattern, ...]:

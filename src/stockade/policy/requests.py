@@ -61,7 +61,7 @@ class RequestRules:
         return cls(layer, match, target, allowed, outcomes, index, otherwise, match.rule.git, looks_further)
 
     def decide(self, method: str, path: RequestPath, body: BodyFacts | None) -> Decision:
-        """Its `questions` and `rates` are those of these rules alone. Raises InvalidInput."""
+        """Its `questions`, `rates` and `lookups` are those of these rules alone. Raises InvalidInput."""
         decision = self.otherwise
         for rule, outcome in self.outcomes if self.index is None else self.index.candidates(*path.anchors):
             if rule.matches(method, path):
@@ -128,7 +128,10 @@ class RequestRules:
                 questions[operation] = Question(asked, self.layer.is_ceiling, rule.name, rule.ask_seconds)
             name = rule.name
             rates += [rule.rate] if rule.rate else []
-        return replace(self._allowed_by(name), questions=tuple(questions.values()), rates=tuple(rates))
+        lookups = tuple(
+            filter(None, (rules.lookup_for(*each) for each, rule in deciding.items() if rule and rule.bounds))
+        )
+        return replace(self._allowed_by(name), questions=tuple(questions.values()), rates=tuple(rates), lookups=lookups)
 
     def _allowed_by(self, name: str) -> Decision:
         return self.allowed if self.layer.is_ceiling else replace(self.allowed, rule=name)

@@ -35,6 +35,9 @@ REFUSED = """
     gh api -X PATCH repos/acme/app/git/refs/heads/main -f sha=abc
     gh api -X DELETE repos/acme/app/git/refs/heads/main
     gh pr list --repo acme/other
+    gh api graphql -f query='mutation { addComment(input: {subjectId: "foreign", body: "x"}) { clientMutationId } }'
+    gh api graphql -f query='mutation { addComment(input: {subjectId: "unknown", body: "x"}) { clientMutationId } }'
+    gh api graphql -f query='mutation{createPullRequest(input:{repositoryId:"foreign",headRefName:"agent/a"})}'
     gh api graphql -f query='{ repository(owner: "acme", name: "app") { owner { repositories { nodes { name } } } } }'
 """.strip().splitlines()
 
@@ -82,7 +85,7 @@ def test_gh_reads_opens_a_pull_request_and_comments_and_moves_no_other_ref(stock
 
         records, lines = box.records(kind="http"), stockade.ok("policy", "rule-set", "github").splitlines()
         line = lines.index("      - allow: mutation createPullRequest") + 1
-        (opened,) = (each for each in records if "mutation createPullRequest" in each["rule"])
+        (opened,) = (x for x in records if "mutation createPullRequest" in x["rule"] and x["verdict"] == "allow")
         assert opened["rule"] == f"--git-push:2 github:{line} allow mutation createPullRequest"
         assert opened["facts"]["operations"].keys() == {"language", "items"}
         assert TOKEN not in box.ok("env") + json.dumps(records)
@@ -105,12 +108,6 @@ def test_a_fetch_and_another_kind_of_server_open_no_api(tmp_path, host, options)
         [f"STOCKADE_GIT_LOGIN_1@{host}:443"],
         ["GIT_CONFIG_PARAMETERS"],
     )
-
-
-@pytest.mark.parametrize(("token", "is_told"), [(TOKEN, True), ("github_pat_0123456789abcdefghij", False)])
-def test_a_login_that_can_comment_elsewhere_is_told_of(tmp_path, token, is_told):
-    user, project = user_and_project(tmp_path, "github.com", token)
-    assert ("other repositories too" in str(ask(user, workspace=project, git_push="a").get("warnings"))) is is_told
 
 
 def test_a_fork_is_pushed_to_and_its_upstream_only_read(tmp_path):

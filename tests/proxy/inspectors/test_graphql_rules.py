@@ -100,8 +100,8 @@ def test_what_was_done_is_learned_and_replayed(stockade, policy_file, send, inte
         send(box, URL, {"query": "{viewer}"})
         learned = stockade.ok("policy", "learn", box.name)
         assert '- path: ["/graphql"]\n      - allow: mutation addStar\n      - allow: query viewer\n' in learned
-        assert stockade.json("policy", "replay", "--sandbox", box.name, "--policy", policy_file(learned)) == []
-        (changed,) = stockade.json("policy", "replay", "--sandbox", box.name, "--policy", policy_file(POLICY))
+        assert stockade.json("policy", "replay", "--sandbox", box.name, policy_file(learned)) == []
+        (changed,) = stockade.json("policy", "replay", "--sandbox", box.name, policy_file(POLICY))
         assert (changed["now"], changed["call"]) == (
             "deny",
             "POST api.example.com:443/graphql [graphql mutation addStar]",

@@ -9,8 +9,6 @@ from stockade.client.dependencies.host_tools import HostTools
 from stockade.client.dependencies.urls import Login, Url
 from stockade.model.github_hosts import HOST, REPO, api_of, is_hosted_by_github
 
-_FOR_CHOSEN_REPOSITORIES = ("github_pat_", "ghs_", "ghu_")  # Fine-grained, and an app's.
-
 
 def configure(access: Access, tools: HostTools, url: Url, login: Login | None, branches: Sequence[str]) -> None:
     """Does nothing for another kind of server. Only the remote that is pushed to has `branches`, and it comes last."""
@@ -32,11 +30,6 @@ def configure(access: Access, tools: HostTools, url: Url, login: Login | None, b
         "GH_TELEMETRY": "false",
         **({} if url.host == HOST else {"GH_HOST": url.authority}),
     }
-    if branches and not token.startswith(_FOR_CHOSEN_REPOSITORIES):
-        access.warn(
-            f"your login for {url.host} lets the sandbox comment and open pull requests in other repositories too; "
-            f"to prevent that, give git's credential helper a fine-grained token for {name}"
-        )
 
 
 def _is_github(tools: HostTools, url: Url) -> bool:

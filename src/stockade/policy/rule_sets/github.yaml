@@ -68,8 +68,14 @@ rules:
           - "{pullRequest,pullRequests}.{reviews,latestReviews,reviews.comments,reviewThreads.comments}.{,author,commit,reactionGroups,reactionGroups.users}.*"
           - "{pullRequest,pullRequests}.{reviewThreads,commits,commits.commit,commits.commit.authors,commits.commit.authors.user}.*"
           - "{pullRequest,pullRequests}.commits.commit.statusCheckRollup.{,contexts,contexts.checkSuite.workflowRun,contexts.checkSuite.workflowRun.workflow}.*"
-      # For `gh pr checks`. An id does not tell its repository, so nothing but the checks can be read by one.
+      # An id does not tell its repository. So the entries that take one have GitHub asked first, with this query.
       - allow: query node
+        fields: [nameWithOwner, repository.nameWithOwner]
+      - allow: query node  # For `gh pr checks`.
+        lookup:
+          argument: id
+          query: "query($$value: ID!) { node(id: $$value) { ... on RepositoryNode { repository { nameWithOwner } } } }"
+          equals: $repo
         fields:
           - commits.commit.statusCheckRollup.contexts.{__typename,name,context,description,state,status,conclusion,isRequired}
           - commits.commit.statusCheckRollup.contexts.{targetUrl,detailsUrl,createdAt,startedAt,completedAt,hasNextPage,endCursor}
@@ -77,7 +83,15 @@ rules:
       - allow: mutation createPullRequest
         when: branch
         arguments: {input.headRefName: [$branch, "$owner:$branch"]}
+        lookup:
+          argument: input.repositoryId
+          query: "query($$value: ID!) { node(id: $$value) { ... on Repository { nameWithOwner } } }"
+          equals: $repo
         fields: ["pullRequest.{id,number,url}"]
       - allow: mutation addComment
         when: push
+        lookup:
+          argument: input.subjectId
+          query: "query($$value: ID!) { node(id: $$value) { ... on RepositoryNode { repository { nameWithOwner } } } }"
+          equals: $repo
         fields: [clientMutationId, "commentEdge.{id,url}"]

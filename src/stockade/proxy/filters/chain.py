@@ -116,7 +116,7 @@ class _HostFilters:
                 case Endpoint() as endpoint:
                     return ModelInspector(reader, sandbox, target, endpoint)
                 case Language.GRAPHQL:
-                    return GraphqlInspector(reader)
+                    return GraphqlInspector(reader, sandbox, self._pool_key, request)
                 case Language.MCP:
                     return McpInspector(reader, sandbox, target)
         return GitPushInspector(self._kept.pushes, request) if GitPushInspector.applies_to(request) else None

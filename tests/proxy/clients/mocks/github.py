@@ -45,6 +45,9 @@ class GitHub:
         if request.header("Authorization") not in (f"token {self._token}", f"Bearer {self._token}"):
             return _reply({"message": "Bad credentials"}, 401)
         if request.path.endswith("/graphql"):
+            if looked_up := (json.loads(request.body).get("variables") or {}).get("value"):
+                name = "acme/app" if looked_up.startswith("id-of-") else "stranger/app"
+                return _reply({"data": {"node": None if looked_up == "unknown" else {"nameWithOwner": name}}})
             definitions = graphql.parse(json.loads(request.body)["query"]).definitions
             fragments = {each.name.value: each for each in definitions if isinstance(each, ast.FragmentDefinitionNode)}
             (operation,) = (each for each in definitions if isinstance(each, ast.OperationDefinitionNode))
