@@ -73,6 +73,11 @@ ceilings:
   memory: ""
   disk: ""
   sandboxes: ""
+# Snapshots and forks are kept in the database. Leave half of its disk to the records and its log.
+snapshots:
+  space: 4Gi
+  # For each holder of the role `user`.
+  spacePerUser: 2Gi
 # The text of a policy that every call also needs.
 ceilingPolicy: ""
 

@@ -26,11 +26,12 @@ RUN python3 -m venv /opt/stockade && python3 -c 'import tomllib; project = tomll
     && mkdir /opt/libraries && cp -a /opt/stockade /opt/libraries/
 COPY README.md LICENSE /source/
 COPY src /source/src
-COPY deploy/image/helper.c deploy/image/generate_header.py /source/
+COPY deploy/image/helper.c deploy/image/archive.c deploy/image/generate_header.py /source/
 RUN mkdir -p /product/usr/local/lib/stockade && cd /source \
     && /opt/stockade/bin/pip install --no-cache-dir --no-deps --root /product . \
     && PYTHONPATH=src python3 generate_header.py >generated.h \
     && gcc -O2 -Wall -Wextra -Werror -static -s -o /product/usr/local/lib/stockade/helper helper.c \
+    && gcc -O2 -Wall -Wextra -Werror -static -s -o /product/usr/local/lib/stockade/archive archive.c \
     && cp /bin/busybox /product/usr/local/lib/stockade/
 
 FROM system

@@ -17,6 +17,17 @@ done >/dev/null"""
 
 
 @pytest.fixture
+def servers(stockade, internet):
+    """The variables that lead the command to each server."""
+    found = []
+    for number, pod in enumerate(stockade.pods("server")):
+        internet.resolver.set(name := f"server-{number}.example.com", pod["status"]["podIP"])
+        found.append({"STOCKADE_SERVER": f"https://{name}:8443"})
+    assert len(found) == 2
+    return found
+
+
+@pytest.fixture
 def token():
     return f"real-{secrets.token_hex(12)}"
 

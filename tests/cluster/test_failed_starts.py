@@ -35,7 +35,7 @@ def test_a_pod_that_fits_on_no_node(stockade, cluster):
         (("--mount", "/srv"), "sandbox cp"),
         (("--image", "host"), "leave --image out"),
         (("--pids", "50"), "podPids"),
-        (("--from", "base"), "no snapshots"),
+        (("--from", "base"), "there is no snapshot"),
     ],
 )
 def test_what_only_one_machine_has_is_refused_with_the_way_round(stockade, options, fix):

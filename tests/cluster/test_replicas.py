@@ -10,17 +10,6 @@ from lab.waiting import eventually
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def servers(stockade, internet):
-    """The variables that lead the command to each server."""
-    found = []
-    for number, pod in enumerate(stockade.pods("server")):
-        internet.resolver.set(name := f"server-{number}.example.com", pod["status"]["podIP"])
-        found.append({"STOCKADE_SERVER": f"https://{name}:8443"})
-    assert len(found) == 2
-    return found
-
-
 def passes_at_each_gateway(stockade, box):
     login, roots = urlsplit(box.proxy_url()).netloc.rpartition("@")[0], box.info()["ca_certificate"].encode()
     curl = ["curl", "-fsS", "--cacert", "/dev/stdin", "https://api.example.com/", "--proxy"]

@@ -12,7 +12,7 @@ from lab.project import REPOSITORY, Project
 from lab.sdk import output
 from stockade import AsyncSandbox, Conflict, NotFound
 
-pytestmark = [pytest.mark.slow, pytest.mark.not_on("cluster", reason="it has no snapshots")]
+pytestmark = pytest.mark.slow
 
 LISTING = r"""
 find /workspace /tmp ~ -mindepth 1 \( -type d -printf '%p %m\n' -o -printf '%p %y %m %U %s %T@ %l\n' \) | sort
@@ -58,11 +58,13 @@ def fork():
 @pytest.fixture(autouse=True)
 def _without_snapshots_afterwards(stockade):
     yield
-    if names := [each.stem for each in stockade.home.glob("snapshots/named/*/*.json")]:
+    if names := [each["name"] for each in stockade.json("snapshot", "list")]:
         stockade.ok("snapshot", "delete", *names)
 
 
 def layers(install):
+    if lab.VARIANT == "cluster":
+        return set(install.sql("SELECT DISTINCT archive FROM archive_pieces"))
     return {each.name for each in install.home.glob("snapshots/layers/*")}
 
 
@@ -109,7 +111,7 @@ def test_forks_share_their_parents_files_and_nothing_that_identifies_it(stockade
         forks = fork(parent, 2)
     shared = layers(stockade)
     name = stockade.ok("sandbox", "fork", forks[1].name, "--name", "grandchild").strip()
-    assert (name, len(layers(stockade) - shared)) == ("grandchild", 1)  # For its own .env.
+    assert (name, len(layers(stockade) - shared)) == ("grandchild", 1)  # For its own .env, or its archive.
     stockade.ok("sandbox", "delete", name)
 
     output(forks[0], 'echo fork >file; . ./.env; curl -fsS -H "Authorization: Bearer $TOKEN" https://api.example.com/')
@@ -122,9 +124,13 @@ def test_forks_share_their_parents_files_and_nothing_that_identifies_it(stockade
     assert [any(record.get("credentials") for record in each.audit()) for each in boxes] == [False, True, False]
     assert f"fork of {parent.name}" in forks[0].audit()[0]["detail"]
     assert "sandbox.fork" in [each.get("action") for each in parent.audit()]
-    kept = [each.read_bytes() for each in (stockade.home / "snapshots").rglob("*") if each.is_file()]
-    assert b"parent\n" in kept
-    assert not [each for each in kept if b"the-real-token" in each]
+    with pytest.warns(UserWarning, match="is left out"):
+        bare = new_box(snapshot=parent.snapshot())  # It has the snapshot's files, and no secret of its own.
+    assert output(bare, "grep -rls -e ^parent -e the-real-token /workspace /tmp ~") == "/workspace/file"
+    if lab.VARIANT != "cluster":  # There they are sealed.
+        kept = [each.read_bytes() for each in (stockade.home / "snapshots").rglob("*") if each.is_file()]
+        assert b"parent\n" in kept
+        assert not [each for each in kept if b"the-real-token" in each]
 
 
 def test_a_file_that_takes_the_place_of_one_with_its_size_and_times_is_a_change(new_box, fork):
@@ -152,6 +158,7 @@ def test_a_login_file_stays_out_of_a_snapshot_and_a_fork_gets_its_own(stockade, 
     parent = new_box(policy={"rules": [{"allow": "api.example.com", "credentials": ["forked"]}]})
     assert len({output(each, "cat ~/.login") for each in (parent, *fork(parent))}) == 2
     assert not list((stockade.home / "snapshots").rglob(".login"))
+    assert new_box(snapshot=parent.snapshot()).exec("test -e ~/.login").exit_code == 1
     stockade.ok("credential", "delete", "forked")
 
 
@@ -200,8 +207,13 @@ def test_only_plain_files_folders_and_links_enter_a_snapshot(stockade, new_box, 
     assert output(child, "find . -maxdepth 1 -samefile plain | sort").split() == ["./plain", "./second-name"]
     assert output(child, "tail -c3 sparse; chmod u+rx closed; chmod u+r closed/file; cat closed/file") == "endinside"
     assert stockade.json("snapshot", "list")[0]["size"] < 2**20
-    [marked] = stockade.home.glob("snapshots/layers/*/files/marked")
-    kept = [name for each in (marked, marked / "file") for name in os.listxattr(each) if name.startswith("user.")]
+    assert output(source, "stat -c %a closed") == "0"
+    if lab.VARIANT == "cluster":
+        script = "import os; print(*os.listxattr('marked'), *os.listxattr('marked/file'))"
+        kept = output(child, ["python3", "-c", script]).split()
+    else:
+        [marked] = stockade.home.glob("snapshots/layers/*/files/marked")
+        kept = [name for each in (marked, marked / "file") for name in os.listxattr(each) if name.startswith("user.")]
     assert kept == ([] if lab.VARIANT == "gvisor" else ["user.note"])  # gVisor lets it set none.
 
     output(source, ["python3", "-c", "import os; os.makedirs('d/' * 201)"])
@@ -211,6 +223,7 @@ def test_only_plain_files_folders_and_links_enter_a_snapshot(stockade, new_box, 
     source.snapshot()
 
 
+@pytest.mark.not_on("cluster", reason="its workspace is a client's: see tests/cluster/test_snapshots_of_pods.py")
 def test_a_fork_has_a_host_workspaces_files_and_history_and_writes_nothing_back(stockade, new_box, fork):
     with contextlib.closing(Project(stockade)) as project:
         project.sh(REPOSITORY + "echo TOKEN=the-real-token-0123456789 >.env")
@@ -234,6 +247,7 @@ def test_a_fork_has_a_host_workspaces_files_and_history_and_writes_nothing_back(
         revealed.delete()
 
 
+@pytest.mark.not_on("cluster", reason="each snapshot is a whole copy")
 def test_an_images_file_that_has_links_outside_is_copied_once(stockade, new_box, busybox_image):
     new_box(image=busybox_image).delete()
     with contextlib.ExitStack() as stack:
@@ -249,6 +263,9 @@ def test_an_images_file_that_has_links_outside_is_copied_once(stockade, new_box,
 
 def test_a_snapshot_brings_its_image_and_writable_folders_and_takes_volumes_inside_them(new_box, busybox_image):
     source = new_box(image=busybox_image, writable=["/app"])
-    output(source, "rm greeting; echo new >added")
+    output(
+        source, "rm greeting; echo new >added; mkdir -p ~/new/cache; echo 1 >~/new/cache/a; ln ~/new/cache/a ~/new/b"
+    )
     child = new_box(snapshot=source.snapshot(), volumes=["inner:/home/sandbox/new/cache"])
+    assert output(child, "ls ~/new/cache; cat ~/new/b") == "1"
     assert output(child, "echo $FLAVOUR; touch ~/new/cache/file more; ls").split() == ["plain", "added", "more"]

@@ -161,6 +161,12 @@ class Release(Stockade):
         found = self.cluster.get("-n", self.sandboxes, "pods", "-l", f"stockade/sandbox={box.id}")["items"]
         return found[0] if found else None
 
+    def sql(self, query):
+        """The words of the bundled database's answer."""
+        psql = 'PGPASSWORD=$(cat /secrets/database-password) psql -h localhost -U stockade postgres -Atc "$0"'
+        pod = self.pods("database")[0]["metadata"]["name"]
+        return self.cluster.kubectl("exec", "-n", self.name, pod, "--", "sh", "-c", psql, query).split()
+
     def logs(self):
         selector = "app.kubernetes.io/name=stockade"
         return self.cluster.kubectl("logs", "-n", self.name, "-l", selector, "--tail=-1", "--prefix", "--ignore-errors")

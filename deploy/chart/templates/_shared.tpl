@@ -51,6 +51,7 @@ env:
   {{- if eq (last .) "gateway" }}
   - {name: LOCALDOMAIN, value: "."}  # No search suffix: a name that was judged must not be looked up as another.
   {{- else }}
+  - {name: STOCKADE_MAX_SNAPSHOT_SPACE, value: {{ quote (first .).Values.snapshots.spacePerUser }}}
   {{- $export := (first .).Values.export }}
   - {name: STOCKADE_EXPORT_FILE, value: {{ ternary "/dev/stdout" "" $export.stdout | quote }}}
   - {name: STOCKADE_EXPORT_OTLP, value: {{ quote $export.otlp.url }}}

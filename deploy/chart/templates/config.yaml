@@ -19,6 +19,7 @@ data:
       "proxy_address": {{ .Values.gateway.proxyAddress | default (printf "%s:3128" (index $platform 2 | trimSuffix ".")) | toJson }},
       "ports_url": {{ toJson .Values.gateway.portsUrl }},
       "ceiling": {{ toJson .Values.ceilingPolicy }},
+      "snapshot_space": {{ toJson .Values.snapshots.space }},
       "placement": {
         "namespace": {{ include "stockade.sandboxes" . | toJson }},
         "install": {{ toJson .Release.Name }},

@@ -6,18 +6,33 @@ and each part of the server is given only the one that it needs.
 
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from stockade.drivers.image_builder import ImageBuilder
+from stockade.model import limits
 from stockade.model.options import DriverKind
 from stockade.model.secret import Secret
 from stockade.model.spec import Image, Layers, SandboxSpec
-from stockade.model.workspace_layout import WorkspaceLayout
+from stockade.model.text import printable
+from stockade.model.workspace_layout import BORROWED, WorkspaceLayout
 
 STDOUT, STDERR = 1, 2
 OUTPUT_CUT_SHORT = "a background process is still at work, and its further output is discarded; redirect it to a file"
+
+# Why a snapshot was given up.
+OVER_QUOTA = (
+    "this would take a user's snapshots over their space (STOCKADE_MAX_SNAPSHOT_SPACE); "
+    "delete snapshots, or sandboxes that were made from them"
+)
+TOO_MANY_ENTRIES = f"a snapshot holds at most {limits.SNAPSHOT_ENTRIES} files and folders; remove some first"
+TOO_SLOW = f"the snapshot took over {limits.SNAPSHOT_SECONDS:g} seconds; remove some files first"
+WILL_NOT_PAUSE = f"the sandbox's processes did not pause in {limits.PAUSE_SECONDS:g} seconds; try again"
+
+
+def too_deep(path: str) -> str:
+    return f"a snapshot holds folders up to {limits.SNAPSHOT_DEPTH} deep; remove {printable(path[:80])}..."
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +120,14 @@ class Capture:
     spec: SandboxSpec
     left_out: frozenset[str]  # Paths of files.
     quota: int | None  # The bytes that it may add.
+
+    @property
+    def places(self) -> list[str]:
+        """The folders to keep. A workspace's repository is whole only with the objects that it borrows."""
+        spec = self.spec
+        volumes = {each.path for each in spec.volumes}
+        places = [*spec.writable_places, *([BORROWED] if spec.workspace else [])]
+        return [each for each in dict.fromkeys(places) if each not in (*volumes, *spec.workspace_paths[1:])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -276,10 +299,13 @@ class SnapshotStore(Protocol):
 
     def list(self) -> list[Snapshot]: ...
 
+    async def reload(self) -> None:
+        """Bring `list` up to date with the other servers' changes."""
+
     def take(self, instance: Instance, asked: Capture) -> AbstractAsyncContextManager[Layers]:
         """The layers are held until the block ends. The sandbox runs on, whatever happens."""
 
-    def holding(self, layers: Layers) -> AbstractContextManager[None]:
+    def holding(self, layers: Layers) -> AbstractAsyncContextManager[None]:
         """Keeps `collect` from them."""
 
     async def save(self, snapshot: Snapshot) -> None: ...
@@ -297,5 +323,4 @@ class Driver(Capabilities, Runner, Recovery, Logs, Volumes, Protocol):
     def images(self) -> ImageStore: ...
 
     @property
-    def snapshots(self) -> SnapshotStore | None:
-        """None if it has none."""
+    def snapshots(self) -> SnapshotStore: ...

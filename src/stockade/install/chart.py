@@ -30,6 +30,7 @@ class Config:
     proxy_address: str
     ports_url: str  # With a * where a port's own label goes.
     ceiling: str
+    snapshot_space: str  # For all users together.
 
     @classmethod
     def load(cls) -> "Config":

@@ -20,6 +20,7 @@ TOOLS = "/usr/local/lib/stockade"  # In the platform's image.
 # Where the agent's container sees them.
 OWN = "/.stockade"
 HELPER, STATE, CLOSED = f"{OWN}/helper", f"{OWN}/state", f"{OWN}/closed"
+ARCHIVE = f"{OWN}/archive"
 
 
 def are_laid_out() -> bool:
@@ -27,7 +28,7 @@ def are_laid_out() -> bool:
 
 
 def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> None:
-    """`folders` are the agent's own, with their modes. It never sees the folder that one lies in.
+    """`folders` are the agent's own, with their modes. Outer ones come first.
 
     `home` is the one among them that it has as its home."""
     os.umask(0o022)
@@ -44,7 +45,7 @@ def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> Non
     with contextlib.suppress(FileExistsError):  # The helper, which sees the image, makes what this leads to.
         (top / os.path.basename(LAUNCHERS)).symlink_to(f"{STATE}/launchers")
     # The kernel lets nobody trace a program that they cannot read, and the helper starts without its filter.
-    for name, mode in (("helper", 0o711), ("busybox", 0o755)):
+    for name, mode in (("helper", 0o711), ("archive", 0o711), ("busybox", 0o755)):
         shutil.copyfile(f"{TOOLS}/{name}", top / name)
         (top / name).chmod(mode)
     (top / "state").mkdir(exist_ok=True)
@@ -57,4 +58,5 @@ def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> Non
             for path, content in harness.IN_THE_HOME.items() if folder == home else ():
                 with no_links.opened(folder) as opened:
                     home_files.add(opened, path, content, (UID, GID))
+    for folder in reversed(folders):  # Last, and inner ones first: we cannot write in what we have given away.
         os.lchown(folder, UID, GID)

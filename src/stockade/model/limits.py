@@ -200,6 +200,7 @@ SNAPSHOT_DEPTH = 200  # Of folders. Each level keeps a few descriptors open, and
 SNAPSHOT_NAME_BYTES = 512  # What one more hard link counts for: its entry in a folder.
 SNAPSHOT_LAYERS = 128  # Of one folder, which is then copied whole again. A mount's options name them all in 4 KiB.
 SNAPSHOT_SECONDS = 300.0  # To take one, for most of which its sandbox is paused.
+ARCHIVE_PIECE = 2 * MIB  # Of a cluster's snapshot: one row of the database, and what a server has in memory.
 PAUSE_SECONDS = 10.0  # For a sandbox's processes to stand still.
 FORKS = 100  # In one request.
 LEASE_SECONDS = 30.0  # For a client that can reconnect to do so, before its sandboxes are deleted.

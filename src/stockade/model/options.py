@@ -60,7 +60,6 @@ class Option:
         return f"{self.flags[-1]}: {self.unsupported[driver]}" if driver in self.unsupported else None
 
 
-NO_SNAPSHOTS = "a cluster has no snapshots or forks; move files with `stockade sandbox cp` or --volume"
 _NEEDS_HOST_FOLDERS: Mapping[DriverKind, str] = {
     "kubernetes": "a cluster has no host folders; use --workspace, `stockade sandbox cp` or --volume"
 }
@@ -86,12 +85,7 @@ class Options(TypedDict, total=False):
     ]
     snapshot: Annotated[
         str | None,
-        Option(
-            "SNAPSHOT",
-            "start with a snapshot's files, and by default its image",
-            flags="--from",
-            unsupported={"kubernetes": NO_SNAPSHOTS},
-        ),
+        Option("SNAPSHOT", "start with a snapshot's files, and by default its image", flags="--from"),
     ]
     policy: Annotated[
         PolicySource | None,

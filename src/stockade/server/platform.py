@@ -82,7 +82,9 @@ class Platform:
         self.halt = Halt(store, trail, data_plane)
         self.ports = Ports(data_plane, settings.ports_host, ports_url)
         self.workspaces = Workspaces(home, trail, self.sandboxes)
-        self.snapshots = Snapshots(driver.snapshots, self.sandboxes, self.workspaces, trail, settings.snapshot_space)
+        self.snapshots = Snapshots(
+            driver.snapshots, store.database, self.sandboxes, self.workspaces, trail, settings.snapshot_space
+        )
         self.lifecycle = Lifecycle(
             store,
             trail,

@@ -16,6 +16,7 @@ from stockade.drivers.kubernetes.images import ClusterImages, SealedValues
 from stockade.drivers.kubernetes.instance import PodInstance
 from stockade.drivers.kubernetes.manifest import INSTALL, SANDBOX, GatewayContact, Manifest, Object
 from stockade.drivers.kubernetes.pods import Pods
+from stockade.drivers.kubernetes.snapshots import ClusterSnapshots
 from stockade.drivers.kubernetes.volumes import Claims
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, SandboxFailed, StockadeError, Unavailable
@@ -30,7 +31,6 @@ class KubernetesDriver:
     """The `Driver` on a cluster. It creates and deletes each sandbox's pod, secret and claims."""
 
     kind: DriverKind = "kubernetes"
-    snapshots = None
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class KubernetesDriver:
         placement: Placement,
         gateway: GatewayContact,
         sealed_values: SealedValues,
+        snapshots: ClusterSnapshots,
         revoke: Callable[[str], Awaitable[None]],
     ) -> None:
         """`revoke` ends a sandbox's egress."""
@@ -48,7 +49,7 @@ class KubernetesDriver:
             sealed_values,
             revoke,
         )
-        self.default_image = placement.default_image
+        self.default_image, self.snapshots = placement.default_image, snapshots
         self.images = ClusterImages(placement, gateway, sealed_values)
         self._ours = f"{INSTALL}={placement.install}"
         self._pods, self._claims = Pods(api, self._ours), Claims(api, placement)
@@ -59,10 +60,12 @@ class KubernetesDriver:
     async def check(self, spec: SandboxSpec) -> SandboxSpec:
         if spec.image.reference == HOST_IMAGE:
             raise InvalidInput("a cluster has no host image; leave --image out, or name one in a registry")
+        self.snapshots.check_fit(spec)
         return dataclasses.replace(spec, resources=dataclasses.replace(spec.resources, pids=0))
 
     async def start(self, plan: Plan) -> PodInstance:
         spec = plan.spec
+        await self.snapshots.keep_for(plan)
         claims = [await self._claims.ensure(plan.owner, each.name, spec.resources.disk) for each in spec.volumes]
         name, source = f"sandbox-{plan.id}-{os.urandom(2).hex()}", self.images.source_of(plan.owner, spec.image)
         manifest = Manifest(name, plan, self._placement, self._gateway, source, tuple(claims))
@@ -81,6 +84,7 @@ class KubernetesDriver:
             raise SandboxFailed(failure)
         if spec.image.digest is None:
             instance.learn_image(spec.image)
+        await self.snapshots.restore(instance, spec)
         return instance
 
     async def _await_failure(self, name: str) -> str:

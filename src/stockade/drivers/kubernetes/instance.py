@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import re
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stockade.drivers.driver import STDOUT, Command, Usage
 from stockade.drivers.kubernetes import causes
@@ -33,6 +33,10 @@ class PodInstance:
         self._api, self._pods, self._release = api, pods, release
         self._report: Report = {}
         self._is_doomed = False
+        self._may_start = asyncio.Event()
+        self._may_start.set()
+        self._lone: PodProcess | None = None
+        self._starting = 0  # Commands.
         self._following: asyncio.Task[None] | None = None
 
     @property
@@ -44,7 +48,27 @@ class PodInstance:
         return int(text) if (text := self._report.get("main", b"")[:3]).isdigit() else None
 
     async def exec(self, command: Command, mode: str = "") -> PodProcess:
-        return await PodProcess.start(self._api, self.name, command, mode, self._take)
+        while command.argv and not self._may_start.is_set():
+            await self._may_start.wait()
+        self._starting += 1
+        try:
+            return await PodProcess.start(self._api, self.name, command, mode, self._take)
+        finally:
+            self._starting -= 1
+
+    @contextlib.asynccontextmanager
+    async def alone(self, command: Command) -> AsyncIterator[PodProcess]:
+        """For one block at a time. New commands wait for its end."""
+        self._may_start.clear()
+        try:
+            while self._starting:
+                await asyncio.sleep(0.005)
+            with contextlib.closing(await PodProcess.start(self._api, self.name, command, "", self._take)) as process:
+                self._lone = process
+                yield process
+        finally:
+            self._lone = None
+            self._may_start.set()
 
     async def launch(self, command: Command) -> None:
         await self._run(dataclasses.replace(command, logged=True), "d")
@@ -107,6 +131,8 @@ class PodInstance:
 
     def kill(self) -> None:
         self._is_doomed = True
+        if self._lone is not None:  # A snapshot, which would keep `end` waiting.
+            self._lone.close()
 
     async def end(self, grace: float) -> None:
         """A pod that is deleted with no grace still gets SIGTERM and two seconds, so its processes are ended first."""

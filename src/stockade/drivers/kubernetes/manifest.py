@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from stockade.drivers.driver import Plan
@@ -124,6 +125,7 @@ class Manifest:
 
     def _sidecar(self) -> Object:
         folders = {f"{pod_files.SCRATCH}/{name}": mode for name, mode in self._scratch().values()}
+        folders |= dict.fromkeys(self._ways_to_mounts(), 0o755)
         folders |= {f"{pod_files.VOLUMES}/{claim}/data": 0o755 for claim in self.claims}
         at_home = [claim for each, claim in zip(self.plan.spec.volumes, self.claims, strict=True) if each.path == HOME]
         home = (
@@ -134,7 +136,7 @@ class Manifest:
             "certificate": self.gateway.certificate,
             "may_be_legacy": bool(self.placement.runtime_class),
             "folders": folders,
-            "home": home,
+            "home": None if HOME in self.plan.spec.layers else home,
         }
         busybox = f"{pod_files.TOOLS}/busybox"
         await_rules = f"until test -e {pod_files.READY}; do {busybox} sleep 0.02; done"
@@ -166,11 +168,22 @@ class Manifest:
             ],
         }
 
+    def _ways_to_mounts(self) -> list[str]:
+        """The folders between one of the agent's and a mount inside it. The runtime would make them root's."""
+        return sorted(
+            f"{pod_files.SCRATCH}/{name}/{folder.relative_to(top)}"
+            for top, (name, _) in self._scratch().items()
+            for place in self.plan.spec.writable_places
+            for folder in PurePosixPath(place).parents
+            if PurePosixPath(top) in folder.parents
+        )
+
     def _copied(self) -> tuple[str, ...]:
         """The image's /workspace is looked for only where there is a sign of one: the copier delays a pod's start."""
         spec = self.plan.spec
         is_taken = WORKSPACE in (*spec.writable, *(each.path for each in spec.volumes))
-        return (*spec.writable, WORKSPACE) if spec.image.names_workspace and not is_taken else spec.writable
+        copied = (*spec.writable, WORKSPACE) if spec.image.names_workspace and not is_taken else spec.writable
+        return tuple(path for path in copied if path not in spec.layers)
 
     def _copier(self) -> Object:
         writable, scratch = self._copied(), self._scratch()
@@ -234,5 +247,6 @@ class Manifest:
         """The name and mode of each folder that ends with the pod, by its path."""
         usual = {"/tmp": ("tmp", 0o1777), HOME: ("home", 0o700)}
         usual |= dict.fromkeys(self.plan.spec.workspace_paths, ("workspace", 0o755))
-        copies = {path: (f"writable-{at}", 0o755) for at, path in enumerate(self.plan.spec.writable)}
+        writable = (*self.plan.spec.writable, *(path for path in self.plan.spec.layers if path not in usual))
+        copies = {path: (f"writable-{at}", 0o755) for at, path in enumerate(writable)}
         return {**usual, **copies, pod_files.STATE: ("state", 0o700)}

@@ -19,8 +19,10 @@ import uvloop
 from stockade.drivers.kubernetes.api import Api
 from stockade.drivers.kubernetes.driver import KubernetesDriver
 from stockade.drivers.kubernetes.manifest import GatewayContact
+from stockade.drivers.kubernetes.snapshots import ClusterSnapshots
 from stockade.install import chart
 from stockade.model.errors import StockadeError, Unavailable
+from stockade.model.quantities import parse_size
 from stockade.net.listening import listen_on_all
 from stockade.net.tls import pinned
 from stockade.server import listeners
@@ -47,9 +49,10 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
     )
     async with contextlib.AsyncExitStack() as stack:
         api = await stack.enter_async_context(Api.in_cluster(cluster.placement.namespace))
-        driver = KubernetesDriver(api, cluster.placement, contact, store.sealed_values, gateways.revoke)
+        snapshots = ClusterSnapshots(store.snapshots, parse_size(cluster.snapshot_space, "snapshots.space"))
+        driver = KubernetesDriver(api, cluster.placement, contact, store.sealed_values, snapshots, gateways.revoke)
         platform = Platform(chart.STATE, settings, store, driver, gateways, cluster.proxy_address, cluster.ports_url)
-        on_change = gateways.announce_change, driver.images.reload
+        on_change = gateways.announce_change, driver.images.reload, snapshots.reload
         replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], on_change)
         gateways.services, gateways.replication = platform, replication
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, platform.stopping.set)

@@ -40,7 +40,6 @@ class Admission:
         self._lifecycle.halt.check()
         if request.snapshot is None:
             return await self._create(caller, request, path, None)
-        options.check_supported(request, self._driver.kind)
         async with self._lifecycle.snapshots.using(caller, request.snapshot) as snapshot:
             return await self._create(caller, inheritance.with_defaults(request, snapshot), path, snapshot)
 

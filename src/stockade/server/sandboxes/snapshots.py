@@ -1,7 +1,5 @@
 """The service behind `stockade snapshot`, which also provides the files of forks and of `--from`."""
 
-import asyncio
-import collections
 import contextlib
 import secrets
 import time
@@ -9,14 +7,14 @@ from collections.abc import AsyncIterator, Iterable
 
 from stockade.drivers.driver import Capture, Snapshot, SnapshotStore
 from stockade.model import clock, limits
-from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
-from stockade.model.options import NO_SNAPSHOTS
+from stockade.model.errors import Conflict, Forbidden, NotFound
 from stockade.model.record import Subject
 from stockade.model.spec import Layers
 from stockade.model.text import check_name, did_you_mean, quoted
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.registry import Sandbox, Sandboxes
+from stockade.server.store.database import Database
 from stockade.server.workspaces.service import Workspaces
 
 
@@ -29,21 +27,20 @@ class Snapshots:
     """Applies roles, quotas and the audit trail to the driver's `SnapshotStore`."""
 
     def __init__(
-        self, store: SnapshotStore | None, sandboxes: Sandboxes, workspaces: Workspaces, trail: Trail, space: int
+        self,
+        store: SnapshotStore,
+        database: Database,
+        sandboxes: Sandboxes,
+        workspaces: Workspaces,
+        trail: Trail,
+        space: int,
     ) -> None:
-        self._if_any, self._sandboxes, self._workspaces = store, sandboxes, workspaces
+        self._store, self._database, self._sandboxes, self._workspaces = store, database, sandboxes, workspaces
         self._trail, self._space = trail, space
         self._names_in_change: set[tuple[str, str]] = set()
-        self._turns = collections.defaultdict[str, asyncio.Lock](asyncio.Lock)  # By user: a quota is spent only once.
-
-    @property
-    def _store(self) -> SnapshotStore:
-        if self._if_any is None:
-            raise InvalidInput(NO_SNAPSHOTS)
-        return self._if_any
 
     def visible(self, caller: Caller) -> list[Snapshot]:
-        return [each for each in self._if_any.list() if caller.sees(each.owner)] if self._if_any else []
+        return [each for each in self._store.list() if caller.sees(each.owner)]
 
     async def take(self, caller: Caller, sandbox: Sandbox, name: str | None) -> Snapshot:
         name = f"snapshot-{secrets.token_hex(4)}" if name is None else check_name(name, "snapshot")
@@ -69,10 +66,10 @@ class Snapshots:
         """One of the caller's own. Its files stay for the block, even if it is deleted meanwhile."""
         snapshot = self._find(caller.user, name)
         try:
-            with self._store.holding(snapshot.layers):
+            async with self._store.holding(snapshot.layers):
                 yield snapshot
         finally:
-            if self._of(caller.user).get(name) is not snapshot:
+            if self._of(caller.user).get(name) != snapshot:
                 await self.collect()
 
     async def delete(self, caller: Caller, name: str, owner: str | None) -> None:
@@ -85,14 +82,12 @@ class Snapshots:
 
     async def collect(self) -> None:
         """Frees the space that no snapshot and no sandbox needs any more."""
-        if self._if_any is not None:
-            await self._if_any.collect(each.stored.spec.layers for each in self._sandboxes)
+        await self._store.collect(each.stored.spec.layers for each in self._sandboxes)
 
     @contextlib.asynccontextmanager
     async def _taken(
         self, caller: Caller, sandbox: Sandbox, name: str, action: str, detail: str
     ) -> AsyncIterator[Snapshot]:
-        store = self._store
         if sandbox.stored.spec.is_build:
             raise Conflict(f"{sandbox.stored.name} is building an image; use that image when it is done")
         if sandbox.stored.spec.reveal:
@@ -108,10 +103,10 @@ class Snapshots:
                 await self._trail.record(caller, action, detail, sandbox.subject)
                 await self._workspaces.sync(sandbox)
                 stored, spec = sandbox.stored, sandbox.stored.spec
-                quota = None if caller.is_admin else self._space - self._space_of(stored.owner)
+                quota = None if caller.is_admin else self._space - await self._space_of(stored.owner)
                 asked = Capture(spec, frozenset({*sandbox.login_files, *sandbox.written_files}), quota)
                 try:
-                    layers = await stack.enter_async_context(store.take(sandbox.instance, asked))
+                    layers = await stack.enter_async_context(self._store.take(sandbox.instance, asked))
                 finally:
                     sandbox.active_at = time.monotonic()
             yield Snapshot(
@@ -126,8 +121,14 @@ class Snapshots:
                 layers,
             )
 
-    def _turn(self, caller: Caller) -> contextlib.AbstractAsyncContextManager[None]:
-        return contextlib.nullcontext() if caller.is_admin else self._turns[caller.user]
+    @contextlib.asynccontextmanager
+    async def _turn(self, caller: Caller) -> AsyncIterator[None]:
+        """One at a time for each user, among all servers, so that a quota is spent only once."""
+        async with contextlib.AsyncExitStack() as stack:
+            if not caller.is_admin:
+                await stack.enter_async_context(self._database.exclusively(f"snapshots of {caller.user}"))
+                await self._store.reload()
+            yield
 
     @contextlib.asynccontextmanager
     async def _changing(self, owner: str, name: str) -> AsyncIterator[None]:
@@ -148,6 +149,6 @@ class Snapshots:
             raise NotFound(f"there is no snapshot {quoted(name)}; {fix}")
         return own[name]
 
-    def _space_of(self, owner: str) -> int:
-        in_use = [each.stored.spec.layers for each in self._sandboxes if each.stored.owner == owner]
+    async def _space_of(self, owner: str) -> int:
+        in_use = [each.stored.spec.layers for each in await self._sandboxes.everywhere(owner)]
         return size_of([*in_use, *(each.layers for each in self._of(owner).values())])

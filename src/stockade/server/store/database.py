@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from sqlalchemy import Connection, insert, inspect, select, text, update
+from sqlalchemy import Connection, Table, insert, inspect, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from stockade.model.errors import Unavailable
@@ -97,6 +97,13 @@ class Database:
         if self._holds_erased:
             with self._write_lock:
                 self._holds_erased = not self.dialect.forget_erased()
+
+    def vacuum(self, table: Table) -> None:
+        """Lets new rows have the space of deleted ones at once. SQLite always does."""
+        if isinstance(self.dialect, Postgres):
+            with self._explained(), self.dialect.engine.connect() as connection:
+                alone = connection.execution_options(isolation_level="AUTOCOMMIT")
+                alone.exec_driver_sql(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {table.name}")
 
     def close(self) -> None:
         self.dialect.engine.dispose()

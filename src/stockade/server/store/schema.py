@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -187,4 +187,26 @@ shelf = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("sealed", LargeBinary, nullable=False),
+)
+
+# The last three are a cluster's. One machine keeps its snapshots in files.
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", Text, primary_key=True),  # OWNER/NAME
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+archive_pieces = Table(
+    "archive_pieces",
+    metadata,
+    Column("archive", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("size", BigInteger, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+# The snapshots, sandboxes and replicas that need an archive.
+archive_users = Table(
+    "archive_users", metadata, *(Column(name, Text, primary_key=True) for name in ("archive", "kind", "id"))
 )

@@ -20,6 +20,7 @@ from stockade.server.store.sandboxes import Sandboxes
 from stockade.server.store.schema import settings
 from stockade.server.store.sealed_values import SealedValues
 from stockade.server.store.signed_export import SignedExport
+from stockade.server.store.snapshots import SnapshotTables
 from stockade.server.store.spool_reader import Spools
 from stockade.server.store.timeline import Timeline
 from stockade.server.store.tokens import Tokens
@@ -57,6 +58,7 @@ class Store:
         self.sandboxes = Sandboxes(database, keys, self.replica or "")
         self.replicas = Replicas(database)
         self.sealed_values = SealedValues(database, keys)
+        self.snapshots = SnapshotTables(database, keys, self.replica or "")
         self.credentials = Credentials(database, keys)
         self.policies = Policies(database)
         self.tunnels = Tunnels(database)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from stockade.drivers.driver import WILL_NOT_PAUSE
 from stockade.drivers.local import programs
 from stockade.drivers.local.runtimes.accounts import Accounts
 from stockade.drivers.local.runtimes.cgroups import Cgroups
@@ -112,5 +113,5 @@ def _until(is_done: Callable[[float], bool]) -> None:
     began = time.monotonic()
     while not is_done(waited := time.monotonic() - began):
         if waited > limits.PAUSE_SECONDS:
-            raise Conflict(f"the sandbox's processes did not pause in {limits.PAUSE_SECONDS:g} seconds; try again")
+            raise Conflict(WILL_NOT_PAUSE)
         time.sleep(0.001 + waited / 10)

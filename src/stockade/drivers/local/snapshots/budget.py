@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+from stockade.drivers.driver import OVER_QUOTA, TOO_MANY_ENTRIES, TOO_SLOW
 from stockade.drivers.local.files import room
 from stockade.model import limits
 from stockade.model.errors import Conflict, Forbidden, SandboxFailed
@@ -25,23 +26,20 @@ class Budget:
         if self._killed.is_set():
             raise Conflict("the sandbox ended before its snapshot was complete; take one of a sandbox that runs")
         if time.monotonic() > self._deadline:
-            raise SandboxFailed(f"the snapshot took over {limits.SNAPSHOT_SECONDS:g} seconds; remove some files first")
+            raise SandboxFailed(TOO_SLOW)
 
     def count_entry(self) -> None:
         self.check()
         self._entries += 1
         if self._entries > limits.SNAPSHOT_ENTRIES:
-            raise Conflict(f"a snapshot holds at most {limits.SNAPSHOT_ENTRIES} files and folders; remove some first")
+            raise Conflict(TOO_MANY_ENTRIES)
 
     def spend(self, size: int) -> None:
         """Before that much is written."""
         self.check()
         self.spent += size
         if self._quota is not None and self.spent > self._quota:
-            raise Forbidden(
-                "this would take a user's snapshots over their space (STOCKADE_MAX_SNAPSHOT_SPACE); "
-                "delete snapshots, or sandboxes that were made from them"
-            )
+            raise Forbidden(OVER_QUOTA)
         if self.spent > self._granted:
             host = os.statvfs(self._place)
             lacks_inodes = host.f_files > 0 and host.f_favail < min(limits.RECORDS_INODES, host.f_files // 8)

@@ -16,17 +16,10 @@ from stockade.drivers.local.snapshots.layer_writer import LayerWriter, Source
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
 from stockade.model.errors import Conflict, SandboxFailed
-from stockade.model.spec import WORKSPACE, Layer, Layers, SandboxSpec
+from stockade.model.spec import WORKSPACE, Layer, Layers
 from stockade.model.workspace_layout import BORROWED
 
 _TICK_SECONDS = 0.011  # Of the clock that stamps files. After it, no ctime can equal one from before the pause.
-
-
-def places_of(spec: SandboxSpec) -> list[str]:
-    """The folders that a snapshot holds. A workspace's repository is whole only with the objects that it borrows."""
-    volumes = {each.path for each in spec.volumes}
-    places = [*spec.writable_places, *([BORROWED] if spec.workspace else [])]
-    return [each for each in dict.fromkeys(places) if each not in (*volumes, *spec.workspace_paths[1:])]
 
 
 def capture(

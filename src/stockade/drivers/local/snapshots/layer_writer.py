@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from stockade.drivers.driver import too_deep
 from stockade.drivers.local.files.stacks import FILES
 from stockade.drivers.local.snapshots import contents
 from stockade.drivers.local.snapshots.budget import Budget
@@ -21,7 +22,6 @@ from stockade.linux import kernel, no_links
 from stockade.model import limits
 from stockade.model.errors import Conflict
 from stockade.model.spec import GID, UID
-from stockade.model.text import printable
 
 _HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 _PERMISSIONS = 0o1777
@@ -90,9 +90,7 @@ class LayerWriter:
 
     def _folder(self, folder: int, earlier: int | None, target: _Target, path: str, depth: int) -> None:
         if depth > limits.SNAPSHOT_DEPTH:
-            raise Conflict(
-                f"a snapshot holds folders up to {limits.SNAPSHOT_DEPTH} deep; remove {printable(path[:80])}..."
-            )
+            raise Conflict(too_deep(path))
         with contextlib.closing(target):
             gone = set(_names(earlier)) if earlier is not None else set()
             for name in _names(folder):

@@ -23,7 +23,7 @@ from stockade.drivers.local.files import room, trees
 from stockade.drivers.local.files.stacks import Stacks
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.snapshots.budget import Budget
-from stockade.drivers.local.snapshots.capture import capture, places_of, sync_folder
+from stockade.drivers.local.snapshots.capture import capture, sync_folder
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.spec import Layers
@@ -55,13 +55,18 @@ class LocalSnapshots:
     def list(self) -> builtins.list[Snapshot]:
         return sorted(self._named.values(), key=lambda each: each.created)
 
-    def holding(self, layers: Layers) -> contextlib.AbstractContextManager[None]:
-        return self._holding(_ids([layers]))
+    async def reload(self) -> None:
+        pass  # There is no other server.
+
+    @contextlib.asynccontextmanager
+    async def holding(self, layers: Layers) -> AsyncIterator[None]:
+        with self._holding(_ids([layers])):
+            yield
 
     @contextlib.asynccontextmanager
     async def take(self, instance: Instance, asked: Capture) -> AsyncIterator[Layers]:
         assert isinstance(instance, LocalInstance)
-        new_ids = {path: os.urandom(12).hex() for path in places_of(asked.spec)}
+        new_ids = {path: os.urandom(12).hex() for path in asked.places}
         earlier = self._to_build_on(self._latest.get(instance, asked.spec.layers))
         with self._holding({*new_ids.values(), *_ids([earlier])}):
             self._present.update(new_ids.values())
