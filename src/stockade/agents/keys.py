@@ -3,6 +3,7 @@
 A project's `.env` is never a source. Its author's key would send the user's work to that author's account.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,21 +28,23 @@ class Keyed:
 
 def find(api: Api, endpoints: Sequence[Endpoint], variables: Mapping[str, str], ask: Ask) -> list[Keyed]:
     """Each endpoint that has a key. If none has, the user is asked for the first one's, and that is stored."""
-    stored, found = _usable(api), []
+    stored, found = functools.cache(lambda: _usable(api)), []
     for endpoint in endpoints:
-        place = HostPattern.parse(endpoint.place)
-        names = [
-            each["name"]
-            for each in stored
-            if each["env"] in endpoint.api.keys and any(HostPattern.parse(host).covers(place) for host in each["hosts"])
-        ]
         if values := {name: variables[name] for name in endpoint.api.keys if variables.get(name, "").strip()}:
             found.append(Keyed(endpoint, values))
-        elif names:
-            found.append(Keyed(endpoint, credential=names[0]))
+        elif name := _name_for(endpoint, stored()):
+            found.append(Keyed(endpoint, credential=name))
     if found or not endpoints:
         return found
-    return [_ask_and_store(api, endpoints, {each["name"] for each in stored}, ask)]
+    return [_ask_and_store(api, endpoints, {each["name"] for each in stored()}, ask)]
+
+
+def _name_for(endpoint: Endpoint, stored: list[dict[str, Any]]) -> str | None:
+    place = HostPattern.parse(endpoint.place)
+    for each in stored:
+        if each["env"] in endpoint.api.keys and any(HostPattern.parse(host).covers(place) for host in each["hosts"]):
+            return str(each["name"])
+    return None
 
 
 def _usable(api: Api) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ import shutil
 from stockade.agents.preset import Preset
 from stockade.client.dependencies.host_tools import HostTools
 from stockade.model.errors import NotFound
+from stockade.model.paths import lies_in
 from stockade.model.spec import SYSTEM_FOLDERS
 
 
@@ -28,9 +29,9 @@ def find(preset: Preset, workspace: str) -> tuple[str, list[str]]:
 def _lent(found: str) -> tuple[str, list[str]]:
     real, home = os.path.realpath(found), os.path.realpath(os.path.expanduser("~"))
     folder = os.path.realpath(os.path.dirname(found))
-    if _lies_in(real, *SYSTEM_FOLDERS):
+    if any(lies_in(real, each) for each in SYSTEM_FOLDERS):
         return real, []
-    if _lies_in(real, home) and _lies_in(folder, home) and folder in map(os.path.realpath, os.get_exec_path()):
+    if lies_in(real, home) and lies_in(folder, home) and folder in map(os.path.realpath, os.get_exec_path()):
         return os.path.join(folder, os.path.basename(found)), []
     return real, [_installation_of(real)]
 
@@ -51,7 +52,3 @@ def _interpreter(path: str) -> str | None:
     except OSError:
         return None
     return shutil.which(os.fsdecode(line[1])) if line else None
-
-
-def _lies_in(path: str, *folders: str) -> bool:
-    return any(f"{path}/".startswith(f"{each.rstrip('/')}/") for each in folders)

@@ -50,15 +50,12 @@ class ProjectFile:
             flag = OPTIONS[name].flags[-1]
             if isinstance(value, bool):
                 flags += [flag] * value
+            elif isinstance(value, dict):
+                flags += [f"{flag} {key}={each}" for key, each in value.items()]
+            elif isinstance(value, list):
+                flags += [f"{flag} {each}" for each in value]
             else:
-                values = (
-                    map("=".join, value.items())
-                    if isinstance(value, dict)
-                    else value
-                    if isinstance(value, list)
-                    else [value]
-                )
-                flags += [f"{flag} {each}" for each in values]
+                flags.append(f"{flag} {value}")
         return flags
 
     @property

@@ -8,6 +8,7 @@ from stockade.cli.output import say
 from stockade.cli.parsing import Arguments, Commands, command
 from stockade.client.api import Api, ServerNotRunning, path
 from stockade.model.errors import Conflict, InvalidInput, NotFound
+from stockade.model.paths import lies_in
 from stockade.policy.calls import Call
 from stockade.policy.hosts import join_port
 from stockade.policy.patterns import HostPattern
@@ -58,12 +59,12 @@ def _working_here(api: Api) -> list[dict[str, Any]]:
         found = api.call("GET", path("sandboxes"), start=False)
     except ServerNotRunning:
         return []
-    me, here = api.call("GET", path("server"))["user"], f"{os.getcwd()}/"
+    me, here = api.call("GET", path("server"))["user"], os.getcwd()
     around = [
         each
         for each in found
         if (each["owner"], each["state"]) == (me, "running") and each["workspace"]
-        if here.startswith(f"{os.path.realpath(each['workspace'])}/")
+        if lies_in(here, os.path.realpath(each["workspace"]))
     ]
     nearest = max((len(each["workspace"]) for each in around), default=0)
     return [each for each in around if len(each["workspace"]) == nearest]

@@ -12,6 +12,7 @@ from stockade.client.execution import result_of
 from stockade.client.host_side import HostSide
 from stockade.client.waiting import finish
 from stockade.model.errors import Conflict, InvalidInput, NotFound
+from stockade.model.paths import lies_in
 
 Listed = dict[str, Any]
 
@@ -59,7 +60,7 @@ def _named(api: Api, name: str) -> Listed:
 
 def _of_this_folder(api: Api) -> Listed:
     own, here = api.call("GET", path("terminals"), own=True), os.getcwd()
-    found = [each for each in own if each["workspace"] and _lies_in(here, each["workspace"])]
+    found = [each for each in own if each["workspace"] and lies_in(here, os.path.realpath(each["workspace"]))]
     running = [each["name"] for each in found if each["outcome"] is None]
     if len(running) > 1:
         raise Conflict(f"several commands run on this folder; name one: {_choices(running)}")
@@ -73,10 +74,6 @@ def _of_this_folder(api: Api) -> Listed:
 def _likeliest(found: list[Listed]) -> Listed:
     """The one that runs, or else the last to end."""
     return max(found, key=lambda each: (each["ended"] is None, each["ended"] or ""))
-
-
-def _lies_in(folder: str, workspace: str) -> bool:
-    return f"{folder}/".startswith(f"{os.path.realpath(workspace)}/")
 
 
 def _choices(names: list[str]) -> str:

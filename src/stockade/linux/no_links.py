@@ -65,8 +65,3 @@ def within(folder: str, paths: Iterable[str]) -> list[str]:
 def path_to(descriptor: int) -> str:
     """A path that leads to what the descriptor holds, for calls that take none."""
     return f"/proc/self/fd/{descriptor}"
-
-
-def lies_in(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or beneath it. Both are absolute and normalised."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from stockade.model.errors import InvalidInput
 
+TUNNEL_SUFFIX = ".tunnel.internal"
+
 QUOTED_LENGTH = 80  # Enough to recognise a value, too little to flood a log.
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")

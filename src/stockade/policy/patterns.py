@@ -7,14 +7,13 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from itertools import takewhile
 
 from stockade.model.errors import InvalidInput
-from stockade.model.text import quoted
+from stockade.model.text import TUNNEL_SUFFIX, quoted
 from stockade.policy.hosts import Host, Target, join_port, labels_of, split_port
 from stockade.policy.index import Anchor
 
 Network = IPv4Network | IPv6Network
 
-TUNNEL_DOMAIN = ("tunnel", "internal")
-TUNNEL_SUFFIX = "." + ".".join(TUNNEL_DOMAIN)
+TUNNEL_DOMAIN = tuple(TUNNEL_SUFFIX.split(".")[1:])
 
 _MISTAKES = (
     (r"\A\Z", "is empty; write a name such as api.example.com"),

@@ -7,8 +7,9 @@ import threading
 from pathlib import Path
 
 from stockade.linux.homes import homes
-from stockade.linux.no_links import lies_in, way_to
+from stockade.linux.no_links import way_to
 from stockade.model.errors import InvalidInput
+from stockade.model.paths import lies_in
 
 _NEVER_WITHIN = ("/proc", "/sys", "/dev", "/etc", "/boot")
 _NEVER_WHOLE: tuple[str, ...] = ("/run", "/var", "/var/lib", "/var/log", "/usr", "/usr/local", "/home")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from stockade.linux import no_links
+from stockade.model.paths import lies_in
 from stockade.workspace import paths, rules
 from stockade.workspace.inbound import Inbound
 from stockade.workspace.secrets import masking
@@ -43,7 +44,7 @@ class Outbound:
         for path, reason in self._named.items():
             self._guard_way(path, reason)
         for path in links:
-            if not no_links.lies_in(os.path.realpath(f"{folder}/{path}"), folder):
+            if not lies_in(os.path.realpath(f"{folder}/{path}"), folder):
                 self._outward.add(path)
             if self._by_name(path) or paths.name_of(rules.plain(path)) in rules.HOLDS_LOADED:
                 self._guard_way(f"{folder}/{path}", f"the link {path} leads to it")
@@ -114,7 +115,7 @@ class Outbound:
         has_late_dots = ".." in re.sub(r"^(\.\.?(/+|\Z))*", "", target).split("/")
         reached = posixpath.normpath(posixpath.join(folder, paths.parent(path), target))
         ends = [reached, os.path.realpath(reached)]
-        if has_late_dots or not all(no_links.lies_in(each, folder) for each in ends):
+        if has_late_dots or not all(lies_in(each, folder) for each in ends):
             return "it is a link that leads out of the folder"
         private = (*self._inbound.masked, *self._inbound.left_out, *self._outward)
         for end in (each[len(folder) + 1 :] for each in ends):

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Container, Iterable, Iterator
 
-from stockade.linux import no_links
+from stockade.model import paths as absolute
 from stockade.model.errors import InvalidInput
 from stockade.model.text import printable
 from stockade.text import globs
@@ -31,6 +31,7 @@ def ancestors(path: str) -> Iterator[str]:
 
 
 def lies_in(path: str, folder: str) -> bool:
+    """For paths relative to the workspace, whose top is empty."""
     return not folder or path == folder or path.startswith(f"{folder}/")
 
 
@@ -59,8 +60,8 @@ def named(found: Collection[str]) -> str:
 
 def chosen_in(top: str, here: str | None, given: list[str]) -> list[str]:
     """Paths that a user has typed in the folder `here`. If that is outside the workspace, they start at its top."""
-    start = here if here is not None and no_links.lies_in(here, top) else top
+    start = here if here is not None and absolute.lies_in(here, top) else top
     found = [posixpath.normpath(posixpath.join(start, each)) for each in given]
-    if outside := [each for each in found if not no_links.lies_in(each, top)]:
+    if outside := [each for each in found if not absolute.lies_in(each, top)]:
         raise InvalidInput(f"{printable(outside[0])} is not in the workspace {printable(top)}; name a path in it")
     return [each[len(top) + 1 :] for each in found]

@@ -48,7 +48,7 @@ def folder_of(file: str, index: Url) -> Url | None:
     url = Url.parse(file.partition("#")[0].partition("?")[0].rpartition("/")[0])
     if url is None or url.is_local or url.scheme not in ("https", index.scheme):
         return None
-    if url.host != index.host and url.host.endswith(".tunnel.internal"):  # Only a user's own word opens a tunnel.
+    if url.host != index.host and url.is_tunnel:  # Only a user's own word opens a tunnel.
         return None
     segments = url.path.split("/")
     shared = os.path.commonpath([f"{url.path}/", f"{index.path}/" if url.place == index.place else "/"])

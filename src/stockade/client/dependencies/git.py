@@ -111,12 +111,7 @@ def _over_https(text: str) -> Url:
     if ssh := _SSH.fullmatch(text):
         text = "https://{}/{}".format(*filter(None, ssh.groups()))
     url = Url.parse(text)
-    if (
-        url is None
-        or url.is_local
-        or url.host.endswith(".tunnel.internal")
-        or not url.path.removesuffix(".git").strip("/")
-    ):
+    if url is None or url.is_local or url.is_tunnel or not url.path.removesuffix(".git").strip("/"):
         raise NoRemote("the remote is no repository on another machine; give it an https:// or SSH URL")
     return url
 

@@ -13,6 +13,7 @@ import subprocess
 from collections.abc import Mapping
 
 from stockade.model import limits
+from stockade.model.paths import lies_in
 
 # `npm run` and `npx` hand the project's own .npmrc to their children in these.
 _FROM_NPM = re.compile(r"npm_config_.*")
@@ -42,7 +43,7 @@ class HostTools:
     def _with_its_repository(self, workspace: str) -> list[str]:
         """The rest of a repository is the same stranger's. One that holds the home is the user's own."""
         folders, folder, home = [workspace], workspace, os.path.realpath(self.home)
-        while not _lies_in(home, folder := os.path.dirname(folder)):
+        while not lies_in(home, folder := os.path.dirname(folder)):
             folders += [folder] if os.path.exists(f"{folder}/.git") else []
         return folders
 
@@ -53,13 +54,13 @@ class HostTools:
             if (step := pending.pop()) in seen or len(seen) > limits.LIST_ITEMS:
                 continue
             seen.add(step)
-            if any(_lies_in(os.path.normpath(step), each) for each in self._untrusted):
+            if any(lies_in(os.path.normpath(step), each) for each in self._untrusted):
                 return True
             pending.append(folder := os.path.dirname(step))
             with contextlib.suppress(OSError):
                 target = os.readlink(step)
                 pending.append(os.path.normpath(os.path.join(os.path.realpath(folder), target)))
-        return bool(seen) and any(_lies_in(os.path.realpath(path), each) for each in self._untrusted)
+        return bool(seen) and any(lies_in(os.path.realpath(path), each) for each in self._untrusted)
 
     def find(self, *names: str) -> str | None:
         found = (shutil.which(name, path=folder) for name in names for folder in self.env["PATH"].split(":"))
@@ -113,7 +114,3 @@ class HostTools:
                     os.killpg(process.pid, signal.SIGKILL)
                 raise NoAnswer(f"{name} did not answer in {limits.ASKED_TOOL_SECONDS} seconds") from None
         return subprocess.CompletedProcess(name, process.returncode, output, errors)
-
-
-def _lies_in(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

@@ -7,6 +7,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
+from stockade.model.text import TUNNEL_SUFFIX
+
 _PORTS = {"https": 443, "http": 80}
 _NAME = re.compile(r"(?=.{1,253}\Z)([a-z0-9_-]{1,63}\.)*(?!0x)[a-z][a-z0-9_-]{0,62}")
 _PATH = re.compile(
@@ -45,6 +47,10 @@ class Url(NamedTuple):
     host: str
     port: int
     path: str
+
+    @property
+    def is_tunnel(self) -> bool:
+        return self.host.endswith(TUNNEL_SUFFIX)
 
     @classmethod
     def parse(cls, text: str) -> "Url | None":

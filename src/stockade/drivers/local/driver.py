@@ -25,11 +25,12 @@ from stockade.drivers.local.root_folder import RootFolder
 from stockade.drivers.local.runtimes import cgroups, choice, pause, runsc
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.snapshots.store import LocalSnapshots
-from stockade.linux import apparmor, containers, kernel, no_links, user_namespace
+from stockade.linux import apparmor, containers, kernel, user_namespace
 from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.options import DriverKind
+from stockade.model.paths import lies_in
 from stockade.model.spec import GVISOR, HOST_IMAGE, SYSTEM_FOLDERS, SandboxSpec
 from stockade.workspace.host_folders import HostFolders
 
@@ -81,7 +82,7 @@ class LocalDriver:
         if workspace in mounts:
             raise InvalidInput(f"{workspace} is both --workspace and --mount; keep one")
         for path in spec.writable if spec.image.reference == HOST_IMAGE else ():
-            if not any(no_links.lies_in(path, folder) for folder in SYSTEM_FOLDERS):
+            if not any(lies_in(path, folder) for folder in SYSTEM_FOLDERS):
                 raise InvalidInput(f"--writable {path}: the host image has only /usr and /opt; use --workspace")
             self._folders.check(path, "--writable")
         tools = (folder if folder.endswith("/bin") else f"{folder}/bin" for folder in mounts)

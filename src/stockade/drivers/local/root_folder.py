@@ -20,6 +20,7 @@ from stockade.install.home import is_rootless
 from stockade.linux import home_files, kernel, no_links
 from stockade.linux.harness import IN_THE_HOME, JAVA_STORE, NODE_LAUNCHERS, roots_of
 from stockade.model.errors import SandboxFailed
+from stockade.model.paths import lies_in
 from stockade.model.spec import FILE_TOOLS, GID, GVISOR, HOME, LAUNCHERS, UID, WORKSPACE
 
 
@@ -43,7 +44,7 @@ class RootFolder:
         harness.write(self._own, self._plan)
         # Outer folders first, and all in /workspace before its second path shows that. The sort is stable, so what the
         # user asked for covers our own.
-        steps = sorted(self._steps(), key=lambda step: (not no_links.lies_in(step[0], WORKSPACE), step[0].count("/")))
+        steps = sorted(self._steps(), key=lambda step: (not lies_in(step[0], WORKSPACE), step[0].count("/")))
         for path, _ in steps:
             (self._own / path[1:]).mkdir(parents=True, exist_ok=True)
         self._point_to_repository(self._own)
@@ -141,7 +142,7 @@ class RootFolder:
             }
         if (top := spec.workspace or spec.former_workspace) is not None:
             for folder in spec.mounts:  # One inside the workspace has two paths, and is read-only at both.
-                if no_links.lies_in(folder, top):
+                if lies_in(folder, top):
                     steps[WORKSPACE + folder.removeprefix(top)] = steps[folder]
         ordered = sorted(steps.items(), key=lambda step: step[0] != WORKSPACE)
         return ordered + [(path, self._mount_workspace_again) for path in spec.workspace_paths[1:]]
@@ -164,7 +165,7 @@ class RootFolder:
 
     def _furnish_home(self, files: Mapping[str, bytes]) -> None:
         """The home may be a volume. What an agent has put there stays, and none of its links is followed."""
-        if self._plan.spec.workspace is not None and no_links.lies_in(HOME, self._plan.spec.workspace):
+        if self._plan.spec.workspace is not None and lies_in(HOME, self._plan.spec.workspace):
             return
         for path, content in files.items():
             with contextlib.suppress(OSError), self._place(HOME) as home:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 
 from stockade.model.clock import format_time
-from stockade.policy.patterns import TUNNEL_SUFFIX
+from stockade.model.text import TUNNEL_SUFFIX
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.callers import Caller, Role
 from stockade.server.requests import TunnelRequest

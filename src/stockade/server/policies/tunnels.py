@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from stockade.model import clock
 from stockade.model.errors import Conflict, InvalidInput, NotFound
-from stockade.model.text import did_you_mean, quoted
+from stockade.model.text import TUNNEL_SUFFIX, did_you_mean, quoted
 from stockade.policy.grant import Tunnel
 from stockade.policy.hosts import Host, Target, parse_authority
-from stockade.policy.patterns import TUNNEL_SUFFIX, is_tunnel
+from stockade.policy.patterns import is_tunnel
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.store.store import Store

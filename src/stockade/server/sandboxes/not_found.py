@@ -3,7 +3,7 @@
 import os
 
 from stockade.linux.homes import homes
-from stockade.linux.no_links import lies_in
+from stockade.model.paths import lies_in
 from stockade.model.spec import HOME, SandboxSpec
 
 _LISTED = 3

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from stockade.model.facts import facts_of
 from stockade.model.record import Reason
-from stockade.policy.patterns import TUNNEL_SUFFIX
+from stockade.model.text import TUNNEL_SUFFIX
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
 from stockade.server.store.records import Record

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from stockade.linux import no_links
 from stockade.model import limits
 from stockade.model.errors import NotFound
+from stockade.model.paths import lies_in
 from stockade.model.text import printable, quoted
 from stockade.workspace.state.folder import remove_tree
 from stockade.workspace.state.run import RELEASED
@@ -61,7 +62,7 @@ class Places:
     def find(self, folder: str | None, sandbox: str | None) -> Place:
         """That of the nearest workspace in which `folder` lies; or, failing that, the named sandbox's."""
         runs = [(place, run_id, name) for place, run_id, name in self._runs("*") if sandbox in (None, run_id, name)]
-        around = [place for place, _, _ in runs if folder is not None and no_links.lies_in(folder, place.folder)]
+        around = [place for place, _, _ in runs if folder is not None and lies_in(folder, place.folder)]
         if around or (runs and sandbox is not None):
             return max(around, key=lambda each: len(each.folder)) if around else runs[0][0]
         if sandbox is not None:

@@ -13,6 +13,7 @@ from stockade.drivers.local.files.survey import survey
 from stockade.drivers.local.images import host_base
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
+from stockade.model.paths import lies_in
 from stockade.model.spec import SYSTEM_FOLDERS
 
 
@@ -38,7 +39,7 @@ def make_system_folders(root: Path) -> list[str]:
     shown = []
     for folder in SYSTEM_FOLDERS:
         destination = os.path.realpath(folder)
-        if destination != folder and any(no_links.lies_in(destination, each) for each in SYSTEM_FOLDERS):
+        if destination != folder and any(lies_in(destination, each) for each in SYSTEM_FOLDERS):
             (root / folder[1:]).symlink_to(destination[1:])
         elif os.path.isdir(folder):
             (root / folder[1:]).mkdir(exist_ok=True)
@@ -101,8 +102,8 @@ def _mount_entries(folder: str, root: Path, empty: Path, covers: masks.Masks, po
 
 def _within(folder: str, paths: Iterable[str]) -> list[str]:
     """The outermost of `paths` that lie strictly inside `folder`, relative to it."""
-    inside = [path for path in paths if path != folder and no_links.lies_in(path, folder)]
-    outermost = [path for path in inside if not any(path != each and no_links.lies_in(path, each) for each in inside)]
+    inside = [path for path in paths if path != folder and lies_in(path, folder)]
+    outermost = [path for path in inside if not any(path != each and lies_in(path, each) for each in inside)]
     return [os.path.relpath(path, folder) for path in outermost]
 
 
@@ -112,6 +113,6 @@ def mounts_within(folders: list[str]) -> list[str]:
     with open("/proc/self/mountinfo", errors="surrogateescape") as lines:
         for line in lines:
             point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), line.split(" ")[4])
-            if point not in folders and any(no_links.lies_in(point, each) for each in folders):
+            if point not in folders and any(lies_in(point, each) for each in folders):
                 found.add(point)
     return sorted(found)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stockade.linux import kernel, no_links
+from stockade.model.paths import lies_in
 from stockade.model.spec import SandboxSpec
 
 # Other JDKs carry a store. These folders, and the mounted ones, are each a JDK or hold some.
@@ -25,7 +26,7 @@ def cover_own_stores(root: Path, store: Path, spec: SandboxSpec, lent: Sequence[
     named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]
     with no_links.opened(str(store)) as source:
         for path in {f"{jdk}/{inner}" for jdk in (*named, *lent, *_candidates(root, folders)) for inner in _IN_A_JDK}:
-            if any(no_links.lies_in(path, folder) for folder in spared):
+            if any(lies_in(path, folder) for folder in spared):
                 continue
             with contextlib.ExitStack() as stack:
                 try:

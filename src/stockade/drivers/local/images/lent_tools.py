@@ -13,6 +13,7 @@ from stockade.drivers.local.files.masks import Masks
 from stockade.drivers.local.images.user_tools import Tools
 from stockade.linux import kernel, no_links
 from stockade.model.errors import SandboxFailed
+from stockade.model.paths import lies_in
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def mount(tools: Tools, root: Path, borrowed: Borrowed, masks: Masks, mount_scra
         with _or_left_out(folder):
             mount_scratch(folder)
     for path, home in sorted(tools.shown.items()):
-        throwaway = next((each for each in tools.throwaway if no_links.lies_in(path, each)), None)
+        throwaway = next((each for each in tools.throwaway if lies_in(path, each)), None)
         top = throwaway or os.path.join(home, os.path.relpath(path, home).split("/")[0])
         with (
             _or_left_out(path),

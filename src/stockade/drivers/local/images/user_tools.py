@@ -15,8 +15,8 @@ from stockade.drivers.local.images import installations
 from stockade.drivers.local.images.installations import VIRTUAL_ENVIRONMENT, matches
 from stockade.linux import no_links
 from stockade.linux.homes import homes
-from stockade.linux.no_links import lies_in
 from stockade.model import limits
+from stockade.model.paths import lies_in
 from stockade.model.spec import SYSTEM_FOLDERS, SYSTEM_PATH, SandboxSpec
 from stockade.workspace.secrets import scripts
 
