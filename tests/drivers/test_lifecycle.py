@@ -6,7 +6,7 @@ import pytest
 
 from lab.sdk import output
 from lab.waiting import eventually
-from stockade import Conflict, NotFound, Unavailable
+from stockade import Conflict, NotFound, SandboxEnded, Unavailable
 
 POLITE = "trap 'sleep 1; echo finished; exit' TERM; echo ready; while :; do sleep 0.1; done"
 STUBBORN = "trap '' TERM; echo ready; while :; do sleep 0.1; done"
@@ -57,11 +57,16 @@ def test_stopping_discards_the_file_system(new_box):
 @pytest.mark.slow
 def test_stop_lets_a_process_finish_and_kills_one_that_does_not(new_box):
     box = new_box(command=POLITE)
-    with box.stream(STUBBORN) as stubborn:
+    assert [box.exec(f"kill -{name} $$").sandbox_ended for name in ("TERM", "KILL")] == [False, False]
+    with box.stream(STUBBORN) as stubborn, box.stream("echo; exec sleep 100") as plain:
         next(iter(stubborn))
+        next(iter(plain))
         eventually(box.logs)
         box.stop()
-        result = stubborn.wait()
+        result, terminated = stubborn.wait(), plain.wait()
+    assert (result.sandbox_ended, terminated.sandbox_ended, terminated.exit_code) == (True, True, 143)
+    with pytest.raises(SandboxEnded):
+        box.exec("true")
     assert box.logs().endswith(b"finished\n")
     assert (result.exit_code, result.notices) == (137, ("the sandbox ended while the command ran",))
     assert box.info()["exit_code"] is not None

@@ -42,6 +42,7 @@ class ExecResult(NamedTuple):
     truncated: bool
     denials: tuple[Denial, ...]
     notices: tuple[str, ...]
+    sandbox_ended: bool = False
 
 
 OnMessage = Callable[[dict[str, Any]], None]  # Gets what the server says beside a command's output and its end.
@@ -241,8 +242,9 @@ def result_of(end: dict[str, Any], stdout: bytes = b"", stderr: bytes = b"", tru
     """Of a command's outcome, as the server sends it."""
     status = TIMED_OUT if end["timed_out"] else end["exit_code"]
     denials = tuple(Denial(each["call"], each["reason"], each["fix"]) for each in end["denials"])
+    notices, has_ended = tuple(end["notices"]), end.get("sandbox_ended", False)  # The server may be older.
     return ExecResult(
-        status, stdout, stderr, end["timed_out"], end["oom_killed"], truncated, denials, tuple(end["notices"])
+        status, stdout, stderr, end["timed_out"], end["oom_killed"], truncated, denials, notices, has_ended
     )
 
 

@@ -1,6 +1,5 @@
 """Runs a command to its end, with its two streams apart, for the adapters of Pydantic AI and the OpenAI Agents SDK."""
 
-import signal
 from collections.abc import Sequence
 from typing import Unpack
 
@@ -8,32 +7,26 @@ from stockade.client.async_sandbox import AsyncSandbox
 from stockade.client.execution import ExecResult
 from stockade.client.keywords import ExecOptions
 from stockade.integrations import shell
-from stockade.model.errors import CommandNotExecutable, CommandNotFound, Conflict, NotFound, SandboxFailed
+from stockade.model.errors import CommandNotExecutable, CommandNotFound, NotFound, SandboxEnded, SandboxFailed
 from stockade.model.text import printable
 
 NOT_STARTED = (CommandNotFound, CommandNotExecutable, SandboxFailed)
-_ENDED = "the sandbox ended while the command ran"  # The server's notice, which comes before the state changes.
-_STOPPING = " is stopping;"  # In its refusal of a command during that time.
-
-
-class SandboxEnded(Exception):
-    """The sandbox has stopped or been deleted. Each adapter turns this into its framework's error."""
 
 
 async def run(
     box: AsyncSandbox, command: Sequence[str] | str, max_output: int, **options: Unpack[ExecOptions]
 ) -> ExecResult:
-    """`stderr` ends with what was denied. A command that prints over `max_output` on a stream is killed."""
+    """`stderr` ends with what was denied. A command that prints over `max_output` on a stream is killed.
+
+    Raises SandboxEnded also if the sandbox has been deleted, or ends meanwhile."""
     try:
         result = await _collect(box, command, max_output, options)
-    except (*NOT_STARTED, NotFound, Conflict) as error:
-        if isinstance(error, Conflict) and _STOPPING in str(error):
-            raise SandboxEnded(str(error)) from None
+    except (*NOT_STARTED, NotFound) as error:
         await check_running(box)
         if isinstance(error, NOT_STARTED):
             return not_started(error)
         raise
-    if _ENDED in result.notices or (result.exit_code == 128 + signal.SIGTERM and await _is_stopping(box)):
+    if result.sandbox_ended:
         raise SandboxEnded(f"the sandbox {box.name} ended while the command ran; make a new one")
     return result._replace(stderr=with_notes(result.stderr, shell.notes_on(result, options.get("timeout"))))
 
@@ -76,14 +69,3 @@ async def _collect(
                 break
         result = await execution.wait(0)
     return result._replace(stdout=bytes(kept["stdout"]), stderr=bytes(kept["stderr"]), truncated=truncated)
-
-
-async def _is_stopping(box: AsyncSandbox) -> bool:
-    """A sandbox counts as running until its last process has ended, but takes no command from the start of a stop."""
-    try:
-        await box.exec(":", workdir="/", max_output=0)
-    except (NotFound, Conflict):
-        return True
-    except NOT_STARTED:
-        pass
-    return False

@@ -51,6 +51,12 @@ class Conflict(StockadeError):
     status = 409
 
 
+class SandboxEnded(Conflict):
+    """The sandbox is stopping, has stopped or has failed, so it takes no command."""
+
+    code = "sandbox-ended"
+
+
 class SandboxFailed(StockadeError):
     """The boundary could not be built, so nothing ran."""
 
@@ -76,5 +82,5 @@ class Unavailable(StockadeError):
 
 def error_for(code: str, message: str) -> StockadeError:
     """Rebuild an error from its form in the API."""
-    kinds = {kind.code: kind for kind in StockadeError.__subclasses__()} | {IsAFolder.code: IsAFolder}
+    kinds = {kind.code: kind for kind in (*StockadeError.__subclasses__(), IsAFolder, SandboxEnded)}
     return kinds.get(code, StockadeError)(message)

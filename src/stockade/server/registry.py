@@ -11,7 +11,7 @@ from typing import Any
 
 from stockade.drivers.driver import Access, Instance, Monitor
 from stockade.model import clock, limits
-from stockade.model.errors import Conflict, NotFound, Unavailable
+from stockade.model.errors import Conflict, NotFound, SandboxEnded, Unavailable
 from stockade.model.record import Subject
 from stockade.model.spec import NEXT_STATES, State
 from stockade.model.text import did_you_mean, quoted
@@ -78,10 +78,10 @@ class Sandbox:
         if stored.state is State.CREATING:
             raise Conflict(f"the sandbox {stored.name} is still starting; try again in a moment")
         if self.is_ending:
-            raise Conflict(f"the sandbox {stored.name} is stopping; `stockade sandbox start` starts it afresh")
+            raise SandboxEnded(f"the sandbox {stored.name} is stopping; `stockade sandbox start` starts it afresh")
         if self.instance is None:
             cause = f" ({stored.cause})" if stored.cause else ""
-            raise Conflict(
+            raise SandboxEnded(
                 f"the sandbox {stored.name} has {stored.state}{cause}; run `stockade sandbox start {stored.name}`"
             )
         return self.instance

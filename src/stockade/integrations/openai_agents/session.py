@@ -227,5 +227,5 @@ def _explained(error: errors.SandboxError) -> errors.SandboxError:
 async def _as_transport_error(argv: Sequence[str]) -> AsyncIterator[None]:
     try:
         yield
-    except (StockadeError, commands.SandboxEnded) as error:
+    except StockadeError as error:
         raise errors.ExecTransportError(command=argv, message=str(error), cause=error) from error

@@ -12,7 +12,7 @@ from stockade.integrations import by_id, commands
 from stockade.integrations.extras import needs_extra
 from stockade.integrations.pydantic_ai import files
 from stockade.model import limits
-from stockade.model.errors import InvalidInput
+from stockade.model.errors import InvalidInput, SandboxEnded
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.capabilities import AbstractCapability
@@ -155,7 +155,7 @@ class StockadeBackend:
     async def _in_sandbox(self) -> AsyncIterator[AsyncSandbox]:
         try:
             yield await self.sandbox()
-        except commands.SandboxEnded as error:
+        except SandboxEnded as error:
             raise WorkspaceUnavailableError(str(error)) from None
 
 

@@ -11,7 +11,7 @@ from stockade.client.async_sandbox import AsyncSandbox
 from stockade.integrations import commands
 from stockade.integrations.extras import needs_extra
 from stockade.model import limits
-from stockade.model.errors import Conflict, FileTooLarge, Forbidden, InvalidInput, IsAFolder, NotFound
+from stockade.model.errors import FileTooLarge, Forbidden, InvalidInput, IsAFolder, NotFound
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.workspaces import CommandResult, Workspace, WorkspaceBackend, WorkspaceError, WorkspaceRef
@@ -55,10 +55,8 @@ async def builtin_errors(box: AsyncSandbox, path: str) -> AsyncIterator[None]:
         yield
     except FileTooLarge:
         raise OSError(errno.EFBIG, "the file is too large to read at once; use a command such as head", path) from None
-    except (NotFound, Conflict, Forbidden, InvalidInput) as error:
+    except (NotFound, Forbidden, InvalidInput) as error:
         await commands.check_running(box)
-        if isinstance(error, Conflict):
-            raise
         if number := _ERRNOS.get(type(error)):
             raise OSError(number, str(error), path) from None  # Python picks the subclass.
         raise _os_error(str(error), path) from None

@@ -21,7 +21,7 @@ from stockade.server.sandboxes import denials, environment, incidents, not_found
 from stockade.server.sandboxes.denial_watch import DenialWatch
 from stockade.server.workspaces.service import Report, Workspaces
 
-_KILLED, _NOT_FOUND = 137, 127
+_KILLED, _TERMINATED, _NOT_FOUND = 137, 143, 127
 # Runs each script that follows its size. $0 is busybox.
 _MIRROR = 'while read -r size; do eval "$($0 dd bs=$size count=1 iflag=fullblock status=none)"; done'
 
@@ -35,6 +35,7 @@ class Outcome:
     oom_killed: bool
     denials: list[denials.Denial]
     notices: list[str]
+    sandbox_ended: bool = False
 
 
 class Commands:
@@ -179,7 +180,8 @@ class Execution:
         notices = [sandbox.stored.incidents[limit] for limit in met] + self.process.notices
         if status == _NOT_FOUND and sandbox.stored.spec.image.is_host and not sandbox.stored.spec.is_build:
             notices.append(f"a command was not found; {not_found.possible_causes(sandbox.stored.spec)}")
-        if status == _KILLED and (sandbox.access is not self._instance or sandbox.lock.locked()):
+        has_ended = self._ended_with_sandbox(status)
+        if has_ended and status == _KILLED:
             notices.append("the sandbox ended while the command ran")
         most = limits.DENIALS_LISTED
         found, problem = await self._trail.denials(sandbox.stored.id, self._began, limits.DENIALS_READ + 1)
@@ -198,7 +200,14 @@ class Execution:
             notices.append(
                 f"to resume, put the agent's words after `stockade agent {agent} --`; alone it has no sandbox"
             )
-        return Outcome(status, self._timed_out, oom_killed, explained[:most], notices)
+        return Outcome(status, self._timed_out, oom_killed, explained[:most], notices, has_ended)
+
+    def _ended_with_sandbox(self, status: int) -> bool:
+        sandbox = self._sandbox
+        if sandbox.is_ending or sandbox.access is not self._instance:
+            return status in (_KILLED, _TERMINATED)
+        # One that was killed shows only in its lock at first. But a snapshot holds that too.
+        return status == _KILLED and sandbox.lock.locked() and not (self._timed_out or self._was_told_to_die)
 
     def _claim_oom_kill(self, before: Usage, after: Usage) -> bool:
         """For a command that SIGKILL ended. The kernel counts its kills and names no victim, so each kill during the
