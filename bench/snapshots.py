@@ -1,6 +1,7 @@
 """What snapshots and forks cost in time and disk, beside a plain create. Exits with 1 if a target is missed."""
 
 import argparse
+import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,7 @@ from stockade import Sandbox
 MIB = 2**20
 FILES = 1024
 WARM_UPS = 1
+FIRST_ROUNDS = 5  # Each fills a new sandbox.
 PAUSE_SECONDS = 0.25  # Before each trial, so that clean-up which one contender put off does not slow the next.
 
 
@@ -29,6 +31,18 @@ def milliseconds(make: Callable[[], Sandbox]) -> float:
 
 def fork_of(box: Sandbox) -> Sandbox:
     return box.fork(keep=True)[0]
+
+
+def filled(install: lab.Stockade, mib: int) -> Sandbox:
+    box = sdk.create(install)
+    sdk.output(box, f"head -c {mib}M /dev/urandom | split -b {mib * MIB // FILES}")
+    return box
+
+
+def first_fork(install: lab.Stockade, mib: int) -> float:
+    with contextlib.ExitStack() as stack:
+        stack.callback((source := filled(install, mib)).delete)
+        return milliseconds(partial(fork_of, source))
 
 
 def end_of_chain(install: lab.Stockade, length: int) -> str:
@@ -51,16 +65,23 @@ def disk_of_ten_forks(install: lab.Stockade, parent: Sandbox) -> float:
         return int(output_of(["du", "-sk", str(install.home / "snapshots")]).split()[0]) * 1024
 
     before, forks = layers(), parent.fork(10, keep=True)
-    return float(layers() - before + sum(each.info()["usage"]["disk"] for each in forks)) / MIB
+    written = float(layers() - before + sum(each.info()["usage"]["disk"] for each in forks)) / MIB
+    for each in forks:
+        each.delete()
+    return written
 
 
 def compare(how: str, arguments: argparse.Namespace) -> list[list[str]]:
     with lab.Stockade() as install:
-        source = sdk.create(install)
-        sdk.output(source, f"head -c {arguments.mib}M /dev/urandom | split -b {arguments.mib * MIB // FILES}")
-        began = time.perf_counter()
+        settle = partial(time.sleep, PAUSE_SECONDS)
+        pair = {
+            "plain": partial(milliseconds, partial(sdk.create, install)),
+            "first": partial(first_fork, install, arguments.mib),
+        }
+        firsts = take_turns(pair, WARM_UPS + min(arguments.rounds, FIRST_ROUNDS), settle)
+        source = filled(install, arguments.mib)
+        written_at_first = disk_of_ten_forks(install, source)
         source.snapshot("full")
-        first = 1000 * (time.perf_counter() - began)
         child, last = fork_of(source), end_of_chain(install, arguments.chain)
         makers = {
             "A plain create": partial(sdk.create, install),
@@ -70,19 +91,25 @@ def compare(how: str, arguments: argparse.Namespace) -> list[list[str]]:
             f"A create from the last of {arguments.chain} snapshots": partial(sdk.create, install, snapshot=last),
         }
         trials = {title: partial(milliseconds, make) for title, make in makers.items()}
-        times = take_turns(trials, WARM_UPS + arguments.rounds, partial(time.sleep, PAUSE_SECONDS))
+        times = take_turns(trials, WARM_UPS + arguments.rounds, settle)
         written = disk_of_ten_forks(install, source)
     (title, plain), *others = ((title, median(each[WARM_UPS:])) for title, each in times.items())
 
-    def row(title: str, took: float, verdict: str = "") -> list[str]:
-        return [title + how, f"{took:.0f} ms", f"{took / plain:.2f} times{verdict}"]
+    beside_first, first = (median(firsts[each][WARM_UPS:]) for each in pair)
 
-    small = page.verdict("under 100 MiB", written < 100)
+    def row(title: str, took: float, beside: float) -> list[str]:
+        verdict = page.verdict("at most 2", took <= 2 * beside)
+        return [title + how, f"{took:.0f} ms", f"{took / beside:.2f} times{verdict}"]
+
+    def disk_row(which: str, mib: float) -> list[str]:
+        return [f"The disk of ten {which} forks{how}", f"{mib:.0f} MiB{page.verdict('under 100 MiB', mib < 100)}", ""]
+
     return [
-        row(title, plain),
-        row("The sandbox's first snapshot", first),
-        *(row(title, took, page.verdict("at most 2", took <= 2 * plain)) for title, took in others),
-        [f"The disk of ten later forks{how}", f"{written:.0f} MiB{small}", ""],
+        [title + how, f"{plain:.0f} ms", "1.00 times"],
+        row("A sandbox's first fork", first, beside_first),
+        *(row(title, took, plain) for title, took in others),
+        disk_row("first", written_at_first),
+        disk_row("later", written),
     ]
 
 
@@ -100,6 +127,7 @@ def main() -> int:
     ordinary_user.become()
     rows += compare(", without root", arguments)
     setting = f"{arguments.mib} MiB in {FILES} files. Medians of {arguments.rounds} interleaved rounds, from the SDK."
+    setting += f" A first fork has {min(arguments.rounds, FIRST_ROUNDS)}, with plain creates of their own."
     return publish("snapshots", arguments, ["", "Takes", "Beside a plain create"], rows, setting)
 
 

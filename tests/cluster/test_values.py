@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 VALUES = {
     "ceilings": {"memory": "3G"},
+    "snapshots": {"space": "12Mi", "spacePerUser": "5Mi"},
     "ceilingPolicy": 'rules: [{deny: forbidden.example.com}, {allow: ["*", "0.0.0.0/0", "::/0"]}]',
     "sandbox": {
         "permittedImages": ["registry.example.com/agents/*"],
@@ -52,6 +53,20 @@ def test_each_sandbox_is_a_sandbox_object_under_the_runtime_class(stockade, clus
 
 def test_no_request_overrides_the_runtime_class(stockade):
     assert "runtimeClassName" in stockade("sandbox", "create", "--runtime", "gvisor").stderr
+
+
+def test_values_bound_a_users_snapshots_and_everyones(stockade):
+    user = {"STOCKADE_TOKEN": stockade.json("token", "create", "collector")["token"]}
+    name = stockade.ok("sandbox", "create", env=user).strip()
+    stockade.ok("exec", name, "--", "sh", "-c", "head -c 4500K /dev/zero >file")
+    stockade.ok("sandbox", "snapshot", name, "first", env=user)
+    assert "STOCKADE_MAX_SNAPSHOT_SPACE" in stockade("sandbox", "fork", name, env=user).stderr
+    stockade.ok("sandbox", "snapshot", name, "second")
+    assert "snapshots.space" in stockade("sandbox", "snapshot", name, "third").stderr
+    stockade.ok("snapshot", "delete", "first", env=user)
+    stockade.ok("sandbox", "snapshot", name, "third")
+    stockade.ok("snapshot", "delete", "second", "third", env=user)
+    stockade.ok("sandbox", "delete", name)
 
 
 def test_values_set_the_ceilings_and_the_permitted_images(stockade, box):  # noqa: F811

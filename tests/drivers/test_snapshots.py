@@ -47,6 +47,18 @@ with open("/workspace/mapped", "w+b") as file:
         mapped[:3] = line[:3]
         print(flush=True)
 """
+# A page that is read first can then be written with no fault, so on tmpfs with no new ctime.
+LARGE_MAPPINGS = """
+import mmap, sys
+def mapping(path):
+    with open(path, "r+b") as file: mapped = mmap.mmap(file.fileno(), 0)
+    mapped[0]
+    return mapped
+held = mapping("held")
+for line in sys.stdin.buffer:
+    with mapping("closed") as closed: closed[:3] = held[:3] = line[:3]
+    print(flush=True)
+"""
 
 
 @pytest.fixture
@@ -193,6 +205,24 @@ def test_a_snapshot_is_of_one_instant_and_sees_writes_through_a_mapping(new_box,
             first, last, mapped = output(fork(source)[0], "cat /tmp/first last; echo; head -c3 mapped").split()
             assert (int(first) - int(last) in (0, 1), mapped) == (True, text)
         output(source, f"until [ $(cat last) -gt {last} ]; do :; done", timeout=30)
+
+
+@pytest.mark.parametrize("is_a_fork", [False, True])
+@pytest.mark.not_on("cluster", reason="each snapshot is a whole copy")
+def test_a_large_file_that_was_changed_through_a_mapping_alone_is_a_change(new_box, fork, is_a_fork):
+    [source] = fork(new_box()) if is_a_fork else [new_box()]
+    output(source, "yes old | head -c 1M | tee closed held >same")
+    source.snapshot()
+    with source.stream(["python3", "-c", LARGE_MAPPINGS]) as mapping:
+        answers = iter(mapping)
+        for text in ("one", "two"):
+            mapping.write(f"{text}\n")
+            next(answers)
+            assert output(new_box(snapshot=source.snapshot()), "head -qn1 closed held same").split() == [
+                text,
+                text,
+                "old",
+            ]
 
 
 def test_only_plain_files_folders_and_links_enter_a_snapshot(stockade, new_box, fork):

@@ -82,5 +82,6 @@ class Unavailable(StockadeError):
 
 def error_for(code: str, message: str) -> StockadeError:
     """Rebuild an error from its form in the API."""
-    kinds = {kind.code: kind for kind in (*StockadeError.__subclasses__(), IsAFolder, SandboxEnded)}
+    kinds = {kind.code: kind for kind in StockadeError.__subclasses__()}
+    kinds |= {IsAFolder.code: IsAFolder, SandboxEnded.code: SandboxEnded}
     return kinds.get(code, StockadeError)(message)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from ipaddress import ip_address
 
 from stockade.model.record import Transport
+from stockade.model.text import TUNNEL_SUFFIX
 from stockade.policy.grant import Tunnel
 from stockade.policy.hosts import Host, Target
-from stockade.policy.patterns import TUNNEL_SUFFIX, HostPattern
+from stockade.policy.patterns import HostPattern
 from stockade.policy.rules import Policy, Rule
 
 LOCALHOST = Host.parse("localhost")

@@ -13,6 +13,7 @@ from stockade.drivers.local.files.stacks import Stacks
 from stockade.drivers.local.runtimes.oci import Runtime
 from stockade.drivers.local.snapshots.budget import Budget
 from stockade.drivers.local.snapshots.layer_writer import LayerWriter, Source
+from stockade.drivers.local.snapshots.untouched import Untouched
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
 from stockade.model.errors import Conflict, SandboxFailed
@@ -23,11 +24,17 @@ _TICK_SECONDS = 0.011  # Of the clock that stamps files. After it, no ctime can 
 
 
 def capture(
-    runtime: Runtime, asked: Capture, stacks: Stacks, earlier: Layers, new_ids: Mapping[str, str], budget: Budget
+    runtime: Runtime,
+    asked: Capture,
+    stacks: Stacks,
+    earlier: Layers,
+    new_ids: Mapping[str, str],
+    budget: Budget,
+    untouched: Untouched,
 ) -> Layers:
     """Blocks, in a thread of its own. A folder's new layer, if it needs one, goes on top of its `earlier` ones."""
     try:
-        return _capture(runtime, asked, stacks, earlier, new_ids, budget)
+        return _capture(runtime, asked, stacks, earlier, new_ids, budget, untouched)
     except OSError as error:
         budget.check()
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -40,7 +47,13 @@ def capture(
 
 
 def _capture(
-    runtime: Runtime, asked: Capture, stacks: Stacks, earlier: Layers, new_ids: Mapping[str, str], budget: Budget
+    runtime: Runtime,
+    asked: Capture,
+    stacks: Stacks,
+    earlier: Layers,
+    new_ids: Mapping[str, str],
+    budget: Budget,
+    untouched: Untouched,
 ) -> Layers:
     kernel.enter_private_mounts()
     os.umask(0o022)
@@ -55,14 +68,17 @@ def _capture(
         with runtime.paused():
             paused_at = time.monotonic()
             _flush(on_disk)
-            time.sleep(max(0, paused_at + _TICK_SECONDS - time.monotonic()))
             for path, folder in folders.items():
-                writer, before = LayerWriter(stacks.folder / new_ids[path], sources[path], budget), budget.spent
+                writer, before = (
+                    LayerWriter(stacks.folder / new_ids[path], sources[path], budget, untouched),
+                    budget.spent,
+                )
                 stack.callback(writer.close)
                 if writer.write(folder, views.get(path)):
                     layers[path] = (*earlier.get(path, ()), Layer(new_ids[path], budget.spent - before))
                     written.append(writer)
             budget.check()
+            time.sleep(max(0, paused_at + _TICK_SECONDS - time.monotonic()))
         for writer in written:
             writer.sync()
         if written:

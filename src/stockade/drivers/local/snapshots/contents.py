@@ -9,14 +9,18 @@ from stockade.model import limits
 
 BLOCK = 4096
 _COPIED, _COMPARED = 4 * limits.MIB, 64 * limits.KIB  # At once. The second stays in the processor's cache.
+_WRITTEN_EARLY = 256 * limits.KIB
 
 
 def copy(source: int, target: int, size: int, budget: Budget) -> None:
     for start, length in _pieces(source, size, _COPIED):
         budget.spend(-(-length // BLOCK) * BLOCK)
         os.lseek(target, start, os.SEEK_SET)
-        while length and (sent := os.sendfile(target, source, start, length)):
-            start, length = start + sent, length - sent
+        at, end = start, start + length
+        while at < end and (sent := os.sendfile(target, source, at, end - at)):
+            at += sent
+        if length >= _WRITTEN_EARLY:  # This starts the write to disk, for which the snapshot has to wait in the end.
+            os.posix_fadvise(target, start, length, os.POSIX_FADV_DONTNEED)
     os.ftruncate(target, size)
 
 

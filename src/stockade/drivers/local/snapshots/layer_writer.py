@@ -17,6 +17,7 @@ from stockade.drivers.driver import too_deep
 from stockade.drivers.local.files.stacks import FILES
 from stockade.drivers.local.snapshots import contents
 from stockade.drivers.local.snapshots.budget import Budget
+from stockade.drivers.local.snapshots.untouched import Untouched
 from stockade.install.home import is_rootless
 from stockade.linux import kernel, no_links
 from stockade.model import limits
@@ -25,7 +26,6 @@ from stockade.model.spec import GID, UID
 
 _HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 _PERMISSIONS = 0o1777
-_INODE_BITS = (1 << 48) - 1  # Above these, overlayfs puts a number for the file system (xino).
 _STAMP = "trusted.stockade.source"  # The inode and ctime of the file that this is a copy of. No sandbox can read it.
 _SYNCED_SINGLY = 16  # Entries. For more, one sync of the whole file system is faster.
 
@@ -63,8 +63,8 @@ class _Target:
 class LayerWriter:
     """Makes the folder `layer` only if something differs. `close` has to follow."""
 
-    def __init__(self, layer: Path, source: Source, budget: Budget) -> None:
-        self._source, self._budget = source, budget
+    def __init__(self, layer: Path, source: Source, budget: Budget, untouched: Untouched) -> None:
+        self._source, self._budget, self._untouched = source, budget, untouched
         self._top = _Target(None, str(layer))
         self._linked: dict[tuple[int, int], str] = {}  # By inode: a spare name, beside FILES, for further hard links.
         self._unsynced: list[int] = []
@@ -150,7 +150,7 @@ class LayerWriter:
         now, then = os.fstat(file), os.fstat(before)
         if (now.st_size, _metadata(now)) != (then.st_size, _metadata(then)):
             return False
-        if (now.st_ino & _INODE_BITS, now.st_ctime_ns) == (then.st_ino & _INODE_BITS, then.st_ctime_ns):
+        if (_inode_beneath(now), now.st_ctime_ns) == (then.st_ino, then.st_ctime_ns):
             return True  # It is the layer's own file, seen through the sandbox's overlay.
         # A count that differs and is older than the copy comes from links outside the folder, as an image's has.
         if now.st_nlink != then.st_nlink and now.st_ctime_ns >= then.st_ctime_ns:
@@ -159,8 +159,15 @@ class LayerWriter:
             with contextlib.suppress(OSError):
                 if os.getxattr(no_links.path_to(before), _STAMP) == _stamp(now):
                     return True
-        with _reading(file) as one, _reading(before) as other:
-            return _attributes(file) == _attributes(before) and contents.are_equal(one, other, self._budget)
+        with _reading(file) as one:
+            watch = self._untouched.watch(one)
+            if self._untouched.is_equal(watch, now, then):
+                return True
+            with _reading(before) as other:
+                if _attributes(file) != _attributes(before) or not contents.are_equal(one, other, self._budget):
+                    return False
+            self._untouched.note_equal(watch, now, then)
+            return True
 
     def _file(self, file: int, target: _Target, name: str) -> None:
         found = os.fstat(file)
@@ -171,6 +178,7 @@ class LayerWriter:
         copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target.open())
         try:
             with _reading(file) as source:
+                watch = self._untouched.watch(source)
                 contents.copy(source, copy, found.st_size, self._budget)
             if self._source.has_exact_ctimes:
                 with contextlib.suppress(OSError):  # Without it, the next snapshot compares the contents.
@@ -179,6 +187,7 @@ class LayerWriter:
                 self._linked[inode] = spare = str(len(self._linked))
                 os.link(name, spare, src_dir_fd=target.open(), dst_dir_fd=self._top.open(), follow_symlinks=False)
             self._finish(copy, file, found)
+            self._untouched.note_equal(watch, found, os.fstat(copy))
         finally:
             os.close(copy)
 
@@ -223,6 +232,14 @@ def _reading(handle: int) -> Iterator[int]:
 def _is_readable(handle: int) -> bool:
     """An ordinary user's server cannot read another user's private file in a lent folder, and nor can the agent."""
     return not is_rootless() or os.fstat(handle).st_uid == os.geteuid() or os.access(no_links.path_to(handle), os.R_OK)
+
+
+def _inode_beneath(found: os.stat_result) -> int:
+    """Root's overlay (xino) puts a number for the file system into an inode's highest bits, or just above its lowest 32
+    if every file system in it has no more than those, as ext4 has."""
+    if is_rootless():
+        return found.st_ino
+    return found.st_ino % (1 << 48 if found.st_ino >> 48 else 1 << 32)
 
 
 def _metadata(found: os.stat_result) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ from stockade.drivers.local.files.stacks import Stacks
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.snapshots.budget import Budget
 from stockade.drivers.local.snapshots.capture import capture, sync_folder
+from stockade.drivers.local.snapshots.untouched import Untouched
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.spec import Layers
@@ -43,6 +44,7 @@ class LocalSnapshots:
         # A sandbox's last snapshot, which its next builds on. That keeps no layer from being removed.
         self._latest = weakref.WeakKeyDictionary[LocalInstance, Layers]()
         self._named: dict[tuple[str, str], Snapshot] = {}
+        self._untouched = Untouched()
         self._knows_all = True
         for file in self._documents.glob("*/*.json"):
             try:
@@ -72,7 +74,7 @@ class LocalSnapshots:
             self._present.update(new_ids.values())
             budget = Budget(self.stacks.folder, asked.quota, instance.killed)
             layers = await instance.with_no_new_commands(
-                lambda runtime: capture(runtime, asked, self.stacks, earlier, new_ids, budget)
+                lambda runtime: capture(runtime, asked, self.stacks, earlier, new_ids, budget, self._untouched)
             )
             self._present -= set(new_ids.values()) - _ids([layers])
             self._latest[instance] = layers
