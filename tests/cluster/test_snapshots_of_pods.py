@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from lab import sdk
 from lab.project import REPOSITORY, Project
 from lab.sdk import output
 from lab.waiting import eventually
@@ -47,17 +48,22 @@ def test_a_snapshot_outlasts_the_servers_and_a_source_runs_on_when_they_die_in_a
     output(source, 'was=$(cat /tmp/tick); while [ "$(cat /tmp/tick)" = "$was" ]; do :; done', timeout=90)
     assert [each["name"] for each in stockade.json("snapshot", "list")] == ["whole"]
     assert stockade.sql(PIECES) == before
-    source.delete()
+    with stockade.popen("sandbox", "snapshot", source.name, "torn") as taking:
+        eventually(lambda: stockade.sql(PIECES) != before)
+        source.delete()
+        assert (taking.wait(), stockade.sql(PIECES)) == (1, before)
     with pytest.raises(InvalidInput, match="over --disk"):
         new_box(snapshot="whole", disk="32Mi")
     output(new_box(snapshot="whole"), "md5sum -c sum")
     stockade.ok("snapshot", "delete", "whole")
 
 
-def test_a_fork_has_a_clients_workspace_and_writes_nothing_back(stockade, new_box):
+def test_a_fork_has_a_clients_workspace_and_writes_nothing_back(stockade):
     with contextlib.closing(Project(stockade)) as project:
         project.sh(REPOSITORY + "echo TOKEN=the-real-token-0123456789 >.env")
-        parent = new_box(workspace=project.path, secrets={"TOKEN@api.example.com": "the-real-token-0123456789"})
+        parent = sdk.create(
+            stockade, workspace=project.path, secrets={"TOKEN@api.example.com": "the-real-token-0123456789"}
+        )
         place = output(parent, "pwd")
         with parent.fork()[0] as child:
             parent.delete()

@@ -32,12 +32,12 @@ async def pack(instance: PodInstance, asked: Capture, keep: Callable[[bytes], Aw
                 if len(piece) >= limits.ARCHIVE_PIECE:
                     await keep(bytes(piece))
                     piece.clear()
-            status = await process.wait()
+            status = await process.wait() if process.has_all_output and not process.notices else _KILLED
     except TimeoutError:
         raise SandboxFailed(TOO_SLOW) from None
     except CommandNotFound:
         raise Conflict("the sandbox's pod is from a release without snapshots; use a new sandbox") from None
-    if status or process.notices:
+    if status:
         raise _explained(status, _text(said))
     await keep(bytes(piece))
 

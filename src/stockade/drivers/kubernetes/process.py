@@ -42,6 +42,7 @@ class PodProcess:
         self._failure: bytes | None = None
         self._early_status: int | None = None  # It has ended, and output may still be on its way.
         self._status: int | None = None
+        self.has_all_output = False  # A status alone does not say that: the connection can break after it.
         self._conversation = asyncio.create_task(self._converse())
         _conversations.add(self._conversation)
         self._conversation.add_done_callback(_conversations.discard)
@@ -182,7 +183,7 @@ class PodProcess:
             self._on_report(
                 {name.decode(errors="replace"): text for name, text in zip(parts[::2], parts[1::2], strict=False)}
             )
-            self._status = int.from_bytes(body[:4]) % 256
+            self._status, self.has_all_output = int.from_bytes(body[:4]) % 256, True
 
     def _explained(self, command: Command) -> StockadeError:
         if self._failure is None:
