@@ -23,7 +23,8 @@ from stockade.drivers.local.files import room, trees
 from stockade.drivers.local.files.stacks import Stacks
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.snapshots.budget import Budget
-from stockade.drivers.local.snapshots.capture import capture, places_of, sync_folder
+from stockade.drivers.local.snapshots.capture import capture, sync_folder
+from stockade.drivers.local.snapshots.untouched import Untouched
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.spec import Layers
@@ -43,6 +44,7 @@ class LocalSnapshots:
         # A sandbox's last snapshot, which its next builds on. That keeps no layer from being removed.
         self._latest = weakref.WeakKeyDictionary[LocalInstance, Layers]()
         self._named: dict[tuple[str, str], Snapshot] = {}
+        self._untouched = Untouched()
         self._knows_all = True
         for file in self._documents.glob("*/*.json"):
             try:
@@ -55,19 +57,24 @@ class LocalSnapshots:
     def list(self) -> builtins.list[Snapshot]:
         return sorted(self._named.values(), key=lambda each: each.created)
 
-    def holding(self, layers: Layers) -> contextlib.AbstractContextManager[None]:
-        return self._holding(_ids([layers]))
+    async def reload(self) -> None:
+        pass  # There is no other server.
+
+    @contextlib.asynccontextmanager
+    async def holding(self, layers: Layers) -> AsyncIterator[None]:
+        with self._holding(_ids([layers])):
+            yield
 
     @contextlib.asynccontextmanager
     async def take(self, instance: Instance, asked: Capture) -> AsyncIterator[Layers]:
         assert isinstance(instance, LocalInstance)
-        new_ids = {path: os.urandom(12).hex() for path in places_of(asked.spec)}
+        new_ids = {path: os.urandom(12).hex() for path in asked.places}
         earlier = self._to_build_on(self._latest.get(instance, asked.spec.layers))
         with self._holding({*new_ids.values(), *_ids([earlier])}):
             self._present.update(new_ids.values())
             budget = Budget(self.stacks.folder, asked.quota, instance.killed)
             layers = await instance.with_no_new_commands(
-                lambda runtime: capture(runtime, asked, self.stacks, earlier, new_ids, budget)
+                lambda runtime: capture(runtime, asked, self.stacks, earlier, new_ids, budget, self._untouched)
             )
             self._present -= set(new_ids.values()) - _ids([layers])
             self._latest[instance] = layers
