@@ -67,6 +67,8 @@ WAYS_OUT = [
     (RESPONSES, {"input": [{"tools": {"replace": [{"definition": {"type": "teleport"}}]}}]}, "teleport"),
     (RESPONSES, {"input": [{"content": [{"type": "input_file", "file_url": URL}]}]}, "urls"),
     (RESPONSES, {"input": [{"output": [{"type": "input_image", "image_url": URL}]}]}, "urls"),
+    (RESPONSES, {"input": [{"type": "web_search_call", "results": [{"image_url": URL}]}]}, "web_search"),
+    (RESPONSES, {"input": [{"type": "code_interpreter_call", "outputs": [{"url": URL}]}]}, "code_execution"),
     (RESPONSES, {"prompt": {"id": "stored"}}, "prompt"),
     (RESPONSES, {"background": True}, "background"),
     (RESPONSES, {"conversation": "c"}, "conversation"),

@@ -67,8 +67,9 @@ _HARMLESS_FIELDS = frozenset(
 
 _LINKS = frozenset(("url", "uri", "imageurl", "fileurl", "audiourl", "videourl", "fileuri", "documenturl"))
 _POINTING = _LINKS | {"fileid", "filedata", "serverurl", "connectorid", "model", "tools"}
-# What an earlier turn has found or cited. Its links are text.
-_HISTORY = frozenset("citations annotations urlcitation tabs statechanges sources action results outputs".split())
+# What an earlier turn has found or cited. Its `url` and `file_id` are only text.
+_HISTORY = frozenset("citations annotations urlcitation tabs statechanges sources action results".split())
+_LINKS_OF = {"results": WEB_SEARCH, "outputs": CODE, "mcpservers": MCP, "streamablehttptransport": MCP}  # By parent.
 _RESULTS = ("web_search_result", "web_fetch_result", "code_execution_output", "bash_code_execution_output")
 _INLINE_SOURCES = ("base64", "text", "content")
 _SCHEME = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]{0,20}:", re.IGNORECASE)
@@ -87,8 +88,8 @@ def tools_in(node: Node, api: Api) -> Iterator[str]:
         yield {"url": URLS, "file": FILES}.get(str(kind), str(kind or "source"))
     elif isinstance(kind, str) and (known := _BY_TYPE.get(_DATE.sub("", kind))):
         yield known
-    if not _POINTING.isdisjoint(fields) and parent not in _HISTORY and not (parent == "content" and kind in _RESULTS):
-        yield from _pointed_at(node)
+    if not _POINTING.isdisjoint(fields):
+        yield from _pointed_at(node, parent in _HISTORY or (parent == "content" and kind in _RESULTS))
 
 
 def is_plain(node: Node) -> bool:
@@ -141,18 +142,18 @@ def _holds_a_place(value: Any) -> bool:
     return isinstance(value, dict | list) and b"://" in msgspec.json.encode(value)
 
 
-def _pointed_at(node: Node) -> Iterator[str]:
+def _pointed_at(node: Node, is_history: bool) -> Iterator[str]:
     for key in _POINTING.intersection(node.fields):
         value = node.fields[key]
         if key == "tools":  # Some servers take a tool's bare name.
             yield from (str(each) for each in _leaves(value) if each is not None)
-        elif value is None or isinstance(value, dict) or key == "model":
+        elif value is None or isinstance(value, dict) or key == "model" or (is_history and key in ("url", "fileid")):
             continue
         elif key in _BY_FIELD:
             yield _BY_FIELD[key]
         elif key in _LINKS:
             if not (isinstance(value, str) and value.startswith("data:")):
-                yield MCP if node.parent in ("mcpservers", "streamablehttptransport") else URLS
+                yield _LINKS_OF.get(node.parent, URLS)
         elif _SCHEME.match(str(value)):
             yield URLS
         elif key == "fileid":
