@@ -29,7 +29,7 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
 .PHONY: test-all test-most test-sandboxes test-protocols test-agents bench-growth bench-workspace bench-snapshots bytecode
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
-.PHONY: reference state-fixture
+.PHONY: launcher reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
 
 # The tests often wait, for pods and timers, so three suites run at a time, the longest first.
@@ -158,6 +158,13 @@ lint: .venv/.done
 # docs/reference/ and the list of public names, from the code.
 reference: .venv/.done
 	PYTHONPATH=tests $(BIN)/python -m reference
+
+# The launcher comes built, so that users need no compiler. This gives the same bytes each time, with Debian 12's gcc.
+LAUNCHER := src/stockade/drivers/local/launcher/launcher
+launcher:
+	gcc -Os -Wall -Wextra -Werror -static -nostdlib -ffreestanding -fno-pie -no-pie -fno-stack-protector -s \
+		-fno-asynchronous-unwind-tables -fno-ident -Wl,--build-id=none,-z,noseparate-code,-z,noexecstack \
+		-DSOURCE_DIGEST='"$(firstword $(shell sha256sum $(LAUNCHER).c))"' -o $(or $(OUTPUT),$(LAUNCHER)-x86_64) $(LAUNCHER).c
 
 # The state folder that every later version must open.
 state-fixture: demo-programs .venv/.done

@@ -10,7 +10,7 @@ from typing import Any
 P_PIDFD = 3  # For `os.waitid`.
 
 _MFD_CLOEXEC = 1
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # The same on every architecture.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438  # The same on every architecture.
 
 
 def memfd_create(name: str) -> int:
@@ -19,6 +19,10 @@ def memfd_create(name: str) -> int:
 
 def pidfd_open(pid: int) -> int:
     return _call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_getfd(process: int, descriptor: int) -> int:
+    return _call("syscall", _PIDFD_GETFD, process, descriptor, 0)
 
 
 def pidfd_send_signal(descriptor: int, number: int) -> None:

@@ -19,6 +19,7 @@ from stockade.drivers.local.images import user_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.store import LocalImages
 from stockade.drivers.local.instance import LocalInstance
+from stockade.drivers.local.launcher import program as launcher
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.root_folder import RootFolder
@@ -113,6 +114,7 @@ class LocalDriver:
         folder = self._sandboxes / plan.id
         folder.mkdir(exist_ok=True)
         choice.note(folder, spec)
+        launcher.note(folder, spec)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             coming = start_thread(lambda: lockdown.Network.build(spec.host_ports))  # It mostly waits for the kernel.
             try:
@@ -184,6 +186,7 @@ class LocalDriver:
             earlier_mounts.tidy(self._sandboxes / sandbox_id)
             for name in ("main.pid", "log.pipe", "config.json"):
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
+            launcher.forget(self._sandboxes / sandbox_id)
             self._layers.release(self._sandboxes / sandbox_id)
             self._disks.release(self._sandboxes / sandbox_id)
 

@@ -8,23 +8,25 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import TypeVar
 
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
 from stockade.drivers.local.files.disks import Disks
+from stockade.drivers.local.launcher.requests import Launcher, NotLaunched
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.output import DISCARD
 from stockade.drivers.local.process import LocalProcess
 from stockade.drivers.local.programs import in_own_thread
-from stockade.drivers.local.runtimes.oci import Runtime
+from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.linux import kernel
 from stockade.linux.descriptors import WatchedProcess, start_time_of
 from stockade.model.errors import StockadeError
 from stockade.model.limits import DIAL_SECONDS, MIB, STOP_SECONDS
 
 T = TypeVar("T")
+_Started = tuple[WatchedProcess, int, dict[int, int]]  # With its input, and the stream of each of its outputs.
 
 
 class LocalInstance:
@@ -46,6 +48,7 @@ class LocalInstance:
         self._first = WatchedProcess(first_pid)
         runtime.watch(first_pid)
         self._accounts = runtime.accounts
+        self.launcher = Launcher(self._first, runtime) if runtime.has_launcher else None
         self._log, self._main_file = Log(folder), folder / "main.pid"
         self._main: WatchedProcess | None = None
         self._main_status: int | None = None
@@ -53,7 +56,7 @@ class LocalInstance:
         self._starting: set[asyncio.Task[object]] = set()
         self.killed = threading.Event()  # Tells the thread that takes a snapshot to give up.
         self._first.ended.add_done_callback(lambda _: self.killed.set())
-        self._entering = 0  # Calls of the runtime that start a command.
+        self._entering = 0  # Commands that are being started.
         self._may_enter = asyncio.Event()
         self._may_enter.set()
 
@@ -90,32 +93,50 @@ class LocalInstance:
         finally:
             self._may_enter.set()
 
-    async def _enter(self, start: Callable[[], T]) -> T:
+    @contextlib.asynccontextmanager
+    async def _starting_command(self) -> AsyncIterator[None]:
         while not self._may_enter.is_set():
             await self._may_enter.wait()
         self._entering += 1
         try:
-            return await in_own_thread(start)
+            yield
         finally:
             self._entering -= 1
 
+    async def _enter(self, start: Callable[[], T]) -> T:
+        async with self._starting_command():
+            return await in_own_thread(start)
+
     async def _exec(self, command: Command) -> LocalProcess:
+        if command.terminal is not None:
+            return await self._exec_in_tree(command, self._on_terminal)
+        if self.launcher is not None:
+            with contextlib.suppress(NotLaunched):
+                return await self._exec_in_tree(command, functools.partial(self._on_pipes, self.launcher.start))
+        return await self._exec_in_tree(command, functools.partial(self._on_pipes, self._through_runtime))
+
+    async def _exec_in_tree(
+        self, command: Command, start: Callable[[Command, str], Awaitable[_Started]]
+    ) -> LocalProcess:
         tree = f"command-{os.urandom(6).hex()}"
         try:
-            if command.terminal is None:
-                pid, stdin, outputs = await self._exec_on_pipes(command, tree)
-            else:
-                pid, terminal = await self._enter(lambda: self._runtime.exec_on_terminal(command, tree))
-                stdin, outputs = os.dup(terminal), {terminal: STDOUT}
+            async with self._starting_command():
+                watched, stdin, outputs = await start(command, tree)
         except BaseException:
             self._accounts.retire_tree(tree)
             raise
-        watched = WatchedProcess(pid)
         watched.ended.add_done_callback(lambda _: self._accounts.retire_tree(tree))
         log = self._log.append if command.logged else None
         return LocalProcess(
             watched, stdin, outputs, self._runtime, tree, log, lambda held: self._track(self._discard_output(held))
         )
+
+    async def _on_terminal(self, command: Command, tree: str) -> _Started:
+        pid, terminal = await in_own_thread(lambda: self._runtime.exec_on_terminal(command, tree))
+        return WatchedProcess(pid), os.dup(terminal), {terminal: STDOUT}
+
+    async def _through_runtime(self, command: Command, stdio: Stdio, tree: str) -> WatchedProcess:
+        return WatchedProcess(await in_own_thread(lambda: self._runtime.exec(command, stdio, tree)))
 
     async def _discard_output(self, descriptors: list[int]) -> None:
         """Takes over one or two descriptors. A sandbox that has ended or can start nothing just has them closed."""
@@ -132,7 +153,9 @@ class LocalInstance:
                 with contextlib.suppress(TimeoutError):  # The agent can stop it.
                     await asyncio.wait_for(watched.wait(), STOP_SECONDS)
 
-    async def _exec_on_pipes(self, command: Command, tree: str) -> tuple[int, int, dict[int, int]]:
+    async def _on_pipes(
+        self, start: Callable[[Command, Stdio, str], Awaitable[WatchedProcess]], command: Command, tree: str
+    ) -> _Started:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             ends = []
             for reads in (True, False, False):
@@ -141,9 +164,9 @@ class LocalInstance:
                 ours.callback(os.close, our_end)
                 ends.append((their_end, our_end))
             stdio = (ends[0][0], ends[1][0], ends[2][0])
-            pid = await self._enter(lambda: self._runtime.exec(command, stdio, tree))
+            watched = await start(command, stdio, tree)
             ours.pop_all()
-        return pid, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
+        return watched, ends[0][1], {ends[1][1]: STDOUT, ends[2][1]: STDERR}
 
     async def launch(self, command: Command) -> None:
         def start() -> int:

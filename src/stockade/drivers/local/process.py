@@ -94,7 +94,7 @@ class LocalProcess:
 
     async def wait(self) -> int:
         status = await self._watched.wait()
-        assert status is not None, "we started it, so it is our child"
+        assert status is not None, "we or the launcher started it"
         # The runtime has detached by the time execve fails, as for a missing interpreter. It says why and exits with 1.
         if status == 1 and self._watched.never_executed:
             return 127 if b": no such file" in self._first_output.lower() else 126

@@ -16,6 +16,7 @@ from stockade.drivers.local.files.stacks import Stacks
 from stockade.drivers.local.images import host_etc, host_image, java_trust, lent_tools
 from stockade.drivers.local.images.layers import SharedLayers
 from stockade.drivers.local.images.user_tools import Tools
+from stockade.drivers.local.launcher import program as launcher
 from stockade.install.home import is_rootless
 from stockade.linux import home_files, kernel, no_links
 from stockade.linux.harness import IN_THE_HOME, JAVA_STORE, NODE_LAUNCHERS, roots_of
@@ -50,6 +51,10 @@ class RootFolder:
         self._make_image_workdir()
         self._link_var_tmp()
         static_programs = harness.static_programs(has_host_libraries=self._image_files is None)
+        if program := launcher.program_for(self._plan.spec):  # A mount too: the API's socket knows a sandbox by it.
+            (copy := self._disk / "launcher").write_bytes(program)
+            copy.chmod(0o755)
+            static_programs[harness.FIRST_PROCESS] = str(copy)
         for path in static_programs:
             (self._own / path[1:]).parent.mkdir(exist_ok=True)
             (self._own / path[1:]).touch()
@@ -64,8 +69,8 @@ class RootFolder:
             # The harness is the top layer, so nothing in the image can stand in its way or redirect it.
             self._root = self._fresh_folder()
             _stack(self._root, self._own, trust, self._image_files)
-        for path, program in static_programs.items():
-            with no_links.opened(program) as source, self._place(path) as target:
+        for path, file in static_programs.items():
+            with no_links.opened(file) as source, self._place(path) as target:
                 kernel.bind(source, target, PLAIN | kernel.READ_ONLY)
         for path, step in steps:
             try:

@@ -83,6 +83,18 @@ class Cgroups:
         (self.pids / name).mkdir()
         return self.pids / name
 
+    def open_tree(self, name: str) -> int | None:
+        """Makes it. On v1, a thread that writes 0 to this file moves itself, without the wait of `expect_a_move`."""
+        folder = self.make_tree(name)
+        return None if self.unified else os.open(folder / "tasks", os.O_WRONLY)
+
+    def is_in_tree(self, pid: int, name: str) -> bool:
+        with open(f"{self.pids}/{name}/cgroup.procs", "rb", 0) as members:
+            return members.read().split() == [b"%d" % pid]
+
+    def move_to_tree(self, pid: int, name: str) -> None:
+        (self.pids / name / "cgroup.procs").write_text(str(pid))
+
     def kill_tree(self, name: str) -> bool:
         with contextlib.suppress(OSError):  # The cgroup may be removed at any moment.
             # Either stops the tree from outgrowing the killing.

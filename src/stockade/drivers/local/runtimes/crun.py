@@ -46,6 +46,7 @@ class Crun(Runtime):
         return self._start(config, ["--no-new-keyring"], _through(folders))
 
     def read_state(self) -> None:
+        super().read_state()
         with contextlib.suppress(FileNotFoundError):
             memory, pids = map(int, (self._folder / _BOUNDS).read_text().split())
             self._bounds = memory, pids
@@ -73,6 +74,13 @@ class Crun(Runtime):
             if self._bounds:
                 process["rlimits"].append(watchdog.first_limit(pids=self._bounds[1]))
         return self._join(process, stdio, options, _through(folders))
+
+    async def take_into_tree(self, pid: int, tree: str) -> None:
+        if isinstance(self.accounts, Cgroups):
+            return await super().take_into_tree(pid, tree)
+        process_table.mark(pid, tree)
+        if self._bounds:
+            watchdog.limit_processes(pid, self._bounds[1])
 
     def delete(self) -> None:
         super().delete()

@@ -1,6 +1,7 @@
 """The base class of the OCI runtimes, through which the local driver runs runc, crun and runsc. Every call blocks."""
 
 import abc
+import asyncio
 import contextlib
 import json
 import os
@@ -17,6 +18,7 @@ from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Command, Plan
 from stockade.drivers.local import programs
 from stockade.drivers.local.files import room
+from stockade.drivers.local.launcher import program as launcher
 from stockade.drivers.local.runtimes import cgroups, oci_config, pause
 from stockade.drivers.local.runtimes.accounts import Accounts
 from stockade.drivers.local.runtimes.cgroups import Cgroups
@@ -38,6 +40,7 @@ class Runtime(abc.ABC):
     """
 
     PROGRAM: ClassVar[str]
+    has_launcher = False
     # Once `watch` has been called:
     accounts: Accounts
     root: str  # A path to the sandbox's root folder.
@@ -50,8 +53,9 @@ class Runtime(abc.ABC):
     def run(self, plan: Plan, root: Path, network: str) -> int:
         """Start the first process, and return its id."""
 
-    def read_state(self) -> None:  # noqa: B027 - runc has none.
+    def read_state(self) -> None:
         """Reads from the disk what `watch` needs."""
+        self.has_launcher = launcher.is_in(self._folder)
 
     def watch(self, first_pid: int) -> None:
         """In the event loop, after `run` or after a restart of the server, and after `read_state`."""
@@ -86,6 +90,16 @@ class Runtime(abc.ABC):
                     os.close(coming.result())
                 raise
             return pid, coming.result()
+
+    def open_tree(self, tree: str) -> int | None:
+        """For a command of the launcher's. A file with which it enters the tree by itself, where that is quicker."""
+        return self.accounts.open_tree(tree) if isinstance(self.accounts, Cgroups) else None
+
+    async def take_into_tree(self, pid: int, tree: str) -> None:
+        """Before that command runs, and whatever it did with that file. Raises OSError."""
+        assert isinstance(self.accounts, Cgroups)
+        if not self.accounts.is_in_tree(pid, tree):
+            await asyncio.to_thread(self.accounts.move_to_tree, pid, tree)
 
     def signal(self, process: WatchedProcess, tree: str, number: int, to_group: bool) -> None:
         """Does not block."""
@@ -141,7 +155,12 @@ class Runtime(abc.ABC):
 
     def _start(self, config: dict[str, Any], options: Sequence[str] = (), through: Sequence[str] = ()) -> int:
         (self._folder / "config.json").write_text(json.dumps(config))
-        return self._detach(["run", "--bundle", str(self._folder), *options], NOWHERE, through)
+        arguments = ["run", "--bundle", str(self._folder), *options]
+        if not launcher.is_in(self._folder):
+            return self._detach(arguments, NOWHERE, through)
+        one, other = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with one, other:
+            return self._detach(arguments, (one.fileno(), other.fileno(), subprocess.DEVNULL), through)
 
     def _join(self, process: dict[str, Any], stdio: Stdio, options: Sequence[str], through: Sequence[str] = ()) -> int:
         with open(memfd_create("process"), "w") as description:

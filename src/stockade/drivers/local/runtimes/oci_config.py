@@ -43,7 +43,7 @@ def container(plan: Plan, root: Path, network: str, terminal_group: int = 5) -> 
         "ociVersion": "1.0.2",
         "hostname": plan.name,
         "root": {"path": str(root), "readonly": True},
-        # It only reaps orphans. Commands come later, and each can end without ending the sandbox.
+        # The launcher, or catatonit, which only reaps orphans. Commands come later, and can end without it.
         "process": process(Command((harness.FIRST_PROCESS, "-P"), {}, "/")),
         "mounts": [
             _mount("/proc", "proc", *_HARDENED),

@@ -16,6 +16,10 @@ def mark_of(tree: str) -> dict[str, object]:
     return {"type": "RLIMIT_LOCKS", "soft": _number(tree), "hard": _number(tree)}
 
 
+def mark(pid: int, tree: str) -> None:
+    resource.prlimit(pid, _RLIMIT_LOCKS, (_number(tree), _number(tree)))
+
+
 class ProcessTable:
     """Implements `Accounts` by reading /proc for the processes in the sandbox's PID namespace."""
 

@@ -26,6 +26,11 @@ def first_limit(pids: int) -> dict[str, object]:
     return {"type": "RLIMIT_NPROC", "soft": most, "hard": most}
 
 
+def limit_processes(pid: int, most: int) -> None:
+    if not 0 <= resource.prlimit(pid, resource.RLIMIT_NPROC)[1] <= most:  # No limit is -1.
+        resource.prlimit(pid, resource.RLIMIT_NPROC, (most, most))
+
+
 def watch(first_pid: int, table: ProcessTable, memory: int, pids: int) -> None:
     """Blocks until the sandbox has ended."""
     with contextlib.suppress(ProcessLookupError), open(pidfd_open(first_pid), "rb", 0) as first:
@@ -33,8 +38,7 @@ def watch(first_pid: int, table: ProcessTable, memory: int, pids: int) -> None:
             members = table.members() - {first_pid}
             for pid in members:
                 with contextlib.suppress(OSError, ValueError):  # It has ended, or has a lower limit already.
-                    if resource.prlimit(pid, resource.RLIMIT_NPROC)[1] > pids:
-                        resource.prlimit(pid, resource.RLIMIT_NPROC, (pids, pids))
+                    limit_processes(pid, pids)
             if table.memory_bytes() > memory:  # This counts a shared page many times, but is cheap.
                 _kill_the_largest_if_over(memory, members, table)
 
