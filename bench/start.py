@@ -9,20 +9,24 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
 import lab
 from bench import page
-from bench.processes import BenchError, output_of
+from bench.processes import BenchError, output_of, settle
 from bench.running import exit_with, publish, take_turns
 from lab import ordinary_user, sdk
+from stockade import Sandbox
 
 HOST = "api.example.com"
 SRT = Path(__file__).parent.parent / "build/srt/node_modules/.bin/srt"
 WARM_UPS = 3
-PAUSE_SECONDS = 0.25  # Before each trial, so that clean-up which one contender put off does not slow the next.
+BURST = 100
+PEERS = ("runc", "srt")
+PAUSE_SECONDS = 0.05  # Before each command, so that clean-up which one contender put off does not slow the next.
 
 Trial = Callable[[], object]
 
@@ -73,56 +77,89 @@ def srt(folder: Path) -> Trial:
     return lambda: output_of([str(SRT), "--settings", str(file), "true"])
 
 
-def measure(trials: dict[str, Trial], rounds: int) -> dict[str, list[float]]:
+def measure(trials: dict[str, Trial], rounds: int, before: Trial, warm_ups: int = WARM_UPS) -> dict[str, list[float]]:
     def milliseconds(name: str) -> float:
-        with contextlib.nullcontext() if name == "stockade" else ordinary_user.as_root():
+        with ordinary_user.as_root() if name in PEERS else contextlib.nullcontext():
             began = time.perf_counter()
             trials[name]()
             return 1000 * (time.perf_counter() - began)
 
-    timed = {name: partial(milliseconds, name) for name in trials}
-    times = take_turns(timed, WARM_UPS + rounds, partial(time.sleep, PAUSE_SECONDS))
-    return {name: each[WARM_UPS:] for name, each in times.items()}
+    times = take_turns({name: partial(milliseconds, name) for name in trials}, warm_ups + rounds, before)
+    return {name: each[warm_ups:] for name, each in times.items()}
 
 
-def row(title: str, times: dict[str, list[float]], peer: str, share: float) -> list[str]:
-    cells = [
-        "{1:.0f} ({0:.0f} to {2:.0f})".format(*quantiles(times[name])) if name in times else ""
-        for name in ("runc", "srt", "stockade")
-    ]
-    ratio = median(times["stockade"]) / median(times[peer])
-    verdict = f"{ratio:.2f} times {peer}" + page.verdict(f"at most {share:g}", ratio <= share)
-    return [title, *cells, verdict]
+def row(title: str, ours: list[float], runc: list[float], most: float, srt: list[float] | None = None) -> list[str]:
+    def cell(times: list[float]) -> str:
+        low, middle, high = quantiles(times, method="inclusive")
+        places = int(middle < 20)
+        return f"{middle:.{places}f} ({low:.{places}f} to {high:.{places}f})"
+
+    ratio = median(ours) / median(runc)
+    verdict = f"{ratio:.2f}" + page.verdict(f"at most {most:g}", ratio <= most)
+    return [title, cell(runc), cell(srt) if srt else "", cell(ours), verdict]
 
 
-def compare(how: str, runc: BareRunc, srt: Trial, rounds: int) -> list[list[str]]:
-    with lab.Stockade() as install:
-        run = partial(install.ok, "run", "--rm", "--allow", HOST, "--", "true")
-        starts = measure({"stockade": run, "srt": srt, "runc": runc.run}, rounds)
-        box = sdk.create(install, allow=[HOST])
+def at_once(trial: Trial, count: int = BURST) -> None:
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(lambda _: trial(), range(count)))
+
+
+class FromTheSdk:
+    """Creates a sandbox, and gets the result of `true`. It is deleted before the next trial."""
+
+    def __init__(self) -> None:
+        self._made: list[Sandbox] = []
+
+    def run(self) -> None:
+        self._made.append(box := Sandbox.create(allow=[HOST]))
+        sdk.output(box, ["true"])
+
+    def tidy(self) -> None:
+        """Also waits for the next spare, so that no trial is timed while one is being built."""
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(Sandbox.delete, self._made))
+        self._made.clear()
+        settle()
+
+
+def compare(how: str, runc: BareRunc, srt: Trial, rounds: int, bursts: int) -> list[list[str]]:
+    with lab.Stockade() as install, sdk.pointed_at(install):
+        ours = FromTheSdk()
+        argv = [str(install.program), "run", "--rm", "--allow", HOST, "--", "true"]
+        trials = {"sdk": ours.run, "runc": runc.run, "command": lambda: output_of(argv), "srt": srt}
+        starts = measure(trials, rounds, ours.tidy)
+        box = sdk.create(install, allow=[HOST])  # With no lease, whose thread could not follow us to root and back.
         with runc.running() as runc_exec:
-            commands = measure({"stockade": lambda: sdk.output(box, ["true"]), "runc": runc_exec}, rounds)
+            ours.tidy()
+            trials = {"sdk": lambda: sdk.output(box, ["true"]), "runc": runc_exec}
+            commands = measure(trials, 2 * rounds, partial(time.sleep, PAUSE_SECONDS))
+        many = measure({"sdk": partial(at_once, ours.run), "runc": partial(at_once, runc.run)}, bursts, ours.tidy, 0)
+        ours.tidy()
     return [
-        row(f"A sandbox that runs `true`, from start to exit{how}", starts, "srt", 0.5),
-        row(f"`true` in a running sandbox, from the SDK{how}", commands, "runc", 1),
+        row(f"SDK: create, run `true`, get the result{how}", starts["sdk"], starts["runc"], 1),
+        row(f"The same, {BURST} at once{how}", many["sdk"], many["runc"], 2.5),
+        row(f"SDK: `true` in a running sandbox{how}", commands["sdk"], commands["runc"], 0.2),
+        row(f"`stockade run --rm -- true`{how}", starts["command"], starts["runc"], 2.5, starts["srt"]),
     ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench.start", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--bursts", type=int, default=2)
     page.add_option(parser)
     arguments = parser.parse_args()
-    if (rounds := arguments.rounds) < 2:
-        parser.error("--rounds must be at least 2")
+    if (rounds := arguments.rounds) < 2 or (bursts := arguments.bursts) < 2:
+        parser.error("--rounds and --bursts must each be at least 2")
     lab.enter()
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
         runc, peer = BareRunc(Path(name)), srt(Path(name))
-        rows = compare("", runc, peer, rounds)
+        rows = compare("", runc, peer, rounds, bursts)
         ordinary_user.become()
-        rows += compare(", without root", runc, peer, rounds)
-    heads = ["Milliseconds", "runc", "srt", "Stockade", "Stockade's ratio"]
-    return publish("start", arguments, heads, rows, f"Medians of {rounds} interleaved rounds, with the quartiles.")
+        rows += compare(", without root", runc, peer, rounds, bursts)
+    heads = ["Milliseconds", "runc", "srt", "Stockade", "Times runc"]
+    setting = f"Medians of {rounds} interleaved rounds ({2 * rounds} of `exec`, {bursts} of bursts), with the quartiles."
+    return publish("start", arguments, heads, rows, setting)
 
 
 exit_with(main)

@@ -123,7 +123,7 @@ def delete_after_command(
         return
     with contextlib.suppress(NotFound, ServerNotRunning):  # The next server would delete it at once.
         if host_side is None:
-            api.call("DELETE", path("sandboxes", sandbox_id), start=False)
+            api.call("DELETE", path("sandboxes", sandbox_id), start=False, wait=False)
         elif line := finish(host_side.end(api.waiter, "delete")):
             say(line)
 

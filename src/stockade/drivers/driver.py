@@ -247,6 +247,19 @@ class Runner(Protocol):
         """The same, log included."""
 
 
+class SpareBuilder(Protocol):
+    """Builds sandboxes ahead of their requests, if the driver can. Used by `server.sandboxes.spares`."""
+
+    def shape_of(self, spec: SandboxSpec) -> SandboxSpec | None:
+        """The spec without what makes no difference to the driver. None if no spare may serve it."""
+
+    async def build_spare(self, plan: Plan) -> None:
+        """It ends with this server, unless `start` gets its id. That builds anew if anything differs by then."""
+
+    async def remove_spare(self, sandbox_id: str) -> None:
+        """Does nothing once `start` has got it."""
+
+
 class Recovery(Protocol):
     """Deals with what an earlier server left behind. Used at a server's start, and when a replica is lost."""
 

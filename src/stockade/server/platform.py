@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, Volumes
+from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, SpareBuilder, Volumes
 from stockade.model.errors import Unavailable
 from stockade.server.access.tokens import Tokens
 from stockade.server.audit.trail import Trail
@@ -35,6 +35,7 @@ from stockade.server.sandboxes.lifecycle import Lifecycle
 from stockade.server.sandboxes.ports import Ports
 from stockade.server.sandboxes.recovery import recover
 from stockade.server.sandboxes.snapshots import Snapshots
+from stockade.server.sandboxes.spares import Spares
 from stockade.server.sandboxes.terminals import Terminals
 from stockade.server.sandboxes.timers import Timers
 from stockade.server.settings import Settings
@@ -61,6 +62,7 @@ class Platform:
         data_plane: DataPlane,
         proxy_address: str,
         ports_url: str | None = None,
+        spare_builder: SpareBuilder | None = None,
     ) -> None:
         self.home, self.settings, self.store = home, settings, store
         self.capabilities: Capabilities = driver
@@ -97,7 +99,8 @@ class Platform:
             self.snapshots,
         )
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
-        self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes)
+        self._spares = Spares(spare_builder, settings.roots)
+        self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes, self._spares)
         self.commands = Commands(trail, self.workspaces)
         self.terminals = Terminals(self.commands, self.sandboxes, trail)
         self.files = Files(self.commands)
@@ -120,6 +123,7 @@ class Platform:
             asyncio.create_task(each)
             for each in (self.trail.keep(), self.timers.run(), self.workspaces.keep(), self.stopping.wait())
         ]
+        chores.append(sparing := asyncio.create_task(self._spares.keep()))
         stopper = asyncio.create_task(self._stop_with_any(chores))
         try:
             yield
@@ -128,6 +132,8 @@ class Platform:
             await stopper
             if self._changes:
                 await asyncio.wait(self._changes, timeout=_LAST_CHANGES_SECONDS)
+            await asyncio.wait([sparing], timeout=_LAST_CHANGES_SECONDS)
+            await self._spares.close()
             await self.trail.catch_up()
 
     async def _stop_with_any(self, chores: list[asyncio.Task[Any]]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from stockade.model import clock, limits
 from stockade.model.errors import Conflict, NotFound, Unavailable
 from stockade.model.record import Subject
 from stockade.model.spec import NEXT_STATES, State
-from stockade.model.text import did_you_mean, quoted
+from stockade.model.text import check_name, did_you_mean, quoted
 from stockade.policy.grant import Grant
 from stockade.policy.rules import Policy
 from stockade.server.callers import Caller, Role
@@ -163,6 +164,11 @@ class Sandboxes:
             await self.save(sandbox)
         except Unavailable as error:
             log.error("the state of %s was not saved: %s", sandbox.stored.name, error)
+
+
+def new_id_and_name(name: str | None = None) -> tuple[str, str]:
+    sandbox_id = os.urandom(12).hex()
+    return sandbox_id, f"box-{sandbox_id[:8]}" if name is None else check_name(name, "sandbox")
 
 
 def _taken(name: str) -> Conflict:

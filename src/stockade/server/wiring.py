@@ -32,7 +32,8 @@ async def serve(home: Path) -> None:
         workers.open()
         stack.push_async_callback(workers.close)
         driver = LocalDriver(home, workers, settings.roots, settings.required_runtime)
-        platform = workers.services = Platform(home, settings, store, driver, workers, addresses.address_of(proxy))
+        address = addresses.address_of(proxy)
+        platform = workers.services = Platform(home, settings, store, driver, workers, address, spare_builder=driver)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, platform.stopping.set)
         app = make_app(platform)

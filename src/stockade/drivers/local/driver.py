@@ -12,8 +12,8 @@ from typing import Protocol
 
 from stockade.concurrency.threads import start_thread
 from stockade.drivers.driver import Plan, Volume
-from stockade.drivers.local import harness, lockdown, programs
-from stockade.drivers.local.files import earlier_mounts
+from stockade.drivers.local import harness, lockdown, programs, spares
+from stockade.drivers.local.files import earlier_mounts, room
 from stockade.drivers.local.files.disks import Disks
 from stockade.drivers.local.images import user_tools
 from stockade.drivers.local.images.layers import SharedLayers
@@ -29,6 +29,7 @@ from stockade.drivers.local.snapshots.store import LocalSnapshots
 from stockade.linux import apparmor, containers, kernel, no_links, user_namespace
 from stockade.linux.capture_listeners import Listeners
 from stockade.linux.homes import homes
+from stockade.model import limits
 from stockade.model.errors import InvalidInput, SandboxFailed
 from stockade.model.options import DriverKind
 from stockade.model.spec import GVISOR, HOST_IMAGE, SYSTEM_FOLDERS, SandboxSpec
@@ -60,6 +61,7 @@ class LocalDriver:
         self.images = LocalImages(home / "images", roots, workers.serve_listeners)
         self.snapshots = LocalSnapshots(home, self._disks.reserve)
         self._start_slots, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
+        self._spares: dict[str, spares.Spare] = {}
         self._unsaid = choice.warnings_about_host()
         self._sandboxes.mkdir(exist_ok=True)
         kernel.become_subreaper()
@@ -92,6 +94,13 @@ class LocalDriver:
         return dataclasses.replace(spec, workspace=workspace, mounts=mounts, tool_folders=tool_folders)
 
     async def start(self, plan: Plan) -> LocalInstance:
+        instance, listeners = await self._take_spare(plan) or await self._start_anew(plan)
+        await self._workers.serve_listeners(plan.id, listeners)
+        instance.warnings += self._unsaid
+        self._unsaid = []
+        return instance
+
+    async def _start_anew(self, plan: Plan) -> tuple[LocalInstance, list[Listeners]]:
         self._starting += 1
         try:
             async with self._start_slots:
@@ -102,10 +111,53 @@ class LocalDriver:
             raise SandboxFailed(f"{error}{containers.advice()}") from None
         finally:
             self._starting -= 1
-        instance = await self._hand_over(plan.id, pid, listeners)
-        instance.warnings = warnings + self._unsaid
-        self._unsaid = []
-        return instance
+        instance = await self._instance_of(plan.id, pid)
+        instance.warnings = warnings
+        return instance, listeners
+
+    def shape_of(self, spec: SandboxSpec) -> SandboxSpec | None:
+        return spares.shape_of(spec)
+
+    async def build_spare(self, plan: Plan) -> None:
+        host = await asyncio.to_thread(self._look_at_host, plan.spec)
+        async with contextlib.AsyncExitStack() as on_failure:
+            on_failure.push_async_callback(self.remove, plan.id)
+            instance, listeners = await self._start_anew(plan)
+            on_failure.push_async_callback(instance.end, 0)
+            for family in listeners:
+                on_failure.callback(family.close)
+            assert instance.launcher is not None
+            self._spares[plan.id] = spares.Spare(plan, host, instance, listeners, instance.launcher.tether())
+            on_failure.pop_all()
+
+    def _look_at_host(self, spec: SandboxSpec) -> object:
+        """Raises SandboxFailed while there should be no spare."""
+        if room.available(self._home) < limits.SPARES_ROOM:
+            raise SandboxFailed(room.ADVICE)
+        files = self.images.stored_files_of(spec.image)
+        return spares.look_at_host(spec, self._tools_for(spec), files), self.images.warnings_about(spec.image)
+
+    async def _take_spare(self, plan: Plan) -> tuple[LocalInstance, list[Listeners]] | None:
+        if (spare := self._spares.get(plan.id)) is None:
+            return None
+
+        def is_current() -> bool:
+            with contextlib.suppress(SandboxFailed, OSError):
+                return self._look_at_host(plan.spec) == spare.host and self._layers.are_current(folder)
+            return False
+
+        folder = self._sandboxes / plan.id
+        if spare.was_built_for(plan) and await asyncio.to_thread(is_current) and spare.untie():
+            del self._spares[plan.id]
+            return spare.instance, spare.listeners
+        await self.remove_spare(plan.id)
+        return None
+
+    async def remove_spare(self, sandbox_id: str) -> None:
+        if spare := self._spares.pop(sandbox_id, None):
+            spare.close()
+            await spare.instance.end(0)
+            await self.remove(sandbox_id)
 
     def _build(self, plan: Plan) -> tuple[int, list[Listeners], list[str]]:
         """Invariant 1, top to bottom. The first process is ours, and commands can start only after this."""
@@ -161,13 +213,14 @@ class LocalDriver:
                 found = await in_own_thread(capture_again)
             if found is None:
                 return None
-            instance = await self._hand_over(sandbox_id, *found)
+            instance = await self._instance_of(sandbox_id, found[0])
+            await self._workers.serve_listeners(sandbox_id, found[1])
         except (FileNotFoundError, ProcessLookupError):  # It ended just now.
             return None
         await instance.find_main()
         return instance
 
-    async def _hand_over(self, sandbox_id: str, pid: int, listeners: list[Listeners]) -> LocalInstance:
+    async def _instance_of(self, sandbox_id: str, pid: int) -> LocalInstance:
         folder = self._sandboxes / sandbox_id
 
         def read_notes() -> Runtime:
@@ -175,9 +228,7 @@ class LocalDriver:
             return runtime
 
         runtime = await asyncio.to_thread(read_notes)
-        instance = LocalInstance(runtime, folder, pid, lambda: self.discard(sandbox_id), self._disks)
-        await self._workers.serve_listeners(sandbox_id, listeners)
-        return instance
+        return LocalInstance(runtime, folder, pid, lambda: self.discard(sandbox_id), self._disks)
 
     async def discard(self, sandbox_id: str) -> None:
         def discard() -> None:
@@ -190,6 +241,7 @@ class LocalDriver:
             self._layers.release(self._sandboxes / sandbox_id)
             self._disks.release(self._sandboxes / sandbox_id)
 
+        await self.remove_spare(sandbox_id)  # If the sandbox that took it has failed before its start.
         await in_own_thread(discard)
         if not self._starting:
             cgroups.remove_group(self._home)

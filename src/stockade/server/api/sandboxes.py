@@ -9,6 +9,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from stockade.concurrency.tasks import race
 from stockade.drivers.driver import Usage, Volume
 from stockade.model import limits
 from stockade.model.clock import format_time
@@ -223,8 +224,13 @@ async def fork_sandbox(platform: ThePlatform, caller: TheCaller, name: str, requ
 
 
 @router.delete("/sandboxes/{name}", status_code=204)
-async def delete_sandbox(platform: ThePlatform, caller: TheCaller, name: str) -> None:
-    await platform.whole(platform.lifecycle.delete(caller, platform.sandboxes.control(caller, name)))
+async def delete_sandbox(platform: ThePlatform, caller: TheCaller, name: str, wait: bool = True) -> None:
+    """With `wait=false`, it may answer once the sandbox is killed and unlisted, before its disk space is free."""
+    sandbox, unlisted = platform.sandboxes.control(caller, name), asyncio.Event()
+    if wait:
+        return await platform.whole(platform.lifecycle.delete(caller, sandbox))
+    deleting = platform.whole(platform.lifecycle.delete_files_last(caller, sandbox, unlisted))
+    (await race(deleting, unlisted.wait())).result()
 
 
 @router.get("/sandboxes/{name}/logs", response_class=Response)

@@ -3,23 +3,22 @@
 import asyncio
 import contextlib
 import dataclasses
-import secrets
 
 from stockade.drivers.driver import Capabilities, Snapshot, Volumes
 from stockade.model import clock, limits
 from stockade.model.errors import Forbidden, InvalidInput, StockadeError
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
-from stockade.model.text import check_name
 from stockade.net.listening import own_ports
 from stockade.policy.grant import Grant
 from stockade.policy.hosts import Target, parse_authority
 from stockade.server.callers import THE_SERVER, Caller
 from stockade.server.credentials.provisioning import secret_key, warnings_about
-from stockade.server.registry import Sandbox
+from stockade.server.registry import Sandbox, new_id_and_name
 from stockade.server.requests import CreateRequest, ForkRequest, LeaseRequest, PolicyOptions
 from stockade.server.sandboxes import environment, inheritance, options
 from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
+from stockade.server.sandboxes.spares import Spares
 from stockade.server.settings import Settings
 from stockade.server.store.sandboxes import Lease, StoredSandbox
 
@@ -28,11 +27,17 @@ class Admission:
     """Validates a request whole (options, policy, image and quotas) before anything is changed."""
 
     def __init__(
-        self, settings: Settings, lifecycle: Lifecycle, images: Images, driver: Capabilities, volumes: Volumes
+        self,
+        settings: Settings,
+        lifecycle: Lifecycle,
+        images: Images,
+        driver: Capabilities,
+        volumes: Volumes,
+        spares: Spares,
     ) -> None:
         self._settings, self._lifecycle, self._images = settings, lifecycle, images
         self._sandboxes, self._grants = lifecycle.sandboxes, lifecycle.grants
-        self._driver, self._volumes = driver, volumes
+        self._driver, self._volumes, self._spares = driver, volumes, spares
 
     async def create(self, caller: Caller, request: CreateRequest, path: str = "") -> tuple[Sandbox, list[str]]:
         """The running sandbox, and warnings. `path` is the caller's PATH."""
@@ -47,7 +52,7 @@ class Admission:
     async def fork(self, caller: Caller, parent: Sandbox, request: ForkRequest) -> list[tuple[Sandbox, list[str]]]:
         """The running forks, each with its warnings. They belong to the parent's owner, whose credentials they use."""
         self._lifecycle.halt.check()
-        identities = [_id_and_name(each.name) for each in request.forks]
+        identities = [new_id_and_name(each.name) for each in request.forks]
         spec = inheritance.spec_of_fork(caller, parent.stored, self._settings)
         await self._check_quotas(caller, spec, len(identities))
         async with self._lifecycle.snapshots.passing(caller, parent, [name for _, name in identities]) as snapshot:
@@ -70,7 +75,7 @@ class Admission:
     async def _create(
         self, caller: Caller, request: CreateRequest, path: str, snapshot: Snapshot | None
     ) -> tuple[Sandbox, list[str]]:
-        sandbox_id, name = _id_and_name(request.name)
+        sandbox_id, name = new_id_and_name(request.name)
         spec = await asyncio.to_thread(options.spec_of, caller, request, self._settings)  # It resolves host paths.
         options.check_supported(request, self._driver.kind)
         if own := own_ports.among(spec.host_ports):
@@ -94,11 +99,14 @@ class Admission:
         await self._check_quotas(caller, spec)
         self._lifecycle.halt.check()
         now, lease = clock.now(), _lease(request.lease)
-        stored = StoredSandbox(
-            sandbox_id, name, caller.user, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
-        )
-        sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
-        warnings += await self._lifecycle.add(caller, sandbox)
+        with self._spares.taking(caller.user, spec, is_named=request.name is not None) as spare:
+            if spare is not None:
+                sandbox_id, name = spare.id, spare.name
+            stored = StoredSandbox(
+                sandbox_id, name, caller.user, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
+            )
+            sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
+            warnings += await self._lifecycle.add(caller, sandbox, spare.identity if spare else None)
         if sandbox.grant is not None:
             warnings += warnings_about(sandbox.grant) + _unsent(sandbox.grant, spec.added_secrets)
         return sandbox, warnings
@@ -170,11 +178,6 @@ class Admission:
         volumes.update(each.name for used in (spec, *(stored.spec for stored in own)) for each in used.volumes)
         if len(volumes) > limits.VOLUMES_PER_USER:
             raise Forbidden(f"a user has at most {limits.VOLUMES_PER_USER} volumes; delete one first")
-
-
-def _id_and_name(name: str | None) -> tuple[str, str]:
-    sandbox_id = secrets.token_hex(12)
-    return sandbox_id, f"box-{sandbox_id[:8]}" if name is None else check_name(name, "sandbox")
 
 
 def _lease(asked: LeaseRequest | None) -> Lease | None:

@@ -9,9 +9,10 @@ import time
 
 from stockade.drivers.driver import Instance, Plan, Runner
 from stockade.model import limits
-from stockade.model.errors import SandboxFailed, StockadeError
+from stockade.model.errors import SandboxFailed, StockadeError, Unavailable
 from stockade.model.record import Subject
 from stockade.model.spec import GVISOR, State
+from stockade.policy.grant import Identity
 from stockade.policy.identity import new_identity
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import THE_SERVER, Caller
@@ -28,6 +29,7 @@ from stockade.server.workspaces.service import Workspaces
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 0.25
+_ANSWER_SECONDS = 0.005  # For an answer to go out, before the work that it does not wait for competes with it.
 
 
 @dataclasses.dataclass
@@ -46,14 +48,17 @@ class Lifecycle:
     server_stopping: asyncio.Event
     snapshots: Snapshots
     _watchers: set[asyncio.Task[None]] = dataclasses.field(default_factory=set)
+    _late_removals: int = 0
 
-    async def add(self, caller: Caller, sandbox: Sandbox) -> list[str]:
-        """Store and start a new sandbox. Returns warnings. One that cannot start is deleted, which frees its name."""
+    async def add(self, caller: Caller, sandbox: Sandbox, identity: Identity | None = None) -> list[str]:
+        """Store and start a new sandbox. Returns warnings. One that cannot start is deleted, which frees its name.
+
+        `identity` is that of the spare whose id it has."""
         self.sandboxes.hold(sandbox)
         async with sandbox.lock:
             try:
                 await self.sandboxes.check_name(sandbox)
-                warnings = await self._equip(sandbox)
+                warnings = await self._equip(sandbox, identity)
                 await self.trail.record(caller, "sandbox.create", _summary(sandbox), sandbox.subject)
                 await self.sandboxes.add(sandbox)
             except BaseException:
@@ -102,8 +107,36 @@ class Lifecycle:
                 await self.workspaces.finish(sandbox, for_good=True)
             await self._remove(caller, sandbox, cause, subject)
 
+    async def delete_files_last(self, caller: Caller, sandbox: Sandbox, only_files_are_left: asyncio.Event) -> None:
+        """Sets the event once it is killed, has no grant and is not listed, unless the caller has to wait for all."""
+        spec, instance = sandbox.stored.spec, sandbox.instance
+        shares_files = spec.any_workspace or spec.volumes or spec.layers
+        is_crowded = self._late_removals >= limits.LATE_REMOVALS
+        if instance is None or shares_files or is_crowded or self.store.replica or sandbox.lock.locked():
+            return await self.delete(caller, sandbox)
+        instance.kill()
+        subject = sandbox.subject
+        async with sandbox.lock:
+            if sandbox.instance is instance:
+                self._late_removals += 1
+                try:
+                    sandbox.is_ending = True
+                    await self.grants.revoke(sandbox)
+                    with contextlib.suppress(Unavailable):  # As on a full disk, where the files have to go first.
+                        await self._forget(caller, sandbox, None, subject)
+                        only_files_are_left.set()
+                        await asyncio.sleep(_ANSWER_SECONDS)
+                    await self.end(sandbox, State.STOPPED, "it was deleted", for_good=True)
+                    await self.runner.remove(sandbox.stored.id)
+                finally:
+                    self._late_removals -= 1
+        await self.delete(caller, sandbox)  # Nothing is left to do, unless a step has failed.
+
     async def _remove(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
         await self.runner.remove(sandbox.stored.id)
+        await self._forget(caller, sandbox, cause, subject)
+
+    async def _forget(self, caller: Caller, sandbox: Sandbox, cause: str | None, subject: Subject) -> None:
         await self.store.database.change(self.store.sandboxes.delete, sandbox.stored.id)
         self.sandboxes.drop(sandbox)
         self.trail.note(caller, "sandbox.delete", cause, subject)
@@ -135,9 +168,9 @@ class Lifecycle:
         self._watchers.add(watcher := asyncio.create_task(self._notice_end(sandbox, instance)))
         watcher.add_done_callback(self._watchers.discard)
 
-    async def _equip(self, sandbox: Sandbox) -> list[str]:
+    async def _equip(self, sandbox: Sandbox, identity: Identity | None = None) -> list[str]:
         await self.grants.learn_shapes(sandbox)
-        identity = new_identity(sandbox.stored.id)
+        identity = identity or new_identity(sandbox.stored.id)
         sandbox.secrets |= {CA_KEY: identity.ca_key, PROXY_PASSWORD: identity.proxy_password}
         sandbox.change(ca_certificate=identity.ca_certificate)
         self.grants.prepare(sandbox)

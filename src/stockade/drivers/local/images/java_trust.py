@@ -9,8 +9,9 @@ from pathlib import Path
 from stockade.linux import kernel, no_links
 from stockade.model.spec import SandboxSpec
 
+VARIABLE = "JAVA_HOME"
 # Other JDKs carry a store. These folders, and the mounted ones, are each a JDK or hold some.
-_USUAL_FOLDERS = ("/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local", "/opt", "/opt/java")
+USUAL_FOLDERS = ("/usr/lib/jvm", "/usr/lib64/jvm", "/usr/java", "/usr/local", "/opt", "/opt/java")
 _IN_A_MOUNT = ("", "/lib/jvm", "/candidates/java", "/installs/java")  # As is, conda, SDKMAN!, asdf and mise.
 _IN_A_JDK = ("lib/security/cacerts", "jre/lib/security/cacerts")
 _MOST_NAMES = 256  # Of one folder, which an image may have filled.
@@ -19,9 +20,9 @@ _MOST_NAMES = 256  # Of one folder, which an image may have filled.
 def cover_own_stores(root: Path, store: Path, spec: SandboxSpec, lent: Sequence[str]) -> None:
     """Show `store` in place of each that a JDK carries, but not among files that outlive the sandbox."""
     spared = [*spec.workspace_paths, *(volume.path for volume in spec.volumes)]
-    folders = [*_USUAL_FOLDERS, *(mount + inner for mount in spec.mounts for inner in _IN_A_MOUNT)]
+    folders = [*USUAL_FOLDERS, *(mount + inner for mount in spec.mounts for inner in _IN_A_MOUNT)]
     folders += [f"{each}/lib/jvm" for each in lent]
-    homes = filter(None, (env.get("JAVA_HOME") for env in (spec.image.env, spec.env)))
+    homes = filter(None, (env.get(VARIABLE) for env in (spec.image.env, spec.env)))
     named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]
     with no_links.opened(str(store)) as source:
         for path in {f"{jdk}/{inner}" for jdk in (*named, *lent, *_candidates(root, folders)) for inner in _IN_A_JDK}:

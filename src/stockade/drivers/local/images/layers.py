@@ -55,6 +55,13 @@ class SharedLayers:
                 note.write(f"{layer.folder.name}\n")
         return layer.folder / "files"
 
+    def are_current(self, sandbox: Path) -> bool:
+        """Whether a new sandbox would get the same layers as this one has."""
+        latest = {each.folder.name: each for each in list(self._latest.values()) if each}
+        return all(
+            name in latest and _is_current(latest[name].stamps) for name in (sandbox / _NOTE).read_text().split()
+        )
+
     def release(self, sandbox: Path) -> None:
         (sandbox / _NOTE).unlink(missing_ok=True)
 

@@ -27,6 +27,7 @@ def first_limit(pids: int) -> dict[str, object]:
 
 
 def limit_processes(pid: int, most: int) -> None:
+    """For a new command of the launcher's, which is among the sandbox's tasks from the start."""
     if not 0 <= resource.prlimit(pid, resource.RLIMIT_NPROC)[1] <= most:  # No limit is -1.
         resource.prlimit(pid, resource.RLIMIT_NPROC, (most, most))
 
@@ -38,7 +39,8 @@ def watch(first_pid: int, table: ProcessTable, memory: int, pids: int) -> None:
             members = table.members() - {first_pid}
             for pid in members:
                 with contextlib.suppress(OSError, ValueError):  # It has ended, or has a lower limit already.
-                    limit_processes(pid, pids)
+                    if resource.prlimit(pid, resource.RLIMIT_NPROC)[1] > pids:
+                        resource.prlimit(pid, resource.RLIMIT_NPROC, (pids, pids))
             if table.memory_bytes() > memory:  # This counts a shared page many times, but is cheap.
                 _kill_the_largest_if_over(memory, members, table)
 
