@@ -128,6 +128,7 @@ def compare(how: str, runc: BareRunc, srt: Trial, rounds: int, bursts: int) -> l
         argv = [str(install.program), "run", "--rm", "--allow", HOST, "--", "true"]
         trials = {"sdk": ours.run, "runc": runc.run, "command": lambda: output_of(argv), "srt": srt}
         starts = measure(trials, rounds, ours.tidy)
+        ours.tidy()
         box = sdk.create(install, allow=[HOST])  # With no lease, whose thread could not follow us to root and back.
         with runc.running() as runc_exec:
             ours.tidy()
@@ -158,7 +159,9 @@ def main() -> int:
         ordinary_user.become()
         rows += compare(", without root", runc, peer, rounds, bursts)
     heads = ["Milliseconds", "runc", "srt", "Stockade", "Times runc"]
-    setting = f"Medians of {rounds} interleaved rounds ({2 * rounds} of `exec`, {bursts} of bursts), with the quartiles."
+    setting = (
+        f"Medians of {rounds} interleaved rounds ({2 * rounds} of `exec`, {bursts} of bursts), with the quartiles."
+    )
     return publish("start", arguments, heads, rows, setting)
 
 

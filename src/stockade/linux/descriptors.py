@@ -39,10 +39,19 @@ async def until_ready(
             until.remove_done_callback(wake)
 
 
+def read_figures(path: str) -> str:
+    """One of the kernel's files that is under a page long. Each command reads a dozen, and `open` would make nine
+    system calls for each."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096).decode(errors="replace")
+    finally:
+        os.close(descriptor)
+
+
 def stat_of(pid: int | str) -> list[str]:
     """The fields of /proc/PID/stat that follow the command's name."""
-    with open(f"/proc/{pid}/stat", errors="replace") as stat:
-        return stat.read().rpartition(")")[2].split()
+    return read_figures(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def start_time_of(pid: int) -> int:

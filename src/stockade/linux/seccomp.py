@@ -3,6 +3,7 @@ back.
 """
 
 import errno
+import functools
 import os
 import socket
 import stat
@@ -82,7 +83,9 @@ _CHANGING_IDS = """
 """.split()
 
 
+@functools.cache
 def profile() -> dict[str, object]:
+    """Shared, so not to be changed."""
     return _profile(set_id_modes(), pretended=())
 
 

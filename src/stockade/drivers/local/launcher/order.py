@@ -33,4 +33,4 @@ def _places(program: str, path: str) -> list[str]:
     """Where it is looked for, up to the first folder that is relative: runtimes differ on those."""
     if "/" in program:
         return [program]
-    return [posixpath.join(folder, program) for folder in itertools.takewhile(posixpath.isabs, path.split(":"))]
+    return [f"{folder}/{program}" for folder in itertools.takewhile(posixpath.isabs, path.split(":"))]

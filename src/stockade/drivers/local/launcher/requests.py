@@ -47,12 +47,12 @@ class Launcher:
                     hold, their_hold = _pair(unless_started, theirs)
                     talk, their_talk = _pair(always, theirs)
                     talk.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-                    file = theirs.enter_context(open(memfd_create("order"), "wb"))
-                    file.write(described)
-                    file.flush()
+                    theirs.callback(os.close, file := memfd_create("order"))
+                    if os.write(file, described) < len(described):
+                        raise NotLaunched
                     for each in () if is_rootless() else stdio:  # As runc does, so that /dev/stdout can be opened.
                         os.fchown(each, UID, GID)
-                    passed = [their_hold, their_talk, file.fileno(), *stdio]
+                    passed = [their_hold, their_talk, file, *stdio]
                     if (cgroup := self._runtime.open_tree(tree)) is not None:
                         theirs.callback(os.close, cgroup)
                         passed.append(cgroup)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from stockade.concurrency.threads import start_thread
+from stockade.linux.descriptors import read_figures
 
 CPU_PERIOD = 100_000  # Microseconds.
 _ROOT = Path("/sys/fs/cgroup")
@@ -46,18 +47,18 @@ class Cgroups:
         return Cgroups(self.memory / name, self.pids / name, self.cpu / name, self.cpu_time / name, self.unified)
 
     def memory_bytes(self) -> int:
-        return int((self.memory / ("memory.current" if self.unified else "memory.usage_in_bytes")).read_text())
+        return int(read_figures(f"{self.memory}/memory.{'current' if self.unified else 'usage_in_bytes'}"))
 
     def cpu_seconds(self) -> float:
         if self.unified:
-            return _counter(self.cpu_time / "cpu.stat", "usage_usec") / 1e6
-        return int((self.cpu_time / "cpuacct.usage").read_text()) / 1e9
+            return _counter(f"{self.cpu_time}/cpu.stat", "usage_usec") / 1e6
+        return int(read_figures(f"{self.cpu_time}/cpuacct.usage")) / 1e9
 
     def process_count(self) -> int:
-        return int((self.pids / "pids.current").read_text())
+        return int(read_figures(f"{self.pids}/pids.current"))
 
     def oom_kills(self) -> int:
-        return _counter(self.memory / ("memory.events" if self.unified else "memory.oom_control"), "oom_kill")
+        return _counter(f"{self.memory}/memory.{'events' if self.unified else 'oom_control'}", "oom_kill")
 
     def forks_refused(self) -> int:
         """A refusal may be counted where the fork was tried, which for a command is its inner cgroup."""
@@ -66,9 +67,9 @@ class Cgroups:
 
     def _forks_refused_in(self, inner: str) -> int:
         try:
-            if (self.pids / inner / "pids.max").read_text() == "0\n":  # Refused by `kill_tree`.
-                return 0
-            return _counter(self.pids / inner / "pids.events", "max")
+            refused = _counter(f"{self.pids}/{inner}/pids.events", "max")
+            is_killed = refused and read_figures(f"{self.pids}/{inner}/pids.max") == "0\n"  # By `kill_tree`.
+            return 0 if is_killed else refused
         except OSError:
             return 0
 
@@ -89,8 +90,7 @@ class Cgroups:
         return None if self.unified else os.open(folder / "tasks", os.O_WRONLY)
 
     def is_in_tree(self, pid: int, name: str) -> bool:
-        with open(f"{self.pids}/{name}/cgroup.procs", "rb", 0) as members:
-            return members.read().split() == [b"%d" % pid]
+        return read_figures(f"{self.pids}/{name}/cgroup.procs") == f"{pid}\n"
 
     def move_to_tree(self, pid: int, name: str) -> None:
         (self.pids / name / "cgroup.procs").write_text(str(pid))
@@ -146,6 +146,8 @@ def remove_group(home: Path) -> None:
 
 def remove(folder: Path) -> None:
     """With those beneath it. Raises OSError while a process is in any."""
+    with contextlib.suppress(OSError):  # Most have none beneath them.
+        return os.rmdir(folder)
     for each, _, _ in os.walk(folder, topdown=False):
         os.rmdir(each)
 
@@ -168,5 +170,5 @@ def swap_is_counted() -> bool:
     return own.unified or (_ROOT / "memory/memory.memsw.limit_in_bytes").exists()
 
 
-def _counter(file: Path, key: str) -> int:
-    return int(dict(line.split() for line in file.read_text().splitlines()).get(key, 0))
+def _counter(file: str, key: str) -> int:
+    return int(dict(line.split() for line in read_figures(file).splitlines()).get(key, 0))
