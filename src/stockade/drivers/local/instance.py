@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from stockade.drivers.driver import STDERR, STDOUT, Command, Usage
 from stockade.drivers.local.files.disks import Disks
-from stockade.drivers.local.launcher.requests import Launcher, NotLaunched
+from stockade.drivers.local.launch_requests import Launcher, NotLaunched
 from stockade.drivers.local.log import Log
 from stockade.drivers.local.output import DISCARD
 from stockade.drivers.local.process import LocalProcess

@@ -5,7 +5,7 @@
  * not dumpable. It refuses by closing a request's descriptors, and the server then asks the runtime.
  *
  * Descriptor 0 is the socket on which requests arrive. Descriptor 1 is its other end, which a server copies from here.
- * `requests.py` is the other side. There is no C library, so it runs in any image. `make launcher` builds it.
+ * `launch_requests.py` is the other side. There is no C library, so it runs in any image. `make launcher` builds it.
  */
 
 #include <asm/signal.h>

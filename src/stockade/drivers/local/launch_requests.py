@@ -1,4 +1,4 @@
-"""Asks a sandbox's launcher for a command, and checks from outside what it gets. `launcher.c` is the other side.
+"""Asks a sandbox's launcher for a command, and checks from outside what it gets. `launcher/` has the other side.
 
 No call here waits for a disk, and each wait for the launcher is bounded."""
 
@@ -16,7 +16,7 @@ from stockade.drivers.local.runtimes.oci import Runtime, Stdio
 from stockade.install.home import is_rootless
 from stockade.linux.descriptors import WatchedProcess, stat_of, until_ready
 from stockade.model import limits
-from stockade.model.spec import GID, UID
+from stockade.model.spec import UID
 from stockade.system_calls import memfd_create, pidfd_getfd, pidfd_send_signal
 
 _RUN, _TETHER = b"r", b"t"
@@ -51,7 +51,7 @@ class Launcher:
                     if os.write(file, described) < len(described):
                         raise NotLaunched
                     for each in () if is_rootless() else stdio:  # As runc does, so that /dev/stdout can be opened.
-                        os.fchown(each, UID, GID)
+                        os.fchown(each, UID, -1)
                     passed = [their_hold, their_talk, file, *stdio]
                     if (cgroup := self._runtime.open_tree(tree)) is not None:
                         theirs.callback(os.close, cgroup)
