@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -119,17 +120,20 @@ class FromTheSdk:
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(Sandbox.delete, self._made))
         self._made.clear()
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join()  # A lease's. The C library aborts if a thread cannot follow us to root.
         settle()
 
 
 def compare(how: str, runc: BareRunc, srt: Trial, rounds: int, bursts: int) -> list[list[str]]:
     with lab.Stockade() as install, sdk.pointed_at(install):
+        install.ok("sandbox", "list")  # The SDK would keep a thread for a server that it started.
         ours = FromTheSdk()
         argv = [str(install.program), "run", "--rm", "--allow", HOST, "--", "true"]
         trials = {"sdk": ours.run, "runc": runc.run, "command": lambda: output_of(argv), "srt": srt}
         starts = measure(trials, rounds, ours.tidy)
         ours.tidy()
-        box = sdk.create(install, allow=[HOST])  # With no lease, whose thread could not follow us to root and back.
+        box = sdk.create(install, allow=[HOST])
         with runc.running() as runc_exec:
             ours.tidy()
             trials = {"sdk": lambda: sdk.output(box, ["true"]), "runc": runc_exec}
