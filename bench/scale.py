@@ -13,6 +13,7 @@ from bench import page
 from bench.processes import BenchError, resident, settle
 from bench.running import exit_with, publish
 from stockade import Sandbox
+from stockade.drivers.local.runtimes.cgroups import group_of
 
 MIB = 1024 * 1024
 MEMORY_EACH = 10 * MIB
@@ -29,12 +30,9 @@ HOST = "api.example.com"
 class Install:
     def __init__(self, stockade: lab.Stockade) -> None:
         self.stockade = stockade
-        self.ids: set[str] = set()
 
     def create(self, _: int = 0) -> Sandbox:
-        box = Sandbox.create(secrets={f"TOKEN@{HOST}": "a-secret-value"}, ports=[8000], keep=True)
-        self.ids.add(box.id)
-        return box
+        return Sandbox.create(secrets={f"TOKEN@{HOST}": "a-secret-value"}, ports=[8000], keep=True)
 
     def cycle(self, _: int) -> None:
         """A whole short life, with one intercepted request."""
@@ -56,15 +54,15 @@ class Install:
         status, home = self.stockade.json("server", "status"), self.stockade.home
         pids = [status["pid"], *status["workers"]]
         threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()]
-        # Loop devices and cgroups are the machine's, so only this install's are counted.
+        # Loop devices and cgroups are the machine's, so only this install's are counted, with its spares'.
         backing_files = map(_read, Path("/sys/block").glob("loop*/loop/backing_file"))
-        cgroups = (name for _, names, _ in os.walk("/sys/fs/cgroup") for name in names)
+        cgroups = (folder for folder, _, _ in os.walk("/sys/fs/cgroup"))
         return {
             "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids),
             "mounts": len(_read(f"/proc/{status['pid']}/mountinfo").splitlines()),
             "namespaces": len({os.readlink(thread / "ns" / kind) for thread in threads for kind in ("mnt", "net")}),
             "loop devices": sum(home.name in file for file in backing_files),
-            "cgroups": sum(name.removeprefix("stockade-") in self.ids for name in cgroups),
+            "cgroups": sum(group_of(home) in folder for folder in cgroups),
             "processes": len(_processes()),
             "folders": sum(len(os.listdir(home / name)) for name in ("sandboxes", "runtime")),
             "memory, KiB": sum(self.memory().values()) // 1024,

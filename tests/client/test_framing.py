@@ -49,4 +49,4 @@ def test_exec_imports_none_of_the_slow_libraries(stockade, plain_box):
     imported = {line.rpartition("|")[2].strip() for line in lines.splitlines()}
 
     assert "httptools" in imported
-    assert not imported & {"asyncio", "ssl", "websockets", "yaml", "dataclasses", "http.client"}
+    assert not imported & {"asyncio", "ssl", "websockets", "yaml", "dataclasses", "http.client", "argparse"}

@@ -48,7 +48,8 @@ def times_out_whole(box):
     ],
 )
 def test_a_command_gets_what_the_runtime_gives_even_after_the_agent_has_changed_the_launcher(new_box, change):
-    assert is_launched(box := new_box())
+    box = new_box()
+    assert is_launched(box)
     launched = all_that_it_got(box)
     output(box, change)
     assert not is_launched(box)

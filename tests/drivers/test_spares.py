@@ -56,7 +56,8 @@ def test_a_spare_is_unseen_until_it_gets_its_own_policy_ca_and_placeholders(fres
 def test_a_spare_serves_no_request_that_differs_and_there_are_few(fresh_stockade, tmp_path):
     spares = spares_for(install := fresh_stockade())
     for options in ({"pids": 77}, {"name": "mine"}, {"mounts": [tmp_path]}, {"env": {"JAVA_HOME": "/opt/j"}}):
-        assert (box := sdk.create(install, **options)).id not in spares
+        box = sdk.create(install, **options)
+        assert box.id not in spares
         box.delete()
     assert folders(install) == spares  # Nor is one built for what was asked once.
     spares_for(install, pids=78)
@@ -72,7 +73,8 @@ def test_a_spare_that_is_out_of_date_or_dead_is_built_anew(fresh_stockade, tmp_p
     tool.chmod(0o755)
     spares = spares_for(install)
     tool.write_text("#!/bin/sh\necho new\n")
-    assert (box := sdk.create(install)).id in spares
+    box = sdk.create(install)
+    assert box.id in spares
     assert output(box, ["tool"]) == "new"
     box.delete()
     eventually(lambda: len(sdk.first_processes(install)) == limits.SPARES_ALIKE)
@@ -84,7 +86,8 @@ def test_a_spare_that_is_out_of_date_or_dead_is_built_anew(fresh_stockade, tmp_p
 
 def test_spares_end_with_their_server_and_a_used_one_does_not(fresh_stockade):
     spares = spares_for(install := fresh_stockade())
-    assert (box := sdk.create(install)).id in spares
+    box = sdk.create(install)
+    assert box.id in spares
     output(box, "echo kept >/tmp/file")
     wait_for_spares(install, {box.id})
     os.kill(install.json("server", "status")["pid"], signal.SIGKILL)

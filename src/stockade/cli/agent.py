@@ -9,8 +9,8 @@ from stockade.agents import preset, project_file
 from stockade.agents.project_file import ProjectFile
 from stockade.agents.request import request_for
 from stockade.cli import running
-from stockade.cli.output import Progress, print_rows, say
-from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, command
+from stockade.cli.output import OWN_FAILURE, Progress, print_rows, say
+from stockade.cli.parsing import Arguments, Commands, command
 from stockade.client import creation, options
 from stockade.client.api import Api
 from stockade.client.waiting import finish

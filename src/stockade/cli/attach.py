@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stockade.cli.output import say, write_all
-from stockade.cli.parsing import OWN_FAILURE
+from stockade.cli.output import OWN_FAILURE, say, write_all
 from stockade.client.api import Api
 from stockade.client.execution import ExecResult, Execution
 from stockade.client.host_side import HostSide, WriteBack

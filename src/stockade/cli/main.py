@@ -1,19 +1,22 @@
 """The `stockade` command. Only the module of the command that was asked for is imported."""
 
-import argparse
+from __future__ import annotations
+
 import gc
 import os
 import signal
 import sys
 from importlib import import_module
 
-from stockade.cli.output import discard, say
-from stockade.cli.parsing import Parser
-from stockade.client.api import Api
-from stockade.client.websocket import QuickFraming
 from stockade.model.errors import CommandNotExecutable, CommandNotFound, StockadeError
-from stockade.model.text import did_you_mean
 from stockade.model.version import version
+
+TYPE_CHECKING = False  # The rest is imported once `main` has seen to the garbage collector.
+if TYPE_CHECKING:
+    import argparse
+    from types import SimpleNamespace
+
+    from stockade.cli.parsing import Parser
 
 _MODULES = {
     "agent": "agent",
@@ -52,6 +55,8 @@ _DOCKER_HABITS = {
 
 
 def build_parser(first_word: str | None = None) -> Parser:
+    from stockade.cli.parsing import Parser
+
     parser = Parser(
         prog="stockade",
         description="Run AI agents inside a boundary: calls judged, credentials kept out, all audited.",
@@ -68,14 +73,20 @@ def main() -> int:
         return _main()
     # These two are on every agent's path. They make no garbage, and leave nothing for Python to take apart.
     gc.disable()
-    os._exit(_main())
+    from stockade.cli import plain_lines
+
+    os._exit(_main(plain_lines.parse(sys.argv[1:])))
 
 
-def _main() -> int:
+def _main(plain: SimpleNamespace | None = None) -> int:
+    from stockade.cli.output import discard, say
+    from stockade.client.api import Api
+    from stockade.client.websocket import QuickFraming
+
     if "_ARGCOMPLETE" in os.environ:
         import_module("argcomplete").autocomplete(build_parser())
     _fill_closed_streams()
-    arguments = _parse(sys.argv[1:])
+    arguments = plain or _parse(sys.argv[1:])
     failure = getattr(arguments, "failure", 1)
     try:
         status: int | None = arguments.handler(
@@ -122,6 +133,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def _unknown(word: str, parser: Parser, arguments: argparse.Namespace) -> str:
     """Only an option's name is shown: its value, or a stray word, may be a secret."""
+    from stockade.model.text import did_you_mean
+
     otherwise = getattr(arguments, "about_unknown_words", None)
     if not word.startswith("-"):
         return f"too many arguments: {otherwise}" if otherwise else "too many arguments"

@@ -9,6 +9,8 @@ from typing import Any, TextIO
 
 from stockade.model.text import printable
 
+OWN_FAILURE = 125  # For the commands that pass on a program's exit status.
+
 
 def say(message: str) -> None:
     try:

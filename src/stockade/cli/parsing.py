@@ -13,8 +13,6 @@ from stockade.client.connection import ServerFrozen
 from stockade.model.errors import StockadeError
 from stockade.model.text import did_you_mean, quoted
 
-OWN_FAILURE = 125  # For the commands that pass on a program's exit status.
-
 Arguments = argparse.Namespace
 Handler = Callable[[Api, Arguments], int | None]
 

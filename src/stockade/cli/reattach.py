@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from stockade.cli.attach import Detached, Lasting, has_terminal, on_terminal, report
-from stockade.cli.output import say
-from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, command, names_of
+from stockade.cli.output import OWN_FAILURE, say
+from stockade.cli.parsing import Arguments, Commands, command, names_of
 from stockade.cli.running import delete_after_command
 from stockade.client.api import Api, path
 from stockade.client.execution import result_of

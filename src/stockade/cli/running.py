@@ -1,13 +1,13 @@
 """`stockade run`, `exec` and `sandbox create`. Their options come from the table in `model/options.py`."""
 
-import argparse
+from __future__ import annotations
+
 import contextlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stockade.cli.attach import Detached, Lasting, attach, has_terminal
-from stockade.cli.output import Progress, say
-from stockade.cli.parsing import OWN_FAILURE, Arguments, Commands, Parser, command, names_of, repeated
+from stockade.cli.output import OWN_FAILURE, Progress, say
 from stockade.client import creation, options
 from stockade.client.api import Api, ServerNotRunning, path
 from stockade.client.connection import ServerFrozen
@@ -18,15 +18,23 @@ from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.options import OPTIONS, RUN_OPTIONS, Option, names_shaped
 from stockade.model.quantities import parse_duration
 
+if TYPE_CHECKING:  # A plain line needs no argparse.
+    from stockade.cli.parsing import Arguments, Commands, Parser
+
+OF_RUN = (*RUN_OPTIONS.values(), *OPTIONS.values())
+OF_EXEC = (OPTIONS["env"], OPTIONS["workdir"], RUN_OPTIONS["timeout"])
+
 
 def register(commands: Commands) -> None:
+    from stockade.cli.parsing import command, names_of
+
     parser = command(commands, "run", run, "create a sandbox and run a command in it (default: a shell)")
     parser.set_defaults(failure=OWN_FAILURE)
-    add_options(parser, *RUN_OPTIONS.values(), *OPTIONS.values())
+    add_options(parser, *OF_RUN)
 
     parser = command(commands, "exec", execute, "run a command in a sandbox")
     parser.set_defaults(failure=OWN_FAILURE)
-    add_options(parser, OPTIONS["env"], OPTIONS["workdir"], RUN_OPTIONS["timeout"])
+    add_options(parser, *OF_EXEC)
     names_of(parser, "sandboxes")
     add_options(parser, OPTIONS["command"])
 
@@ -40,6 +48,10 @@ def changeable_options(parser: Parser) -> None:
 
 
 def add_options(parser: Parser, *added: Option) -> None:
+    import argparse
+
+    from stockade.cli.parsing import repeated
+
     for option in added:
         if option.name == "command":
             parser.add_argument("command", nargs=argparse.REMAINDER, metavar=option.metavar).required = False
