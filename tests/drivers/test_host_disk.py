@@ -213,7 +213,9 @@ def test_a_command_on_a_disk_with_no_block_left_does_not_keep_its_sandbox_from_e
         for number in range(4):  # The server gives space back in between.
             time.sleep(2 * limits.QUIET_DISK_SECONDS)
             stack.enter_context(filled(install, f"filler-{number}"))
-        result = install("exec", box.name, "--", "true")
+        if lab.VARIANT != "gvisor":
+            install.ok("exec", box.name, "--", "true")  # The launcher needs no file.
+        result = install("exec", "-e", "PATH=bin:/usr/bin", box.name, "--", "true")  # It leaves this to the runtime.
         if lab.VARIANT == "rootless":  # Only crun needs no file to start a command.
             assert result.returncode == 0, result.stderr
         else:

@@ -52,7 +52,8 @@ def test_rm_leaves_nothing(stockade, tmp_path, ending):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_rm_leaves_nothing_when_killed_while_the_sandbox_is_being_built(stockade, number):
+def test_rm_leaves_nothing_when_killed_while_the_sandbox_is_being_built(fresh_stockade, number):
+    stockade = fresh_stockade()  # It has no spares.
     stockade.ok("sandbox", "list")
     before = set(os.listdir(stockade.home / "sandboxes"))
     heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits ignoring it.

@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from lab import sdk
+from lab.patching import patched
 from lab.visitor import PORT, SERVING, visit
 from lab.waiting import eventually
 from stockade import StockadeError
@@ -16,8 +17,8 @@ def test_each_port_has_a_loopback_address_of_its_own(new_box):
 
 
 @pytest.mark.slow
-def test_lives_that_end_well_or_badly_leave_nothing_behind(fresh_stockade, leftovers):
-    install = fresh_stockade()
+def test_lives_that_end_well_or_badly_leave_nothing_behind(fresh_stockade, leftovers, tmp_path):
+    install = fresh_stockade(patched(tmp_path, "from stockade.model import limits; limits.SPARE_SECONDS = 3"))
 
     def live():
         box = sdk.create(install, allow=["api.example.com"], volumes=["data:/data"], writable=["/usr/share"], **SERVING)
@@ -41,6 +42,7 @@ def test_lives_that_end_well_or_badly_leave_nothing_behind(fresh_stockade, lefto
 
     live()
     live()
+    eventually(lambda: leftovers(install) == [])  # The spares too.
     before = max(descriptors() for _ in range(3))
     for _ in range(4):
         live()

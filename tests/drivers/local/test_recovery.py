@@ -108,7 +108,7 @@ def test_ports_proxy_urls_logs_and_leases_outlast_the_server(fresh_stockade, kil
 def test_a_server_killed_while_sandboxes_come_and_go_leaves_none_half_made(fresh_stockade, kill, leftovers):
     install = fresh_stockade()
     for delay in (0, 0.03, 0.08, 0.2):
-        old = [sdk.create(install, command="sleep 600").name for _ in range(4)]
+        old = [sdk.create(install, command="sleep 600", name=f"old-{each}").name for each in range(4)]  # So no spares.
         pid, folders = status(install)["pid"], set((install.home / "sandboxes").iterdir())
         commands = [install.popen("sandbox", "create", "--volume", f"v{each}:/data") for each in range(3)]
         commands += [install.popen("sandbox", "delete", *old[:2]), install.popen("sandbox", "stop", *old[2:])]
