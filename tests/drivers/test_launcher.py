@@ -15,10 +15,10 @@ pytestmark = pytest.mark.not_on("cluster", "gvisor", reason="their sandboxes hav
 
 ALL_THAT_IT_GOT = r"""
 grep -E '^(Umask|Uid|Gid|Groups|Sig(Blk|Ign|Pnd)|Cap|NoNewPrivs|Seccomp:|Cpus_allowed:|Specul)' /proc/self/status
-grep -v 'file locks\|processes' /proc/self/limits; cat /proc/self/oom_score_adj /proc/self/personality
+grep -v 'file locks\|processes' /proc/self/limits; cat /proc/self/personality
 sed 's/command-.*/command/' /proc/self/cgroup; readlink /proc/self/ns/*; ls /proc/self/fd; pwd
 tr '\0' '\n' </proc/$$/environ | sort; stat -Lc '%u %g %F' /dev/stdin /dev/stdout /dev/stderr
-nice; ionice; chrt -p $$ | cut -d: -f2; [ $(ps -o sid= $$) = $$ ] && echo leads; unshare -U true 2>&1; echo "$0|$1|$2"
+nice; ionice; chrt -p $$ | cut -d: -f2; unshare -U true 2>&1; echo "$0|$1|$2"
 """
 
 
@@ -27,7 +27,7 @@ def is_launched(box):
 
 
 def all_that_it_got(box):
-    return output(box, ["sh", "-c", ALL_THAT_IT_GOT, "é", "", "a b"], env={"EMPTY": "", "HOME": ""}, workdir="/tmp")
+    return output(box, ["sh", "-c", ALL_THAT_IT_GOT, "é", "", "a b"], env={"EMPTY": ""}, workdir="/tmp")
 
 
 def times_out_whole(box):
@@ -111,6 +111,10 @@ while True:
     assert box.exec(["true"], timeout=1).timed_out
     assert box.exec(["true"]).exit_code == 9
     assert output(box, "echo $PPID; ps -C sleep -o state= | tr -d Z").split() == ["0"]  # The runtime has taken over.
+
+
+def test_a_command_leads_its_session_and_goes_first_when_the_host_lacks_memory(plain_box):
+    assert output(plain_box, "cat /proc/self/oom_score_adj; expr $(ps -o sid= $$) - $$; :").split() == ["500", "0"]
 
 
 def test_statuses_and_failures_are_those_of_the_runtime(plain_box):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -102,7 +103,13 @@ def test_spares_end_with_their_server_and_a_used_one_does_not(fresh_stockade):
 
 def test_spares_that_nobody_takes_are_removed(fresh_stockade, tmp_path):
     install = fresh_stockade(patched(tmp_path, "from stockade.model import limits; limits.SPARE_SECONDS = 5"))
-    spares_for(install)
+
+    def has_one_after_a_request():
+        sdk.create(install).delete()
+        time.sleep(0.5)
+        return folders(install)
+
+    eventually(has_one_after_a_request)
     eventually(lambda: not folders(install))
 
 

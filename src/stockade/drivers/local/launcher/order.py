@@ -13,7 +13,9 @@ _FIELDS = 4
 
 def of(command: Command) -> bytes | None:
     """None for what only the runtime does or explains."""
-    env = {**command.env, "HOME": command.env.get("HOME") or HOME}  # A runtime looks that up in /etc/passwd.
+    env = {**command.env, "HOME": command.env.get("HOME", HOME)}  # A runtime looks that up in /etc/passwd.
+    if not env["HOME"]:  # runc fills it in, and crun does not.
+        return None
     lists = _places(command.argv[0], env.get("PATH", "")), command.argv, [f"{x}={y}" for x, y in env.items()]
     try:
         texts = [each.encode() for each in (command.workdir, *itertools.chain(*lists))]
