@@ -53,7 +53,8 @@ class Launcher:
                     for each in () if is_rootless() else stdio:  # As runc does, so that /dev/stdout can be opened.
                         os.fchown(each, UID, -1)
                     passed = [their_hold, their_talk, file, *stdio]
-                    if (cgroup := self._runtime.open_tree(tree)) is not None:
+                    # In a thread: while sandboxes start, making a cgroup waits for a lock of the kernel's.
+                    if (cgroup := await asyncio.to_thread(self._runtime.open_tree, tree)) is not None:
                         theirs.callback(os.close, cgroup)
                         passed.append(cgroup)
                     self._send(_RUN, passed)
