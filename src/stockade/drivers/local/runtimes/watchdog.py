@@ -26,6 +26,12 @@ def first_limit(pids: int) -> dict[str, object]:
     return {"type": "RLIMIT_NPROC", "soft": most, "hard": most}
 
 
+def limit_processes(pid: int, most: int) -> None:
+    """For a new command of the launcher's, which is among the sandbox's tasks from the start."""
+    if not 0 <= resource.prlimit(pid, resource.RLIMIT_NPROC)[1] <= most:  # No limit is -1.
+        resource.prlimit(pid, resource.RLIMIT_NPROC, (most, most))
+
+
 def watch(first_pid: int, table: ProcessTable, memory: int, pids: int) -> None:
     """Blocks until the sandbox has ended."""
     with contextlib.suppress(ProcessLookupError), open(pidfd_open(first_pid), "rb", 0) as first:
