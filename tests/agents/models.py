@@ -1,15 +1,12 @@
 """A mock of the APIs of Anthropic, OpenAI and Gemini. Asked for TASK, its model calls the agent's shell tool once, and
 then says DONE. An agent with no tools gets EDIT, in Aider's format."""
 
-import base64
-import hashlib
 import json
-
-from websockets.frames import Frame, Opcode
 
 import lab
 from integrations.scripted_model import DONE, anthropic_reply
 from proxy.clients.mocks.sites import Site, chunked
+from proxy.clients.mocks.sockets import json_socket
 
 TASK = "Mend the adder"
 EDIT = f"add.py\n```\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n>>>>>>> REPLACE\n```\n{DONE}"
@@ -17,16 +14,19 @@ _SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_she
 
 
 class Model(Site):
-    def __init__(self, internet, host, script):
-        self.script, self.asked, self.results = script, [], []
+    def __init__(self, internet, host, script, call=None):
+        """`call` is a tool's name and input, in place of the shell's."""
+        self.script, self.call, self.asked, self.results = script, call, [], []
         super().__init__(internet, host, self._reply)
 
     def _reply(self, request):
         if request.header("Upgrade"):
-            return self._websocket(request)
+            return json_socket(request, self._message)
         if request.method != "POST":
             return lab.response(status=404)
         self.asked.append(asked := json.loads(request.body))
+        if request.path.endswith("/alpha/search"):
+            return _json({"output": "Nothing was found."})
         if request.path.endswith("/messages"):
             return self._anthropic(asked)
         if request.path.endswith("/responses"):
@@ -43,6 +43,8 @@ class Model(Site):
             return DONE
         if shell is None:
             return EDIT if "SEARCH" in json.dumps(conversation) else "A title"
+        if self.call:
+            return self.call
         return shell, {_SHELLS[shell]: self.script, **({} if shell == "exec_command" else {"description": "Mend it"})}
 
     def _anthropic(self, asked):
@@ -73,7 +75,7 @@ class Model(Site):
                 yield {"type": "response.output_text.delta", "content_index": 0, "delta": turn, **at}
                 item = item | {"content": [{"type": "output_text", "text": turn, "annotations": []}]}
             elif is_codex:  # It calls its tools from JavaScript.
-                code = f"text(await tools.exec_command({json.dumps(turn[1])}))"
+                code = f"text(await tools.{turn[0]}({json.dumps(turn[1])}))"
                 item = {
                     "type": "custom_tool_call",
                     "id": at["item_id"],
@@ -89,25 +91,23 @@ class Model(Site):
         usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
         yield {"type": "response.completed", "response": response | {"usage": usage}}
 
-    def _websocket(self, request):
-        digest = hashlib.sha1(f"{request.header('Sec-WebSocket-Key')}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode())
-        accept = base64.b64encode(digest.digest()).decode()
-        fields = f"Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {accept}"
-        yield f"HTTP/1.1 101 Switching Protocols\r\n{fields}\r\n\r\n".encode()
-        while (frame := _frame(request.reader)).opcode is not Opcode.CLOSE:
-            if frame.opcode is Opcode.TEXT:
-                self.asked.append(asked := json.loads(frame.data))
-                for event in self._responses(asked):
-                    yield Frame(Opcode.TEXT, json.dumps(event).encode()).serialize(mask=False)
+    def _message(self, asked):
+        self.asked.append(asked)
+        return self._responses(asked)
 
     def _chat(self, asked):
         said = {"role": "assistant", "content": self._turn(asked["messages"], (), [])}
         whole = {"id": "chat", "created": 1, "model": asked["model"]}
+        usage = {"usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}}
         if asked.get("stream"):
-            choice = {"index": 0, "delta": said, "finish_reason": "stop"}
-            return _stream([whole | {"object": "chat.completion.chunk", "choices": [choice]}])
+            chunk, choice = (
+                whole | {"object": "chat.completion.chunk"},
+                {"index": 0, "delta": said, "finish_reason": "stop"},
+            )
+            last = [chunk | usage | {"choices": []}] if asked.get("stream_options", {}).get("include_usage") else []
+            return _stream([chunk | {"choices": [choice]}, *last])
         choice = {"index": 0, "message": said, "finish_reason": "stop"}
-        return _json(whole | {"object": "chat.completion", "choices": [choice]})
+        return _json(whole | usage | {"object": "chat.completion", "choices": [choice]})
 
     def _gemini(self, asked, method):
         if method == "countTokens":
@@ -134,16 +134,3 @@ def _json(value):
 def _stream(events):
     pieces = (f"data: {json.dumps(each)}\n\n".encode() for each in events)
     return chunked(pieces, headers=[("Content-Type", "text/event-stream")])
-
-
-def _frame(reader):
-    def read_exact(size):
-        if len(data := reader.read(size)) < size:
-            raise ConnectionResetError
-        return data
-        yield
-
-    try:
-        next(Frame.parse(read_exact, mask=True))
-    except StopIteration as parsed:
-        return parsed.value

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from stockade import InvalidInput
-from stockade.agents import preset, project_file, saved_hosts
+from stockade.agents import endpoints, preset, project_file, saved_hosts
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +88,26 @@ def test_a_project_cannot_choose_another_workspace(tmp_path):
         project_file.in_folder(tmp_path)
 
 
+API = "program: x\napis:\n- key: K\n  url: https://a.example\n"
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "given", "paths"),
+    [
+        ("https://a.example", "{api: anthropic}", "", ["/v1"]),
+        ("https://a.example", "{api: anthropic}", "https://b.example/team/", ["/team/v1"]),
+        ("https://a.example/v1", "{api: openai}", "https://b.example/team", ["/team"]),
+        ("https://a.example/v1", "{api: openai}", "https://b.example", ["/"]),
+        ("https://a.example/claude", "{api: anthropic, path: /v1}", "", ["/claude/v1"]),
+    ],
+)
+def test_a_presets_model_rule_lies_beneath_the_base_url(tmp_path, url, model, given, paths):
+    (file := tmp_path / "mine.yaml").write_text(
+        f"program: x\napis:\n- {{key: K, url: '{url}', url-variable: URL, model: {model}}}"
+    )
+    assert endpoints.endpoint_of(preset.load(str(file)).apis[0], {"URL": given}).model([])["path"] == paths
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -100,6 +120,13 @@ def test_a_project_cannot_choose_another_workspace(tmp_path):
             "5: 'FETCH' is not an HTTP",
         ),
         ("program: x\napis:\n- key: sk-real-key\n  url: u\n  http: [allow: GET /]", "3: this is not a variable's name"),
+        (API, "3: nothing says which calls get the key; add `model: {api: anthropic}`"),
+        (f"{API}  model: openai", "5: `model` names no API; write `model: {api: anthropic}`"),
+        (f"{API}  model: {{api: antropic}}", "5: 'antropic' is not a model API; did you mean `anthropic`?"),
+        (f"{API}  model: {{api: openai, tool: [mcp]}}", "5: unknown key 'tool'; did you mean `tools`?"),
+        (f"{API}  model: [api: openai, api: gemini]", "5: `model` is one API here"),
+        ("program: x\nwith-web-search: [--search]", "2: keys are expected here; write `arguments: ...`"),
+        ("program: x\nwith-web-search: {http: [allow: FETCH /]}", "2: 'FETCH' is not an HTTP"),
         ("program: x\nrules:\n- alow: a.example", "3: unknown key 'alow'"),
         ('program: x\nfiles:\n  a.json: {"a": 1}', "3: this value is empty or nested"),
         ("program: x\noptions:\n  memroy: 1Gi", "3: unknown key 'memroy'; did you mean `memory`?"),

@@ -194,6 +194,32 @@ def test_a_program_outside_the_home_is_lent_read_only(stockade, user, project, t
     assert (result.stdout, "Read-only" in result.stderr) == ("ran with -x y\n", True)
 
 
+def test_a_provider_runs_only_the_tools_that_an_option_or_a_confirmed_file_names(stockade, shelly, keyless, project):
+    assert "has no `model`" in shelly("true", "--web-search").stderr
+    switches = "with-web-search: {env: {SEARCH: on}}\nwithout-web-search: {env: {SEARCH: off}}"
+    preset = PRESET.replace("    http:", "    model: {api: openai}\n    http:") + switches
+    Path(keyless["HOME"], ".config/stockade/agents/shelly.yaml").write_text(preset)
+    post = f"{CURL} -o /dev/null -w '%{{http_code}} ' https://llm.example.com/v1/responses --json"
+    script = "".join(
+        f"""{post} '{{"tools": [{{"type": "{each}"}}]}}'; """ for each in ("web_search", "code_interpreter")
+    )
+    script += "echo $SEARCH"
+
+    refused = shelly(script, "--allow", "llm.example.com")
+    assert refused.stdout == "403 403 off\n"
+    assert "add --web-search" in refused.stderr and "add --model-tool code_execution" in refused.stderr
+    assert shelly(script, "--web-search").stdout == "200 403 on\n"
+    assert shelly(script, "--model-tool", "code_execution").stdout == "403 200 off\n"
+    assert "is not one name" in shelly(script, "--model-tool", "mcp,urls").stderr
+
+    (project / "stockade.yaml").write_text("web-search: true\nmodel-tools: [code_execution]")
+    assert "stockade agent trust" in shelly(script).stderr
+    shown = stockade("agent", "trust", cwd=project).stderr
+    assert "  --web-search" in shown and "  --model-tool code_execution" in shown
+    assert shelly(script, "--model-tool", "mcp").stdout == "200 200 on\n"
+    assert stockade.sh("echo ran", "--profile", project / "stockade.yaml").stdout == "ran\n"
+
+
 def test_a_users_preset_is_listed_and_shown(stockade, keyless):
     assert "shelly" in stockade.ok("agent", "list", env=keyless)
     assert stockade.ok("agent", "show", "shelly", env=keyless) == PRESET

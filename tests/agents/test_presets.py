@@ -1,6 +1,7 @@
 """Each preset with its real program, against a mock of its API: without a terminal, and in one."""
 
 import contextlib
+import re
 import secrets
 import subprocess
 import time
@@ -29,6 +30,13 @@ AGENTS = {
     "opencode": ([ANTHROPIC, OPENAI], ["run", TASK], "Ask anything", "/exit"),
     "aider": ([ANTHROPIC, OPENAI, GEMINI], ["--message", TASK, "add.py"], "\n>", "/exit"),
 }
+# The tool with which an agent searches, and what its provider then gets.
+SEARCHES = {
+    "claude": (("WebSearch", {"query": "adders"}), "web_search_20"),
+    "codex": (("web__run", {"search_query": [{"q": "adders"}]}), "/v1/alpha/search"),
+    "gemini": (("google_web_search", {"query": "adders"}), "googleSearch"),
+}
+USAGE_LINE = re.compile(r"stockade: \d+ model calls? used \d+ tokens: \d+ in, \d+ out")
 
 
 @pytest.fixture
@@ -91,6 +99,8 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
         screen = tmux.wait_for("exit status")
     assert ("exit status 0" in screen, "stockade: denied" in screen) == (True, False), screen
     assert any(each.header("Upgrade") for each in model.requests) == (name == "codex")
+    assert USAGE_LINE.search(screen), screen
+    assert not any(tool in str(model.asked) for (tool, _), _ in SEARCHES.values())
 
     (project / ".env").unlink()  # Aider would choose its provider by it.
     key += "-longer"
@@ -100,7 +110,47 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
             result = stockade("agent", name, "--packages", "npm", "--", *words, env=env, cwd=project, timeout=150)
             assert (result.returncode, DONE in result.stdout) == (0, True), result
         assert "stockade: denied" not in result.stderr
+        assert USAGE_LINE.search(result.stderr), result.stderr
         assert all(each.path.startswith("/team/") for each in model.requests)
+
+
+@pytest.fixture
+def one_task(stockade, internet, with_agents, project):
+    """Runs an agent without a terminal. Gives its result and its model."""
+
+    def run(name, *options, call=None):
+        ((variable, _, host), *_), words, *_ = AGENTS[name]
+        env = with_agents | {variable: f"sk-made-up-{secrets.token_hex(20)}"}
+        with contextlib.closing(Model(internet, host, "true", call)) as model:
+            words = ["agent", name, "--packages", "none", *options, "--", *words]
+            return stockade(*words, env=env, cwd=project, timeout=150), model
+
+    return run
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_with_one_option_the_agent_searches_the_web(one_task, name):
+    call, sign = SEARCHES[name]
+    result, model = one_task(name, "--web-search", call=call)
+    assert (result.returncode, DONE in result.stdout, "stockade: denied" in result.stderr) == (0, True, False), result
+    assert sign in str([model.asked, [each.path for each in model.requests]])
+
+
+def test_gemini_fetches_a_page_itself_under_the_sandboxes_rules(one_task, internet):
+    call = "web_fetch", {"url": "https://docs.example.com/page"}
+    result, _ = one_task("gemini", "--allow", "docs.example.com", call=call)
+    assert (result.returncode, "stockade: denied" in result.stderr) == (0, False), result
+    assert [(each.host, each.path) for each in internet.requests] == [("docs.example.com", "/page")]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_the_agent_shows_a_spent_budget_and_gives_up(stockade, one_task, name):
+    label = f"spent-{name}"
+    result, model = one_task(name, "--budget", "1", "--name", label)
+    own_output = result.stdout + result.stderr.partition("stockade: ")[0]
+    assert (result.returncode, "used 2 tokens of its budget of 1;" in own_output) == (1, True), result
+    assert ("0 of 1 are left" in result.stderr, len(model.asked)) == (True, 1)
+    assert sum(each["count"] for each in stockade.audit("--denied", "--sandbox", label)) == 1, result
 
 
 def test_claude_code_continues_a_conversation_and_asks_nothing_at_a_later_launch(

@@ -1,11 +1,12 @@
 """Where an agent's model API is, by its preset or the user's base URL, and the rule that allows calls to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from stockade.agents.preset import ModelApi, Plain
 from stockade.model.errors import InvalidInput
+from stockade.model.model_apis import BASE_PATHS
 from stockade.policy import host_ports
 from stockade.policy.hosts import Host, join_port
 from stockade.policy.patterns import is_tunnel
@@ -33,17 +34,37 @@ class Endpoint:
     def url(self) -> str:
         return f"{self.scheme}://{self.place.removesuffix(f':{_PORTS[self.scheme]}')}{self.prefix}"
 
-    @property
-    def http(self) -> list[Plain]:
-        """The preset's rules, beneath the URL's path."""
-        prefix = "/".join(map(literal, self.prefix.split("/")))
+    def http(self, more: Sequence[Plain]) -> list[Plain]:
+        """The preset's rules and these, beneath the URL's path."""
+        prefix = self._prefix_pattern
 
         def moved(value: Plain) -> Plain:
             if isinstance(value, dict):
                 return {key: moved(each) if key in ("allow", "deny", "ask") else each for key, each in value.items()}
             return list(map(moved, value)) if isinstance(value, list) else value.replace("/", f"{prefix}/", 1)
 
-        return list(map(moved, self.api.http))
+        return list(map(moved, (*self.api.http, *more)))
+
+    def model(self, tools: Sequence[str]) -> Plain | None:
+        """The preset's rule, beneath the URL's path, and with these tools too."""
+        if (rule := self.api.model) is None:
+            return None
+        # SDKs add the API's version to a bare host, and none to a URL that has a path.
+        paths = rule.paths or (("/",) if urlsplit(self.api.url).path.strip("/") else BASE_PATHS[rule.api])
+        entry: dict[str, Plain] = {
+            "api": rule.api.value,
+            "path": [(self._prefix_pattern + each).rstrip("/") or "/" for each in paths],
+            "tools": [*dict.fromkeys((*rule.tools, *tools))],
+        }
+        if rule.models is not None:
+            entry["models"] = [*rule.models]
+        if rule.budget is not None:
+            entry["budget"] = str(rule.budget)
+        return entry
+
+    @property
+    def _prefix_pattern(self) -> str:
+        return "/".join(map(literal, self.prefix.split("/")))
 
 
 def endpoint_of(api: ModelApi, variables: Mapping[str, str]) -> Endpoint:

@@ -1,14 +1,16 @@
 """Finds and reads presets: one YAML file for each agent, ours in `presets/` and the user's in their settings folder."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stockade.client.local_files import read_text
 from stockade.client.profile import options_in
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.text import did_you_mean, is_name, is_variable, quoted
-from stockade.policy import loader
+from stockade.policy import loader, syntax
+from stockade.policy.body_keys import model_rules_of
+from stockade.policy.models import ModelRule
 from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
@@ -19,6 +21,8 @@ _KEYS = (
     "install",
     "arguments",
     "apis",
+    "with-web-search",
+    "without-web-search",
     "rules",
     "inherit",
     "env",
@@ -26,7 +30,7 @@ _KEYS = (
     "login-files",
     "options",
 )
-_API_KEYS = ("key", "url", "url-variable", "url-env", "url-arguments", "http")
+_API_KEYS = ("key", "url", "url-variable", "url-env", "url-arguments", "model", "http")
 _ENDINGS = (".yaml", ".yml")
 
 Plain = str | list["Plain"] | dict[str, "Plain"]
@@ -39,9 +43,19 @@ class ModelApi:
     keys: tuple[str, ...]  # The variables that may hold one. The first is the usual.
     url: str
     url_variable: str | None
-    http: list[Plain]  # Their paths start at the URL's.
+    model: ModelRule | None  # Its paths start at the URL's. It has none if the preset names none.
+    http: list[Plain]  # For what else the agent needs there. Their paths start at the URL's too.
     url_env: dict[str, str]  # For a program that does not read the variable itself. `{{url}}` is the user's URL.
     url_arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """What turns a feature of the program on, or off, for one launch."""
+
+    arguments: tuple[str, ...]
+    env: dict[str, str]
+    http: list[Plain]  # More rules for each API.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +70,8 @@ class Preset:
     install: str | None
     arguments: tuple[str, ...]
     apis: tuple[ModelApi, ...]
+    with_web_search: Switch
+    without_web_search: Switch
     rules: list[Plain]
     inherit: tuple[str, ...]  # Variables that it gets from the caller.
     env: dict[str, str]
@@ -109,6 +125,8 @@ def load(file: str) -> Preset:
             _text(fields["install"]) if "install" in fields else None,
             _texts(fields.get("arguments")),
             tuple(_api(each, file) for each in _items(fields.get("apis"))),
+            _switch(fields.get("with-web-search"), file),
+            _switch(fields.get("without-web-search"), file),
             list(map(_plain, rules)),
             _variables(fields.get("inherit")),
             _mapping(fields.get("env")),
@@ -121,23 +139,46 @@ def load(file: str) -> Preset:
 
 
 def _api(node: Node, file: str) -> ModelApi:
-    fields = _fields(node, _API_KEYS, "key", "url", "http")
-    tuple(loader.http_rules_of(fields["http"], file))
+    fields = _fields(node, _API_KEYS, "key", "url")
+    if "model" not in fields and "http" not in fields:
+        fix = "add `model: {api: anthropic}`, or openai or gemini, or `http` rules for another kind of API"
+        raise Mistake(node.line, f"nothing says which calls get the key; {fix}")
     if not (keys := _variables(fields["key"])):
         raise Mistake(node.line, "`key` is empty; name the variable that holds it, such as API_KEY")
     return ModelApi(
         keys,
         _text(fields["url"]),
         next(iter(_variables(fields.get("url-variable"))), None),
-        list(map(_plain, _items(fields["http"]))),
+        _model(fields["model"], file) if "model" in fields else None,
+        _http(fields.get("http"), file),
         _mapping(fields.get("url-env")),
         _texts(fields.get("url-arguments")),
     )
 
 
+def _model(node: Node, file: str) -> ModelRule:
+    if isinstance(node, Items):
+        raise Mistake(node.line, "`model` is one API here, like {api: openai}; give each its own entry under `apis`")
+    (rule,) = model_rules_of(node, file)
+    has_path = isinstance(node, Fields) and "path" in syntax.fields_of(node, syntax.MODEL_KEYS)
+    return rule if has_path else replace(rule, paths=())
+
+
+def _switch(node: Node | None, file: str) -> Switch:
+    fields = {} if node is None else _fields(node, ("arguments", "env", "http"))
+    return Switch(_texts(fields.get("arguments")), _mapping(fields.get("env")), _http(fields.get("http"), file))
+
+
+def _http(node: Node | None, file: str) -> list[Plain]:
+    if node is not None:
+        tuple(loader.http_rules_of(node, file))
+    return list(map(_plain, _items(node)))
+
+
 def _fields(node: Node, known_keys: tuple[str, ...], *needed: str) -> dict[str, Node]:
     if not isinstance(node, Fields):
-        raise Mistake(node.line, f"keys are expected here; write `{needed[0]}: ...`, with a space after the colon")
+        first = (needed or known_keys)[0]
+        raise Mistake(node.line, f"keys are expected here; write `{first}: ...`, with a space after the colon")
     fields: dict[str, Node] = {}
     for key, value in node.pairs:
         if (name := _text(key).lower().replace("_", "-")) not in known_keys:

@@ -15,7 +15,7 @@ from stockade.client.local_files import read_text
 from stockade.client.profile import parse_profile
 from stockade.install import home
 from stockade.model.errors import InvalidInput
-from stockade.model.options import OPTIONS
+from stockade.model.options import AGENT_OPTIONS, OPTIONS
 
 NAMES = ("stockade.yaml", "stockade.yml")
 _OF_RUN = ("command", "rm")  # The file can serve `run --profile` too.
@@ -47,7 +47,7 @@ class ProjectFile:
         """What it comes to, with no comment or layout to mislead, and with each link followed."""
         flags = []
         for name, value in self.options.items():
-            flag = OPTIONS[name].flags[-1]
+            flag = (OPTIONS | AGENT_OPTIONS)[name].flags[-1]
             if isinstance(value, bool):
                 flags += [flag] * value
             else:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from stockade.agents import endpoints, keys, program
+from stockade.agents import endpoints, keys, model_tools, program
 from stockade.agents.preset import Plain, Preset
 from stockade.agents.project_file import ProjectFile
 from stockade.client import options
@@ -27,6 +27,7 @@ def request_for(
 ) -> dict[str, Any]:
     """`given` has the workspace, and the words for the agent as its command."""
     chosen = _layered(preset, project, given)
+    tools = model_tools.chosen(preset, chosen)
     variables = [name for each in preset.apis for name in (*each.keys, each.url_variable)]
     if project and (taken := [name for name in project.options.get("env", ()) if name in variables]):
         fix = "remove it there, and set it in your shell"
@@ -44,12 +45,14 @@ def request_for(
     for name in variables:
         request["env"].pop(name, None)  # A key that was given with -e stays outside too.
     arguments = [each for keyed in found for each in _use(api, keyed, request)]
-    request["command"] = [path, *preset.arguments, *arguments, *words]
+    search = model_tools.search_switch(preset, found, tools)
+    request["env"] = search.env | request["env"]
+    request["command"] = [path, *preset.arguments, *search.arguments, *arguments, *words]
     request["first_settings"], request["added_files"] = (
         preset.files,
         request.get("added_files", {}) | preset.login_files,
     )
-    rules = yaml.safe_dump({"rules": [*_rules_of(found), *preset.rules]}, sort_keys=False)
+    rules = yaml.safe_dump({"rules": [*_rules_of(found, tools, search.http), *preset.rules]}, sort_keys=False)
     request["added_rules"] = [{"source": f"agent {preset.name}", "text": rules}, *request.get("added_rules", ())]
     return request
 
@@ -72,7 +75,8 @@ def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, An
     layers = read_profile(profile) if profile else {}, project.options if project else {}, preset.options, defaults
     for layer in layers:
         chosen = options.merged({name: each for name, each in layer.items() if name not in ("command", "rm")}, chosen)
-    return chosen | {"packages": chosen["packages"] or ["auto"]}
+    tools = [each for layer in (given, *layers) for each in layer.get("model_tools", ())]
+    return chosen | {"packages": chosen["packages"] or ["auto"], "model_tools": tools}
 
 
 def _keyed(api: Api, preset: Preset, request: dict[str, Any], ask: keys.Ask) -> list[keys.Keyed]:
@@ -111,14 +115,16 @@ def _use(api: Api, keyed: keys.Keyed, request: dict[str, Any]) -> list[str]:
     return [each.replace("{{url}}", endpoint.url) for each in model_api.url_arguments]
 
 
-def _rules_of(found: Sequence[keys.Keyed]) -> list[Plain]:
+def _rules_of(found: Sequence[keys.Keyed], tools: Sequence[str], more: Sequence[Plain]) -> list[Plain]:
     """One for each host and port: a gateway may serve several APIs, and only the first rule for it would count."""
     rules: list[Plain] = []
     for place in dict.fromkeys(each.endpoint.place for each in found):
         here = [each for each in found if each.endpoint.place == place]
         names: list[Plain] = [each.credential for each in here if each.credential]
-        http = [rule for each in here for rule in each.endpoint.http]
-        rules.append({"allow": place, **({"credentials": names} if names else {}), "http": http})
+        http = [rule for each in here for rule in each.endpoint.http(more)]
+        models = [model for each in here if (model := each.endpoint.model(tools))]
+        parts = {"credentials": names, "model": models, "http": http}
+        rules.append({"allow": place, **{key: each for key, each in parts.items() if each}})
     return rules
 
 

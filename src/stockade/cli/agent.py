@@ -15,13 +15,14 @@ from stockade.client import creation, options
 from stockade.client.api import Api
 from stockade.client.waiting import finish
 from stockade.model.errors import Forbidden, InvalidInput, NotFound, StockadeError
-from stockade.model.options import OPTIONS, RUN_OPTIONS
+from stockade.model.options import AGENT_OPTIONS, OPTIONS, RUN_OPTIONS
 from stockade.model.text import printable
 
 _FOR_THE_AGENT = "words for the agent go after --"
-# The options that give an agent more of the host.
+# The options that give an agent more of the host, or a way out through its model.
 _REACHING = """
     --secret --mount --host-port --git-push --reveal --write-back --writable-git --volume --policy --setup --from
+    --web-search --model-tool
 """.split()
 
 
@@ -31,6 +32,7 @@ def register(commands: Commands) -> None:
     about = "a preset's name or file; or `list`, `show NAME`, or `trust` to confirm this folder's stockade.yaml"
     parser.add_argument("agent", metavar="AGENT", help=about).completer = lambda **_: list(preset.known())  # type: ignore[attr-defined]
     parser.add_argument("shown", metavar="NAME", nargs="?", help="the preset to show")
+    running.add_options(parser, *AGENT_OPTIONS.values())
     running.add_options(parser, RUN_OPTIONS["timeout"], *(each for each in OPTIONS.values() if each.name != "command"))
 
 
@@ -67,7 +69,8 @@ def _run(api: Api, arguments: Arguments) -> int:
     project = project_file.in_folder(arguments.workspace)
     if project is not None and not project.is_confirmed:
         _confirm(project)
-    request = request_for(api, chosen, project, given := running.given_options(arguments), _ask_for_key)
+    given = running.given_options(arguments) | {name: getattr(arguments, name) for name in AGENT_OPTIONS}
+    request = request_for(api, chosen, project, given, _ask_for_key)
     entering = {name: value for name, value in given["env"].items() if name in request["env"]}
     for warning in options.warnings_about_env(entering):
         api.warn(warning)

@@ -7,7 +7,7 @@ from typing import Any
 from stockade.client.local_files import image_reference, policy_request, read_text
 from stockade.model import limits
 from stockade.model.errors import InvalidInput
-from stockade.model.options import OPTIONS, Path, names_shaped
+from stockade.model.options import AGENT_OPTIONS, OPTIONS, Path, names_shaped
 from stockade.model.text import is_variable
 from stockade.text import globs
 
@@ -40,7 +40,7 @@ def creation_request(given: Mapping[str, Any]) -> dict[str, Any]:
     if "workspace" in options:
         options["read_only"] += globs.of_files(own_files, options["workspace"])  # The rules of its next run.
     options["command"] = argv_of(options.get("command", ()))
-    request = {name: plain(value) for name, value in options.items()}
+    request = {name: plain(value) for name, value in options.items() if name not in AGENT_OPTIONS}
     packages, fetches, branches = request.pop("packages"), request.pop("git_fetch", False), request.pop("git_push")
     if packages or fetches or branches:
         from stockade.client.dependencies.request import add_to  # Most runs need none of it.

@@ -5,12 +5,12 @@ from typing import Any
 
 from stockade.client.local_files import image_reference, read_text
 from stockade.model.errors import InvalidInput
-from stockade.model.options import OPTIONS, RUN_OPTIONS
+from stockade.model.options import AGENT_OPTIONS, OPTIONS, RUN_OPTIONS
 from stockade.model.text import did_you_mean, is_name, quoted
 from stockade.text.decoding import Mistake
 from stockade.text.document import Fields, Items, Node, Text, read
 
-_OPTIONS = {name: option for name, option in (OPTIONS | RUN_OPTIONS).items() if option.in_profile}
+_OPTIONS = {name: option for name, option in (OPTIONS | RUN_OPTIONS | AGENT_OPTIONS).items() if option.in_profile}
 # An option's name by each spelling of its key: the SDK's and the command's.
 KEYS = {
     spelling.lstrip("-").replace("_", "-"): name

@@ -191,6 +191,16 @@ class _RunOptions(TypedDict, total=False):
     ]
 
 
+class _AgentOptions(TypedDict, total=False):
+    """What `agent` takes besides. They change its preset's rules, so `run` passes over them in a profile."""
+
+    web_search: Annotated[bool, Option(None, "let the model's provider search the web for the agent", in_api=False)]
+    model_tools: Annotated[
+        Sequence[str],
+        Option("NAME", "let it run another tool, such as code_execution", flags="--model-tool", in_api=False),
+    ]
+
+
 def _table(declared: Mapping[str, Any]) -> dict[str, Option]:
     shapes: dict[object, Shape] = {bool: "switch", Sequence: "list", Mapping: "mapping"}
     table = {}
@@ -202,6 +212,7 @@ def _table(declared: Mapping[str, Any]) -> dict[str, Option]:
 
 OPTIONS = _table(Options.__annotations__)
 RUN_OPTIONS = _table(_RunOptions.__annotations__)
+AGENT_OPTIONS = _table(_AgentOptions.__annotations__)
 # Those that apply to the sandbox in which `image build` or `--setup` runs its command.
 BUILD_OPTIONS = (
     *("policy", "allow", "packages", "explain_denials", "secrets", "env", "host_ports"),

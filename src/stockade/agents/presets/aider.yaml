@@ -6,18 +6,15 @@ apis:
   - key: ANTHROPIC_API_KEY
     url: https://api.anthropic.com
     url-variable: ANTHROPIC_BASE_URL
-    http:
-      - allow: POST /v1/messages
+    model: {api: anthropic}
   - key: OPENAI_API_KEY
     url: https://api.openai.com/v1
     url-variable: OPENAI_BASE_URL
-    http:
-      - allow: [POST /responses, POST /chat/completions]
+    model: {api: openai}
   - key: GEMINI_API_KEY
     url: https://generativelanguage.googleapis.com
     url-variable: GOOGLE_GEMINI_BASE_URL
-    http:
-      - allow: POST /v1beta/models/*
+    model: {api: gemini}
     url-env:
       GEMINI_API_BASE: "{{url}}/v1beta"
 rules:

@@ -6,11 +6,13 @@ apis:
   - key: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN]
     url: https://api.anthropic.com
     url-variable: ANTHROPIC_BASE_URL
+    model: {api: anthropic}
     http:
-      - allow: [POST /v1/messages, POST /v1/messages/count_tokens, GET /v1/models/**]
       - allow: [GET /api/claude_code/settings, GET /api/claude_code/policy_limits]  # What your organisation has set.
       - deny: ["* /api/event_logging/**", "* /api/eval/**", "* /api/claude_code/metrics", "* /api/hello"]
         quiet: true
+without-web-search:
+  arguments: [--disallowedTools=WebSearch]  # Without the `=`, it would take the words that follow too.
 rules:
   - deny: [http-intake.logs.us5.datadoghq.com, browser-intake-us5-datadoghq.com, downloads.claude.ai]
     quiet: true

@@ -6,9 +6,14 @@ apis:
   - key: OPENAI_API_KEY
     url: https://api.openai.com/v1
     url-variable: OPENAI_BASE_URL
-    http:
-      - allow: ["GET,POST /responses", POST /responses/compact, GET /models]
+    model: {api: openai}
     url-arguments: [--config, 'openai_base_url="{{url}}"']
+with-web-search:
+  arguments: [--config, 'web_search="live"']
+  http:
+    - allow: POST /alpha/search  # Its newer models search with a call of their own.
+without-web-search:
+  arguments: [--config, 'web_search="disabled"']
 rules:
   - allow: raw.githubusercontent.com:443
     http:

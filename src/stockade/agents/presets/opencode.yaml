@@ -5,13 +5,11 @@ apis:
   - key: ANTHROPIC_API_KEY
     url: https://api.anthropic.com/v1
     url-variable: ANTHROPIC_BASE_URL
-    http:
-      - allow: POST /messages
+    model: {api: anthropic}
   - key: OPENAI_API_KEY
     url: https://api.openai.com/v1
     url-variable: OPENAI_BASE_URL
-    http:
-      - allow: ["GET,POST /responses", POST /chat/completions]
+    model: {api: openai}
 env:
   OPENCODE_PERMISSION: '{"*": "allow"}'  # The sandbox is the boundary.
   OPENCODE_DISABLE_AUTOUPDATE: "1"

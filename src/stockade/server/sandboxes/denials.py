@@ -58,6 +58,11 @@ def _fix_for_added(record: dict[str, Any]) -> str | None:
         return f"[{record['rule']}] does not cover it; to allow it without your login, add --allow {host}"
     if denial.cause is Cause.GIT_PUSH:
         return f"to allow it, add --git-push {shown_name(denial.name or '')}"
+    if denial.cause is Cause.MODEL_TOOL:
+        option = "--web-search" if denial.name == "web_search" else f"--model-tool {denial.name}"
+        return f"to let the model's provider do that, add {option}"
+    if denial.cause is Cause.MODEL:
+        return f"to allow it, list {denial.name} under `models:` in the agent's preset"
     return record["detail"] if denial.cause in _GIT_KEYS else None
 
 

@@ -27,6 +27,9 @@ class Site:
     def close(self):
         """With its connections, which the gateway would keep for the next test."""
         self._listener.close()
+        self.hang_up()
+
+    def hang_up(self):
         for connection in self._connections:
             with connection, contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
