@@ -3,6 +3,7 @@
 import re
 
 _END = re.compile(rb"\n\r?\n|\r\r")
+_NAME = re.compile(rb"[\r\n]?event: ?([^\r\n]*)")
 _DATA = re.compile(rb"(?:\A|(?<=[\r\n]))data: ?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 
 
@@ -20,6 +21,11 @@ class EventSplitter:
             start = end
         del self.rest[:start]
         return events
+
+
+def name_of(event: bytes) -> bytes:
+    """If its first line gives one."""
+    return found[1] if (found := _NAME.match(event)) else b""
 
 
 def data_of(event: bytes) -> bytes:

@@ -41,14 +41,6 @@ def basic(real):
 
 
 @pytest.fixture(scope="session")
-def libraries():
-    """The Python clients. Only slow tests use them, since `make test-quick` does not install them."""
-    folder = HERE.parents[2] / "build/clients"
-    assert (folder / ".done").exists(), "run `make clients`"
-    return folder.resolve()
-
-
-@pytest.fixture(scope="session")
 def make_box(stockade, real, tmp_path_factory):
     (policy := tmp_path_factory.mktemp("clients") / "policy.yaml").write_text(POLICY)
     common = ["--policy", policy, "--mount", HERE / "programs", "-e", f"PROGRAMS={HERE / 'programs'}"]

@@ -17,18 +17,18 @@ from stockade.model.model_apis import Endpoint
 from stockade.model.record import Event, Reason
 from stockade.policy.decision import Decision
 from stockade.policy.hosts import Target
-from stockade.proxy.egress.failures import BrokenOff, OwnFault, Refused
+from stockade.proxy.egress.failures import BrokenOff, OwnFault, Refused, Unreachable
 from stockade.proxy.egress.verdicts import event_of
 from stockade.proxy.filters.inspectors.json_body import annotated, refusal_for
 from stockade.proxy.filters.inspectors.model_usage import Tally
 from stockade.proxy.filters.inspectors.readers import Reader
 from stockade.proxy.filters.inspectors.replies import Holding
+from stockade.proxy.filters.inspectors.socket_calls import SocketCalls
 from stockade.proxy.http.context import SandboxContext
 from stockade.proxy.http.streams import OriginStream
 from stockade.proxy.http.wrapped_stream import WrappedStream
-from stockade.wire.events import Request, Response
+from stockade.wire.events import Headers, Request, Response
 from stockade.wire.inspect import model_requests
-from stockade.wire.inspect.model_replies import Report, report_in
 from stockade.wire.inspect.model_requests import ModelRequest
 from stockade.wire.inspect.strict_json import Ambiguous
 from stockade.wire.websocket_messages import BadFrames, MessageReader, frames_of
@@ -63,7 +63,7 @@ class ModelSocket(WrappedStream):
         self._origin_has_room, self._client_has_room = asyncio.Event(), asyncio.Event()
         self._origin_has_room.set()
         self._client_has_room.set()
-        self._calls: list[Tally] = []  # Those under way, the oldest first.
+        self._calls = SocketCalls(sandbox.egress)
         self._deadline: asyncio.TimerHandle | None = None
 
     # From the client.
@@ -106,7 +106,7 @@ class ModelSocket(WrappedStream):
         found = tally = None
         try:
             parser = functools.partial(model_requests.read_message, self._endpoint)
-            found = await self._reader.read(parser, bytes(message.data))
+            found = await self._reader.read(parser, data := bytes(message.data))
             decision = self._judge(found.facts)
             if len(self._calls) >= limits.MODEL_CALLS:
                 raise Refused(Decision.refusal(Reason.LIMIT, f"over {limits.MODEL_CALLS} calls are under way"))
@@ -116,9 +116,7 @@ class ModelSocket(WrappedStream):
                 await (tally := Tally(self._egress, found)).admit(decision)
             await self._origin_has_room.wait()
             self._egress.audit.allow(event := self._record(self._judge(found.facts), found))
-            if tally is not None:
-                tally.event = event
-                self._calls.append(tally)
+            self._calls.sent(data, found, tally, event)
             return True
         except (Ambiguous, Refused) as error:
             denial = error.decision if isinstance(error, Refused) else refusal_for(error)
@@ -167,31 +165,26 @@ class ModelSocket(WrappedStream):
             self._fail(BrokenOff(str(error)))
             return self._give_up()
         for message in messages:
-            self._note(report_in(bytes(message.data)))
+            if message.opcode not in CTRL_OPCODES:
+                self._calls.received(bytes(message.data))
             self._to_client(message)
         if self._deadline is not None and not self._calls:
             self._give_up()
 
-    def _note(self, report: Report) -> None:
-        """A lane answers in order. An error may overtake, so it ends the call that could have used the least."""
-        if not (report.is_final or report.is_error):
-            return
-        in_lane = [each for each in self._calls if each.lane == report.lane]
-        if in_lane:
-            tally = min(in_lane, key=lambda each: each.most.total) if report.usage is None else in_lane[0]
-            self._calls.remove(tally)
-        else:  # The provider went on by itself, as it may after `response.steer`.
-            tally = Tally(self._egress, ModelRequest(ModelCall(self._endpoint.api)))
-            tally.event = self._event
-        if report.usage is None:
-            tally.event = None
-        tally.note(report)
-        tally.close()
+    def response_end(self, trailers: Headers) -> None:
+        super().response_end(trailers)
+        self._give_up()
+
+    def origin_failed(self, failure: Unreachable, stale: bool) -> None:
+        super().origin_failed(failure, stale)
+        self._give_up()
 
     def _to_client(self, message: Frame) -> None:
         super().response_data(b"".join(frames_of(message, from_client=False)))
 
     def _hold(self) -> bool:
+        if self._origin is None:  # Nothing would release it.
+            return True
         waiting = sum(len(each.data) for each in self._waiting)
         return self._holding.resize(self._from_client.held + self._from_origin.held + waiting)
 
@@ -201,7 +194,7 @@ class ModelSocket(WrappedStream):
         """Under a budget, the usage is worth a short wait. Nothing more is sent, and nothing reaches the sandbox."""
         if self._sending is not None:
             self._sending.cancel()
-        if self._origin is None or not any(each.is_budgeted for each in self._calls):
+        if self._origin is None or not self._calls.are_budgeted:
             return self._give_up()
         self._listener = None
         self._deadline = self._deadline or asyncio.get_running_loop().call_later(
@@ -216,5 +209,4 @@ class ModelSocket(WrappedStream):
         if self._deadline is not None:
             self._deadline.cancel()
         self._holding.resize(0)
-        while self._calls:
-            self._calls.pop().close()
+        self._calls.close()

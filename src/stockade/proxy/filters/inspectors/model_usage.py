@@ -52,11 +52,13 @@ class Tally:
             if report.is_final:
                 self.close(is_complete=True)
 
-    def close(self, is_complete: bool = False) -> None:
-        """`is_complete`: the provider has said all that it will."""
+    def close(self, is_complete: bool = False, has_failed: bool = False) -> None:
+        """`is_complete`: the provider has said all that it will. `has_failed`: it gave an error, which is free."""
         if not self.is_open:
             return
         self.is_open = False
+        if has_failed and self._reported is None:
+            self.event = None
         usage = NO_USAGE if self.event is None else self._used(is_complete)
         if self.is_budgeted or usage.calls:
             self._egress.meter.report(Spending(self._id, usage))
@@ -126,9 +128,8 @@ class UsageStream(WrappedStream):
             self._parts.rest()
 
     def response_head(self, response: Response) -> None:
-        if response.status >= 300:  # No provider charges for that.
-            self._tally.event = None
-            self._tally.close()
+        if response.status >= 300:
+            self._tally.close(has_failed=True)
         elif not response.is_interim:
             self._tally.event, self._parts = self._event, ReplyParts(response, self._storage)
             if self._hides and self._parts.has_events:
@@ -140,14 +141,19 @@ class UsageStream(WrappedStream):
         if self._parts is None:
             return super().response_data(data)
         events, unread = self._parts.feed(data)
-        kept = []
-        for event in events:
-            self._tally.note(report := report_in(server_events.data_of(event)) if b'"usage' in event else Report())
-            if not report.is_only_usage:
-                kept.append(event)
+        kept = [event for event in events if not self._note(event).is_only_usage]
         super().response_data(b"".join(kept) + unread if self._hides else data)
         if self._deadline is not None and not self._tally.is_open:
             self._give_up()
+
+    def _note(self, event: bytes) -> Report:
+        report = report_in(server_events.data_of(event)) if b'"usage' in event else Report()
+        name = server_events.name_of(event)
+        # Anthropic may send several deltas, each with the counts so far.
+        self._tally.note(report._replace(is_final=False) if name == b"message_delta" else report)
+        if name in (b"message_stop", b"response.failed"):
+            self._tally.close(is_complete=True, has_failed=name == b"response.failed")
+        return report
 
     def response_end(self, trailers: Headers) -> None:
         self._origin = None
