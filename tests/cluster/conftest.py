@@ -1,6 +1,9 @@
 """What only a cluster has: pods, replicas and the chart. `stockade` is an install with two of each replica."""
 
+import functools
 import secrets
+import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -45,3 +48,19 @@ def busy(stockade, new_box, internet, token):
 def await_service(internet):
     before = len(internet.requests)
     eventually(lambda: len(internet.requests) > before + 1, 90)
+
+
+@pytest.fixture
+def curl_at_each_gateway(stockade):
+    """For a sandbox, one function for each replica that runs curl through its forward proxy."""
+
+    def make(box):
+        login, roots = urlsplit(box.proxy_url()).netloc.rpartition("@")[0], box.info()["ca_certificate"]
+
+        def curl(address, *arguments):
+            argv = ["curl", "-sS", "--cacert", "/dev/stdin", "--proxy", f"http://{login}@{address}:3128", *arguments]
+            return subprocess.run(argv, input=roots, capture_output=True, text=True)
+
+        return [functools.partial(curl, pod["status"]["podIP"]) for pod in stockade.pods("gateway")]
+
+    return make

@@ -1,8 +1,5 @@
 """Whichever replica is asked, the answer is the same."""
 
-import subprocess
-from urllib.parse import urlsplit
-
 import pytest
 
 from lab.waiting import eventually
@@ -21,20 +18,17 @@ def servers(stockade, internet):
     return found
 
 
-def passes_at_each_gateway(stockade, box):
-    login, roots = urlsplit(box.proxy_url()).netloc.rpartition("@")[0], box.info()["ca_certificate"].encode()
-    curl = ["curl", "-fsS", "--cacert", "/dev/stdin", "https://api.example.com/", "--proxy"]
-    proxies = [f"http://{login}@{pod['status']['podIP']}:3128" for pod in stockade.pods("gateway")]
-    return lambda: [subprocess.run([*curl, each], input=roots, capture_output=True).returncode == 0 for each in proxies]
-
-
 def test_a_halt_or_a_new_policy_is_in_force_at_every_gateway_when_the_command_returns(
-    stockade, new_box, servers, tmp_path
+    stockade, new_box, servers, tmp_path, curl_at_each_gateway
 ):
     for verb in ("allow", "deny"):
         (tmp_path / verb).write_text(f"rules: [{{{verb}: api.example.com}}]")
     stockade.ok("policy", "set", "replicated", tmp_path / "allow")
-    passes = passes_at_each_gateway(stockade, new_box(policy="replicated"))
+    gateways = curl_at_each_gateway(new_box(policy="replicated"))
+
+    def passes():
+        return [curl("-f", "https://api.example.com/").returncode == 0 for curl in gateways]
+
     for server in servers:
         for off, on in (
             (["halt"], ["resume"]),
