@@ -86,7 +86,7 @@ def _read_body(
         raise Ambiguous("the body is not a JSON object")
     api, blobs = endpoint.api, 0
     models, tools = set() if in_path is None else {_name(in_path)}, set[str]()
-    for node in strict_json.nodes(body, provider_tools.OPAQUE[api], effort):
+    for node in strict_json.nodes(body, provider_tools.OPAQUE[api], effort, provider_tools.USUAL):
         if provider_tools.is_plain(node):
             continue
         tools.update(map(_name, provider_tools.tools_in(node, api)))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stockade.model.bodies import Api
-from stockade.wire.inspect.strict_json import Node, fold
+from stockade.wire.inspect.strict_json import Node, Usual, fold
 
 WEB_SEARCH, WEB_FETCH, MCP, CODE, URLS, FILES = "web_search", "web_fetch", "mcp", "code_execution", "urls", "files"
 
@@ -99,6 +99,12 @@ def is_plain(node: Node) -> bool:
 
 _TURNS = frozenset("messages content contents parts input system toolcalls function cachecontrol".split())
 _PLAIN_TYPES = (None, "text", "tool_use", "tool_result", "thinking", "message", "input_text", "output_text", "function")
+# Such objects as SDKs spell them. Their keys need no folding, which is most of the time that a conversation takes.
+_USUAL_KEYS = (
+    "role content type text id name input tool_use_id is_error cache_control thinking signature tool_calls "
+    "tool_call_id function arguments parts functionCall functionResponse thought thoughtSignature"
+)
+USUAL = Usual(_TURNS, {each: fold(each) for each in _USUAL_KEYS.split()}, _PLAIN_TYPES)
 
 
 def tools_of_model(name: str) -> Iterator[str]:

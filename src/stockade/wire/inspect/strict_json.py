@@ -3,7 +3,7 @@
 import functools
 import re
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jiter
@@ -53,6 +53,17 @@ class Node(NamedTuple):
     as_sent: dict[str, Any]
 
 
+class Usual(NamedTuple):
+    """Objects that a reader has no need to see: with one of these parents, these keys alone, and one of these types."""
+
+    parents: Container[str] = ()
+    keys: Mapping[str, str] = {}  # As sent, each with its folded form. No two fold alike.
+    types: Container[object] = ()
+
+
+_NONE_USUAL = Usual()
+
+
 def body_of(request: Request, data: bytes, effort: Effort) -> Any:
     """Raises Ambiguous."""
     if not _JSON.fullmatch(field(request.headers, b"content-type") or b""):
@@ -99,20 +110,27 @@ def _inflated(coding: bytes, data: bytes) -> bytes:
     return plain
 
 
-def nodes(root: Any, opaque: Container[str], effort: Effort) -> Iterator[Node]:
+def nodes(root: Any, opaque: Container[str], effort: Effort, usual: Usual = _NONE_USUAL) -> Iterator[Node]:
     """Every object, the top one first. Those beneath an `opaque` key are the agent's own data, which no rule reads."""
-    pending = [("", root)]
+    pending, (parents, folded_keys, types) = [("", root)], usual
+    has_only = frozenset(folded_keys).issuperset
     while pending:
         parent, value = pending.pop()
         if type(value) is dict:
             effort.spend(len(value) + 1)
+            if parent in parents and has_only(value) and value.get("type") in types:
+                for key, each in value.items():
+                    if type(each) is not str and folded_keys[key] not in opaque:
+                        pending.append((folded_keys[key], each))
+                continue
             yield Node(parent, fields := folded(value), value)
             for key, each in fields.items():
                 if (type(each) is dict or type(each) is list) and key not in opaque:
                     pending.append((key, each))
         elif type(value) is list:
             effort.spend(len(value) + 1)
-            pending += [(parent, each) for each in value]
+            for each in value:
+                pending.append((parent, each))
 
 
 def folded(value: dict[str, Any]) -> dict[str, Any]:
