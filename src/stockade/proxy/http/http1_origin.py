@@ -21,6 +21,7 @@ class Http1Origin:
         self._reader = ResponseReader()
         self._listener: OriginListener | None = None
         self._chunked = self._sending = self._answered = self._reused = False
+        self._unsent = 0
         link.attach(self)
 
     # OriginStream
@@ -30,10 +31,14 @@ class Http1Origin:
             return listener.origin_failed(BrokenOff("the origin closed the connection"), self._reused)
         self._listener = listener
         self._chunked, self._sending, self._answered = request.streamed, request.has_body, False
+        self._unsent = request.length or 0
         self._reader.expect(request)
         self._link.write(http1_writer.request_head(request, authority))
 
     def send_data(self, data: bytes) -> None:
+        self._unsent -= len(data)
+        if data and not self._unsent and not self._chunked:  # The answer may come before `send_end` does.
+            self._sending = False
         self._link.write(http1_writer.chunk(data) if self._chunked else data)
 
     def send_end(self, trailers: Headers) -> None:
