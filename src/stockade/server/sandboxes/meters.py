@@ -16,6 +16,7 @@ from stockade.policy.rates import Rate
 from stockade.server.registry import Sandbox, Sandboxes
 
 _ADMISSION, _SPENDING = TypeAdapter[Admission](Admission), TypeAdapter(Spending)
+_SAVE_PAUSE_SECONDS = 0.05  # Calls in quick succession share a save, which costs more than judging one.
 
 
 @dataclass(slots=True)
@@ -100,6 +101,7 @@ class Meters:
             while account.is_unsaved and not sandbox.is_deleted:
                 account.is_unsaved = False
                 await self._sandboxes.save_if_possible(sandbox)
+                await asyncio.sleep(_SAVE_PAUSE_SECONDS)
         finally:
             account.saving = None
 
