@@ -29,7 +29,7 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
 .PHONY: test-all test-most test-sandboxes test-protocols test-agents bench-growth bench-workspace bench-snapshots bytecode
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
-.PHONY: reference state-fixture
+.PHONY: reference state-fixture bench-inspectors
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
 
 # The tests often wait, for pods and timers, so three suites run at a time, the longest first.
@@ -180,6 +180,9 @@ bench-snapshots: demo-programs bytecode build/rootless/.done
 
 bench-growth: bench-programs bytecode
 	@$(IN_LAB) -m bench.growth $(ARGS)
+
+bench-inspectors: bench-programs bytecode
+	@$(IN_LAB) -m bench.inspectors $(ARGS)
 
 bench-workspace: programs bytecode projects
 	@$(IN_LAB) -m bench.workspace $(ARGS)

@@ -36,6 +36,15 @@ http {{
         listen {address}:{port} ssl http2 backlog=4096;
         if ($http_authorization != "Bearer {token}") {{ return 401; }}
         location = /1k {{ return 200 "{kilobyte}"; }}
+        location = /v1/messages {{  # Unlike `return`, this answers only when the whole body has come.
+            client_max_body_size 0; client_body_buffer_size 33m;
+            proxy_pass_request_body off; proxy_set_header Content-Length "";
+            proxy_pass http://unix:{folder}/model;
+        }}
+    }}
+    server {{
+        listen unix:{folder}/model;
+        return 200 '{{"usage": {{"input_tokens": 50000, "output_tokens": 100}}}}';
     }}
     server {{
         listen {address}:{port};
