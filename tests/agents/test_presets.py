@@ -30,11 +30,11 @@ AGENTS = {
     "opencode": ([ANTHROPIC, OPENAI], ["run", TASK], "Ask anything", "/exit"),
     "aider": ([ANTHROPIC, OPENAI, GEMINI], ["--message", TASK, "add.py"], "\n>", "/exit"),
 }
-# The tool with which an agent searches, and what its provider then gets.
+# By each tool with which an agent searches: that agent, an input, and what its provider then gets.
 SEARCHES = {
-    "claude": (("WebSearch", {"query": "adders"}), "web_search_20"),
-    "codex": (("web__run", {"search_query": [{"q": "adders"}]}), "/v1/alpha/search"),
-    "gemini": (("google_web_search", {"query": "adders"}), "googleSearch"),
+    "WebSearch": ("claude", {"query": "adders"}, "web_search_20"),
+    "web__run": ("codex", {"search_query": [{"q": "adders"}]}, "/v1/alpha/search"),
+    "google_web_search": ("gemini", {"query": "adders"}, "googleSearch"),
 }
 USAGE_LINE = re.compile(r"stockade: \d+ model calls? used \d+ tokens: \d+ in, \d+ out")
 
@@ -100,7 +100,8 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
     assert ("exit status 0" in screen, "stockade: denied" in screen) == (True, False), screen
     assert any(each.header("Upgrade") for each in model.requests) == (name == "codex")
     assert USAGE_LINE.search(screen), screen
-    assert not any(tool in str(model.asked) for (tool, _), _ in SEARCHES.values())
+    offered = [tool for tool, (agent, *_) in SEARCHES.items() if agent == name and tool in str(model.asked)]
+    assert (offered, "'name': 'web_fetch'" in str(model.asked)) == ([], False)
 
     (project / ".env").unlink()  # Aider would choose its provider by it.
     key += "-longer"
@@ -128,19 +129,12 @@ def one_task(stockade, internet, with_agents, project):
     return run
 
 
-@pytest.mark.parametrize("name", SEARCHES)
-def test_with_one_option_the_agent_searches_the_web(one_task, name):
-    call, sign = SEARCHES[name]
-    result, model = one_task(name, "--web-search", call=call)
+@pytest.mark.parametrize("tool", SEARCHES)
+def test_with_one_option_the_agent_searches_the_web(one_task, tool):
+    name, given, sign = SEARCHES[tool]
+    result, model = one_task(name, "--web-search", call=(tool, given))
     assert (result.returncode, DONE in result.stdout, "stockade: denied" in result.stderr) == (0, True, False), result
     assert sign in str([model.asked, [each.path for each in model.requests]])
-
-
-def test_gemini_fetches_a_page_itself_under_the_sandboxes_rules(one_task, internet):
-    call = "web_fetch", {"url": "https://docs.example.com/page"}
-    result, _ = one_task("gemini", "--allow", "docs.example.com", call=call)
-    assert (result.returncode, "stockade: denied" in result.stderr) == (0, False), result
-    assert [(each.host, each.path) for each in internet.requests] == [("docs.example.com", "/page")]
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])

@@ -16,16 +16,20 @@ inherit: [GEMINI_MODEL]
 env:
   GEMINI_SANDBOX: "false"
 login-files:
+  .gemini/policies/no-web-fetch.toml: |  # It would refuse each host, whose address in a sandbox is a reserved one.
+    [[rule]]
+    toolName = "web_fetch"
+    decision = "deny"
+    priority = 999
   .gemini/no-web-search.toml: |
     [[rule]]
     toolName = "google_web_search"
     decision = "deny"
     priority = 999
-files:  # With `directWebFetch` it fetches a page itself, under the sandbox's rules, and does not have the provider do so.
+files:
   .gemini/settings.json: |
     {
       "security": {"auth": {"selectedType": "gemini-api-key"}},
       "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
-      "experimental": {"directWebFetch": true},
       "privacy": {"usageStatisticsEnabled": false}
     }
