@@ -100,8 +100,6 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
     assert ("exit status 0" in screen, "stockade: denied" in screen) == (True, False), screen
     assert any(each.header("Upgrade") for each in model.requests) == (name == "codex")
     assert USAGE_LINE.search(screen), screen
-    offered = [tool for tool, (agent, *_) in SEARCHES.items() if agent == name and tool in str(model.asked)]
-    assert (offered, "'name': 'web_fetch'" in str(model.asked)) == ([], False)
 
     (project / ".env").unlink()  # Aider would choose its provider by it.
     key += "-longer"
@@ -112,6 +110,8 @@ def test_the_agent_works_in_a_terminal_and_without_one(stockade, internet, termi
             assert (result.returncode, DONE in result.stdout) == (0, True), result
         assert "stockade: denied" not in result.stderr
         assert USAGE_LINE.search(result.stderr), result.stderr
+        offered = [tool for tool, (agent, *_) in SEARCHES.items() if agent == name and tool in str(model.asked)]
+        assert (offered, "'name': 'web_fetch'" in str(model.asked)) == ([], False)
         assert all(each.path.startswith("/team/") for each in model.requests)
 
 

@@ -1,7 +1,8 @@
 about: Gemini CLI
 program: gemini
 install: npm install --global @google/gemini-cli
-arguments: [--yolo, --skip-trust]  # The sandbox is the boundary.
+# The sandbox is the boundary.
+arguments: [--yolo, --skip-trust, --admin-policy, /home/sandbox/.gemini/no-web-fetch.toml]
 apis:
   - key: GEMINI_API_KEY
     url: https://generativelanguage.googleapis.com
@@ -16,7 +17,7 @@ inherit: [GEMINI_MODEL]
 env:
   GEMINI_SANDBOX: "false"
 login-files:
-  .gemini/policies/no-web-fetch.toml: |  # It would refuse each host, whose address in a sandbox is a reserved one.
+  .gemini/no-web-fetch.toml: |  # It would refuse each host, whose address in a sandbox is a reserved one.
     [[rule]]
     toolName = "web_fetch"
     decision = "deny"
