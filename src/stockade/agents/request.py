@@ -63,7 +63,7 @@ def _layered(preset: Preset, project: ProjectFile | None, given: Mapping[str, An
     profile, workspace = chosen.pop("profile", None), os.path.realpath(chosen["workspace"])
     inherited = {name: os.environ[name] for name in (*_INHERITED, *preset.inherit) if name in os.environ}
     stem = f"{preset.name[:20]}-{re.sub(r'[^a-z0-9]+', '-', os.path.basename(workspace).lower())[:24]}".strip("-")
-    defaults = {
+    defaults: dict[str, Any] = {
         "name": f"{stem}-{os.urandom(2).hex()}",
         "volumes": [f"home-{stem}-{_digest(preset.name, workspace)}:{HOME}"],
         "labels": {AGENT_LABEL: preset.name},
