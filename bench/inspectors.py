@@ -111,7 +111,7 @@ def largest_requests(install: Install, rounds: int) -> list[Row]:
         time.sleep(3)
         count = len(install.workers)
     # Consecutive sandboxes are on different workers.
-    made = [install.create(policy=each) for each in (HTTP_RULE, MODEL_RULE, HTTP_RULE) for _ in range(count)]
+    made = [install.create(policy=each) for each in (HTTP_RULE, MODEL_RULE, None) for _ in range(count)]
     *senders, other = made[::count]
     trials = {"quiet": lambda: slowest_percent(load(other, 1, more="--latency"))}
     body = conversation(USUAL_BYTES, limits.INSPECTED_BYTES - 2 * USUAL_BYTES)
