@@ -136,8 +136,11 @@ class Stockade(Contender):
     TITLE = "Stockade"
     SANDBOX = "bench"
 
+    def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
+        return lab.Stockade(self.origin.ca_file)
+
     def start(self, stack: contextlib.ExitStack) -> None:
-        self.stockade = stack.enter_context(lab.Stockade(self.origin.ca_file))
+        self.stockade = stack.enter_context(self.install(stack))
         policy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "policy.yaml")
         policy.write_text(f"rules: [{{allow: {DIRECT_HOST}, transport: direct}}]")
         options = ["--name", self.SANDBOX, "--policy", policy, "--secret", f"TOKEN@{HOST}"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import lab
+from bench import sdk_requests
 from bench.processes import BenchError, serving
 
 HOST = "api.example.com"
@@ -36,6 +37,7 @@ http {{
         listen {address}:{port} ssl http2 backlog=4096;
         if ($http_authorization != "Bearer {token}") {{ return 401; }}
         location = /1k {{ return 200 "{kilobyte}"; }}
+        location {responses} {{ return 200 "{kilobyte}"; }}
     }}
     server {{
         listen {address}:{port};
@@ -62,7 +64,8 @@ def serve(internet: lab.Internet, port: int = 443, token: str | None = None) -> 
         Path(folder).chmod(0o711)
         Path(folder, "large").write_bytes(secrets.token_bytes(LARGE_BYTES))
         names = {"folder": folder, "address": ADDRESS, "direct_host": DIRECT_HOST, "cert": cert, "key": key}
-        config.write_text(CONFIG.format(**names, port=port, token=origin.token, kilobyte=secrets.token_hex(512)))
+        answers = {"responses": sdk_requests.FOLDER, "kilobyte": secrets.token_hex(512)}
+        config.write_text(CONFIG.format(**names, **answers, port=port, token=origin.token))
         with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, port)):
             if (_status(origin, port, origin.token), _status(origin, port, "placeholder")) != (200, 401):
                 raise BenchError("nginx does not tell the real token from another")

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+from bench import sdk_requests
 from bench.origin import DIRECT_HOST, HOST
 from bench.processes import BenchError
 
@@ -23,6 +25,7 @@ class Workload:
     parse: Callable[[str], Sample]
     targets: dict[str, float]  # How many times each peer's rate Stockade must reach.
     contenders: tuple[str, ...] = ("no-proxy", "mitmproxy", "squid", "stockade")
+    beside: tuple[str, float] | None = None  # Another workload, and how many times its own rate there.
 
 
 def wrk(path: str, connections: int, more: str = "") -> str:
@@ -38,16 +41,26 @@ def parse_wrk(output: str) -> Sample:
     return Sample(float(rate[1]), int(requests[1]))
 
 
-def h2load(path: str) -> str:
-    return f'h2load --clients 2 --max-concurrent-streams 8 --duration "$DURATION" {_AUTHORIZED} https://{HOST}{path}'
+def sdk_over_http1(connections: int) -> str:
+    """wrk, with a script that numbers the requests."""
+    fields = "".join(f"{name}: {value}\\r\\n" for name, value in sdk_requests.HEADERS.items())
+    head = f"GET {sdk_requests.PATH} HTTP/1.1\\r\\nHost: {HOST}\\r\\n{fields}Authorization: Bearer $TOKEN\\r\\n"
+    head += f"{sdk_requests.ID_HEADER}: {sdk_requests.ID}\\r\\n\\r\\n"
+    script = f"n = 0; function request() n = n + 1; return string.format('{head}', n, n) end"
+    run = wrk("/", connections, '--script "$file"')
+    return f"""file=$(mktemp); trap 'rm "$file"' EXIT; printf %s "{script}" >"$file"; {run}"""
 
 
-def parse_h2load(output: str) -> Sample:
-    requests = re.search(r"([1-9]\d*) succeeded, 0 failed, 0 errored", output)
-    rate = re.search(r"([\d.]+) req/s", output)
-    if not requests or not rate or "protocol: h2" not in output or "0 3xx, 0 4xx, 0 5xx" not in output:
-        raise BenchError(f"not every request succeeded over HTTP/2:\n{output}")
-    return Sample(float(rate[1]), int(requests[1]))
+def sdk_over_http2() -> str:
+    source = Path(sdk_requests.__file__).read_text()
+    return f"""/usr/bin/python3 - {HOST} "$TOKEN" "$DURATION" <<'SOURCE'\n{source}SOURCE"""
+
+
+def parse_http2(output: str) -> Sample:
+    requests, seconds = output.split()
+    if not int(requests):
+        raise BenchError("no request was answered over HTTP/2")
+    return Sample(int(requests) / float(seconds), int(requests))
 
 
 def curl(url: str, more: str = "") -> str:
@@ -80,9 +93,9 @@ def parse_download(output: str) -> Sample:
 
 WORKLOADS = {
     "requests": Workload(
-        "1 KB requests a second, 16 connections", wrk("/1k", 16), parse_wrk, {"squid": 1.2, "mitmproxy": 8}
+        "1 KB requests a second, 16 connections", sdk_over_http1(16), parse_wrk, {"squid": 1.2, "mitmproxy": 8}
     ),
-    "serial": Workload("1 KB requests a second, 1 connection", wrk("/1k", 1), parse_wrk, {"squid": 1}),
+    "serial": Workload("1 KB requests a second, 1 connection", sdk_over_http1(1), parse_wrk, {"squid": 1.2}),
     "connections": Workload(
         "New connections a second",
         curl(f"https://{HOST}/1k", "--no-sessionid --curves X25519 -H 'Connection: close'"),
@@ -99,6 +112,6 @@ WORKLOADS = {
         ("no-proxy", "stockade"),
     ),
     "http2": Workload(
-        "HTTP/2 requests a second", h2load("/1k"), parse_h2load, {"mitmproxy": 5}, ("no-proxy", "mitmproxy", "stockade")
+        "HTTP/2 requests a second", sdk_over_http2(), parse_http2, {"mitmproxy": 5}, ("no-proxy", "mitmproxy", "stockade"), ("requests", 0.7)
     ),
 }
