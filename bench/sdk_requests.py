@@ -34,7 +34,7 @@ _DATA, _HEADERS, _RESET, _SETTINGS, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 7, 8
 _END_STREAM = _ACK = 1
 _END_HEADERS = 4
 _FRAME = struct.Struct(">BHBBI")
-_OK = (b"\x88", b"\x08\x03200")  # The status 200, from HPACK's static table or spelled out.
+_OK = (b"\x88", b"\x00\x07:status\x03200")  # The status 200, from HPACK's static table or spelled out.
 _BODY_BYTES = 1024
 
 

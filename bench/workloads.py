@@ -112,6 +112,11 @@ WORKLOADS = {
         ("no-proxy", "stockade"),
     ),
     "http2": Workload(
-        "HTTP/2 requests a second", sdk_over_http2(), parse_http2, {"mitmproxy": 5}, ("no-proxy", "mitmproxy", "stockade"), ("requests", 0.7)
+        "HTTP/2 requests a second",
+        sdk_over_http2(),
+        parse_http2,
+        {"mitmproxy": 5},
+        ("no-proxy", "mitmproxy", "stockade"),
+        ("requests", 0.7),
     ),
 }

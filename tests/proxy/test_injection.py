@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from stockade.model.secret import Secret
 from stockade.policy.grant import Credential, Value
 from stockade.proxy.filters.placeholders import PlaceholderSigner
+from stockade.proxy.http.filter_protocols import Outgoing
 from stockade.server.credentials import placeholders, values
 from stockade.wire.events import Request
 from stockade.wire.scrub.encodings import SecretEncodings
@@ -27,7 +28,8 @@ def test_only_a_whole_token_or_basic_field_is_swapped(before, after):
         signer = PlaceholderSigner.for_request(request, [CREDENTIAL], SecretEncodings(()))
         assert (signer is not None) == (token == STAND_IN)
         if signer:
-            assert (signer.headers[0] != request.headers[0], signer.headers[1]) == (True, (b"X-Other", STAND_IN))
+            sent = signer.sign(Outgoing(request, signer.secrets), "a.test", None).request.headers
+            assert (sent[0] != request.headers[0], sent[1]) == (True, (b"X-Other", STAND_IN))
 
 
 @given(st.sampled_from(["", "ghp_", "sk-ant-api03-", "xoxb-"]), st.text("abcXYZ019-_", min_size=16, max_size=200))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from stockade.audit.sink import AuditUnavailable
+from stockade.audit.sink import AuditSink, AuditUnavailable
 from stockade.model import clock, limits
 from stockade.model.facts import bounded
 from stockade.model.record import Event, Subject
@@ -77,7 +77,7 @@ class Spool:
             self._unmeasured = 0
 
 
-class SpoolSink:
+class SpoolSink(AuditSink):
     """The `AuditSink` of one sandbox. It counts equal denials in one record, and slows a flood of them."""
 
     def __init__(self, spool: Spool, subject: Subject) -> None:

@@ -12,6 +12,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
+from mypy_extensions import trait
+
 from stockade.model import limits
 from stockade.net.fair_scheduling import FairShare
 
@@ -35,6 +37,7 @@ class Receiver(Protocol):
         """The link's send buffer has filled up, or has room again."""
 
 
+@trait
 class Link(ABC):
     """A two-way byte stream. It buffers input until a receiver is attached, so the first bytes can be parsed twice."""
 
@@ -114,13 +117,13 @@ class _Backlog:
         pass
 
 
+@trait
 class WholeLink(Link):
     """A link that owns its TCP connection: it counts against the connection limit, and can be half-closed."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.on_lost: Callable[[], None] | None = None
-        self.is_gone = self.was_used = False
+    on_lost: Callable[[], None] | None = None
+    is_gone = False
+    was_used = False
 
     @abstractmethod
     def end(self) -> None:
@@ -130,8 +133,8 @@ class WholeLink(Link):
     def schedule_reads(self, share: FairShare) -> None: ...
 
 
-class SocketLink(WholeLink, asyncio.Protocol):
-    """A link on a TCP socket."""
+class SocketLink(WholeLink):
+    """A link on a TCP socket. It is an `asyncio.Protocol` in all but its bases, which a compiled class cannot have."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -146,10 +149,18 @@ class SocketLink(WholeLink, asyncio.Protocol):
     async def of(cls, connected: socket.socket) -> "SocketLink":
         """Take over a connected socket."""
         try:
-            _, link = await asyncio.get_running_loop().connect_accepted_socket(cls, connected)
+            protocol = cast(asyncio.Protocol, link := cls())
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connected)
         except BaseException:
             connected.close()
             raise
+        return link
+
+    @classmethod
+    async def to(cls, host: str, port: int) -> "SocketLink":
+        """For Stockade's own peers: nothing is judged here. Raises OSError."""
+        protocol = cast(asyncio.Protocol, link := cls())
+        await asyncio.get_running_loop().create_connection(lambda: protocol, host, port)
         return link
 
     def write(self, data: bytes) -> None:

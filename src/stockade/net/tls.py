@@ -10,12 +10,12 @@ import ssl
 from typing import Self
 
 from stockade.net.fair_scheduling import FairShare
-from stockade.net.link import Link, WholeLink
+from stockade.net.link import Link, Receiver, WholeLink
 
 _RECORD_BYTES = 1 << 14
 
 
-class TlsLink(Link):
+class TlsLink(Link, Receiver):
     """The plaintext side of a TLS session that runs on another link."""
 
     def __init__(self, lower: Link, context: ssl.SSLContext, server_name: str | None) -> None:
@@ -160,14 +160,17 @@ class TlsLink(Link):
 class WholeTlsLink(TlsLink, WholeLink):
     """Carries one connection between a sidecar and a gateway. The end of a direction is TCP's own."""
 
-    _lower: WholeLink
+    def __init__(self, lower: Link, context: ssl.SSLContext, server_name: str | None) -> None:
+        super().__init__(lower, context, server_name)
+        assert isinstance(lower, WholeLink)
+        self._whole = lower
 
     def end(self) -> None:
         self._send()
-        self._lower.end()
+        self._whole.end()
 
     def schedule_reads(self, share: FairShare) -> None:
-        self._lower.schedule_reads(share)
+        self._whole.schedule_reads(share)
 
     def write(self, data: bytes) -> None:
         self.was_used = True

@@ -65,7 +65,7 @@ class Forwarder:
 
     async def _open(self, words: str) -> WholeTlsLink:
         async with self._handshakes, asyncio.timeout(limits.GRANT_SECONDS):
-            _, plain = await asyncio.get_running_loop().create_connection(SocketLink, *self._gateway)
+            plain = await SocketLink.to(*self._gateway)
             try:
                 link = await WholeTlsLink.start(plain, self._context, "gateway")
             except BaseException:
@@ -109,7 +109,7 @@ class Forwarder:
         for address in ("127.0.0.1", "::1"):
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(limits.DIAL_SECONDS):
-                    _, inside = await asyncio.get_running_loop().create_connection(SocketLink, address, port)
+                    inside = await SocketLink.to(address, port)
                 break
         try:
             link = await self._open(f"port {ticket} {gateway}" + ("" if inside else " refused"))

@@ -9,6 +9,7 @@ import httptools
 
 from stockade.model import limits
 from stockade.wire.events import NOT_FORWARDED, WEBSOCKET, Broken, End, Headers, Request, Response
+from stockade.wire.field_text import trimmed
 from stockade.wire.http1_tidying import tidied
 
 _ABSOLUTE_FORM = re.compile(r"https?://([^/?]*)(.*)", re.IGNORECASE)
@@ -99,7 +100,7 @@ class _Reader(Generic[Head]):
         self._size += len(name) + len(value) + 4
         lower = name.lower()
         if lower not in NOT_FORWARDED:
-            self._fields.append((name, value.rstrip(b" \t")))
+            self._fields.append((name, trimmed(value)))
         elif lower in self._own:
             self._own[lower] += b"," + value  # No repeated Host, length or coding is valid once joined.
         else:

@@ -5,9 +5,10 @@ from http import HTTPStatus
 
 from stockade.model import limits
 from stockade.wire.events import NOT_FORWARDED, Broken, Headers, Request, Response
+from stockade.wire.field_text import trimmed
 
-_NAME = re.compile(rb":?[a-z0-9!#$%&'*+.^_`|~-]+")
-_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_IN_NAMES = b"abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+.^_`|~-"
+_IN_VALUES = b"\t" + bytes(range(0x20, 0x7F)) + bytes(range(0x80, 0x100))
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,19}")
 _PATH = re.compile(rb"/[\x21\x22\x24-\x7e\x80-\xff]*")
 _STATUS = re.compile(rb"[1-9][0-9][0-9]")
@@ -37,7 +38,7 @@ def request_of(fields: Headers, ended: bool) -> Request | Broken:
     )
 
 
-def response_of(fields: Headers, ended: bool, to_head: bool) -> Response | Broken:
+def response_of(fields: Headers, ended: bool, to_head: bool, is_whole: bool) -> Response | Broken:
     if isinstance(parts := _split(fields), Broken):
         return parts
     headers, own, length = parts
@@ -47,7 +48,7 @@ def response_of(fields: Headers, ended: bool, to_head: bool) -> Response | Broke
     bodiless = to_head or status < 200 or status in (204, 304)
     if ended and not bodiless and length is None:
         length = 0
-    return Response(status, _PHRASES.get(status, b""), headers, length, not bodiless and length is None)
+    return Response(status, _PHRASES.get(status, b""), headers, length, not bodiless and length is None, is_whole)
 
 
 def trailers_of(fields: Headers) -> Headers | Broken:
@@ -81,19 +82,30 @@ def _length(length: int | None) -> Headers:
 
 def _split(fields: Headers) -> tuple[Headers, dict[bytes, bytes], int | None] | Broken:
     """The fields to forward, those that are ours, and the declared length."""
-    if len(fields) > limits.HEADER_COUNT:
-        return Broken(f"the head has over {limits.HEADER_COUNT} fields", True)
     headers: Headers = []
     own: dict[bytes, bytes] = {}
+    names: list[bytes] = []
+    values: list[bytes] = []
+    cookies: list[bytes] = []
     for name, value in fields:
-        if not _NAME.fullmatch(name) or _CONTROL.search(value):
-            return Broken("a field holds a character that is not allowed in it")
-        if name[:1] != b":" and name not in NOT_FORWARDED:
-            headers.append((name, value.strip(b" \t")))  # curl sends `Bearer ` for an empty token.
-        elif name in _OF_HTTP1 or (name[:1] == b":" and (headers or name not in _PSEUDO)):
+        names.append(name[1:] if name.startswith(b":") else name)
+        values.append(value)
+    if b"" in names or b"".join(names).translate(None, _IN_NAMES) or b"".join(values).translate(None, _IN_VALUES):
+        return Broken("a field holds a character that is not allowed in it")
+    for name, value in fields:
+        is_pseudo = name.startswith(b":")
+        if name == b"cookie":
+            cookies.append(value)
+        elif not is_pseudo and name not in NOT_FORWARDED:
+            headers.append((name, trimmed(value)))  # curl sends `Bearer ` for an empty token.
+        elif name in _OF_HTTP1 or (is_pseudo and (headers or name not in _PSEUDO)):
             return Broken(f"{name.decode()} is out of place")
         elif own.setdefault(name, value) != value:
             return Broken(f"{name.decode()} is repeated")
+    if cookies:  # RFC 9113 section 8.2.3.
+        headers.append((b"cookie", trimmed(b"; ".join(cookies))))
+    if len(fields) - max(len(cookies) - 1, 0) > limits.HEADER_COUNT:
+        return Broken(f"the head has over {limits.HEADER_COUNT} fields", True)
     length = own.get(b"content-length")
     if length is not None and not (length.isdigit() and len(length) < 20):
         return Broken("content-length is not one number")

@@ -25,6 +25,7 @@ _AUTHORIZATION = re.compile(
     rb"AWS4-HMAC-SHA256 +Credential=(\w+)/[0-9]{8}/([\w-]*)/([\w.-]+)/aws4_request, *"
     rb"SignedHeaders=([\w;.-]+), *Signature=([0-9a-f]{64})"
 )
+FIELDS_READ = frozenset((b"authorization", b"x-amz-content-sha256"))  # To make the signer. It signs what it is given.
 _EMPTY = hashlib.sha256()
 _MADE_ANEW = (b"authorization", b"x-amz-date", b"x-amz-security-token", b"date")
 _PATH_AS_SENT = ("s3", "s3-outposts", "s3-object-lambda", "s3express")

@@ -9,8 +9,9 @@ from stockade.model.record import Reason
 from stockade.policy import bot_tokens
 from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import Refused
-from stockade.proxy.filters import foreign_credentials, scrubber
+from stockade.proxy.filters import aws, foreign_credentials, scrubber
 from stockade.proxy.filters.aws import AwsSigner
+from stockade.proxy.filters.field_edits import Edits, edited
 from stockade.proxy.filters.git_push import GitPushInspector, PushQuota
 from stockade.proxy.filters.issued_tokens import IssuedTokens, TokenLearner
 from stockade.proxy.filters.placeholders import PlaceholderSigner, require_none_misplaced
@@ -19,7 +20,7 @@ from stockade.proxy.http.filter_protocols import Inspector, Outgoing, ResponseIn
 from stockade.proxy.http.held_body import HeldBody
 from stockade.proxy.http.origins import PoolKey
 from stockade.proxy.http.streams import OriginStream
-from stockade.wire.events import WEBSOCKET, Headers, Request, Response
+from stockade.wire.events import WEBSOCKET, Request, Response
 from stockade.wire.scrub.bodies import Body
 from stockade.wire.scrub.encodings import SecretEncodings
 
@@ -47,17 +48,17 @@ class _Chain:
     def __init__(
         self,
         kept: SandboxFilters,
-        headers: Headers | None = None,
+        edits: Edits | None = None,
         signers: Sequence[Signer] = (),
         secrets: SecretEncodings | None = None,
         learner: TokenLearner | None = None,
     ) -> None:
-        """`headers` replace the request's own. They and `secrets` are None where no filter applies."""
+        """`edits` come before the signers. They and `secrets` are None where no filter applies."""
         self.credentials = tuple([each for signer in signers for each in signer.credentials])
         self.credential_names = tuple([each.name for each in self.credentials])
         self.needs_body = any([each.needs_body for each in signers])  # noqa: C419 (a generator costs more)
         self._large_decoders = kept.large_decoders
-        self._headers, self._signers, self._secrets, self._learner = headers, signers, secrets, learner
+        self._edits, self._signers, self._secrets, self._learner = edits, signers, secrets, learner
 
     def can_sign(self, request: Request) -> bool:
         for each in self.credentials:
@@ -70,7 +71,9 @@ class _Chain:
     ) -> tuple[Request, OriginStream]:
         if self._secrets is None:
             return request, origin
-        outgoing = Outgoing(replace(request, headers=self._headers), self._secrets)
+        if self._edits:
+            request = replace(request, headers=edited(request.headers, self._edits))
+        outgoing = Outgoing(request, self._secrets)
         for signer in self._signers:
             outgoing = signer.sign(outgoing, authority, body)
         if outgoing.secrets:
@@ -98,6 +101,7 @@ class _HostFilters:
         self._guard = foreign_credentials.ForeignCredentialCheck(
             self.credentials, sandbox.known_secrets.placeholders, kept.issued_tokens
         )
+        self.fields_read = self._guard.fields_read | scrubber.FIELDS_READ | aws.FIELDS_READ
 
     def are_current(self) -> bool:
         return self._granted is self._sandbox.credentials
@@ -115,13 +119,14 @@ class _HostFilters:
                 detail = "TRACE would send a credential back, so it is refused on a credential's hosts"
                 raise Refused(Decision.refusal(Reason.INSECURE_CREDENTIAL, detail))
             self._guard.check(request, decision, self.reads_paths)
-        request = scrubber.with_scrubbable_encodings(request)
+        if edits := scrubber.scrubbable_encodings(request):
+            request = replace(request, headers=edited(request.headers, edits))
         granted = [each for each in self.credentials if not each.by_rule or each.name in decision.credentials]
         found = (
             PlaceholderSigner.for_request(request, granted, self._secrets),
             AwsSigner.for_request(request, granted),
         )
-        chain = _Chain(self._kept, request.headers, [each for each in found if each], self._secrets, self._learner)
+        chain = _Chain(self._kept, edits, [each for each in found if each], self._secrets, self._learner)
         if not chain.credentials:
             require_none_misplaced(request, granted)
         elif not self._pool_key.tls:

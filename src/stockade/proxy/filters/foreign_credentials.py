@@ -39,6 +39,7 @@ class ForeignCredentialCheck:
 
     def __init__(self, on_host: Sequence[Credential], placeholders: Container[bytes], issued: IssuedTokens) -> None:
         self._headers = USUAL_HEADERS.union(name.replace(b"_", b"-") for each in on_host for name in each.headers)
+        self.fields_read = self._headers | {SUBPROTOCOL}
         self._parameters = _KEY_PARAMETERS.union(_plain(name) for each in on_host for name in each.query)
         self._placeholders, self._issued = placeholders, issued
 

@@ -16,10 +16,11 @@ from stockade.policy import bot_tokens
 from stockade.policy.decision import Decision
 from stockade.policy.grant import SUBPROTOCOL, Credential
 from stockade.proxy.egress.failures import Refused
+from stockade.proxy.filters.field_edits import Edits, edited
 from stockade.proxy.filters.foreign_credentials import names_a_key
 from stockade.proxy.http.filter_protocols import Outgoing
 from stockade.proxy.http.held_body import HeldBody
-from stockade.wire.events import Headers, Request, field
+from stockade.wire.events import Request, field
 from stockade.wire.scrub.encodings import SecretEncodings
 
 _BASIC_FIELDS_SCRUBBED = 4  # A request has one. The bound is for an agent that sends hundreds.
@@ -29,7 +30,7 @@ class PlaceholderSigner(Struct, frozen=True, gc=False):
     """The `Signer` for placeholders. It swaps them when it is made, so a run of like requests pays for that once."""
 
     credentials: tuple[Credential, ...]
-    headers: Headers
+    swaps: Edits
     query: str | None
     path: str | None  # Only if it holds a key.
     secrets: SecretEncodings  # With each Basic field as it leaves, which an origin may echo whole.
@@ -38,7 +39,7 @@ class PlaceholderSigner(Struct, frozen=True, gc=False):
     @classmethod
     def for_request(cls, request: Request, granted: Sequence[Credential], secrets: SecretEncodings) -> Self | None:
         """None if the request holds no placeholder of these credentials."""
-        used, basic = [], []
+        used, basic, swaps = [], [], Edits()
         headers, query, path = list(request.headers), request.query, None
         for credential in granted:
             if credential.aws_key_id is not None:
@@ -51,6 +52,7 @@ class PlaceholderSigner(Struct, frozen=True, gc=False):
                 swap = _in_subprotocols if lower == SUBPROTOCOL else _in_header
                 if (swapped := swap(value, placeholder, real)) is not None:
                     headers[at], found = (name, swapped), True
+                    swaps.append((at, headers[at]))
                     if placeholder not in value and len(value) <= 2 * limits.SECRET_BYTES:
                         basic.append((swapped.rpartition(b" ")[2], request.headers[at][1].rpartition(b" ")[2]))
             if query and credential.query and (swapped_query := _in_query(query, credential, real)) is not None:
@@ -62,11 +64,12 @@ class PlaceholderSigner(Struct, frozen=True, gc=False):
         if not used:
             return None
         secrets = secrets.adding(basic[-_BASIC_FIELDS_SCRUBBED:]) if basic else secrets
-        return cls(tuple(used), headers, query, path, secrets)
+        return cls(tuple(used), swaps, query, path, secrets)
 
     def sign(self, outgoing: Outgoing, authority: str, body: HeldBody | None) -> Outgoing:
-        path = self.path or outgoing.request.path
-        return Outgoing(replace(outgoing.request, headers=self.headers, query=self.query, path=path), self.secrets)
+        request = outgoing.request
+        headers, path = edited(request.headers, self.swaps), self.path or request.path
+        return Outgoing(replace(request, headers=headers, query=self.query, path=path), self.secrets)
 
     def __repr__(self) -> str:
         return "PlaceholderSigner(...)"

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stockade.model import limits
 from stockade.proxy.egress.failures import Unreachable, Unscrubbable
+from stockade.proxy.filters.field_edits import Edits
 from stockade.proxy.http.streams import OriginListener, OriginStream
 from stockade.wire.events import Headers, Request, Response, field
 from stockade.wire.scrub import bodies, messages
@@ -24,28 +25,26 @@ _ENVELOPED = re.compile(rb"application/(grpc(-web)?|connect)(\+|;|$)")
 _NEGOTIATING = frozenset(
     (b"accept-encoding", b"grpc-accept-encoding", b"connect-accept-encoding", b"sec-websocket-extensions")
 )
+FIELDS_READ = _NEGOTIATING | {b"range"}
 _OF_THE_BYTES = tuple(b"content-md5 digest content-digest repr-digest x-amz-checksum- x-amz-crc32 x-goog-hash".split())
 _STEPS_PER_SLICE = 4
 
 
-def with_scrubbable_encodings(request: Request) -> Request:
-    if _NEGOTIATING.isdisjoint([name.lower() for name, _ in request.headers]):
-        return request
-    readable = SMALL_CODINGS if field(request.headers, b"range") is None else ()  # Not a slice of gzip, though.
-    headers = []
-    for name, value in request.headers:
-        if name.lower() == b"accept-encoding":
+def scrubbable_encodings(request: Request) -> Edits:
+    """So that the request offers only those that the scrubber can read."""
+    edits: Edits = []
+    for at, (name, value) in enumerate(request.headers):
+        if (lower := name.lower()) == b"accept-encoding":
+            readable = SMALL_CODINGS if field(request.headers, b"range") is None else ()  # Not a slice of gzip, though.
             offers = [each.strip() for each in value.split(b",")]
-            value = b", ".join(each for each in offers if each.partition(b";")[0].lower() in readable) or b"identity"
-        elif name.lower() == b"sec-websocket-extensions":
-            continue
-        elif name.lower() in _NEGOTIATING:
-            value = b"identity"
-        headers.append((name, value))
-    return replace(request, headers=headers)
+            kept = b", ".join([each for each in offers if each.partition(b";")[0].lower() in readable])
+            edits.append((at, (name, kept or b"identity")))
+        elif lower in _NEGOTIATING:
+            edits.append((at, None if lower == b"sec-websocket-extensions" else (name, b"identity")))
+    return edits[::-1]  # A removal moves what follows it.
 
 
-class ScrubbingStream:
+class ScrubbingStream(OriginStream, OriginListener):
     """Wraps an `OriginStream`, and removes secrets from its response before the listener gets it."""
 
     _head: Response

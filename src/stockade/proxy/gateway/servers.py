@@ -68,7 +68,7 @@ class ServerLinks:
         loop = asyncio.get_running_loop()
         with contextlib.ExitStack() as stack, contextlib.suppress(OSError, Unavailable):
             async with asyncio.timeout(limits.GRANT_SECONDS) as deadline:
-                _, plain = await loop.create_connection(SocketLink, address, chart.CHANNEL_PORT)
+                plain = await SocketLink.to(address, chart.CHANNEL_PORT)
                 stack.callback(plain.abort)
                 lease = _Lease(await TlsLink.start(plain, self._context, "server"), self._handlers_for)
                 stack.callback(self._end, address, lease)

@@ -149,7 +149,7 @@ class Sidecars:
         with contextlib.ExitStack() as unless_joined, contextlib.suppress(OSError):
             unless_joined.callback(link.abort)
             async with asyncio.timeout(limits.GRANT_SECONDS):
-                _, plain = await asyncio.get_running_loop().create_connection(SocketLink, gateway, chart.SIDECAR_PORT)
+                plain = await SocketLink.to(gateway, chart.SIDECAR_PORT)
                 unless_joined.callback(plain.abort)
                 peer = await WholeTlsLink.start(plain, self._to_peer, "gateway")
             peer.write(line + b"\n")

@@ -26,7 +26,7 @@ from stockade.proxy.http.request_summary import summarize
 from stockade.proxy.http.route import Permit, Route
 from stockade.proxy.http.sent_body import SentBody
 from stockade.proxy.http.states import State
-from stockade.proxy.http.streams import ClientStream
+from stockade.proxy.http.streams import ClientListener, ClientStream, OriginListener
 from stockade.wire.events import Headers, Request, Response, field
 
 _SAFE_TO_REPEAT = frozenset(("GET", "HEAD", "OPTIONS"))
@@ -34,7 +34,7 @@ _ATTEMPTS = 3
 _LONG_WAIT_SECONDS = 1.0  # A client that leaves after this long has given up on the origin, which is worth a record.
 
 
-class Exchange(HttpRelay):
+class Exchange(HttpRelay, ClientListener, OriginListener):
     """The state machine of one intercepted request. The interceptor makes one for each."""
 
     # Set from SENT on: what it was sent under, its record, where it went, and when.
@@ -196,7 +196,7 @@ class Exchange(HttpRelay):
         if addresses:
             self._route.sandbox.egress.require(target.host, target.port, addresses)
         if permit.decision.questions or self._approvals:
-            permit = replace(permit, decision=approved(permit.decision, self._approvals or {}))
+            permit = Permit(approved(permit.decision, self._approvals or {}), permit.filters)
             if not permit.decision.allowed:
                 raise Refused(permit.decision)
         return permit

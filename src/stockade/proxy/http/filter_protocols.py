@@ -49,8 +49,8 @@ class Outgoing(Struct, frozen=True, gc=False):
 
 
 class Signer(Protocol):
-    """Puts real credentials into a request that was judged and recorded. It serves any request with the same
-    method, query and headers as the one that it was made for."""
+    """Puts real credentials into a request that was judged and recorded. It serves any request that its
+    chain serves."""
 
     @property
     def credentials(self) -> tuple[Credential, ...]: ...
@@ -72,7 +72,7 @@ class ResponseInspector(Protocol):
 
 
 class FilterChain(Protocol):
-    """The filters for a judged request, and for any other with the same method, query and headers."""
+    """The filters for a judged request, and for any other that differs only where `chain_for` does not read."""
 
     credentials: tuple[Credential, ...]
     credential_names: tuple[str, ...]
@@ -94,6 +94,7 @@ class HostFilters(Protocol):
 
     credentials: list[Credential]
     reads_paths: bool  # A key may be in the path, so a chain serves no request with another.
+    fields_read: frozenset[bytes]  # Every header whose value `chain_for` reads: in lower case, and with - for _.
 
     def are_current(self) -> bool:
         """False once the sandbox has another grant."""

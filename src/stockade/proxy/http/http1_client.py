@@ -5,8 +5,8 @@ from collections import deque
 
 from stockade.model import limits
 from stockade.net.deadlines import TimeAllowed
-from stockade.net.link import Link
-from stockade.proxy.http.streams import ClientListener, Handler
+from stockade.net.link import Link, Receiver
+from stockade.proxy.http.streams import ClientListener, ClientStream, Handler
 from stockade.wire import http1_writer
 from stockade.wire.events import Broken, End, Headers, Request, RequestEvent, Response
 from stockade.wire.http1_reader import Hop, RequestReader
@@ -14,7 +14,7 @@ from stockade.wire.http1_reader import Hop, RequestReader
 _REQUESTS_PER_SLICE = 16  # Refused in a row, before other connections get the event loop.
 
 
-class Http1Client:
+class Http1Client(ClientStream, Receiver):
     """One client connection. It gives its `Handler` one request at a time, and is that request's `ClientStream`."""
 
     def __init__(

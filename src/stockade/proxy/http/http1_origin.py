@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from stockade.net.link import Link
+from stockade.net.link import Link, Receiver
 from stockade.proxy.egress.failures import BrokenOff
-from stockade.proxy.http.streams import OriginListener
+from stockade.proxy.http.streams import OriginListener, OriginStream
 from stockade.wire import http1_writer
 from stockade.wire.events import End, Headers, Request, Response
 from stockade.wire.http1_reader import ResponseReader
 
 
-class Http1Origin:
+class Http1Origin(OriginStream, Receiver):
     """One reusable connection, which is the `OriginStream` of one request at a time."""
 
     def __init__(self, link: Link, on_idle: Callable[["Http1Origin"], None]) -> None:
@@ -46,7 +46,8 @@ class Http1Origin:
         self._listener = None
         self._link.abort()
 
-    retire = cut  # It is kept only while it is idle.
+    def retire(self) -> None:
+        self.cut()  # It is kept only while it is idle.
 
     def reading(self, wanted: bool) -> None:
         self._link.reading(wanted)

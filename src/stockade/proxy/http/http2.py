@@ -1,19 +1,16 @@
 """The base classes of the proxy's HTTP/2 connections to clients and to origins: streams, flow control and limits."""
 
 import asyncio
-import contextlib
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from h2 import events
-from h2.errors import ErrorCodes
-from h2.exceptions import DenialOfServiceError, ProtocolError
-
 from stockade.model import limits
-from stockade.net.link import Link
+from stockade.net.link import Link, Receiver
 from stockade.wire import http2_fields
 from stockade.wire.events import Broken, Headers
+from stockade.wire.http2_events import Data, Ended, Event, Reset, WindowChanged
+from stockade.wire.http2_frames import ErrorCode, Http2Error
 from stockade.wire.http2_state import Http2State
 
 _SLICE = 32 * limits.KIB
@@ -37,7 +34,7 @@ class Stream(ABC):
         self._connection = connection
         self._heads: list[Headers] = []
         self._outgoing = bytearray()
-        self._outgoing_end: Headers | ErrorCodes | None = None
+        self._outgoing_end: Headers | ErrorCode | None = None
         self._has_room = self._wanted = True
         self._incoming = bytearray()
         self._incoming_end: Headers | None = None
@@ -73,10 +70,13 @@ class Stream(ABC):
                 self._has_room = False
                 self.on_room(False)
 
-    def send_end(self, trailers: Headers | ErrorCodes) -> None:
+    def send_end(self, trailers: Headers) -> None:
+        self.end_with(trailers)
+
+    def end_with(self, end: Headers | ErrorCode) -> None:
         """With an error code, the stream is reset after what it has sent."""
         if self._outgoing_end is None:
-            self._outgoing_end = trailers
+            self._outgoing_end = end
             self._connection.wake(self)
 
     def flush(self, state: Http2State) -> bool:
@@ -86,25 +86,24 @@ class Stream(ABC):
         while self._heads:
             self.has_sent_end = len(self._heads) == 1 and end == [] and not self._outgoing
             state.send_headers(self.id, self._heads.pop(0), self.has_sent_end)
-        share = (
-            min(len(self._outgoing), state.local_flow_control_window(self.id), limits.STREAM_BUFFER)
-            if self._outgoing
-            else 0
-        )
+        share = min(len(self._outgoing), state.room_for(self.id), limits.STREAM_BUFFER) if self._outgoing else 0
         while share > 0:
-            data = bytes(self._outgoing[: min(share, state.max_outbound_frame_size)])
+            data = bytes(self._outgoing[: min(share, state.frame_bytes)])
             del self._outgoing[: len(data)]
             share -= len(data)
             self.has_sent_end = end == [] and not self._outgoing
             state.send_data(self.id, data, self.has_sent_end)
         if self._outgoing:
-            return state.local_flow_control_window(self.id) > 0
-        if isinstance(end, ErrorCodes):
+            return state.room_for(self.id) > 0
+        if isinstance(end, ErrorCode):
             self.release(end)
         elif end is not None:
             if not self.has_sent_end:
                 self.has_sent_end = True
-                state.send_headers(self.id, http2_fields.lowered(end), True) if end else state.end_stream(self.id)
+                if end:
+                    state.send_headers(self.id, http2_fields.lowered(end), True)
+                else:
+                    state.send_data(self.id, b"", True)
             self.on_end_sent()
         elif not self._has_room:
             self._has_room = True
@@ -159,10 +158,10 @@ class Stream(ABC):
             self._window, self._owed = self._window + growth, 0
 
     def fail(self, broken: Broken) -> None:
-        self.release(ErrorCodes.PROTOCOL_ERROR)
+        self.release(ErrorCode.PROTOCOL_ERROR)
         self.on_failure(broken.detail)
 
-    def release(self, code: ErrorCodes) -> None:
+    def release(self, code: ErrorCode) -> None:
         """Give back all that it holds. `code` resets it, unless it has closed."""
         if not self.is_released:
             self.is_released = True
@@ -172,7 +171,7 @@ class Stream(ABC):
             self._connection.forget(self, code)
 
 
-class Connection(ABC):
+class Connection(Receiver):
     """One HTTP/2 connection on a link. It dispatches frames to its streams, and schedules their output."""
 
     def __init__(self, link: Link, allowance: StreamQuota, to_origin: bool) -> None:
@@ -190,7 +189,7 @@ class Connection(ABC):
         self._flush()
 
     @abstractmethod
-    def on_event(self, event: events.Event) -> None:
+    def on_event(self, event: Event) -> None:
         """Heads, and the peer's GOAWAY."""
 
     @abstractmethod
@@ -200,12 +199,12 @@ class Connection(ABC):
     def on_released(self, stream: Stream) -> None: ...
 
     def on_lost(self, stream: Stream) -> None:
-        stream.release(ErrorCodes.CANCEL)
+        stream.release(ErrorCode.CANCEL)
         stream.on_failure("the connection closed before the response was complete")
 
     def on_reset(self, stream: Stream, code: int) -> None:
-        stream.release(ErrorCodes.CANCEL)
-        stream.on_failure(f"the stream was reset with code {int(code)}", code == ErrorCodes.REFUSED_STREAM)
+        stream.release(ErrorCode.CANCEL)
+        stream.on_failure(f"the stream was reset with code {int(code)}", code == ErrorCode.REFUSED_STREAM)
 
     def backoff(self) -> float:
         return 0
@@ -213,7 +212,7 @@ class Connection(ABC):
     # For its streams.
 
     def number(self, stream: Stream) -> int:
-        self._by_id[number := self._state.get_next_available_stream_id()] = stream
+        self._by_id[number := self._state.open_stream()] = stream
         return number
 
     def wake(self, stream: Stream | None = None) -> None:
@@ -223,24 +222,20 @@ class Connection(ABC):
             self._flushing = self._loop.call_soon(self._flush)
 
     def open_window(self, stream: Stream, size: int) -> None:
-        with contextlib.suppress(ProtocolError, KeyError):  # Its end is among the events that are still to come.
-            self._state.increment_flow_control_window(size, stream.id)
+        self._state.open_window(stream.id, size)
         self.wake()
 
-    def forget(self, stream: Stream, code: ErrorCodes) -> None:
+    def forget(self, stream: Stream, code: ErrorCode) -> None:
         del self._streams[stream]
         self._awake.pop(stream, None)
         self._by_id.pop(stream.id, None)
-        if (inner := self._state.streams.get(stream.id)) is not None and not inner.closed and self.is_open:
-            with contextlib.suppress(ProtocolError):
-                self._state.reset_stream(stream.id, code)
+        if self.is_open and self._state.reset(stream.id, code):
             self.wake()
         self.on_released(stream)
 
-    def close(self, code: ErrorCodes = ErrorCodes.NO_ERROR) -> None:
+    def close(self, code: ErrorCode = ErrorCode.NO_ERROR) -> None:
         if self.is_open:
-            with contextlib.suppress(ProtocolError):
-                self._state.close_connection(code)
+            self._state.go_away(code)
             self._link.write(self._state.data_to_send())
             self._link.close()
             self.lost()
@@ -279,11 +274,9 @@ class Connection(ABC):
             data, self._unread = self._unread[:_SLICE], self._unread[_SLICE:]
             try:
                 arrived = self._state.feed(data)
-            except (ProtocolError, ValueError) as error:  # Only its kind is shown: its text can quote a field.
-                self.on_broken(
-                    Broken(f"not valid HTTP/2: {type(error).__name__}", isinstance(error, DenialOfServiceError))
-                )
-                return self.close(getattr(error, "error_code", ErrorCodes.PROTOCOL_ERROR))
+            except Http2Error as error:
+                self.on_broken(Broken(f"not valid HTTP/2: {error}", error.code is ErrorCode.ENHANCE_YOUR_CALM))
+                return self.close(error.code)
             for event in arrived:
                 if self.is_open:
                     self._handle(event)
@@ -295,21 +288,20 @@ class Connection(ABC):
     def _pace_reading(self) -> None:
         self._link.reading(not self._unread and self._written_without_room < limits.CONTROL_BYTES)
 
-    def _handle(self, event: events.Event) -> None:
-        stream = self._by_id.get(getattr(event, "stream_id", 0))
-        if isinstance(event, (events.WindowUpdated, events.RemoteSettingsChanged)):
-            self._awake.update((each, None) for each in ([stream] if stream else self._streams) if each.is_waiting)
+    def _handle(self, event: Event) -> None:
+        stream = self._by_id.get(event.stream)
+        if isinstance(event, WindowChanged):
+            for each in list(self._streams) if stream is None else [stream]:
+                if each.is_waiting:
+                    self._awake[each] = None
         elif stream is None:
             self.on_event(event)
-        elif isinstance(event, events.DataReceived):
-            stream.take_data(event.data, event.flow_controlled_length)
-        elif isinstance(event, events.TrailersReceived):
-            stream.take_end(http2_fields.trailers_of(plain(event.headers)))
-        elif isinstance(event, events.StreamEnded):
-            if not stream.has_received_end:
-                stream.take_end([])
-        elif isinstance(event, events.StreamReset):
-            self.on_reset(stream, event.error_code)
+        elif isinstance(event, Data):
+            stream.take_data(event.data, event.charged)
+        elif isinstance(event, Ended):
+            stream.take_end(http2_fields.trailers_of(event.trailers) if event.trailers else [])
+        elif isinstance(event, Reset):
+            self.on_reset(stream, event.code)
         else:
             self.on_event(event)
 
@@ -324,10 +316,8 @@ class Connection(ABC):
             try:
                 if stream.flush(self._state):
                     self.wake(stream)
-            except ProtocolError:  # The peer has closed it, or allows fewer streams than it did.
-                self.on_reset(
-                    stream, ErrorCodes.REFUSED_STREAM if stream.id not in self._state.streams else ErrorCodes.CANCEL
-                )
+            except Http2Error as error:  # The peer has closed it, or allows fewer streams than it did.
+                self.on_reset(stream, error.code)
             if stream.is_waiting:
                 self._write()
         self._write()
@@ -338,9 +328,3 @@ class Connection(ABC):
                 self._written_without_room += len(data)
                 self._pace_reading()
             self._link.write(data)
-
-
-def plain(fields: object) -> Headers:
-    """h2 gives bytes, since no encoding is set."""
-    assert isinstance(fields, list)
-    return fields

@@ -2,15 +2,14 @@
 
 import asyncio
 
-from h2 import events
-from h2.errors import ErrorCodes
-
 from stockade.model import limits
 from stockade.net.link import Link
-from stockade.proxy.http.http2 import Connection, Stream, StreamQuota, plain
-from stockade.proxy.http.streams import ClientListener, Handler
+from stockade.proxy.http.http2 import Connection, Stream, StreamQuota
+from stockade.proxy.http.streams import ClientListener, ClientStream, Handler
 from stockade.wire import http2_fields
 from stockade.wire.events import Broken, Headers, Response
+from stockade.wire.http2_events import Event, Head
+from stockade.wire.http2_frames import ErrorCode
 
 
 class Http2Client(Connection):
@@ -22,20 +21,21 @@ class Http2Client(Connection):
         self._active_at = self._loop.time()
         self._watchdog = self._loop.call_later(limits.IDLE_SECONDS, self._watch)
 
-    def on_event(self, event: events.Event) -> None:
-        if not isinstance(event, events.RequestReceived):
+    def on_event(self, event: Event) -> None:
+        if not isinstance(event, Head):
             return
-        stream = self._by_id[event.stream_id] = _Request(self, event.stream_id)
+        stream = _Request(self, event.stream)
+        self._by_id[event.stream] = stream
         self._streams[stream] = None
         self.allowance.streams -= 1
         if self.allowance.streams < 0:
             self.handler.broken(Broken(f"over {limits.STREAMS} HTTP/2 streams are open", True))
-            return stream.release(ErrorCodes.REFUSED_STREAM)
-        request = http2_fields.request_of(plain(event.headers), event.stream_ended is not None)
+            return stream.release(ErrorCode.REFUSED_STREAM)
+        request = http2_fields.request_of(event.fields, event.ends)
         if isinstance(request, Broken):
             response, body = self.handler.broken(request)
             stream.send_response(response)
-            stream.send_data(b"" if (b":method", b"HEAD") in plain(event.headers) else body)
+            stream.send_data(b"" if (b":method", b"HEAD") in event.fields else body)
             return stream.send_end([])
         stream.expected = None if request.streamed else request.length or 0
         stream.listener = self.handler.begin(stream)
@@ -63,7 +63,7 @@ class Http2Client(Connection):
             self.close()
 
 
-class _Request(Stream):
+class _Request(Stream, ClientStream):
     """The `ClientStream` of one HTTP/2 request."""
 
     def __init__(self, connection: Http2Client, number: int) -> None:
@@ -76,20 +76,20 @@ class _Request(Stream):
         if not (response.is_interim and self._heads):  # Hints that the client is too slow for are dropped.
             self.send_head(http2_fields.response_fields(response))
 
-    def send_end(self, trailers: Headers | ErrorCodes) -> None:
+    def end_with(self, end: Headers | ErrorCode) -> None:
         self.listener = None
-        super().send_end(trailers)
+        super().end_with(end)
         self.reading(True)
 
     def watch_for_leaving(self, wanted: bool) -> None:
         """HTTP/2 is always read, and says so when a client gives up."""
 
     def cut(self) -> None:
-        self.send_end(ErrorCodes.INTERNAL_ERROR)
+        self.end_with(ErrorCode.INTERNAL_ERROR)
 
     def abort(self) -> None:
         self.listener = None
-        self.release(ErrorCodes.INTERNAL_ERROR)
+        self.release(ErrorCode.INTERNAL_ERROR)
 
     def fail(self, broken: Broken) -> None:
         self._handler.broken(broken)
@@ -103,7 +103,7 @@ class _Request(Stream):
         if self.listener is not None:
             self.listener.request_end(trailers)
         elif self._linger is not None:
-            self.release(ErrorCodes.NO_ERROR)
+            self.release(ErrorCode.NO_ERROR)
 
     def on_room(self, room: bool) -> None:
         if self.listener is not None:
@@ -118,13 +118,13 @@ class _Request(Stream):
         """RFC 9113 section 8.1 lets us reset a request whose rest is not needed. But curl then drops the response,
         so the rest is discarded for a moment first."""
         if self.has_received_end:
-            self.release(ErrorCodes.NO_ERROR)
+            self.release(ErrorCode.NO_ERROR)
         elif self._linger is None:
             self.expected = None  # A refused client may end its body early.
             loop = asyncio.get_running_loop()
-            self._linger = loop.call_later(limits.LINGER_SECONDS, self.release, ErrorCodes.NO_ERROR)
+            self._linger = loop.call_later(limits.LINGER_SECONDS, self.release, ErrorCode.NO_ERROR)
 
-    def release(self, code: ErrorCodes) -> None:
+    def release(self, code: ErrorCode) -> None:
         if self._linger is not None:
             self._linger.cancel()
         super().release(code)

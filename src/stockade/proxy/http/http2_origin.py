@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-from h2 import events
-from h2.errors import ErrorCodes
-
 from stockade.model import limits
 from stockade.net.link import Link
 from stockade.proxy.egress.failures import BrokenOff, NotBegun
-from stockade.proxy.http.http2 import Connection, Stream, StreamQuota, plain
-from stockade.proxy.http.streams import OriginListener
+from stockade.proxy.http.http2 import Connection, Stream, StreamQuota
+from stockade.proxy.http.streams import OriginListener, OriginStream
 from stockade.wire import http2_fields
 from stockade.wire.events import Broken, Headers, Request
+from stockade.wire.http2_events import Event, GoAway, Head
+from stockade.wire.http2_frames import ErrorCode
 
 _ASSUMED_STREAMS = 100  # RFC 9113 section 6.5.2 recommends no fewer.
 
@@ -28,7 +27,7 @@ class Http2Origin(Connection):
 
     @property
     def has_room(self) -> bool:
-        most = min(self._state.remote_settings.max_concurrent_streams, _ASSUMED_STREAMS)
+        most = min(self._state.streams_allowed, _ASSUMED_STREAMS)
         return self.is_open and self._left > 0 and len(self._streams) < most
 
     def stream(self) -> "_Response":
@@ -43,30 +42,28 @@ class Http2Origin(Connection):
             self.is_open = False
             self._link.abort()
 
-    def on_event(self, event: events.Event) -> None:
-        if isinstance(event, (events.ResponseReceived, events.InformationalResponseReceived)):
-            if isinstance(stream := self._by_id.get(event.stream_id), _Response):
-                stream.take_head(plain(event.headers), getattr(event, "stream_ended", None) is not None)
-        elif isinstance(event, events.ConnectionTerminated):
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Head):
+            if isinstance(stream := self._by_id.get(event.stream), _Response):
+                stream.take_head(event.fields, event.ends, is_whole=not self._state.is_receiving(event.stream))
+        elif isinstance(event, GoAway):
             self.retire()
-            for unseen in [each for each in self._streams if not 0 < each.id <= (event.last_stream_id or 0)]:
-                self.on_reset(
-                    unseen,
-                    event.error_code if event.error_code == ErrorCodes.HTTP_1_1_REQUIRED else ErrorCodes.REFUSED_STREAM,
-                )
+            code = event.code if event.code == ErrorCode.HTTP_1_1_REQUIRED else ErrorCode.REFUSED_STREAM
+            for unseen in [each for each in self._streams if not 0 < each.id <= event.last]:
+                self.on_reset(unseen, code)
 
     def on_reset(self, stream: Stream, code: int) -> None:
         if stream.has_received_end:  # The response is whole, and waits for its reader.
             return
-        if code == ErrorCodes.HTTP_1_1_REQUIRED:
+        if code == ErrorCode.HTTP_1_1_REQUIRED:
             self._on_http1_required()
             self.retire()
-            code = ErrorCodes.REFUSED_STREAM
+            code = ErrorCode.REFUSED_STREAM
         super().on_reset(stream, code)
 
     def on_lost(self, stream: Stream) -> None:
         if isinstance(stream, _Response) and not stream.has_received_end:
-            stream.release(ErrorCodes.CANCEL)
+            stream.release(ErrorCode.CANCEL)
             stream.report(BrokenOff(f"the origin broke off: {self._cause}"), stream.id > 1 and not stream.is_answered)
 
     def on_broken(self, broken: Broken) -> None:
@@ -77,7 +74,7 @@ class Http2Origin(Connection):
             self.retire()
 
 
-class _Response(Stream):
+class _Response(Stream, OriginStream):
     """The `OriginStream` of one HTTP/2 request."""
 
     def __init__(self, connection: Http2Origin) -> None:
@@ -96,11 +93,11 @@ class _Response(Stream):
 
     def cut(self) -> None:
         self._listener = None
-        self.release(ErrorCodes.CANCEL)
+        self.release(ErrorCode.CANCEL)
 
-    def take_head(self, fields: Headers, ended: bool) -> None:
+    def take_head(self, fields: Headers, ended: bool, is_whole: bool) -> None:
         self.is_answered = True
-        response = http2_fields.response_of(fields, ended, self._to_head)
+        response = http2_fields.response_of(fields, ended, self._to_head, is_whole)
         if isinstance(response, Broken):
             return self.fail(response)
         if not response.is_interim:

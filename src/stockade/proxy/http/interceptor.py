@@ -30,7 +30,7 @@ from stockade.proxy.http.origin_tls import Trust
 from stockade.proxy.http.origins import Origins, PoolKey
 from stockade.proxy.http.own_request import OwnRequest
 from stockade.proxy.http.route import Route
-from stockade.proxy.http.streams import ClientStream
+from stockade.proxy.http.streams import ClientStream, Handler
 from stockade.wire.client_hello import ClientHello
 from stockade.wire.events import Broken, Request
 from stockade.wire.opening import PlainHttp2
@@ -122,7 +122,7 @@ class Interceptor:
             return None
 
 
-class _Session:
+class _Session(Handler):
     """The `Handler` of one intercepted connection, which tracks its open exchanges."""
 
     def __init__(self, interceptor: Interceptor, route: Route, link: WholeLink, was_allowed: bool) -> None:

@@ -1,10 +1,7 @@
 """The pool of one sandbox's connections to origins, from which exchanges take theirs. No two sandboxes share one."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from stockade.model import limits
 from stockade.net.link import Link
@@ -28,23 +25,22 @@ class PoolKey(NamedTuple):
     login: int = 0  # Tells apart the clients whose login is a property of their connection.
 
 
-class Origin(Struct, frozen=True, gc=False):
+class Origin:
     """A stream to an origin for one request, and the addresses that its host resolved to."""
 
-    stream: OriginStream
-    addresses: tuple[Address, ...]
-    is_http2: bool = False
+    def __init__(self, stream: OriginStream, addresses: tuple[Address, ...], is_http2: bool = False) -> None:
+        self.stream, self.addresses, self.is_http2 = stream, addresses, is_http2
 
 
-@dataclass(slots=True)
 class _Pooled:
     """A connection in the pool."""
 
-    connection: Http1Origin | Http2Origin
-    key: PoolKey
-    addresses: tuple[Address, ...]
-    generation: int  # Of the grant that it was dialled under.
-    since: float = 0
+    def __init__(
+        self, connection: Http1Origin | Http2Origin, key: PoolKey, addresses: tuple[Address, ...], generation: int
+    ) -> None:
+        self.connection, self.key, self.addresses = connection, key, addresses
+        self.generation = generation  # Of the grant that it was dialled under.
+        self.since = 0.0
 
 
 class Origins:

@@ -1,15 +1,15 @@
 """Judges each request on one client connection, whatever its HTTP version, and picks the filters that it needs."""
 
 import itertools
-
-from msgspec import Struct
+from dataclasses import dataclass
+from typing import Final
 
 from stockade.model.record import Reason
 from stockade.policy.decision import Decision
 from stockade.proxy.egress.failures import Refused
 from stockade.proxy.egress.openings import requested_host, require_same
 from stockade.proxy.http.context import SandboxContext
-from stockade.proxy.http.filter_protocols import BodyFacts, FilterChain
+from stockade.proxy.http.filter_protocols import BodyFacts, FilterChain, HostFilters
 from stockade.proxy.http.origins import PoolKey
 from stockade.wire.events import Request
 
@@ -17,14 +17,47 @@ from stockade.wire.events import Request
 _METHOD_OVERRIDES = frozenset((b"x-http-method-override", b"x-http-method", b"x-method-override"))
 _PATH_OVERRIDES = frozenset((b"x-original-url", b"x-rewrite-url"))
 _CONNECTION_LOGINS = (b"ntlm ", b"negotiate ", b"kerberos ")  # These log in a connection, and not a request.
+_LOGIN_NAME_BYTES: Final = len(b"authorization")
 _logins = itertools.count(1)
 
 
-class Permit(Struct, frozen=True, gc=False):
+@dataclass(frozen=True)
+class Permit:
     """The result of judging a request: it may be sent, through these filters, once any approvals are given."""
 
     decision: Decision
     filters: FilterChain
+
+
+class _Judged:
+    """The fast path: most requests on a connection differ from the last only in their path, which the policy judges
+    each time, and in fields that no filter reads, such as a request id. Those get the last one's permit."""
+
+    def __init__(self, request: Request, permit: Permit, filters: HostFilters) -> None:
+        self.permit = permit
+        self._method, self._query, self._headers = request.method, request.query, request.headers
+        self._upgrade, self._length, self._streamed = request.upgrade, request.length, request.streamed
+        self._path = request.path if filters.reads_paths else None
+        self._fields_read = filters.fields_read
+
+    def covers(self, request: Request) -> bool:
+        if request.method != self._method or request.query != self._query or request.upgrade != self._upgrade:
+            return False
+        if request.streamed != self._streamed or bool(request.length) != bool(self._length):
+            return False
+        headers, before = request.headers, self._headers
+        if len(headers) != len(before) or (self._path is not None and request.path != self._path):
+            return False
+        for at in range(len(headers)):
+            name, value = headers[at]
+            name_before, value_before = before[at]
+            if name != name_before or (value != value_before and self._is_read(name)):
+                return False
+        return True
+
+    def _is_read(self, name: bytes) -> bool:
+        """A request with an override is never remembered, and its name alone makes it one."""
+        return len(name) == _LOGIN_NAME_BYTES or name.lower().replace(b"_", b"-") in self._fields_read
 
 
 class Route:
@@ -35,8 +68,7 @@ class Route:
         self.authority = str(pool_key.target)
         self.filters = sandbox.filters_for(sandbox, pool_key)
         self._checked_authority: str | None = None
-        self._last: Permit | None = None
-        self._last_fields: tuple[object, ...] = ()
+        self._last: _Judged | None = None
 
     def judge(self, request: Request, facts: BodyFacts | None = None) -> Permit:
         """Raises Refused."""
@@ -46,19 +78,16 @@ class Route:
         decision = self._decide(request.method, request.path, facts)
         if not self.filters.are_current():
             self.filters, self._last = self.sandbox.filters_for(self.sandbox, self.pool_key), None
-        # The fast path: most requests on a connection differ only in their path, which was judged above.
-        path = self.filters.reads_paths and request.path
-        fields = request.method, request.query, request.headers, request.upgrade, path
-        if (last := self._last) is not None and last.decision is decision and self._last_fields == fields:
-            return last
+        if (last := self._last) is not None and last.permit.decision is decision and last.covers(request):
+            return last.permit
         for name, value in request.headers:
-            if len(name) == len(b"authorization") and value[:10].lower().startswith(_CONNECTION_LOGINS):
+            if len(name) == _LOGIN_NAME_BYTES and value[:10].lower().startswith(_CONNECTION_LOGINS):
                 self.pool_key = self.pool_key._replace(login=self.pool_key.login or next(_logins))
         reads_overrides = decision.has_http_rules or self.filters.credentials
         overrides = self._judge_overrides(request, decision) if reads_overrides else []
         permit = Permit(decision, self.filters.chain_for(request, decision, overrides))
         if not overrides:  # Those are judged together with the path.
-            self._last, self._last_fields = permit, fields
+            self._last = _Judged(request, permit, self.filters)
         return permit
 
     def _decide(self, method: str, path: str, facts: BodyFacts | None = None) -> Decision:
