@@ -21,13 +21,15 @@ TEST_PROGRAMS := $(DEMO_PROGRAMS) git-lfs:git-lfs dig:bind9-dnsutils openssl:ope
 	ssh:openssh-client /usr/sbin/sshd:openssh-server /usr/bin/pytest-3:python3-pytest chromium:chromium runsc:runsc \
 	/usr/share/doc/gcc-multilib:gcc-multilib php:php-cli /usr/share/doc/php-xml:php-xml trust:p11-kit \
 	strace:strace tmux:tmux
-BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk h2load:nghttp2-client \
+BENCH_PROGRAMS := $(DEMO_PROGRAMS) openssl:openssl nginx:nginx-light wrk:wrk /usr/bin/python3:python3 \
 	/usr/lib/squid/security_file_certgen:squid-openssl conntrack:conntrack
+COMPILER_PROGRAMS := gcc:gcc /usr/bin/python3-config:python3-dev
 VM_PROGRAMS := $(DEMO_PROGRAMS) mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-system-x86
 CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:iptables
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
 .PHONY: test-all test-most test-sandboxes test-protocols test-agents bench-growth bench-workspace bench-snapshots bytecode
+.PHONY: bench-work test-compiled
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
 .PHONY: reference state-fixture
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
@@ -71,8 +73,22 @@ test-rootless: programs bytecode projects build/rootless/.done
 # Debian's Python, which an ordinary user can read. The tests put the current source before the installed one.
 build/rootless/.done: pyproject.toml | .venv/.done
 	rm -rf $(@D) && /usr/bin/python3 -m venv --without-pip $(@D)
-	umask 022 && $(BIN)/pip --python $(@D)/bin/python install --quiet .
+	umask 022 && CC=false $(BIN)/pip --python $(@D)/bin/python install --quiet .
 	@touch $@
+
+# The package alone, as `pip install .` leaves it where there is a C compiler: for our Python, and for Debian's.
+build/compiled/.done: FOR := $(BIN)/python
+build/compiled-rootless/.done: FOR := /usr/bin/python3
+build/compiled/.done build/compiled-rootless/.done: pyproject.toml $(shell find src -type f ! -name '*.pyc') | .venv/.done
+	@.ci/install-programs $(COMPILER_PROGRAMS)
+	rm -rf $(@D) && mkdir -p build
+	umask 022 && $(BIN)/pip --python $(FOR) install --verbose --no-deps --target $(@D) . >$(@D).log 2>&1 \
+		&& test -f $(@D)/stockade/compiled__mypyc.*.so || { tail -n 60 $(@D).log; false; }
+	@touch $@
+
+# The tests that put a mock in a compiled class's place cannot run on this build.
+test-compiled: programs build/compiled/.done
+	PYTHONPATH=$(abspath build/compiled) $(BIN)/pytest -p no:cacheprovider $(or $(ARGS),$(COMPILED_TESTS))
 
 # As `pip install` leaves it. The tests start the command thousands of times.
 bytecode: .venv/.done
@@ -166,8 +182,13 @@ state-fixture: demo-programs .venv/.done
 demo: demo-programs .venv/.done
 	@$(IN_LAB) examples/demo.py
 
-bench: bench-programs .venv/.done .venv-bench/.done
+COMPILED := build/compiled/.done build/compiled-rootless/.done build/rootless/.done
+
+bench: bench-programs bytecode .venv-bench/.done $(COMPILED)
 	@$(IN_LAB) -m bench $(ARGS)
+
+bench-work: programs bench-programs projects wheelhouse $(COMPILED)
+	@$(IN_LAB) -m bench.real_work $(ARGS)
 
 bench-scale: demo-programs .venv/.done
 	@$(IN_LAB) -m bench.scale $(ARGS)

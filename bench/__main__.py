@@ -1,15 +1,14 @@
 import argparse
 import contextlib
 import sys
-from functools import partial
 
 import lab
 from bench import page, report
 from bench.contenders import CONTENDERS, Contender
 from bench.origin import Origin, serve
 from bench.processes import settle
-from bench.running import exit_with, take_turns
-from bench.workloads import WORKLOADS, Workload
+from bench.running import exit_with, in_turn
+from bench.workloads import WORKLOADS
 
 WARM_UP_SECONDS = 1
 
@@ -18,8 +17,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description="Exits with 1 if a target is missed.")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=positive, default=3)
-    parser.add_argument("--seconds", type=positive, default=2, help="the length of one trial")
+    parser.add_argument("--rounds", type=positive, default=5)
+    parser.add_argument("--seconds", type=positive, default=1, help="the length of one trial")
     page.add_option(parser)
     arguments = parser.parse_args()
     if arguments.write and (len(arguments.contenders), len(arguments.workloads)) != (len(CONTENDERS), len(WORKLOADS)):
@@ -33,23 +32,25 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def measure(workload: Workload, contenders: dict[str, Contender], rounds: int, seconds: int) -> report.Rates:
-    trials = {
-        name: partial(each.trial, workload, seconds) for name, each in contenders.items() if name in workload.contenders
-    }
-    print(f"{workload.title}...", file=sys.stderr)
-    return take_turns(trials, rounds, settle)
+def measure(workloads: list[str], contenders: dict[str, Contender], rounds: int, seconds: int) -> report.Results:
+    """A round has every workload, since one is judged beside another."""
+    results: report.Results = {name: {} for name in workloads}
+    for number in range(rounds):
+        print(f"Round {number + 1} of {rounds}...", file=sys.stderr)
+        for name, rates in results.items():
+            entered = [each for each in contenders if each in WORKLOADS[name].contenders]
+            for each in in_turn(entered, number):
+                settle()
+                rates.setdefault(each, []).append(contenders[each].trial(WORKLOADS[name], seconds))
+    return results
 
 
 def compare(origin: Origin, arguments: argparse.Namespace) -> report.Results:
     with contextlib.ExitStack() as stack:
-        contenders = {name: CONTENDERS[name](origin, stack) for name in dict.fromkeys(arguments.contenders)}
+        contenders = {name: CONTENDERS[name](origin, stack) for name in CONTENDERS if name in arguments.contenders}
         for contender in contenders.values():
             contender.trial(WORKLOADS["requests"], WARM_UP_SECONDS)
-        results = {
-            name: measure(WORKLOADS[name], contenders, arguments.rounds, arguments.seconds)
-            for name in arguments.workloads
-        }
+        results = measure(arguments.workloads, contenders, arguments.rounds, arguments.seconds)
         for contender in contenders.values():
             contender.check_records()
     return results
@@ -63,7 +64,7 @@ def main() -> int:
     print(table := report.table(results, arguments.rounds, arguments.seconds))
     if arguments.write:
         report.write(results, table)
-    return 0 if report.all_met(results) else 1
+    return int(page.MISSED in table)
 
 
 exit_with(main)

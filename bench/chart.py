@@ -22,7 +22,7 @@ def draw(panels: dict[str, dict[str, list[float]]]) -> str:
 def _bars(bars: dict[str, list[float]]) -> list[str]:
     scale, lines = _BARS / max(map(max, bars.values())), []
     for number, (name, values) in enumerate(bars.items()):
-        top, colour = _TITLE + number * _ROW, _OURS if name == "Stockade" else _OTHERS
+        top, colour = _TITLE + number * _ROW, _OURS if name in ("Stockade", "Uncompiled", "Without root") else _OTHERS
         low, high = (_LABELS + each * scale for each in (min(values), max(values)))
         lines += [
             f'<text y="{top + 12}">{escape(name)}</text>',

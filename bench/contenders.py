@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import lab
+from bench import installs
 from bench.origin import ADDRESS, DIRECT_HOST, HOST, Origin
 from bench.processes import BenchError, output_of, serving
 from bench.workloads import Workload
+from lab import ordinary_user
 
 HERE = Path(__file__).parent
 CLIENT_GROUP = 4242  # Tells a peer's client, whose connections are captured, from the peer itself.
@@ -38,13 +40,18 @@ class Contender(abc.ABC):
     def recorded(self) -> int | None:
         """How many injections were logged; None if there is no log."""
 
+    def privileges(self) -> contextlib.AbstractContextManager[None]:
+        return ordinary_user.as_root()
+
     def trial(self, workload: Workload, seconds: int) -> float:
-        sample = workload.parse(self.run(f"DURATION={seconds}; {workload.script}"))
+        with self.privileges():
+            sample = workload.parse(self.run(f"DURATION={seconds}; {workload.script}"))
         self.requests += sample.injections
         return sample.rate
 
     def check_records(self) -> None:
-        recorded = self.recorded()
+        with self.privileges():
+            recorded = self.recorded()
         if recorded is not None and recorded < self.requests:
             raise BenchError(f"{type(self).__name__} recorded {recorded:,} of {self.requests:,} requests")
 
@@ -133,11 +140,13 @@ class PeekingSquid(Squid):
 
 
 class Stockade(Contender):
+    """As `pip install .` leaves it where there is a C compiler."""
+
     TITLE = "Stockade"
     SANDBOX = "bench"
 
     def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
-        return lab.Stockade(self.origin.ca_file)
+        return installs.as_root(self.origin.ca_file)
 
     def start(self, stack: contextlib.ExitStack) -> None:
         self.stockade = stack.enter_context(self.install(stack))
@@ -154,6 +163,25 @@ class Stockade(Contender):
         with self.stockade.popen("audit", "--json", "--sandbox", self.SANDBOX, stderr=None) as audit:
             records = map(json.loads, audit.stdout)
             return sum(1 for record in records if record["kind"] == "http" and record.get("credentials"))
+
+
+class UncompiledStockade(Stockade):
+    TITLE = "Uncompiled"
+
+    def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
+        return lab.Stockade(self.origin.ca_file)
+
+
+class RootlessStockade(Stockade):
+    """It starts last, since the benchmark goes on as the ordinary user. The others then run as root for a moment."""
+
+    TITLE = "Without root"
+
+    def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
+        return installs.without_root(self.origin.ca_file, stack)
+
+    def privileges(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -175,4 +203,6 @@ CONTENDERS: dict[str, type[Contender]] = {
     "squid": Squid,
     "squid-peeking": PeekingSquid,
     "stockade": Stockade,
+    "uncompiled": UncompiledStockade,
+    "rootless": RootlessStockade,
 }

@@ -1,5 +1,6 @@
 """nginx on the internet's side of the lab. It offers HTTP/2, and on HOST it answers 200 to the real token alone."""
 
+import base64
 import contextlib
 import http.client
 import secrets
@@ -33,9 +34,12 @@ http {{
     ssl_protocols TLSv1.2 TLSv1.3;
     ssl_certificate {cert};
     ssl_certificate_key {key};
+    map_hash_bucket_size 256;
+    map $http_authorization $is_logged_in {{ default 0; "Bearer {token}" 1; "Basic {login}" 1; }}
     server {{
         listen {address}:{port} ssl http2 backlog=4096;
-        if ($http_authorization != "Bearer {token}") {{ return 401; }}
+        if ($is_logged_in = 0) {{ return 401; }}
+        location /files/ {{ root {site}; }}
         location = /1k {{ return 200 "{kilobyte}"; }}
         location {responses} {{ return 200 "{kilobyte}"; }}
     }}
@@ -54,7 +58,10 @@ class Origin:
 
 
 @contextlib.contextmanager
-def serve(internet: lab.Internet, port: int = 443, token: str | None = None) -> Iterator[Origin]:
+def serve(
+    internet: lab.Internet, port: int = 443, token: str | None = None, site: Path | None = None
+) -> Iterator[Origin]:
+    """The folder `files` of `site` is served too."""
     origin = Origin(token or secrets.token_hex(20), internet.ca_file)
     cert, key = internet.issue(HOST)
     for name in (HOST, DIRECT_HOST):
@@ -64,8 +71,9 @@ def serve(internet: lab.Internet, port: int = 443, token: str | None = None) -> 
         Path(folder).chmod(0o711)
         Path(folder, "large").write_bytes(secrets.token_bytes(LARGE_BYTES))
         names = {"folder": folder, "address": ADDRESS, "direct_host": DIRECT_HOST, "cert": cert, "key": key}
-        answers = {"responses": sdk_requests.FOLDER, "kilobyte": secrets.token_hex(512)}
-        config.write_text(CONFIG.format(**names, **answers, port=port, token=origin.token))
+        answers = {"responses": sdk_requests.FOLDER, "kilobyte": secrets.token_hex(512), "site": site or folder}
+        logins = {"token": origin.token, "login": base64.b64encode(f"x:{origin.token}".encode()).decode()}
+        config.write_text(CONFIG.format(**names, **answers, **logins, port=port))
         with serving(internet.command(["nginx", "-e", "stderr", "-c", config]), (ADDRESS, port)):
             if (_status(origin, port, origin.token), _status(origin, port, "placeholder")) != (200, 401):
                 raise BenchError("nginx does not tell the real token from another")

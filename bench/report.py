@@ -4,30 +4,27 @@ from statistics import median
 
 from bench import chart, page
 from bench.contenders import CONTENDERS
-from bench.workloads import WORKLOADS
+from bench.workloads import OURS, WORKLOADS
 
 Rates = dict[str, list[float]]  # By contender.
 Results = dict[str, Rates]  # By workload.
 
 
 def table(results: Results, rounds: int, seconds: int) -> str:
-    heads = ["Work", *(each.TITLE for each in CONTENDERS.values()), "Stockade's ratio"]
+    heads = ["Work", *(each.TITLE for each in CONTENDERS.values())]
     rows = [
-        [WORKLOADS[name].title, *(_spread(rates.get(each)) for each in CONTENDERS), _targets(name, rates)]
-        for name, rates in results.items()
+        [WORKLOADS[name].title, *(_spread(rates.get(each)) for each in CONTENDERS)] for name, rates in results.items()
     ]
+    ratios = [[WORKLOADS[name].title, *(_ratios(results, name, each) for each in OURS)] for name in results]
+    ratio_heads = ["Ratios", *(CONTENDERS[each].TITLE for each in OURS)]
     setting = f"Medians of {rounds} interleaved rounds of {seconds} s, with the lowest and highest. {page.machine()}."
-    return f"{page.table(heads, rows)}\n\n{setting}"
-
-
-def all_met(results: Results) -> bool:
-    return all(ratio >= target for name, rates in results.items() for _, ratio, target in _ratios(name, rates))
+    return f"{page.table(heads, rows)}\n\n{page.table(ratio_heads, ratios)}\n\n{setting}"
 
 
 def write(results: Results, text: str) -> None:
     page.write("comparison", text)
     panels = {
-        WORKLOADS[name].title: {CONTENDERS[each].TITLE: values for each, values in rates.items()}
+        WORKLOADS[name].title: {CONTENDERS[each].TITLE: rates[each] for each in CONTENDERS if each in rates}
         for name, rates in results.items()
     }
     page.PAGE.with_suffix(".svg").write_text(chart.draw(panels))
@@ -44,16 +41,17 @@ def _spread(values: list[float] | None) -> str:
     return f"{median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})" if values else ""
 
 
-def _ratios(name: str, rates: Rates) -> list[tuple[str, float, float]]:
-    return [
-        (CONTENDERS[peer].TITLE, median(rates["stockade"]) / median(rates[peer]), target)
-        for peer, target in WORKLOADS[name].targets.items()
-        if peer in rates and "stockade" in rates
-    ]
-
-
-def _targets(name: str, rates: Rates) -> str:
+def _ratios(results: Results, name: str, ours: str) -> str:
+    """The uncompiled build has no targets."""
+    workload, rates = WORKLOADS[name], results[name]
+    if ours not in rates:
+        return ""
+    others = [(CONTENDERS[peer].TITLE, rates.get(peer), target) for peer, target in workload.targets.items()]
+    if workload.over_http1:
+        same_work, target = workload.over_http1
+        others.append(("its HTTP/1.1", results.get(same_work, {}).get(ours), target))
+    ratios = [(title, median(rates[ours]) / median(theirs), target) for title, theirs, target in others if theirs]
     return "; ".join(
-        f"{ratio:.2f} times {peer}" + page.verdict(f"at least {target:g}", ratio >= target)
-        for peer, ratio, target in _ratios(name, rates)
+        f"{ratio:.2f} times {title}" + page.verdict(f"at least {target:g}", ratio >= target) * (ours != "uncompiled")
+        for title, ratio, target in ratios
     )

@@ -12,13 +12,16 @@ from bench.processes import BenchError
 T = TypeVar("T")
 
 
-def take_turns(trials: Mapping[str, Callable[[], T]], rounds: int, before: Callable[[], object]) -> dict[str, list[T]]:
+def in_turn(names: list[str], number: int) -> list[str]:
     """Each round begins with another contender, so that drift falls on all alike."""
-    names = list(trials)
-    results: dict[str, list[T]] = {name: [] for name in names}
-    for number in range(rounds if names else 0):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+    first = number % len(names) if names else 0
+    return names[first:] + names[:first]
+
+
+def take_turns(trials: Mapping[str, Callable[[], T]], rounds: int, before: Callable[[], object]) -> dict[str, list[T]]:
+    results: dict[str, list[T]] = {name: [] for name in trials}
+    for number in range(rounds):
+        for name in in_turn(list(trials), number):
             before()
             results[name].append(trials[name]())
     return results

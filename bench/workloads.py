@@ -9,6 +9,7 @@ from bench import sdk_requests
 from bench.origin import DIRECT_HOST, HOST
 from bench.processes import BenchError
 
+OURS = ("stockade", "uncompiled", "rootless")
 _AUTHORIZED = '-H "Authorization: Bearer $TOKEN"'
 
 
@@ -24,8 +25,8 @@ class Workload:
     script: str  # For sh, which finds the token or its placeholder in $TOKEN and the length in $DURATION.
     parse: Callable[[str], Sample]
     targets: dict[str, float]  # How many times each peer's rate Stockade must reach.
-    contenders: tuple[str, ...] = ("no-proxy", "mitmproxy", "squid", "stockade")
-    beside: tuple[str, float] | None = None  # Another workload, and how many times its own rate there.
+    contenders: tuple[str, ...] = ("no-proxy", "mitmproxy", "squid", *OURS)
+    over_http1: tuple[str, float] | None = None  # The same work over HTTP/1.1, and how many times its own rate there.
 
 
 def wrk(path: str, connections: int, more: str = "") -> str:
@@ -101,7 +102,7 @@ WORKLOADS = {
         curl(f"https://{HOST}/1k", "--no-sessionid --curves X25519 -H 'Connection: close'"),
         parse_connections,
         {"squid": 2, "squid-peeking": 2},
-        ("no-proxy", "mitmproxy", "squid", "squid-peeking", "stockade"),
+        ("no-proxy", "mitmproxy", "squid", "squid-peeking", *OURS),
     ),
     "download": Workload("Intercepted download, MB/s", curl(f"https://{HOST}/large"), parse_download, {"squid": 2}),
     "direct": Workload(
@@ -109,14 +110,14 @@ WORKLOADS = {
         curl(f"https://{DIRECT_HOST}/large"),
         lambda output: Sample(parse_download(output).rate, 0),
         {"no-proxy": 0.8},
-        ("no-proxy", "stockade"),
+        ("no-proxy", *OURS),
     ),
     "http2": Workload(
         "HTTP/2 requests a second",
         sdk_over_http2(),
         parse_http2,
         {"mitmproxy": 5},
-        ("no-proxy", "mitmproxy", "stockade"),
+        ("no-proxy", "mitmproxy", *OURS),
         ("requests", 0.7),
     ),
 }

@@ -18,7 +18,8 @@ INSTALLERS = CHECKOUT / "build" / "installers" / "bin"
 
 
 def run(*argv, cwd=None, **variables):
-    env = os.environ | {name: str(value) for name, value in variables.items()}
+    """With no compiler, as on many machines. `make test-compiled` covers the other case."""
+    env = os.environ | {"CC": "false"} | {name: str(value) for name, value in variables.items()}
     result = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -72,3 +73,4 @@ def test_main_job_runs_when_installed_outside_the_checkout(install, internet, fr
 
     assert [promise for promise, kept in job.promises().items() if not kept] == [], job.results
     assert len(list(folder.glob("**/site-packages/stockade/linux/stockade.apparmor"))) == 1
+    assert list(folder.glob("**/site-packages/stockade/**/*.so")) == []

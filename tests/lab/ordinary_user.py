@@ -24,13 +24,14 @@ _PR_SET_KEEPCAPS, _CAPABILITIES_V3 = 8, 0x20080522
 undelegated = []  # The cgroups that the lab began in.
 
 
-def become():
+def become(package=ROOT / "src"):
+    """`package` is the folder that Stockade is imported from."""
     if not VENV.is_dir():
         raise LabError("Stockade is not installed on Debian's Python: run `make test-rootless`")
     top = Path(tempfile.mkdtemp(prefix="user-"))
     _mount("-t", "tmpfs", "-o", "mode=755", "user", top)
     atexit.register(lambda: (subprocess.run(["umount", "--lazy", top], user=0), top.rmdir()))
-    for name, source in (("venv", VENV), ("src", ROOT / "src")):  # The user may be unable to reach them where they lie.
+    for name, source in (("venv", VENV), ("src", package)):  # The user may be unable to reach them where they lie.
         (top / name).mkdir()
         _mount("--bind", "-o", "ro", source, top / name)
     programs = top / "venv/bin"

@@ -283,8 +283,8 @@ class Http2State:
 
 def _is_interim(fields: Headers) -> bool:
     for name, value in fields:
-        if name == b":status":
-            return value.startswith(b"1")
+        if name == b":status" or not name.startswith(b":"):
+            return name == b":status" and value.startswith(b"1")
     return False
 
 

@@ -1,0 +1,1 @@
+"""Real work in a sandbox, beside the same with none."""
