@@ -3,7 +3,7 @@ unambiguous framing.
 """
 
 import re
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import httptools
 
@@ -20,12 +20,12 @@ _CARRIES_HTTP = re.compile(rb"(?i)\b(h2c?|http|tls)\b")  # Offers that a client 
 Head = TypeVar("Head", Request, Response)
 
 
-class Hop(NamedTuple):
+class Hop:
     """The hop-by-hop facts of a request, which concern its connection and are not forwarded."""
 
-    keep_alive: bool
-    modern: bool  # HTTP/1.1: it understands chunks and interim responses.
-    proxy_authorization: bytes | None
+    def __init__(self, keep_alive: bool, modern: bool, proxy_authorization: bytes | None) -> None:
+        self.keep_alive, self.proxy_authorization = keep_alive, proxy_authorization
+        self.modern = modern  # HTTP/1.1: it understands chunks and interim responses.
 
 
 class _Reader(Generic[Head]):
@@ -130,7 +130,7 @@ class RequestReader(_Reader[Request]):
 
     def _parse(self, data: bytes) -> None:
         if self._in_line or not self._in_request:
-            self._in_line = b"\n" not in data
+            self._in_line = data.find(b"\n") < 0
             if not data.isascii():
                 data = self._without_raw_bytes(data)
         while True:
@@ -244,7 +244,7 @@ class ResponseReader(_Reader[Response]):
         return self._until_close
 
     def _parse(self, data: bytes) -> None:
-        if self._awaits_head and not self._unfinished and data[:10] == b"HTTP/1.1 2" and b"\r\n\r\n" in data:
+        if self._awaits_head and not self._unfinished and data[:10] == b"HTTP/1.1 2" and data.find(b"\r\n\r\n") > 0:
             try:  # The usual response, in one pass.
                 return self._feed(data)
             except httptools.HttpParserError:

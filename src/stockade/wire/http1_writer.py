@@ -34,7 +34,7 @@ def last_chunk(trailers: Headers) -> bytes:
 
 
 def _fields(headers: Headers) -> bytes:
-    return b"".join([b"%b: %b\r\n" % field for field in headers])
+    return b"\r\n".join(map(b": ".join, headers)) + b"\r\n" if headers else b""
 
 
 def _framing(length: int | None, chunked: bool) -> bytes:

@@ -83,8 +83,7 @@ class Chain:
             link = self._link(link, hashed_form(record))
             record.append(link)
         if records:
-            statement = str(insert(audit).compile(connection))  # Core's own handling would triple the cost.
-            connection.exec_driver_sql(statement, list(map(tuple, records)))
+            _insert(connection, records)
         for of, status in sorted(statuses.items()):
             link = self._link(link, [of, seq, status])
             connection.execute(insert(audit_statuses).values(seq=of, after=seq, status=status, hash=link))
@@ -205,6 +204,15 @@ class Chain:
     def _set_ends(self, connection: Connection, ends: _Ends) -> None:
         connection.execute(delete(audit_ends))
         connection.execute(insert(audit_ends).values(**ends._asdict(), seal=self._link(b"ends", _sealed_form(ends))))
+
+
+def _insert(connection: Connection, rows: list[list[Any]]) -> None:
+    """Core's own handling would triple the cost. Columns that no row has are left out, since sqlite3 binds a null
+    several times as slowly as a value."""
+    columns = zip(audit.columns.keys(), zip(*rows, strict=True), strict=True)
+    used = {name: values for name, values in columns if values[0] is not None or values.count(None) < len(values)}
+    statement = str(insert(audit).compile(connection, column_keys=list(used)))
+    connection.exec_driver_sql(statement, list(zip(*used.values(), strict=True)))
 
 
 def _sealed_form(ends: _Ends) -> list[object]:

@@ -170,7 +170,7 @@ def _parse(source: _Source, data: bytes) -> _Batch:
     batch = _Batch(source, len(data))
     for line in data.split(b"\n"):
         try:
-            if line.strip():
+            if line and not line.isspace():
                 _take(batch, line)
         except (ValueError, msgspec.DecodeError):
             log.error("passed over a damaged line of %d bytes in the spool %s", len(line), source.name)
@@ -193,7 +193,7 @@ def _take(batch: _Batch, line: bytes) -> None:
     else:
         values[_FACTS] = None if values[_FACTS] == _NULL else _facts_text(values[_FACTS])
     values[_CREDENTIALS] = ",".join(values[_CREDENTIALS]) or None
-    if b"\\u0000" in line:  # PostgreSQL takes no NUL as text.
+    if line.find(b"\\u0000") >= 0:  # PostgreSQL takes no NUL as text.
         values = [each.replace("\0", "\\x00") if isinstance(each, str) else each for each in values]
     batch.records.append(values)
     if ticket and values[_KIND] == "http":
