@@ -38,16 +38,22 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
 PROTOCOL_TESTS := tests/proxy/clients tests/proxy/protocols
 SANDBOX_TESTS := tests/drivers tests/workspace
+# Those that put a mock in a compiled class's place cannot run on the compiled build.
+COMPILED_CORE := tests/net $(wildcard tests/wire/test_http*.py) tests/proxy/test_like_requests.py \
+	$(addprefix tests/proxy/protocols/test_,pairings.py http2_streams.py websocket.py)
+COMPILED_TESTS := tests/net tests/wire tests/proxy/test_like_requests.py $(PROTOCOL_TESTS) tests/boundary tests/drivers/test_ports.py
 PRESET_TESTS := tests/agents/test_presets.py
 
 test: CLUSTER_TESTS := tests/boundary tests/cluster
 test: GVISOR_TESTS := tests/boundary tests/gvisor
 test: ROOTLESS_TESTS := tests/boundary tests/drivers tests/rootless
+test: COMPILED_TESTS := $(COMPILED_CORE)
 test: LEFT_OUT := tests/integrations/test_suites.py
 test: AGENT_TESTS := -k 'not (opencode or aider)'
 test test-all: programs cluster-programs bytecode
 	$(MAKE) $(SIDE_BY_SIDE) lint wheelhouse clients frameworks projects build/rootless/.done build/cluster/installed
 	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-sandboxes test-rootless test-protocols test-gvisor test-agents \
+		test-compiled COMPILED_TESTS='$(COMPILED_TESTS)' \
 		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)' AGENT_TESTS="$(AGENT_TESTS)" \
 		ROOTLESS_TESTS='$(ROOTLESS_TESTS)' LEFT_OUT='$(LEFT_OUT)'
 
@@ -86,7 +92,6 @@ build/compiled/.done build/compiled-rootless/.done: pyproject.toml $(shell find 
 		&& test -f $(@D)/stockade/compiled__mypyc.*.so || { tail -n 60 $(@D).log; false; }
 	@touch $@
 
-# The tests that put a mock in a compiled class's place cannot run on this build.
 test-compiled: programs build/compiled/.done
 	PYTHONPATH=$(abspath build/compiled) $(BIN)/pytest -p no:cacheprovider $(or $(ARGS),$(COMPILED_TESTS))
 

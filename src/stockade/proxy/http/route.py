@@ -78,7 +78,8 @@ class Route:
         decision = self._decide(request.method, request.path, facts)
         if not self.filters.are_current():
             self.filters, self._last = self.sandbox.filters_for(self.sandbox, self.pool_key), None
-        if (last := self._last) is not None and last.permit.decision is decision and last.covers(request):
+        last = self._last if facts is None else None
+        if last is not None and last.permit.decision is decision and last.covers(request):
             return last.permit
         for name, value in request.headers:
             if len(name) == _LOGIN_NAME_BYTES and value[:10].lower().startswith(_CONNECTION_LOGINS):
@@ -86,7 +87,7 @@ class Route:
         reads_overrides = decision.has_http_rules or self.filters.credentials
         overrides = self._judge_overrides(request, decision) if reads_overrides else []
         permit = Permit(decision, self.filters.chain_for(request, decision, overrides))
-        if not overrides:  # Those are judged together with the path.
+        if not overrides and facts is None:  # Overrides are judged together with the path.
             self._last = _Judged(request, permit, self.filters)
         return permit
 
