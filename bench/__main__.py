@@ -10,7 +10,7 @@ from bench.processes import settle
 from bench.running import exit_with, in_turn
 from bench.workloads import WORKLOADS
 
-WARM_UP_SECONDS = 1
+WARM_UP_SECONDS = 3
 
 
 def parse_arguments() -> argparse.Namespace:

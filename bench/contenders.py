@@ -14,7 +14,6 @@ from bench import installs
 from bench.origin import ADDRESS, DIRECT_HOST, HOST, Origin
 from bench.processes import BenchError, output_of, serving
 from bench.workloads import Workload
-from lab import ordinary_user
 
 HERE = Path(__file__).parent
 CLIENT_GROUP = 4242  # Tells a peer's client, whose connections are captured, from the peer itself.
@@ -40,18 +39,13 @@ class Contender(abc.ABC):
     def recorded(self) -> int | None:
         """How many injections were logged; None if there is no log."""
 
-    def privileges(self) -> contextlib.AbstractContextManager[None]:
-        return ordinary_user.as_root()
-
     def trial(self, workload: Workload, seconds: int) -> float:
-        with self.privileges():
-            sample = workload.parse(self.run(f"DURATION={seconds}; {workload.script}"))
+        sample = workload.parse(self.run(f"DURATION={seconds}; {workload.script}"))
         self.requests += sample.injections
         return sample.rate
 
     def check_records(self) -> None:
-        with self.privileges():
-            recorded = self.recorded()
+        recorded = self.recorded()
         if recorded is not None and recorded < self.requests:
             raise BenchError(f"{type(self).__name__} recorded {recorded:,} of {self.requests:,} requests")
 
@@ -145,12 +139,13 @@ class Stockade(Contender):
     TITLE = "Stockade"
     SANDBOX = "bench"
 
-    def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
+    def install(self) -> lab.Stockade:
         return installs.as_root(self.origin.ca_file)
 
     def start(self, stack: contextlib.ExitStack) -> None:
-        self.stockade = stack.enter_context(self.install(stack))
+        self.stockade = stack.enter_context(self.install())
         policy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "policy.yaml")
+        policy.parent.chmod(0o755)
         policy.write_text(f"rules: [{{allow: {DIRECT_HOST}, transport: direct}}]")
         options = ["--name", self.SANDBOX, "--policy", policy, "--secret", f"TOKEN@{HOST}"]
         self.stockade.ok("sandbox", "create", *options, env={"TOKEN": self.origin.token})
@@ -168,20 +163,15 @@ class Stockade(Contender):
 class UncompiledStockade(Stockade):
     TITLE = "Uncompiled"
 
-    def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
+    def install(self) -> lab.Stockade:
         return lab.Stockade(self.origin.ca_file)
 
 
 class RootlessStockade(Stockade):
-    """It starts last, since the benchmark goes on as the ordinary user. The others then run as root for a moment."""
-
     TITLE = "Without root"
 
-    def install(self, stack: contextlib.ExitStack) -> lab.Stockade:
-        return installs.without_root(self.origin.ca_file, stack)
-
-    def privileges(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    def install(self) -> lab.Stockade:
+        return installs.without_root(self.origin.ca_file)
 
 
 @contextlib.contextmanager

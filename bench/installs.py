@@ -1,6 +1,5 @@
 """Stockade as `pip install .` leaves it where there is a C compiler. The Makefile builds it."""
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -14,11 +13,16 @@ def as_root(ca_file: Path) -> lab.Stockade:
     return lab.Stockade(ca_file, env={"PYTHONPATH": _built("compiled")})
 
 
-def without_root(ca_file: Path, stack: contextlib.ExitStack) -> lab.Stockade:
-    """On Debian's Python. This process goes on as that user, until `stack` is unwound to here."""
-    stack.callback(os.setresuid, 0, 0, 0)
-    ordinary_user.become(_built("compiled-rootless"))
-    return lab.Stockade(ca_file)
+def without_root(ca_file: Path) -> lab.Stockade:
+    """On Debian's Python. Each command becomes the user: this process has threads, and so cannot change back."""
+    top, variables, cgroups = ordinary_user.furnish(_built("compiled-rootless"))
+    entering = "".join(f"echo 0 >{each}/cgroup.procs\n" for each in cgroups)
+    as_user = f"setpriv --reuid {ordinary_user.UID} --regid {ordinary_user.GID} --clear-groups"
+    (program := top / "as-user").write_text(f'#!/bin/sh -e\n{entering}cd /\nexec {as_user} {top}/stockade "$@"\n')
+    program.chmod(0o755)
+    install = lab.Stockade(ca_file, variables, program)
+    os.chown(install.home, ordinary_user.UID, ordinary_user.GID)
+    return install
 
 
 def _built(name: str) -> Path:

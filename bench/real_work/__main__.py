@@ -15,7 +15,6 @@ from bench.origin import HOST, Origin
 from bench.processes import output_of, settle
 from bench.real_work.origins import EVENTS, FILES, serving
 from bench.running import exit_with, publish, take_turns
-from lab import ordinary_user
 from lab.box import Box
 
 TARGET = 1.1
@@ -40,7 +39,8 @@ WORK = {
     ),
 }
 _TIMED = """
-export PATH=/usr/bin:/bin LC_ALL=C.UTF-8; folder=$(mktemp -d -p ~); trap 'rm -rf $folder' EXIT; cd $folder
+export PATH=/usr/bin:/bin LC_ALL=C.UTF-8 PIP_CONFIG_FILE=/dev/null
+folder=$(mktemp -d -p ~); trap 'rm -rf $folder' EXIT; cd $folder
 {before}
 began=$EPOCHREALTIME; {{ {work}; }} >&2; echo $began $EPOCHREALTIME
 """
@@ -60,7 +60,7 @@ def compare(how: str, install: lab.Stockade, origin: Origin, roots: Path, rounds
         tempfile.TemporaryDirectory() as home,
     ):
         trusting = dict.fromkeys(("PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE"), str(roots))
-        env = {"HOME": home, "TOKEN": origin.token, "PIP_CONFIG_FILE": "/dev/null", **trusting}
+        env = {"HOME": home, "TOKEN": origin.token, "npm_config_cafile": str(roots), **trusting}
         sides: dict[str, Run] = {
             "outside": lambda script: output_of(["/bin/bash", "-ec", script], env),
             "inside": lambda script: install.ok("exec", box.name, "--", "bash", "-ec", script, timeout=300),
@@ -95,8 +95,7 @@ def main() -> int:
         roots.write_text(Path("/etc/ssl/certs/ca-certificates.crt").read_text() + internet.ca_file.read_text())
         origin = stack.enter_context(serving(internet, folder))
         rows = compare("", installs.as_root(origin.ca_file), origin, roots, rounds)
-        output_of(["chown", "-R", f"{ordinary_user.UID}", str(folder / "project.git")])  # git serves only its user's.
-        rows += compare(", without root", installs.without_root(origin.ca_file, stack), origin, roots, rounds)
+        rows += compare(", without root", installs.without_root(origin.ca_file), origin, roots, rounds)
     setting = f"Medians of {rounds} interleaved rounds, with the lowest and highest."
     return publish("real-work", arguments, ["Seconds", "No sandbox", "In a sandbox", "Ratio"], rows, setting)
 

@@ -24,8 +24,18 @@ _PR_SET_KEEPCAPS, _CAPABILITIES_V3 = 8, 0x20080522
 undelegated = []  # The cgroups that the lab began in.
 
 
-def become(package=ROOT / "src"):
-    """`package` is the folder that Stockade is imported from."""
+def become():
+    top, variables, cgroups = furnish(ROOT / "src")
+    os.environ.update(variables)
+    for folder in cgroups:
+        (folder / "cgroup.procs").write_text("0")
+    _drop_root()
+    Stockade.PROGRAM = top / "stockade"
+    local_server.COMMAND = (f"{top}/venv/bin/python", *local_server.COMMAND[1:])  # For a server that the SDK starts.
+
+
+def furnish(package):
+    """The user's folder, which holds the command `stockade`; the variables for it; and the delegated cgroups."""
     if not VENV.is_dir():
         raise LabError("Stockade is not installed on Debian's Python: run `make test-rootless`")
     top = Path(tempfile.mkdtemp(prefix="user-"))
@@ -41,13 +51,10 @@ def become(package=ROOT / "src"):
         f"#!{programs}/python\nfrom stockade.cli.main import main\nraise SystemExit(main())\n"
     )
     (top / "stockade").chmod(0o755)
-    os.environ.update(
+    variables = dict(  # noqa: C408
         HOME=f"{top}/home", USER="user", LOGNAME="user", PYTHONPATH=f"{top}/src", PATH="/usr/bin:/bin:/usr/sbin"
     )
-    _delegate(f"lab-{top.name}")
-    _drop_root()
-    Stockade.PROGRAM = top / "stockade"
-    local_server.COMMAND = (f"{programs}/python", *local_server.COMMAND[1:])  # For a server that the SDK starts.
+    return top, variables, _delegate(f"lab-{top.name}")
 
 
 @contextlib.contextmanager
@@ -82,8 +89,8 @@ def _delegate(name):
         folder.mkdir()
         for path in (folder, folder / "cgroup.procs"):
             os.chown(path, UID, GID)
-        (folder / "cgroup.procs").write_text("0")
     atexit.register(_take_back, name)
+    return [each / name for each in undelegated]
 
 
 def _is_wanted(names):
