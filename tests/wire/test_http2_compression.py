@@ -49,3 +49,10 @@ def test_a_small_block_cannot_grow_past_the_bound_on_a_head():
     with pytest.raises(Http2Error) as refused:
         Decoder(1 << 16).decode(entry + b"\xbe" * 16)
     assert refused.value.code is ErrorCode.ENHANCE_YOUR_CALM
+
+
+def test_a_block_that_holds_no_field_is_bounded_too():
+    assert Decoder(100).decode(b"\x20" * 100) == []
+
+    with pytest.raises(Http2Error):
+        Decoder(100).decode(b"\x20" * 101)

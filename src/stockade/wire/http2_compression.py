@@ -60,6 +60,7 @@ class Decoder:
 
     def decode(self, block: bytes) -> Headers:
         """Raises Http2Error."""
+        self._check_size(len(block))  # No sensible encoder makes a head longer, and decoding takes time.
         self._block, self._at = block, 0
         fields: Headers = []
         size = 0
@@ -75,11 +76,14 @@ class Decoder:
             else:
                 field = self._literal(0x0F)
             size += len(field[0]) + len(field[1]) + _ENTRY_BYTES
-            if size > self._head_bytes:
-                raise Http2Error(f"a head is over {self._head_bytes} bytes", ErrorCode.ENHANCE_YOUR_CALM)
+            self._check_size(size)
             fields.append(field)
         self._block = b""
         return fields
+
+    def _check_size(self, size: int) -> None:
+        if size > self._head_bytes:
+            raise Http2Error(f"a head is over {self._head_bytes} bytes", ErrorCode.ENHANCE_YOUR_CALM)
 
     def _integer(self, mask: int) -> int:
         value = self._byte() & mask
