@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import lab
+from bench import installs
 from bench.origin import ADDRESS, DIRECT_HOST, HOST, Origin
 from bench.processes import BenchError, output_of, serving
 from bench.workloads import Workload
@@ -133,12 +134,18 @@ class PeekingSquid(Squid):
 
 
 class Stockade(Contender):
+    """As `pip install .` leaves it where there is a C compiler."""
+
     TITLE = "Stockade"
     SANDBOX = "bench"
 
+    def install(self) -> lab.Stockade:
+        return installs.as_root(self.origin.ca_file)
+
     def start(self, stack: contextlib.ExitStack) -> None:
-        self.stockade = stack.enter_context(lab.Stockade(self.origin.ca_file))
+        self.stockade = stack.enter_context(self.install())
         policy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "policy.yaml")
+        policy.parent.chmod(0o755)
         policy.write_text(f"rules: [{{allow: {DIRECT_HOST}, transport: direct}}]")
         options = ["--name", self.SANDBOX, "--policy", policy, "--secret", f"TOKEN@{HOST}"]
         self.stockade.ok("sandbox", "create", *options, env={"TOKEN": self.origin.token})
@@ -151,6 +158,20 @@ class Stockade(Contender):
         with self.stockade.popen("audit", "--json", "--sandbox", self.SANDBOX, stderr=None) as audit:
             records = map(json.loads, audit.stdout)
             return sum(1 for record in records if record["kind"] == "http" and record.get("credentials"))
+
+
+class UncompiledStockade(Stockade):
+    TITLE = "Uncompiled"
+
+    def install(self) -> lab.Stockade:
+        return lab.Stockade(self.origin.ca_file)
+
+
+class RootlessStockade(Stockade):
+    TITLE = "Without root"
+
+    def install(self) -> lab.Stockade:
+        return installs.without_root(self.origin.ca_file)
 
 
 @contextlib.contextmanager
@@ -172,4 +193,6 @@ CONTENDERS: dict[str, type[Contender]] = {
     "squid": Squid,
     "squid-peeking": PeekingSquid,
     "stockade": Stockade,
+    "uncompiled": UncompiledStockade,
+    "rootless": RootlessStockade,
 }

@@ -15,7 +15,7 @@ from stockade.model.usage import NO_USAGE, TokenUsage
 from stockade.policy.decision import Decision
 from stockade.policy.metering import Reservation, Spending
 from stockade.proxy.egress.egress import Egress
-from stockade.proxy.egress.failures import NotBegun, Unreachable
+from stockade.proxy.egress.failures import NotBegun, Refused, Unreachable
 from stockade.proxy.filters.inspectors.replies import ReplyParts
 from stockade.proxy.http.held_body import BodyStorage
 from stockade.proxy.http.streams import OriginListener, OriginStream
@@ -44,7 +44,11 @@ class Tally:
         """Raises Refused."""
         if (budget := self._egress.meter.budget_under(decision)) is not None:
             self.is_budgeted = True
-            await self._egress.meter.reserve(Reservation(self._id, budget, self.most))
+            try:
+                await self._egress.meter.reserve(Reservation(self._id, budget, self.most))
+            except Refused:
+                self.is_budgeted = False  # Nothing was reserved.
+                raise
 
     def note(self, report: Report) -> None:
         if report.usage is not None:
