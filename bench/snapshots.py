@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import secrets
 import time
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,11 @@ FILES = 1024
 WARM_UPS = 1
 FIRST_ROUNDS = 5  # Each fills a new sandbox.
 PAUSE_SECONDS = 0.25  # Before each trial, so that clean-up which one contender put off does not slow the next.
+
+
+def plain_create(install: lab.Stockade) -> Sandbox:
+    """With a name, for which no spare serves."""
+    return sdk.create(install, name=f"plain-{secrets.token_hex(4)}")
 
 
 def milliseconds(make: Callable[[], Sandbox]) -> float:
@@ -75,7 +81,7 @@ def compare(how: str, arguments: argparse.Namespace) -> list[list[str]]:
     with lab.Stockade() as install:
         settle = partial(time.sleep, PAUSE_SECONDS)
         pair = {
-            "plain": partial(milliseconds, partial(sdk.create, install)),
+            "plain": partial(milliseconds, partial(plain_create, install)),
             "first": partial(first_fork, install, arguments.mib),
         }
         firsts = take_turns(pair, WARM_UPS + min(arguments.rounds, FIRST_ROUNDS), settle)
@@ -84,7 +90,7 @@ def compare(how: str, arguments: argparse.Namespace) -> list[list[str]]:
         source.snapshot("full")
         child, last = fork_of(source), end_of_chain(install, arguments.chain)
         makers = {
-            "A plain create": partial(sdk.create, install),
+            "A plain create": partial(plain_create, install),
             "A create from the snapshot": partial(sdk.create, install, snapshot="full"),
             "A later fork of the sandbox": partial(fork_of, source),
             "A fork of a fork": partial(fork_of, child),

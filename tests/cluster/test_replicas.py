@@ -7,8 +7,6 @@ from lab.waiting import eventually
 pytestmark = pytest.mark.slow
 
 
-
-
 def test_a_halt_or_a_new_policy_is_in_force_at_every_gateway_when_the_command_returns(
     stockade, new_box, servers, tmp_path, curl_at_each_gateway
 ):

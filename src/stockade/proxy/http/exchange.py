@@ -208,7 +208,7 @@ class Exchange(HttpRelay, ClientListener, OriginListener):
         if addresses:
             self._route.sandbox.egress.require(target.host, target.port, addresses)
         if permit.decision.questions or self._approvals:
-            permit = Permit(approved(permit.decision, self._approvals or {}), permit.filters)
+            permit = Permit(approved(permit.decision, self._approvals or {}), permit.filters, permit.waits)
             if not permit.decision.allowed:
                 raise Refused(permit.decision)
         return permit
