@@ -6,7 +6,7 @@ import pytest
 
 import lab
 from lab import ordinary_user, sdk
-from lab.cluster import Cluster
+from lab.cluster import KINDS, Cluster
 from lab.registry import Registry
 from lab.remote import Remote
 
@@ -25,6 +25,7 @@ SUITES = {
 
 def pytest_addoption(parser):
     parser.addoption("--variant", choices=lab.VARIANTS, default="local", help="what the sandboxes run on")
+    parser.addoption("--cluster", choices=KINDS, default="usual", help="which one, with --variant cluster")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -45,6 +46,11 @@ def pytest_ignore_collect(collection_path, config):
     parts = collection_path.relative_to(Path(__file__).parent).parts
     if lab.VARIANT == "local":
         return bool(parts and parts[0] in SUITES) or None
+    kind = config.getoption("cluster")
+    if kind == "clients" and parts[:1] == ("proxy",):
+        return None
+    if kind != "upgrade" and parts == ("cluster", "test_previous_release.py"):
+        return True
     return bool(parts and (parts[0] not in (*SUITES[lab.VARIANT], lab.VARIANT) or "local" in parts[1:])) or None
 
 
@@ -101,8 +107,8 @@ def internet(session_internet):
 
 
 @pytest.fixture(scope="session")
-def cluster(session_internet):
-    with Cluster(session_internet) as running:
+def cluster(request, session_internet):
+    with Cluster(session_internet, request.config.getoption("cluster")) as running:
         yield running
 
 

@@ -1,14 +1,17 @@
 image:
   # Build it from deploy/image/Dockerfile, and push it where your nodes can pull it.
   repository: localhost/stockade
+  # In quotes, if it looks like a number.
   tag: local
+  # sha256:..., which then decides.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets, which have to exist in this namespace and in the sandboxes'.
   pullSecrets: []
 
 clusterDomain: cluster.local
 
-# A Secret of your own, in place of the generated one. docs/guides/kubernetes.md lists its keys.
+# A Secret of your own, in place of the one that a Job generates. docs/guides/kubernetes.md lists its keys.
 existingSecret: ""
 # Generated if empty. The key can never change: it seals credentials and keys the audit chain.
 encryptionKey: ""
@@ -28,12 +31,34 @@ database:
   storageClass: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+  # Each part has these nine. With no constraints of yours, its replicas prefer different nodes.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  pullSecrets: []
+  extraEnv: []
 
 server:
   replicas: 2
   serviceType: ClusterIP
+  serviceAnnotations: {}
+  # For `helm test` and Prometheus, if a certificate of your own does not name RELEASE-server.NAMESPACE.svc.
+  url: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  pullSecrets: []
+  extraEnv: []
 
 gateway:
   # Each uses one core at most.
@@ -44,8 +69,51 @@ gateway:
   proxyAddress: ""
   # Exposed ports. Lead every name that fits to port 8080 of the gateways' Service.
   portsUrl: http://*.localhost:8080
-  # Further ranges that no sandbox may reach, such as the nodes' and the platform's load balancers'.
+  # Further ranges that no sandbox may reach, such as load balancers in front of the platform or the API server.
   refusedAddresses: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  pullSecrets: []
+  extraEnv: []
+
+# The Job that makes the Secret, and the pod of `helm test`.
+jobs:
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  pullSecrets: []
+  extraEnv: []
+
+# For the API and the console. The controller must speak HTTPS to the servers, and pass WebSockets and long streams.
+ingress:
+  # If empty, there is no Ingress.
+  host: ""
+  className: ""
+  # A kubernetes.io/tls Secret. If empty, the controller's own certificate.
+  tlsSecret: ""
+  annotations: {}
+
+# A ServiceMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana's sidecar.
+monitoring:
+  enabled: false
+  # A Secret with an auditor's token, under the key `token`.
+  tokenSecret: ""
+  # The key ca.crt, beside the API's certificate. Turn it off for a certificate from a public CA.
+  trustsOwnCa: true
+  # Those by which your Prometheus selects.
+  labels: {}
+  dashboardLabels: {grafana_dashboard: "1"}
 
 # PEM: further roots to trust for origins and registries.
 extraCa: ""
@@ -98,6 +166,16 @@ sandbox:
     volumeAccess: ReadWriteOnce
     nodeSelector: {}
     tolerations: []
+    affinity: {}
+    topologySpreadConstraints: []
+    priorityClassName: ""
+    podLabels: {}
+    podAnnotations: {}
+    pullSecrets: []
+
+# Admits only a sandbox's pod in the sandboxes' namespace. Without it, whoever takes a server over can take a node.
+admissionPolicy:
+  enabled: true
 
 networkPolicy:
   enabled: true

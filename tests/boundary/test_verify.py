@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 NOT_OFFERED = {
     "gvisor": {"pids limit"},
-    "cluster": {"pids limit", "disk limit", "workspace"},
+    "cluster": {"disk limit", "workspace"},
 }
 
 

@@ -7,7 +7,9 @@ import pytest
 
 import lab
 from lab.sdk import output
+from lab.translation import translating
 from lab.waiting import eventually
+from stockade.linux import harness
 
 pytestmark = pytest.mark.slow
 
@@ -112,13 +114,51 @@ def test_a_pod_over_its_disk_is_evicted_and_get_says_so(new_box):
     assert "--disk" in eventually(lambda: box.info()["cause"], 90)
 
 
-def test_the_servers_account_can_do_nothing_outside_the_sandboxes_namespace(stockade, cluster):
+def test_the_disk_is_for_all_its_folders_together(new_box):
+    box = new_box(disk="64Mi")
+    output(box, "for folder in /tmp ~ /workspace; do head -c 30000000 /dev/zero >$folder/large; done")
+    assert "--disk" in eventually(lambda: box.info()["cause"], 90)
+
+
+def test_the_pod_needs_nothing_that_another_cluster_lacks_and_joins_no_mesh(stockade, new_box):
+    box = new_box(env={"JAVA_HOME": "/opt/java"}, writable=["/var/log"])
+    pod = stockade.pod_of(box)
+    spec, marks = pod["spec"], pod["metadata"]["labels"] | pod["metadata"]["annotations"]
+    mounts = [mount for each in spec["initContainers"] + spec["containers"] for mount in each["volumeMounts"]]
+    empty = {each["name"] for each in spec["volumes"] if "emptyDir" in each}
+
+    assert [each for each in mounts if "subPath" in each and each["name"] in empty] == []
+    assert (marks["sidecar.istio.io/inject"], marks["linkerd.io/inject"]) == ("false", "disabled")
+    assert output(box, "cat /etc/resolv.conf; id -un") == "nameserver 127.0.0.53\nsandbox"
+    output(box, "cmp /opt/java/lib/security/cacerts /etc/ssl/certs/java/cacerts")
+    for bundle in (*harness.RED_HAT_BUNDLES, *harness.P11_KIT_ANCHORS):
+        output(box, f"cmp {bundle} $SSL_CERT_FILE")
+
+
+def test_a_service_address_that_is_translated_within_connect_still_leads_to_a_gateway(
+    stockade, cluster, new_box, internet
+):
+    service = stockade.get("service", "stockade-gateway")["spec"]["clusterIP"]
+    gateway = stockade.pods("gateway")[0]["status"]["podIP"]
+    with translating(cluster.cgroup("unified"), service, gateway):
+        box = new_box(allow=["api.example.com"])
+        assert output(box, "curl -fsS https://api.example.com/") == "ok"
+        assert f"{gateway}:7443" in output(box, "ss -Htn dport = :7443")
+        for address in (service, gateway, lab.ORIGIN_V4):
+            assert output(box, f"curl -s -o /dev/null -w '%{{http_code}}' http://{address}:7443/") == "403"
+
+
+def test_the_servers_account_only_reads_addresses_outside_the_sandboxes_namespace(stockade, cluster):
     def rights(namespace, account):
         as_it = f"--as=system:serviceaccount:stockade:{account}"
         lines = cluster.kubectl("auth", "can-i", "--list", "-n", namespace, as_it).splitlines()
         return {" ".join(each.split()) for each in lines}
 
     for namespace in ("stockade", "default", "kube-system"):
-        assert rights(namespace, "stockade-server") == rights(namespace, "default")
+        assert rights(namespace, "stockade-server") - rights(namespace, "default") == {
+            "nodes [] [] [list watch]",
+            "services [] [kubernetes] [list watch]",
+            "endpointslices.discovery.k8s.io [] [kubernetes] [list watch]",
+        }
     granted = rights(stockade.sandboxes, "stockade-server") - rights(stockade.sandboxes, "default")
     assert "secrets [] [] [create deletecollection]" in granted

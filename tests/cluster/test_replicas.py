@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from lab.cluster import QUOTA
 from lab.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -57,6 +58,16 @@ def test_each_server_serves_the_others_sandboxes_and_a_timer_fires_once(stockade
     for name in names:
         assert [each.get("action") for each in stockade.audit("--sandbox", name)].count("sandbox.stop") == 1
     stockade.ok("sandbox", "delete", *names)
+
+
+def test_requests_that_race_at_two_servers_get_no_more_than_the_quota(stockade, servers):
+    token = {"STOCKADE_TOKEN": stockade.json("token", "create", "racer", "--role", "user")["token"]}
+    racing = [stockade.popen("sandbox", "create", env=each | token) for each in servers * (QUOTA + 1)]
+    names, errors = zip(*(each.communicate() for each in racing), strict=True)
+    made = "".join(names).split()
+    stockade.ok("sandbox", "delete", *made)
+
+    assert (len(made), sum("STOCKADE_MAX_SANDBOXES" in each for each in errors)) == (QUOTA, QUOTA + 2)
 
 
 def test_no_command_stops_one_replica(stockade):

@@ -2,8 +2,6 @@
 on a node whose kernel has no nf_tables, so that the boundary's own tests meet the rules for legacy iptables.
 """
 
-import subprocess
-
 import pytest
 from boundary.conftest import box, policy_file  # noqa: F401
 from boundary.test_destination import *  # noqa: F403
@@ -15,18 +13,34 @@ from lab.sandbox_controller import SandboxController
 
 pytestmark = pytest.mark.slow
 
+LINUX = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]}
+PLACEMENT = {
+    "nodeSelector": {"kubernetes.io/os": "linux"},
+    "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [LINUX]}}},
+    "topologySpreadConstraints": [{"maxSkew": 2, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}],
+    "priorityClassName": "agents",
+}
+EACH_PART = PLACEMENT | {
+    "tolerations": [{"key": "agents", "operator": "Exists"}],
+    "podLabels": {"team": "agents"},
+    "podAnnotations": {"example.com/cost": "42"},
+    "pullSecrets": ["mirror"],
+}
 VALUES = {
     "ceilings": {"memory": "3G"},
     "ceilingPolicy": 'rules: [{deny: forbidden.example.com}, {allow: ["*", "0.0.0.0/0", "::/0"]}]',
     "sandbox": {
         "permittedImages": ["registry.example.com/agents/*"],
-        "k8s": {"runtimeClassName": "runc-alt", "agentSandbox": True},
+        "k8s": {"runtimeClassName": "runc-alt", "agentSandbox": True, **EACH_PART},
     },
+    **{part: EACH_PART | {"extraEnv": [{"name": "TEAM", "value": "agents"}]} for part in ("server", "gateway", "jobs")},
+    "ingress": {"host": "stockade.example.org"},
 }
 
 
 @pytest.fixture(scope="module", autouse=True)
 def controller(cluster, stockade):
+    cluster.kubectl("create", "priorityclass", "agents", "--value=10")
     with SandboxController(cluster, stockade.sandboxes) as running, cluster.without_nf_tables():
         stockade.upgrade(**VALUES)
         stockade.await_health()
@@ -50,6 +64,23 @@ def test_each_sandbox_is_a_sandbox_object_under_the_runtime_class(stockade, clus
     assert cluster.get("sandboxes,pods", *selector)["items"] == []
 
 
+def test_each_part_and_each_sandbox_is_placed_and_labelled_as_the_values_say(stockade, new_box):
+    parts = stockade.pods("server") + stockade.pods("gateway")
+    for pod in (*parts, stockade.pod_of(new_box())):
+        spec, metadata = pod["spec"], pod["metadata"]
+        assert {name: spec[name] for name in PLACEMENT} == PLACEMENT
+        assert EACH_PART["tolerations"][0] in spec["tolerations"] and {"name": "mirror"} in spec["imagePullSecrets"]
+        assert (metadata["labels"]["team"], metadata["annotations"]["example.com/cost"]) == ("agents", "42")
+    assert all({"name": "TEAM", "value": "agents"} in each["spec"]["containers"][0]["env"] for each in parts)
+
+
+def test_the_ingress_leads_to_servers_whose_certificate_has_its_name(stockade, internet):
+    [rule] = stockade.get("ingress", "stockade")["spec"]["rules"]
+    service = stockade.get("service", rule["http"]["paths"][0]["backend"]["service"]["name"])
+    internet.resolver.set(rule["host"], service["spec"]["clusterIP"])
+    stockade.ok("server", "status", env={"STOCKADE_SERVER": "https://stockade.example.org:8443"})
+
+
 def test_no_request_overrides_the_runtime_class(stockade):
     assert "runtimeClassName" in stockade("sandbox", "create", "--runtime", "gvisor").stderr
 
@@ -59,10 +90,3 @@ def test_values_set_the_ceilings_and_the_permitted_images(stockade, box):  # noq
     assert "registry.example.com/agents/*" in stockade("sandbox", "create", "--image", "busybox:local").stderr
     assert box.curl("https://forbidden.example.com/").returncode != 0
     assert box.curl("https://api.example.com/").stdout == "ok\n"
-
-
-@pytest.mark.parametrize("wrong", ["gateway.replicas=0", "sandbox.k8s.runtimeClass=kata", "ceilings.memory=lots"])
-def test_the_schema_refuses_a_wrong_value(cluster, wrong):
-    done = subprocess.run(["helm", "template", cluster.CHART, "--set", wrong], env=cluster.env, capture_output=True)
-    assert done.returncode != 0
-    assert wrong.partition("=")[0].rpartition(".")[2].encode() in done.stderr

@@ -4,6 +4,8 @@ import json
 import textwrap
 from datetime import UTC, datetime
 
+import lab
+
 _SEND = """
 import socket, ssl, sys
 address, port, sni = sys.argv[1:]
@@ -17,6 +19,11 @@ try:
 except (ConnectionError, ssl.SSLEOFError):
     pass
 """
+
+
+def mounted(folder):
+    """The options that show a folder of clients inside. The lab's cluster lends those by itself."""
+    return [] if lab.VARIANT == "cluster" else ["--mount", folder]
 
 
 class Box:

@@ -13,34 +13,44 @@ from pathlib import Path
 
 from lab.command import Stockade
 from lab.namespaces import LabError
-from lab.network import HOST_V4, HOST_V6
 from lab.waiting import eventually
 
 ROOT = Path(__file__).parent.parent.parent
-TOOLS, IMAGE = (ROOT / "build/cluster").resolve(), ROOT / "build/image/stockade.tar"
+IMAGE, PREVIOUS = ROOT / "build/image/stockade.tar", ROOT / "build/previous"
+QUOTA = 3  # Sandboxes of each user.
+# For pytest's --cluster. Each but the first has a target of its own in the Makefile.
+KINDS = ("usual", "oldest", "gvisor", "clients", "upgrade")
+# Its image lacks the clients of tests/proxy, so the node lends this machine's to each agent.
+CLIENTS = ("usr", "etc/alternatives", "etc/java-*", "etc/chromium*", "etc/fonts", "etc/php", "etc/ssh/ssh_config")
 
 
 class Cluster:
     CHART = ROOT / "deploy/chart"
 
-    def __init__(self, internet):
-        self.internet = internet
+    def __init__(self, internet, kind="usual"):
+        self.internet, self.kind = internet, kind
 
     def __enter__(self):
-        if not (IMAGE.exists() and TOOLS.exists()):
+        tools = (ROOT / ("build/cluster-oldest" if self.kind == "oldest" else "build/cluster")).resolve()
+        if not (IMAGE.exists() and tools.exists()):
             raise LabError("the cluster's programs or the image are missing: run `make test-cluster`")
         self.folder = Path(tempfile.mkdtemp(prefix="cluster-", dir="/var/tmp"))
         self.env = {
             **os.environ,
-            "PATH": f"{TOOLS}/env/bin:{os.environ['PATH']}",
+            "PATH": f"{tools}/env/bin:{os.environ['PATH']}",
             "CLUSTER_DIR": str(self.folder),
-            "TOOLS_DIR": str(TOOLS),
+            "TOOLS_DIR": str(tools),
+            "RUNSC": str(ROOT / "build/runsc/usr/bin/runsc"),
             "SSL_CERT_FILE": str(self.internet.ca_file),  # For the node's pulls.
             "KUBECONFIG": str(self.folder / "cluster-state/kubeconfig"),
             "HOME": str(self.folder),
         }
         self.script("up")
         self.script("load", IMAGE)
+        if self.kind == "clients":
+            lent = [ROOT / "tests/proxy/clients/programs", ROOT / "build/clients"]
+            lent += [found for each in CLIENTS for found in Path("/").glob(each)]
+            (self.folder / "cluster-state/lent").write_text(json.dumps([str(each.resolve()) for each in lent]))
         return self
 
     def __exit__(self, *_):
@@ -74,6 +84,11 @@ class Cluster:
         finally:
             flag.unlink()
 
+    def cgroup(self, hierarchy):
+        """The one that the cluster made for itself."""
+        made = (self.folder / "cluster-state/cgroups").read_text().split()
+        return next(Path(each) for each in made if each.startswith(f"/sys/fs/cgroup/{hierarchy}/"))
+
     def handler_of(self, pod):
         """The runtime that the node chose."""
         return (self.folder / "cluster-state/handlers" / pod["metadata"]["name"]).read_text().strip()
@@ -84,27 +99,29 @@ class Cluster:
         [task] = [each["containerID"].rpartition("/")[2] for each in statuses if each["name"] == container]
         self.script("run", "ctr", "-n", "k8s.io", "tasks", "kill", "-s", f"SIG{name}", task)
 
-    def install(self, name="stockade", **values):
-        return Release(self, name, values)
+    def install(self, name="stockade", chart=CHART, **values):
+        return Release(self, name, chart, values)
 
 
 class Release(Stockade):
     """The command, with the first admin's token."""
 
-    def __init__(self, cluster, name, values):
+    def __init__(self, cluster, name, chart, values):
         super().__init__()
         self.cluster, self.name, self.sandboxes = cluster, name, f"{name}-sandboxes"
         self.values = {
             "extraCa": cluster.internet.ca_file.read_text(),
+            "ceilings": {"sandboxes": QUOTA},
             "tls": {"names": [f"api.{name}.internal", "*.example.com"]},
             "gateway": {
                 "proxyAddress": f"gateway.{name}.internal:3128",
                 "portsUrl": f"http://*.gateway.{name}.internal:8080",
-                "refusedAddresses": [HOST_V4, HOST_V6],
             },
             "sandbox": {"k8s": {"requests": {"millicpu": 1, "memoryMi": 16}, "schedulingSeconds": 3}},
         }
-        self.notes = self.upgrade(**values)
+        if cluster.kind == "gvisor":
+            self.values["sandbox"]["k8s"]["runtimeClassName"] = "gvisor"
+        self.notes = self.upgrade(chart, **values)
         for label, service in (("api", "server"), ("gateway", "gateway")):
             address = self.get("service", f"{name}-{service}")["spec"]["clusterIP"]
             cluster.internet.resolver.quiet_zones[f"{label}.{name}.internal"] = address
@@ -117,14 +134,14 @@ class Release(Stockade):
         }
         self.await_health()
 
-    def upgrade(self, **changes):
+    def upgrade(self, chart=Cluster.CHART, **changes):
         """Returns once the new pods are ready and the old ones are gone. The changes last until the next call."""
         files = []
         for number, values in enumerate((self.values, changes)):
             (file := self.home / f"values-{number}.json").write_text(json.dumps(values))
             files += ["--values", file]
         place = ["--namespace", self.name, "--create-namespace"]
-        said = self.cluster.run("helm", "upgrade", "--install", self.name, self.cluster.CHART, *place, *files)
+        said = self.cluster.run("helm", "upgrade", "--install", self.name, chart, *place, *files)
         self._await_pods()
         return said
 
@@ -135,7 +152,7 @@ class Release(Stockade):
     def _await_pods(self):
         def is_well():
             wanted = sum(each["spec"]["replicas"] for each in self.get("deployments,statefulsets")["items"])
-            pods = self.get("pods")["items"]
+            pods = self.get("pods", "-l", "app.kubernetes.io/component!=jobs")["items"]
             is_rolled = all(
                 each["status"].get("observedGeneration") == each["metadata"]["generation"]
                 and each["status"].get("updatedReplicas", 0) == each["spec"]["replicas"]

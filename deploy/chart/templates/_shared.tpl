@@ -1,4 +1,24 @@
-{{- define "stockade.image" }}{{ .Values.image.repository }}:{{ .Values.image.tag }}{{ end }}
+{{- define "stockade.image" }}
+{{- with .Values.image }}
+{{- /* By now 1.10 has become 1.1, and 2.0 has become 2. Only --set keeps a whole number whole. */}}
+{{- if not (or (kindIs "string" .tag) (kindIs "int64" .tag)) }}
+{{- fail "image.tag was read as a number, which can lose digits; put it in quotes, or use --set-string" }}
+{{- end }}
+{{- if not (or (toString .tag) .digest) }}{{ fail "the image needs image.tag or image.digest" }}{{ end }}
+{{- .repository }}{{ with toString .tag }}:{{ . }}{{ end }}{{ with .digest }}@{{ . }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- /* For objects that are in no namespace. */}}
+{{- define "stockade.global" }}stockade.{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}
+
+{{- define "stockade.url" }}{{ .Values.server.url | default (printf "https://%s-server.%s.svc:8443" .Release.Name .Release.Namespace) }}{{ end }}
+
+{{- /* A mesh's proxy would keep such a pod from ending. */}}
+{{- define "stockade.jobMetadata" -}}
+labels: {{ merge (include "stockade.podLabels" (list . "jobs") | fromJson) (dict "sidecar.istio.io/inject" "false") | toJson }}
+annotations: {{ merge (dict) .Values.jobs.podAnnotations (dict "linkerd.io/inject" "disabled") | toJson }}
+{{- end }}
 
 {{- define "stockade.secret" }}{{ .Values.existingSecret | default .Release.Name }}{{ end }}
 
@@ -24,12 +44,30 @@ spec:
   selector: {{ include "stockade.labels" . }}
 {{- end }}
 
+{{- define "stockade.podLabels" -}}
+{{ merge (include "stockade.labels" . | fromYaml) (get (first .).Values (last .)).podLabels | toJson }}
+{{- end }}
+
+{{- define "stockade.extraEnv" }}
+{{- range (get (first .).Values (last .)).extraEnv }}
+- {{ toJson . }}
+{{- end }}
+{{- end }}
+
 {{- define "stockade.pod" -}}
+{{- $part := get (first .).Values (last .) -}}
 enableServiceLinks: false
 securityContext: {runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
-imagePullSecrets: [{{ range (first .).Values.image.pullSecrets }}{name: {{ . | quote }}}, {{ end }}]
+imagePullSecrets: [{{ range concat (first .).Values.image.pullSecrets $part.pullSecrets | uniq }}{name: {{ . | quote }}}, {{ end }}]
+{{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+{{- with get $part $field }}
+{{ $field }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- if not $part.topologySpreadConstraints }}
 topologySpreadConstraints:
   - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {{ include "stockade.labels" . }}}}
+{{- end }}
 {{- end }}
 
 {{- define "stockade.container" -}}
@@ -59,6 +97,7 @@ env:
     valueFrom: {secretKeyRef: {name: {{ $export.otlp.existingSecret | default (printf "%s-export" (first .).Release.Name) | quote }}, key: headers}}
   {{- end }}
   {{- end }}
+  {{- include "stockade.extraEnv" . | nindent 2 }}
 lifecycle: {preStop: {sleep: {seconds: 2}}}  # Until its Service sends it nothing new.
 volumeMounts:
   - {name: config, mountPath: /etc/stockade/config, readOnly: true}
@@ -88,9 +127,12 @@ spec:
   strategy: {rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}}
   template:
     metadata:
-      labels: {{ include "stockade.labels" . }}
+      labels: {{ include "stockade.podLabels" . }}
       annotations:
-        stockade/values: {{ omit $top.Values "server" "gateway" "database" | toJson | cat $top.Values.database.url (omit $top.Values.gateway "replicas" | toJson) | sha256sum }}
+        {{- range $key, $value := (get $top.Values (last .)).podAnnotations }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
+        stockade/values: {{ omit $top.Values "server" "gateway" "database" "jobs" "monitoring" | toJson | cat $top.Values.database.url (omit $top.Values.gateway "replicas" | toJson) | sha256sum }}
     spec:
       {{- include "stockade.pod" . | nindent 6 }}
 {{- end }}

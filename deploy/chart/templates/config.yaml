@@ -24,7 +24,7 @@ data:
         "install": {{ toJson .Release.Name }},
         "platform_image": {{ include "stockade.image" . | toJson }},
         "platform_pull_policy": {{ toJson .Values.image.pullPolicy }},
-        "pull_secrets": {{ toJson .Values.image.pullSecrets }},
+        "pull_secrets": {{ concat .Values.image.pullSecrets $k8s.pullSecrets | uniq | toJson }},
         "default_image": {{ .Values.sandbox.defaultImage | default (include "stockade.image" .) | toJson }},
         "permitted_images": {{ toJson .Values.sandbox.permittedImages }},
         "node_images": {{ toJson .Values.sandbox.nodeImages }},
@@ -36,6 +36,11 @@ data:
         "requested_millicpu": {{ int $k8s.requests.millicpu }},
         "requested_memory": {{ mul $k8s.requests.memoryMi 1048576 }},
         "node_selector": {{ toJson $k8s.nodeSelector }},
-        "tolerations": {{ toJson $k8s.tolerations }}
+        "tolerations": {{ toJson $k8s.tolerations }},
+        "affinity": {{ toJson $k8s.affinity }},
+        "topology_spread": {{ toJson $k8s.topologySpreadConstraints }},
+        "priority_class": {{ toJson $k8s.priorityClassName }},
+        "labels": {{ toJson $k8s.podLabels }},
+        "annotations": {{ toJson $k8s.podAnnotations }}
       }
     }

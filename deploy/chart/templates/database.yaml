@@ -10,7 +10,8 @@ spec:
   selector: {matchLabels: {{ include "stockade.labels" $database }}}
   template:
     metadata:
-      labels: {{ include "stockade.labels" $database }}
+      labels: {{ include "stockade.podLabels" $database }}
+      annotations: {{ toJson .Values.database.podAnnotations }}
     spec:
       {{- include "stockade.pod" $database | nindent 6 }}
       automountServiceAccountToken: false
@@ -33,6 +34,7 @@ spec:
                 -c ssl=on -c ssl_cert_file=/secrets/database.crt -c ssl_key_file=/secrets/database.key &
               trap 'kill -INT $!; wait' TERM  # On SIGTERM it would wait for the servers to leave.
               wait $!
+          env: {{ toJson .Values.database.extraEnv }}
           readinessProbe: {tcpSocket: {port: 5432}, periodSeconds: 1}
           volumeMounts:
             - {name: data, mountPath: /data}

@@ -34,9 +34,11 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .Release.Name }}-server
+  labels: {{ include "stockade.labels" $server }}
+  annotations: {{ toJson .Values.server.serviceAnnotations }}
 spec:
   type: {{ .Values.server.serviceType }}
   selector: {{ include "stockade.labels" $server }}
-  ports: [{name: api, port: 8443}]
+  ports: [{name: api, port: 8443, appProtocol: https}]
 ---
 {{ include "stockade.headless" $server }}

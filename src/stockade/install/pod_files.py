@@ -14,6 +14,7 @@ SIDECAR_UID = 1337
 SETTINGS, CREDENTIAL, ADDRESSES = "STOCKADE_SIDECAR", "STOCKADE_CREDENTIAL", "POD_ADDRESSES"  # Its variables.
 
 HARNESS, SCRATCH, VOLUMES = "/pod/harness", "/pod/scratch", "/pod/volumes"  # Where the sidecar sees them.
+CERTIFICATES, ANCHORS = "/pod/certificates", "/pod/anchors"
 READY = f"{HARNESS}/ready"
 TOOLS = "/usr/local/lib/stockade"  # In the platform's image.
 
@@ -32,12 +33,7 @@ def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> Non
     `home` is the one among them that it has as its home."""
     os.umask(0o022)
     top = Path(HARNESS)
-    for name, content in (harness.files_of_roots(harness.roots_of(trust_bundle)) | harness.files(trust_bundle)).items():
-        (top / name[1:]).parent.mkdir(parents=True, exist_ok=True)
-        (top / name[1:]).write_bytes(content)
-    # On Red Hat the folder of certificates is a link to that of this bundle, so its mount covers that one's.
-    with contextlib.suppress(FileExistsError):
-        (top / harness.CERTIFICATES[1:] / "ca-bundle.crt").symlink_to(os.path.basename(TRUST_BUNDLE))
+    _lay_out_trust(trust_bundle)
     (launchers := top / os.path.basename(harness.NODE_LAUNCHERS)).mkdir(exist_ok=True)
     (launchers / "node").write_bytes(harness.NODE_LAUNCHER)
     (launchers / "node").chmod(0o755)
@@ -51,10 +47,24 @@ def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> Non
     (top / "closed").mkdir(0o700, exist_ok=True)
     (top / "closed/last-words").touch()
     for folder, mode in folders.items():
-        if not os.path.lexists(folder):
+        if is_new := not os.path.lexists(folder):
             os.mkdir(folder)
+        if is_new or folder.startswith(f"{SCRATCH}/"):  # The kubelet has made those, empty.
             os.chmod(folder, mode)
             for path, content in harness.IN_THE_HOME.items() if folder == home else ():
                 with no_links.opened(folder) as opened:
                     home_files.add(opened, path, content, (UID, GID))
         os.lchown(folder, UID, GID)
+
+
+def _lay_out_trust(trust_bundle: str) -> None:
+    """Each volume covers a whole folder of the image's. That of certificates also covers Red Hat's two."""
+    for name, content in (harness.files_of_roots(harness.roots_of(trust_bundle)) | harness.files(trust_bundle)).items():
+        if Path(name).is_relative_to(harness.CERTIFICATES):
+            file = CERTIFICATES / Path(name).relative_to(harness.CERTIFICATES)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+    for name in harness.RED_HAT_BUNDLES:
+        with contextlib.suppress(FileExistsError):
+            Path(CERTIFICATES, os.path.basename(name)).symlink_to(os.path.basename(TRUST_BUNDLE))
+    Path(ANCHORS, os.path.basename(harness.P11_KIT_ANCHORS[0])).write_text(trust_bundle)

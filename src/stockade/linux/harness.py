@@ -7,6 +7,15 @@ import os
 from stockade.linux import trust_stores
 from stockade.model.spec import FILE_TOOLS, GID, HOME, LAUNCHERS, TRUST_BUNDLE, UID, USER
 
+ACCOUNTS = {
+    "/etc/passwd": (
+        "root:x:0:0:root:/root:/usr/sbin/nologin\n"
+        f"{USER}:x:{UID}:{GID}:{USER}:{HOME}:/bin/sh\n"
+        "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
+    ),
+    "/etc/group": f"root:x:0:\ntty:x:5:\n{USER}:x:{GID}:\nnogroup:x:65534:\n",
+}
+
 CERTIFICATES = os.path.dirname(TRUST_BUNDLE)  # Also OpenSSL's `capath`.
 # Where other distributions and libraries look for roots.
 RED_HAT_BUNDLES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem")
@@ -60,15 +69,9 @@ exit 127
 
 def files(trust_bundle: str) -> dict[str, bytes]:
     """The sandbox's own. Its CA is the first in the bundle."""
-    users = (
-        "root:x:0:0:root:/root:/usr/sbin/nologin\n"
-        f"{USER}:x:{UID}:{GID}:{USER}:{HOME}:/bin/sh\n"
-        "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
-    )
     trusted = trust_stores.certificates(trust_bundle)
     return {
-        "/etc/passwd": users.encode(),
-        "/etc/group": f"root:x:0:\ntty:x:5:\n{USER}:x:{GID}:\nnogroup:x:65534:\n".encode(),
+        **{path: text.encode() for path, text in ACCOUNTS.items()},
         "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
         TRUST_BUNDLE: trust_bundle.encode(),
         JAVA_STORE: trust_stores.java_store(trusted),

@@ -9,6 +9,7 @@ def render(family: Family, can_reject: bool) -> str:
     """A script for `iptables-legacy-restore`, or its IPv6 twin. The filter comes first, so a failure leaves it shut."""
     capture, outward, inward = [], [], []
     if (pod := family.pod) is not None:
+        # By its address, since gVisor has no marks. No node translates a connect() that is made in another kernel.
         to_gateway = f"-d {pod.gateway} -p tcp -m tcp --dport {pod.port}"
         capture.append(f"{to_gateway} -m owner --uid-owner {pod.sidecar_uid} -j ACCEPT")
         outward.append(f"{to_gateway} -j ACCEPT")

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 OWN_V4 = "192.0.0.8"
 OWN_V6 = "fd73:746f:636b::2"
 
+_SIDECARS = 0x5354  # Marks the sidecar's connections to a gateway.
+
 
 @dataclass(frozen=True, slots=True)
 class Ports:
@@ -22,7 +24,7 @@ class Ports:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """What the rules need to know of a pod, whose network has an uplink: it may reach the gateway's Service alone."""
+    """What the rules need to know of a pod, whose network has an uplink: the sidecar alone may use it, for one port."""
 
     addresses: tuple[str, ...]
     gateway: str
@@ -62,10 +64,12 @@ def render(v4: Ports, v6: Ports | None, pod: Pod | None = None, host_ports: Sequ
     for each in families(v4, v6, pod):
         header, own = each.header, "{ " + ", ".join(each.own) + " }"
         if each.pod is not None:
-            gateway, port = each.pod.gateway, each.pod.port
-            capture.append(f"meta skuid {each.pod.sidecar_uid} {header} daddr {gateway} tcp dport {port} return")
-            outward.append(f"{header} daddr {gateway} tcp dport {port} accept")  # The agent's is captured by now.
-            inward.append(f"{header} saddr {gateway} tcp sport {port} accept")
+            # Not by its address: Cilium and Calico put a gateway's in place of the Service's, within connect().
+            # The mark outlasts the socket, whose last packets have no owner.
+            to_gateway = f"meta nfproto {each.name} tcp dport {each.pod.port}"
+            capture.append(f"meta skuid {each.pod.sidecar_uid} {to_gateway} ct mark set {_SIDECARS} return")
+            outward.append(f"ct mark {_SIDECARS} {to_gateway} accept")
+            inward.append(f"ct mark {_SIDECARS} ct direction reply accept")
             inward.append("meta l4proto { icmp, icmpv6 } ct state related accept")  # For the path's MTU.
             if header == "ip6":
                 for rules in (outward, inward):

@@ -39,6 +39,7 @@ DEFAULT_MILLICPU = 2000  # Enough for a parallel build, and leaves a workstation
 DEFAULT_MEMORY = 4 * GIB  # Compilers and test suites fit.
 DEFAULT_PIDS = 1024  # Threads count too.
 DEFAULT_GVISOR_PIDS = 16384  # They are the host's threads, of which gVisor takes dozens for each busy process.
+MOST_POD_PIDS = 8192  # The highest podPidsLimit that `verify` passes. A full node then uses a fifth of Linux's ids.
 DEFAULT_DISK = 10 * GIB  # Sparse: it costs what is written, and its headroom.
 MIN_MILLICPU = 10  # The kernel's smallest quota.
 MIN_MEMORY = 16 * MIB  # The runtime itself needs about half of this to start a process.

@@ -18,6 +18,7 @@ from stockade.model.text import did_you_mean, quoted
 from stockade.policy.grant import Grant
 from stockade.policy.rules import Policy
 from stockade.server.callers import Caller, Role
+from stockade.server.store.quota import Quota
 from stockade.server.store.sandboxes import Secrets, StoredSandbox
 from stockade.server.store.store import Store
 
@@ -31,6 +32,7 @@ class Sandbox:
     stored: StoredSandbox
     secrets: Secrets
     own_policy: Policy | None = None  # Parsed from its own text. None if it has none, or that is unreadable.
+    quota: Quota | None = None  # Of its owner, for when its row is added.
     grant: Grant | None = None
     variables: dict[str, str] = field(default_factory=dict)  # Those that hold placeholders.
     login_files: dict[str, str] = field(default_factory=dict)  # By path: those that it should have...
@@ -146,7 +148,8 @@ class Sandboxes:
             raise _taken(sandbox.stored.name)
 
     async def add(self, sandbox: Sandbox) -> None:
-        if not await self._store.database.change(self._store.sandboxes.add, sandbox.stored, dict(sandbox.secrets)):
+        row = sandbox.stored, dict(sandbox.secrets), sandbox.quota
+        if not await self._store.database.change(self._store.sandboxes.add, *row):
             raise _taken(sandbox.stored.name)
 
     def drop(self, sandbox: Sandbox) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import lab
-from lab.box import Box
+from lab.box import Box, mounted
 from proxy.clients.mocks import sites
 
 HERE = Path(__file__).resolve().parent
@@ -51,7 +51,7 @@ def libraries():
 @pytest.fixture(scope="session")
 def make_box(stockade, real, tmp_path_factory):
     (policy := tmp_path_factory.mktemp("clients") / "policy.yaml").write_text(POLICY)
-    common = ["--policy", policy, "--mount", HERE / "programs", "-e", f"PROGRAMS={HERE / 'programs'}"]
+    common = ["--policy", policy, *mounted(HERE / "programs"), "-e", f"PROGRAMS={HERE / 'programs'}"]
     common += [f"--secret=TOKEN@{host}.example.com" for host in TOKEN_HOSTS]
 
     @contextlib.contextmanager
@@ -72,7 +72,7 @@ def box(make_box):
 
 @pytest.fixture(scope="module")
 def python_box(make_box, libraries):
-    with make_box("--mount", libraries, "-e", f"PYTHONPATH={libraries}") as box:
+    with make_box(*mounted(libraries), "-e", f"PYTHONPATH={libraries}") as box:
         yield box
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.box import Box
+from lab.box import Box, mounted
 from proxy.clients.mocks.aws import Aws
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def box(stockade, libraries, variables, session, tmp_path_factory):
     keys = ":".join(filter(None, [KEY_ID, SECRET, session]))
     stockade.ok("credential", "set", "mock-aws", "--aws", "--host", HOST, input=keys)
     (policy := tmp_path_factory.mktemp("aws") / "policy.yaml").write_text(POLICY)
-    options = ["--mount", libraries, "--mount", PROGRAM.parent, *(f"-e{k}={v}" for k, v in variables.items())]
+    options = [*mounted(libraries), *mounted(PROGRAM.parent), *(f"-e{k}={v}" for k, v in variables.items())]
     with Box(stockade, "--policy", policy, *options) as box:
         box.key_id, box.secret = box.ok("echo $AWS_ACCESS_KEY_ID $AWS_SECRET_ACCESS_KEY").split()
         assert box.key_id != KEY_ID

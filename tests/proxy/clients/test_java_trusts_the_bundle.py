@@ -55,6 +55,7 @@ def test_java_is_silent_and_trusts_a_direct_host(box, internet):
     assert [each.sni for each in internet.requests] == ["direct.example.com"]
 
 
+@pytest.mark.not_on("cluster", reason="it refuses --mount")
 def test_mounted_jdk_with_its_own_store(make_box, jdk, internet, echo, real):
     with make_box("--mount", jdk) as box:
         output = box.ok(f"command -v java; java -cp {jdk}/classes Fetch {echo}")
@@ -63,6 +64,7 @@ def test_mounted_jdk_with_its_own_store(make_box, jdk, internet, echo, real):
     assert (jdk / "lib/security/cacerts").read_text() == OWN
 
 
+@pytest.mark.not_on("cluster", reason="it refuses an image from a file")
 def test_every_store_of_an_image_is_replaced_and_no_link_is_followed(stockade, tmp_path):
     stores = [
         "/opt/java/openjdk/lib/security/cacerts",

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 import lab
-from lab.box import Box
+from lab.box import Box, mounted
 from proxy.clients.mocks import packages
 from proxy.clients.mocks.sites import private_files, serving
 from stockade import InvalidInput
@@ -108,7 +108,7 @@ def module_box(stockade, origins, session_internet, libraries, tmp_path_factory)
     for name in (INDEX, FILES):
         session_internet.resolver.set(name, lab.SPARE_V4)
     env = configured(tmp_path_factory.mktemp("home"))
-    with Box(stockade, "--packages", "pip,npm", "--packages", "auto", "--mount", libraries, env=env) as box:
+    with Box(stockade, "--packages", "pip,npm", "--packages", "auto", *mounted(libraries), env=env) as box:
         yield box
 
 

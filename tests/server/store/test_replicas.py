@@ -1,17 +1,21 @@
 """Several servers on one PostgreSQL."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
-from stockade.model.errors import InvalidInput
+from stockade.model import limits
+from stockade.model.errors import Forbidden, InvalidInput
 from stockade.model.secret import Secret
-from stockade.model.spec import Resources, SandboxSpec
+from stockade.model.spec import Resources, SandboxSpec, VolumeMount
 from stockade.server.store.dialects import Postgres
+from stockade.server.store.quota import Quota
 from stockade.server.store.replicas import Replica
 from stockade.server.store.sandboxes import PolicyChoice, StoredSandbox
 
@@ -65,6 +69,20 @@ def test_gateways_lines_are_stored_once_whichever_replicas_get_them(pair):
     assert first.take("gateway", 2 * size, line("/3")) == size
     assert second.take("gateway", size, line("/2")) == 2 * size
     assert [each["path"] for each in pair[0].records()] == ["/1", "/2"]
+
+
+@pytest.mark.parametrize(("most", "volumes"), [(3, 0), (99, limits.VOLUMES_PER_USER - 3)])
+def test_replicas_that_race_add_no_more_sandboxes_or_volumes_than_the_quota(pair, most, volumes):
+    quota = Quota(most, frozenset(map(str, range(volumes))))
+
+    def add(number):
+        spec = replace(BOX.spec, volumes=(VolumeMount(name := f"box-{number}", "/data"),))
+        with contextlib.suppress(Forbidden):
+            return pair[number % 2].store.sandboxes.add(replace(BOX, id=name, name=name, spec=spec), {}, quota)
+
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(add, range(12))).count(True) == 3
+    assert pair[0].store.sandboxes.add(replace(BOX, owner="another"), {}, quota)
 
 
 def test_sandbox_changes_hands_only_when_its_replica_is_dead(pair):

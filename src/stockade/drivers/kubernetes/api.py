@@ -27,7 +27,7 @@ class Refused(Unavailable):
 
 
 class Api:
-    """Calls, watches and `exec` within the sandboxes' namespace."""
+    """Calls, watches and `exec` within one namespace."""
 
     def __init__(self, plain: client.ApiClient, upgrading: WsApiClient, namespace: str) -> None:
         self._plain, self._upgrading, self._namespace = plain, upgrading, namespace
@@ -44,7 +44,7 @@ class Api:
                 yield cls(plain, upgrading, namespace)
 
     async def call(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
-        """`path` begins with the kind's plural. Raises Unavailable."""
+        """`path` begins with the kind's plural, or with / for what lies outside the namespace. Raises Unavailable."""
         with _explained():
             async with await self._ask(self._plain, method, path, body, query, limits.KUBERNETES_SECONDS) as reply:
                 return _checked(reply.status, await reply.read())
@@ -72,8 +72,9 @@ class Api:
     async def _ask(
         self, through: Any, method: str, path: str, body: Object | None, query: Object, seconds: float | None
     ) -> Any:
+        group = _GROUPS.get(path.partition("/")[0], "/api/v1")
         return await through.call_api(
-            f"{_GROUPS.get(path.partition('/')[0], '/api/v1')}/namespaces/{self._namespace}/{path}",
+            path if path.startswith("/") else f"{group}/namespaces/{self._namespace}/{path}",
             method,
             query_params=list(query.items()),
             body=body,

@@ -43,7 +43,8 @@ def of_ending(pod: Object | None) -> str | None:
 
 
 def of_eviction(said: str) -> str:
-    return f"its pod was evicted: {printable(said).strip()}" + (" (--disk)" if "scratch" in said else "")
+    is_for_disk = "scratch" in said or "exceeds the total limit of containers" in said
+    return f"its pod was evicted: {printable(said).strip()}" + (" (--disk)" if is_for_disk else "")
 
 
 def of_failed_start(pod: Object) -> str | None:

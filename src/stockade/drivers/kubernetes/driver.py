@@ -67,7 +67,7 @@ class KubernetesDriver:
         name, source = f"sandbox-{plan.id}-{os.urandom(2).hex()}", self.images.source_of(plan.owner, spec.image)
         manifest = Manifest(name, plan, self._placement, self._gateway, source, tuple(claims))
         try:
-            await self._api.call("POST", "secrets", manifest.secret())
+            await self._api.call("POST", "secrets", await asyncio.to_thread(manifest.secret))
             if self._placement.uses_sandbox_objects:
                 await self._api.call("POST", "sandboxes", manifest.sandbox_object(), fieldValidation="Strict")
             else:

@@ -1,5 +1,10 @@
-"""Builds the Kubernetes objects of a sandbox, for the driver to create. No I/O."""
+"""Builds the Kubernetes objects of a sandbox, for the driver to create. No I/O.
 
+The chart's `admission-policy.yaml` admits only this shape. No emptyDir is mounted by `subPath`: under Kata and GKE's
+gVisor its content lies in the guest, and the node would look for that path in an empty folder of its own.
+"""
+
+import base64
 import json
 import posixpath
 import re
@@ -8,16 +13,26 @@ from typing import Any
 
 from stockade.drivers.driver import Plan
 from stockade.install import pod_files
-from stockade.linux import harness
+from stockade.linux import harness, trust_stores
 from stockade.model import limits
 from stockade.model.placement import Placement
 from stockade.model.secret import Secret
-from stockade.model.spec import FILE_TOOLS, GID, HOME, TRUST_BUNDLE, UID, WORKSPACE
+from stockade.model.spec import FILE_TOOLS, GID, HOME, UID, WORKSPACE
 
 Object = dict[str, Any]
 
 INSTALL, SANDBOX = "stockade/install", "stockade/sandbox"  # Labels.
 AGENT, SIDECAR, COPIER = "sandbox", "supervisor", "writable"  # Containers.
+
+# A mesh's proxy would put rules of its own in the pod, and be a way out of it.
+_NO_MESH_LABELS = {
+    "sidecar.istio.io/inject": "false",
+    "istio.io/dataplane-mode": "none",
+    "kuma.io/sidecar-injection": "disabled",
+}
+_NO_MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled", "consul.hashicorp.com/connect-inject": "false"}
+_FILLED = {"harness": pod_files.HARNESS, "certificates": pod_files.CERTIFICATES, "anchors": pod_files.ANCHORS}
+_FILLED_BYTES = 8 * limits.MIB  # Those three hold about 4 MiB, which should not count against --disk.
 
 _UNPRIVILEGED = {
     "runAsUser": UID,
@@ -68,21 +83,25 @@ class Manifest:
     claims: tuple[str, ...]  # One for each of the plan's volumes.
 
     def secret(self) -> Object:
-        """The sidecar's credential, and the registry login that only the node reads."""
+        """The sidecar's credential, the registry login that only the node reads, and the agent's single files."""
         logins = json.loads(self.source.login.reveal()) if self.source.login else {}
+        files = {posixpath.basename(path): text.encode() for path, text in harness.ACCOUNTS.items()}
+        if "cacerts" in self._single_files().values():
+            files["cacerts"] = trust_stores.java_store(trust_stores.certificates(self.plan.trust_bundle))
         credential = f"{self.plan.id} {self.plan.proxy_password.reveal().decode()}"
         return {
             "metadata": self._metadata(),
             "type": "kubernetes.io/dockerconfigjson",
             "immutable": True,
             "stringData": {".dockerconfigjson": json.dumps({"auths": logins}), "credential": credential},
+            "data": {name: base64.b64encode(content).decode() for name, content in files.items()},
         }
 
     def pod(self) -> Object:
-        return {"metadata": self._metadata(), "spec": self._pod_spec()}
+        return {"metadata": {"name": self.name, **self._pod_metadata()}, "spec": self._pod_spec()}
 
     def sandbox_object(self) -> Object:
-        template = {"metadata": {"labels": self._metadata()["labels"]}, "spec": self._pod_spec()}
+        template = {"metadata": self._pod_metadata(), "spec": self._pod_spec()}
         kind = {"apiVersion": "agents.x-k8s.io/v1beta1", "kind": "Sandbox"}
         return {**kind, "metadata": self._metadata(), "spec": {"podTemplate": template}}
 
@@ -93,8 +112,16 @@ class Manifest:
             "annotations": {"stockade/name": self.plan.name, "stockade/owner": self.plan.owner},
         }
 
+    def _pod_metadata(self) -> Object:
+        own, placement = self._metadata(), self.placement
+        return {
+            "labels": placement.labels | _NO_MESH_LABELS | own["labels"],
+            "annotations": placement.annotations | _NO_MESH_ANNOTATIONS | own["annotations"],
+        }
+
     def _pod_spec(self) -> Object:
         spec, placement = self.plan.spec, self.placement
+        items = [{"key": name, "path": name} for name in self._single_files().values()]
         shared_memory = min(limits.SHARED_MEMORY, spec.resources.memory // 2)
         return {
             **({"runtimeClassName": placement.runtime_class} if placement.runtime_class else {}),
@@ -104,26 +131,30 @@ class Manifest:
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "dnsPolicy": "None",  # No search suffix. Any address would reach the stub.
-            "dnsConfig": {"nameservers": ["127.0.0.53"], "searches": ["."]},
+            "dnsConfig": {"nameservers": ["127.0.0.53"]},
             "securityContext": {
                 "seccompProfile": {"type": "RuntimeDefault"},
                 "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
             },
             "nodeSelector": placement.node_selector,
             "tolerations": list(placement.tolerations),
+            "affinity": placement.affinity,
+            "topologySpreadConstraints": list(placement.topology_spread),
+            **({"priorityClassName": placement.priority_class} if placement.priority_class else {}),
             "imagePullSecrets": [{"name": each} for each in (self.name, *placement.pull_secrets)],
             "initContainers": [self._sidecar(), *([self._copier()] if self._copied() else [])],
             "containers": [self._agent()],
             "volumes": [
-                {"name": "harness", "emptyDir": {}},
-                {"name": "scratch", "emptyDir": {"sizeLimit": str(spec.resources.disk)}},
+                *({"name": name, "emptyDir": {}} for name in _FILLED),
+                *({"name": name, "emptyDir": {"sizeLimit": str(spec.resources.disk)}} for name in self._modes()),
+                {"name": "files", "secret": {"secretName": self.name, "items": items}},
                 {"name": "memory", "emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}},
                 *({"name": each, "persistentVolumeClaim": {"claimName": each}} for each in dict.fromkeys(self.claims)),
             ],
         }
 
     def _sidecar(self) -> Object:
-        folders = {f"{pod_files.SCRATCH}/{name}": mode for name, mode in self._scratch().values()}
+        folders = {f"{pod_files.SCRATCH}/{name}": mode for name, mode in self._modes().items()}
         folders |= {f"{pod_files.VOLUMES}/{claim}/data": 0o755 for claim in self.claims}
         at_home = [claim for each, claim in zip(self.plan.spec.volumes, self.claims, strict=True) if each.path == HOME]
         home = (
@@ -158,10 +189,13 @@ class Manifest:
                 "readOnlyRootFilesystem": True,
                 "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_RAW", "CHOWN", "SETUID", "SETGID"]},
             },
-            "resources": {"requests": {"cpu": "5m", "memory": "32Mi"}, "limits": {"memory": "512Mi"}},
+            "resources": {
+                "requests": {"cpu": "5m", "memory": "32Mi", "ephemeral-storage": "0"},
+                "limits": {"memory": "512Mi", "ephemeral-storage": str(_FILLED_BYTES)},
+            },
             "volumeMounts": [
-                {"name": "harness", "mountPath": pod_files.HARNESS},
-                {"name": "scratch", "mountPath": pod_files.SCRATCH},
+                *({"name": name, "mountPath": path} for name, path in _FILLED.items()),
+                *({"name": name, "mountPath": f"{pod_files.SCRATCH}/{name}"} for name in self._modes()),
                 *({"name": each, "mountPath": f"{pod_files.VOLUMES}/{each}"} for each in dict.fromkeys(self.claims)),
             ],
         }
@@ -174,7 +208,7 @@ class Manifest:
 
     def _copier(self) -> Object:
         writable, scratch = self._copied(), self._scratch()
-        places = {pod_files.STATE: "state"} | {
+        places = {pod_files.STATE: scratch[pod_files.STATE][0]} | {
             f"{pod_files.STATE}/{at}": scratch[path][0] for at, path in enumerate(writable)
         }
         return {
@@ -183,21 +217,25 @@ class Manifest:
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [
                 {"name": "harness", "mountPath": pod_files.OWN, "readOnly": True},
-                *({"name": "scratch", "mountPath": path, "subPath": name} for path, name in places.items()),
+                *({"name": name, "mountPath": path} for path, name in places.items()),
             ],
         }
 
     def _agent(self) -> Object:
         spec = self.plan.spec
-        files = {name: name for name in ("/etc/passwd", "/etc/group", harness.CERTIFICATES)}
-        files |= dict.fromkeys((*harness.RED_HAT_BUNDLES, *harness.P11_KIT_ANCHORS), TRUST_BUNDLE)
-        if java_home := spec.env.get("JAVA_HOME") or spec.image.env.get("JAVA_HOME"):
-            files[posixpath.join("/", java_home, "lib/security/cacerts")] = harness.JAVA_STORE
+        folders = dict.fromkeys(
+            (harness.CERTIFICATES, *map(posixpath.dirname, harness.RED_HAT_BUNDLES)), "certificates"
+        )
+        folders |= dict.fromkeys(map(posixpath.dirname, harness.P11_KIT_ANCHORS), "anchors")
         mounts: dict[str, Object] = {
             pod_files.OWN: {"name": "harness", "readOnly": True},
             "/dev/shm": {"name": "memory"},
-            **{path: {"name": "harness", "subPath": name[1:], "readOnly": True} for path, name in files.items()},
-            **{path: {"name": "scratch", "subPath": name} for path, (name, _) in self._scratch().items()},
+            **{path: {"name": name, "readOnly": True} for path, name in folders.items()},
+            **{
+                path: {"name": "files", "subPath": name, "readOnly": True}
+                for path, name in self._single_files().items()
+            },
+            **{path: {"name": name} for path, (name, _) in self._scratch().items()},
             **{
                 each.path: {"name": claim, "subPath": "data"}
                 for each, claim in zip(spec.volumes, self.claims, strict=True)
@@ -225,14 +263,28 @@ class Manifest:
             # Anyone may write this file, and no limit covers it, so it lies where the agent cannot go.
             "terminationMessagePath": f"{pod_files.CLOSED}/last-words",
             "resources": {
-                kind: {"cpu": f"{amounts['cpu']}m", "memory": str(amounts["memory"])}
-                for kind, amounts in (("limits", most), ("requests", least))
+                kind: {"cpu": f"{amounts['cpu']}m", "memory": str(amounts["memory"]), "ephemeral-storage": str(disk)}
+                # The kubelet holds the sum of a pod's emptyDirs to this limit.
+                for kind, amounts, disk in (("limits", most, resources.disk), ("requests", least, 0))
             },
         }
 
+    def _single_files(self) -> dict[str, str]:
+        """The secret's keys, by path: files whose folder is the image's, and must stay in sight."""
+        spec, paths = self.plan.spec, list(harness.ACCOUNTS)
+        if java_home := spec.env.get("JAVA_HOME") or spec.image.env.get("JAVA_HOME"):
+            store = posixpath.normpath(f"/{java_home.lstrip('/')}/lib/security/cacerts")
+            own = (*self._scratch(), *(each.path for each in spec.volumes))
+            if not any(store.startswith(f"{each}/") for each in own if each not in spec.writable):
+                paths.append(store)
+        return {path: posixpath.basename(path) for path in paths}
+
+    def _modes(self) -> dict[str, int]:
+        return dict(self._scratch().values())
+
     def _scratch(self) -> dict[str, tuple[str, int]]:
-        """The name and mode of each folder that ends with the pod, by its path."""
-        usual = {"/tmp": ("tmp", 0o1777), HOME: ("home", 0o700)}
-        usual |= dict.fromkeys(self.plan.spec.workspace_paths, ("workspace", 0o755))
-        copies = {path: (f"writable-{at}", 0o755) for at, path in enumerate(self.plan.spec.writable)}
-        return {**usual, **copies, pod_files.STATE: ("state", 0o700)}
+        """The volume and mode of each folder that ends with the pod, by its path."""
+        usual = {"/tmp": ("scratch-tmp", 0o1777), HOME: ("scratch-home", 0o700)}
+        usual |= dict.fromkeys(self.plan.spec.workspace_paths, ("scratch-workspace", 0o755))
+        copies = {path: (f"scratch-{at}", 0o755) for at, path in enumerate(self.plan.spec.writable)}
+        return {**usual, **copies, pod_files.STATE: ("scratch-state", 0o700)}

@@ -1,21 +1,15 @@
 """A cache of the install's pods, kept current by one watch, for the Kubernetes driver."""
 
 import asyncio
-import contextlib
-import logging
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
 from stockade.drivers.kubernetes.api import Api
 from stockade.drivers.kubernetes.manifest import Object
-from stockade.model.errors import Unavailable
-
-log = logging.getLogger(__name__)
+from stockade.drivers.kubernetes.watching import keep_current
 
 T = TypeVar("T")
-
-_PAGE = "500"
 
 
 class Pods:
@@ -42,44 +36,18 @@ class Pods:
         return found
 
     async def watch(self) -> None:
-        while True:
-            try:
-                await self._follow(await self._list())
-            except Unavailable as error:
-                log.warning("the watch on pods broke off: %s", error)
-                await asyncio.sleep(1)
+        await keep_current(self._api, "pods", self, labelSelector=self._selector)
 
-    async def _list(self) -> str:
-        found, more = dict[str, Object](), dict[str, str]()
-        while True:
-            page = await self._api.call("GET", "pods", None, labelSelector=self._selector, limit=_PAGE, **more)
-            found |= {each["metadata"]["name"]: each for each in page["items"]}
-            if not (token := page["metadata"].get("continue")):
-                break
-            more = {"continue": token}
+    def replace(self, found: dict[str, Object]) -> None:
         for name in found.keys() | self._by_name.keys():
-            self._set(name, found.get(name))
+            self.put(name, found.get(name))
         self._is_listed.set()
-        return str(page["metadata"]["resourceVersion"])
 
-    async def _follow(self, version: str) -> None:
-        """Returns when the API server has forgotten `version`."""
-        while True:
-            watching = self._api.watch("pods", labelSelector=self._selector, resourceVersion=version)
-            async with contextlib.aclosing(watching):  # type: ignore[type-var]
-                async for event in watching:
-                    if event["type"] == "ERROR":
-                        return
-                    pod = event["object"]
-                    version = pod["metadata"]["resourceVersion"]
-                    if event["type"] != "BOOKMARK":
-                        self._set(pod["metadata"]["name"], None if event["type"] == "DELETED" else pod)
-
-    def _set(self, name: str, pod: Object | None) -> None:
-        if pod is None:
+    def put(self, name: str, found: Object | None) -> None:
+        if found is None:
             self._by_name.pop(name, None)
         else:
-            pod["metadata"].pop("managedFields", None)
-            self._by_name[name] = {"metadata": pod["metadata"], "status": pod.get("status", {})}
+            found["metadata"].pop("managedFields", None)
+            self._by_name[name] = {"metadata": found["metadata"], "status": found.get("status", {})}
         if changed := self._changes.pop(name, None):
             changed.set()

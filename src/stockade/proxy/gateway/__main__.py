@@ -34,7 +34,7 @@ class Replica:
         self._cluster = cluster
         self._servers = servers = ServerLinks(cluster.release)
         self._shipper = SpoolShipper(chart.STATE / "spools", servers)
-        self._own = own = PlatformAddresses(cluster.platform, cluster.refused)
+        self._own = own = PlatformAddresses(cluster.platform, cluster.refused, servers.is_of_the_cluster)
         self._service = service = ProxyService(self, self._shipper.create(), roots, corporate_proxy, own)
         self._sidecars = Sidecars(service, roots, os.environ["POD_ADDRESS"], own.is_pod_or_service)
         servers.service, servers.flush, servers.request_connection = (

@@ -1,9 +1,11 @@
-"""Tells a gateway's address guard the addresses of Stockade's own pods and Services, which no sandbox may reach."""
+"""Tells a gateway's address guard what no sandbox may reach: Stockade's pods and Services, the nodes, and the
+API server.
+"""
 
 import asyncio
 import ipaddress
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from stockade.net.own_addresses import OwnAddresses
 from stockade.proxy.egress.resolver import Address
@@ -12,10 +14,10 @@ from stockade.proxy.egress.resolver import Address
 class PlatformAddresses:
     """A container of those addresses, refreshed from DNS and from what the servers report."""
 
-    def __init__(self, names: Sequence[str], ranges: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], ranges: Sequence[str], is_of_the_cluster: Callable[[str], bool]) -> None:
         self.by_name: dict[str, set[str]] = {}
         self._names, self._ranges = names, [ipaddress.ip_network(each, strict=False) for each in ranges]
-        self._here = OwnAddresses()
+        self._here, self._is_of_the_cluster = OwnAddresses(), is_of_the_cluster
         self._all: set[str] = set()
 
     def __contains__(self, address: object) -> bool:
@@ -24,6 +26,7 @@ class PlatformAddresses:
             raise OSError(0, "the platform's own addresses are not known yet")
         return (
             self.is_pod_or_service(str(address))
+            or self._is_of_the_cluster(str(address))
             or any(address in each for each in self._ranges)
             or address in self._here
         )

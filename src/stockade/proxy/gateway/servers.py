@@ -39,6 +39,7 @@ class ServerLinks:
         self._connected: set[Channel] = set()
         self._owner_of: dict[str, _Lease] = {}
         self._halting: set[_Lease] = set()
+        self._cluster_addresses: dict[_Lease, frozenset[str]] = {}
 
     @property
     def has_all(self) -> bool:
@@ -47,6 +48,10 @@ class ServerLinks:
     @property
     def has_any(self) -> bool:
         return bool(self._leased)
+
+    def is_of_the_cluster(self, address: str) -> bool:
+        """A node's or the API server's. One server's word is enough, since another's watch may lag."""
+        return any(address in each for each in self._cluster_addresses.values())
 
     def reach(self, addresses: set[str]) -> None:
         for address in addresses.union(self.reported).difference(self._tasks):
@@ -91,6 +96,7 @@ class ServerLinks:
         for sandbox_id in self._owned_by(lease):
             self._revoke(sandbox_id)
         self._halting.discard(lease)
+        self._cluster_addresses.pop(lease, None)
         self._connected.discard(lease.channel)
         if self._leased:
             self.service.halt(bool(self._halting))
@@ -120,6 +126,9 @@ class ServerLinks:
             self._halting |= {lease} if halted else set()
             service.halt(bool(self._halting))
 
+        def refuse(cluster_addresses: frozenset[str]) -> None:
+            self._cluster_addresses[lease] = cluster_addresses
+
         def active() -> list[str]:
             return [each for each in self._owned_by(lease) if service.sandboxes[each].was_active()]
 
@@ -134,6 +143,7 @@ class ServerLinks:
         own = {each.__name__: each for each in (grant, expose, halt, active, leaving, changed)}
         return {
             **own,
+            "refuse": refuse,
             "revoke": self._revoke,
             "post": service.post,
             "flush": self.flush,

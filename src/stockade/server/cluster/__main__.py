@@ -17,6 +17,7 @@ from typing import NoReturn
 import uvloop
 
 from stockade.drivers.kubernetes.api import Api
+from stockade.drivers.kubernetes.cluster_addresses import ClusterAddresses
 from stockade.drivers.kubernetes.driver import KubernetesDriver
 from stockade.drivers.kubernetes.manifest import GatewayContact
 from stockade.install import chart
@@ -32,6 +33,7 @@ from stockade.server.cluster.replication import Fenced, Replication
 from stockade.server.platform import Platform
 from stockade.server.proxies.halt import HALT_SETTING
 from stockade.server.settings import Settings
+from stockade.server.store.database import WrongKey
 from stockade.server.store.policies import CEILING
 from stockade.server.store.store import SharedDatabase, Store
 
@@ -52,8 +54,11 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
         on_change = gateways.announce_change, driver.images.reload
         replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], on_change)
         gateways.services, gateways.replication = platform, replication
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, platform.stopping.set)
         group = await stack.enter_async_context(asyncio.TaskGroup())
+        cluster_addresses = ClusterAddresses(api, gateways.refuse)
+        stack.callback(group.create_task(cluster_addresses.watch()).cancel)
+        await cluster_addresses.until_known()  # The guard needs them, so until then this server grants nothing.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, platform.stopping.set)
         await replication.join()
         chores = (
             replication.stay_alive(_start_afresh),
@@ -119,6 +124,8 @@ def _open_store() -> Store:
     while True:
         try:
             return Store(chart.STATE, sharing)
+        except WrongKey:
+            raise
         except Unavailable as error:
             log.warning("waiting: %s", error)
             time.sleep(1)

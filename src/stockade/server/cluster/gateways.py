@@ -40,6 +40,7 @@ class Gateways:
     def __init__(self, release: str, spools: Spools, halted: bool) -> None:
         self.restarts = 0
         self._release, self._spools, self._halted = release, spools, halted
+        self._cluster_addresses = frozenset[str]()
         self._grants: dict[str, Grant] = {}
         self._ports: dict[str, dict[int, Secret]] = {}
         self._leases: dict[Channel, float] = {}  # When each gateway's has run out for certain.
@@ -64,6 +65,12 @@ class Gateways:
 
     async def announce_change(self) -> None:
         await self._tell("changed")
+
+    def refuse(self, cluster_addresses: frozenset[str]) -> None:
+        """Those of the nodes and the API server."""
+        self._cluster_addresses = cluster_addresses
+        for each in self._leases:
+            each.call("refuse", cluster_addresses)
 
     # DataPlane
 
@@ -149,6 +156,7 @@ class Gateways:
             self.restarts += self._leases.pop(channel, None) is not None
 
     def _bring_up_to_date(self, channel: Channel) -> None:
+        channel.call("refuse", self._cluster_addresses)  # Before any grant.
         channel.call("halt", self._halted)
         for sandbox_id, grant in self._grants.items():
             channel.call("grant", grant)

@@ -6,8 +6,8 @@ import dataclasses
 import secrets
 
 from stockade.drivers.driver import Capabilities, Snapshot, Volumes
-from stockade.model import clock, limits
-from stockade.model.errors import Forbidden, InvalidInput, StockadeError
+from stockade.model import clock
+from stockade.model.errors import InvalidInput, StockadeError
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 from stockade.model.text import check_name
 from stockade.net.listening import own_ports
@@ -21,6 +21,7 @@ from stockade.server.sandboxes import environment, inheritance, options
 from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
 from stockade.server.settings import Settings
+from stockade.server.store.quota import Quota
 from stockade.server.store.sandboxes import Lease, StoredSandbox
 
 
@@ -52,12 +53,14 @@ class Admission:
         await self._check_quotas(caller, spec, len(identities))
         async with self._lifecycle.snapshots.passing(caller, parent, [name for _, name in identities]) as snapshot:
             spec = await self._driver.check(inheritance.with_files(spec, snapshot))
-            await self._check_quotas(caller, spec, len(identities))
+            quota = await self._check_quotas(caller, spec, len(identities))
             self._lifecycle.halt.check()
             forks = [
                 inheritance.fork_of(parent, *identity, spec, _lease(asked.lease))
                 for identity, asked in zip(identities, request.forks, strict=True)
             ]
+            for each in forks:
+                each.quota = quota
             ends = await asyncio.gather(*(self._lifecycle.add(caller, each) for each in forks), return_exceptions=True)
         started = [(fork, end) for fork, end in zip(forks, ends, strict=True) if not isinstance(end, BaseException)]
         if failures := [each for each in ends if isinstance(each, BaseException)]:
@@ -91,13 +94,14 @@ class Admission:
         if caller.is_admin and not caller.is_remote:  # As for --mount.
             spec = dataclasses.replace(spec, callers_path=options.folders_of(path))
         spec = await self._driver.check(spec)
-        await self._check_quotas(caller, spec)
+        quota = await self._check_quotas(caller, spec)
         self._lifecycle.halt.check()
         now, lease = clock.now(), _lease(request.lease)
         stored = StoredSandbox(
             sandbox_id, name, caller.user, spec, choice, now, changed=now, lease=lease, secret_hosts=hosts
         )
         sandbox = Sandbox(stored, {secret_key(variable): value for variable, value in values.items()}, own_policy)
+        sandbox.quota = quota
         warnings += await self._lifecycle.add(caller, sandbox)
         if sandbox.grant is not None:
             warnings += warnings_about(sandbox.grant) + _unsent(sandbox.grant, spec.added_secrets)
@@ -160,16 +164,13 @@ class Admission:
         command = environment.main_argv(image, request.command) if request.background else ()
         return dataclasses.replace(spec, image=image, command=command)
 
-    async def _check_quotas(self, caller: Caller, spec: SandboxSpec, new: int = 1) -> None:
+    async def _check_quotas(self, caller: Caller, spec: SandboxSpec, new: int = 1) -> Quota | None:
         if caller.is_admin:
-            return
-        volumes = {each.name for each in await self._volumes.list_volumes() if each.owner == caller.user}
-        own = [each.stored for each in await self._sandboxes.everywhere(caller.user)]
-        if len(own) + new > (most := self._settings.sandboxes_per_user):
-            raise Forbidden(f"a user has at most {most} sandboxes (STOCKADE_MAX_SANDBOXES); delete one first")
-        volumes.update(each.name for used in (spec, *(stored.spec for stored in own)) for each in used.volumes)
-        if len(volumes) > limits.VOLUMES_PER_USER:
-            raise Forbidden(f"a user has at most {limits.VOLUMES_PER_USER} volumes; delete one first")
+            return None
+        volumes = frozenset(each.name for each in await self._volumes.list_volumes() if each.owner == caller.user)
+        quota = Quota(self._settings.sandboxes_per_user, volumes)
+        quota.check([spec] * new + [each.stored.spec for each in await self._sandboxes.everywhere(caller.user)])
+        return quota
 
 
 def _id_and_name(name: str | None) -> tuple[str, str]:

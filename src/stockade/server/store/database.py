@@ -25,6 +25,10 @@ Ts = TypeVarTuple("Ts")
 _LOCK_RETRY_SECONDS = 0.25
 
 
+class WrongKey(Unavailable):
+    """The database was made with another key. Waiting does not mend that."""
+
+
 class Database:
     """The connection to SQLite or PostgreSQL. One transaction writes at a time."""
 
@@ -125,7 +129,7 @@ class Database:
             """The key is checked before any migration, since those seal things with it."""
             found, fingerprint = self._revision(connection), select(schema.settings.c.value).filter_by(name="key")
             if found is not None and connection.scalar(fingerprint) != keys.fingerprint:
-                raise Unavailable(f"{key_name} is not the key of {self.dialect.name}; restore the two together")
+                raise WrongKey(f"{key_name} is not the key of {self.dialect.name}; restore the two together")
             return found
 
         with self.reading() as connection:

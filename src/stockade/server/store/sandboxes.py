@@ -15,6 +15,7 @@ from stockade.server.store.database import Database
 from stockade.server.store.former_values import CredentialId, erase_unneeded
 from stockade.server.store.keys import Keys
 from stockade.server.store.policies import keep_text
+from stockade.server.store.quota import Quota
 from stockade.server.store.replicas import alive
 from stockade.server.store.schema import labels, sandboxes
 
@@ -115,12 +116,15 @@ class Sandboxes:
             connection.execute(claimed.values(keeper=self._replica_id))
         return list(map(self._opened, rows))
 
-    def add(self, sandbox: StoredSandbox, secrets: Secrets) -> bool:
-        """False if its name is taken."""
+    def add(self, sandbox: StoredSandbox, secrets: Secrets, quota: Quota | None = None) -> bool:
+        """False if its name is taken. One transaction writes at a time, so no two servers give the last place."""
         row = {"id": sandbox.id, "name": sandbox.name, "owner": sandbox.owner, "keeper": self._replica_id}
         with self._database.writing() as connection:
             if connection.scalar(select(sandboxes.c.id).filter_by(name=sandbox.name)):
                 return False
+            if quota is not None:
+                owned = connection.scalars(select(sandboxes.c.document).filter_by(owner=sandbox.owner))
+                quota.check([sandbox.spec, *(_DOCUMENT.validate_json(each).spec for each in owned)])
             connection.execute(insert(sandboxes).values(row | self._row(sandbox, secrets)))
             _keep_policy(connection, sandbox.policy)
             for key, value in sandbox.spec.labels.items():

@@ -187,6 +187,14 @@ def pids(most: int) -> bool:
     return True
 
 
+def threads(most: int) -> bool:
+    """Whether that many could run at once. They count as processes do, and these take far less memory."""
+    libc, thread, small = ctypes.CDLL(None), ctypes.c_void_p(), ctypes.create_string_buffer(128)
+    libc.pthread_attr_init(small)
+    libc.pthread_attr_setstacksize(small, ctypes.c_size_t(128 * 1024))
+    return all(libc.pthread_create(ctypes.byref(thread), small, libc.pause, None) == 0 for _ in range(most))
+
+
 def disk(size: int) -> bool:
     try:
         with open("/tmp/filler", "wb") as file:

@@ -4,7 +4,7 @@ import dataclasses
 import time
 
 from stockade.model.errors import InvalidInput
-from stockade.model.limits import MIB
+from stockade.model.limits import MIB, MOST_POD_PIDS
 from stockade.model.options import OPTIONS
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
@@ -32,12 +32,27 @@ async def rows(platform: Platform, caller: Caller, first: Trial, options: dict[s
     found = []
     async with trial(platform, caller, **options, **asked) as box:
         for name in wanted:  # Memory is last, since under gVisor it ends the sandbox.
-            if name in untried:
+            if name == "pids" and platform.store.replica:
+                found.append(await _kubelets_limit(platform, caller, options))
+            elif name in untried:
                 found.append(Row(f"{name} limit", "warn", untried[name]))
             else:
                 faults: dict[str, object] = {"the probe went far over it": await _exceeds(box, name)}
                 found.append(judged(f"{name} limit", "the probe was held to it", faults))
     return found
+
+
+async def _kubelets_limit(platform: Platform, caller: Caller, options: dict[str, object]) -> Row:
+    """No pod can ask for a limit of processes, nor see it, so the probe looks for the one that its node sets."""
+    if platform.capabilities.runtime_class:
+        return Row("pids limit", "warn", "not tried: under a runtime class, a pod's processes are not the node's")
+    async with trial(platform, caller, **options) as box:
+        try:
+            is_unbounded = await box.ask("threads", MOST_POD_PIDS)
+        except Killed:
+            is_unbounded = True
+    fault = f"one sandbox can use up its node's process ids; set the kubelet's podPidsLimit to {MOST_POD_PIDS} or less"
+    return judged("pids limit", "the probe was held to the kubelet's podPidsLimit", {fault: is_unbounded})
 
 
 async def _exceeds(box: Trial, limit: str) -> bool:
