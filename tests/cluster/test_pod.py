@@ -121,7 +121,7 @@ def test_the_disk_is_for_all_its_folders_together(new_box):
 
 
 def test_the_pod_needs_nothing_that_another_cluster_lacks_and_joins_no_mesh(stockade, new_box):
-    box = new_box(env={"JAVA_HOME": "/opt/java"}, writable=["/var/log"])
+    box = new_box(env={"JAVA_HOME": "/opt/java"}, writable=["/usr/share/base-files"])
     pod = stockade.pod_of(box)
     spec, marks = pod["spec"], pod["metadata"]["labels"] | pod["metadata"]["annotations"]
     mounts = [mount for each in spec["initContainers"] + spec["containers"] for mount in each["volumeMounts"]]

@@ -76,14 +76,17 @@ class Stockade:
     def sh(self, script, *run_options, **options):
         return self("run", "--rm", *run_options, "--", "sh", "-c", script, **options)
 
+    def logs(self):
+        file = self.home / "server.log"
+        return file.read_text(errors="replace") if file.exists() else ""
+
     def close(self):
         """Delete every sandbox, stop the server and remove the home. Fails if the server logged a crash."""
         if not self.home.exists():
             return
         if any(self.home.iterdir()):
             self._shut_down()
-        log_file = self.home / "server.log"
-        log = log_file.read_text(errors="replace") if log_file.exists() else ""
+        log = self.logs()
         # A mount that is left could lead to a workspace, whose files are not ours to remove.
         if f" {self.home}/" not in Path("/proc/self/mountinfo").read_text():
             subprocess.run(["chmod", "-Rf", "u+rwX", self.home / "folders"], check=False)  # An agent may close some.

@@ -138,7 +138,7 @@ def test_the_token_endpoint_is_behind_the_guard_and_tls(box_with, internet):
 
 
 def test_a_command_is_run_again_only_once_its_value_has_expired(box_with, internet, tmp_path):
-    runs = tmp_path / "runs"
+    runs = f"/tmp/{tmp_path.name}-runs" if lab.VARIANT == "cluster" else tmp_path / "runs"  # In the server's pod.
     answer = '{"token": "from-command-%d", "expires_in": %d}'
     script = f"echo >>{runs}; n=$(wc -l <{runs}); printf '{answer}' $n $((n * n * n * n))"
     box = box_with("--command", script)
@@ -186,7 +186,7 @@ def test_a_failing_command_is_a_502_that_repeats_nothing_it_said(box_with, inter
     reply = box.ok(f"{CALL} -i")
 
     assert ("brief could not be renewed: its command ended with status 3" in reply, sent(internet)) == (True, [])
-    assert "half-a-secret" not in reply + str(box.records()) + (box.stockade.home / "server.log").read_text()
+    assert "half-a-secret" not in reply + str(box.records()) + box.stockade.logs()
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from lab.listener import spawn
 
 REAL = "real-tunnel-0123456789"
 
+ON_THE_HOST = pytest.mark.not_on("cluster", reason="a gateway has another loopback")
+
 
 class Service(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
@@ -49,6 +51,7 @@ def box(module_box, internet):
     return module_box
 
 
+@ON_THE_HOST
 def test_a_service_on_the_host_is_reached_only_while_it_has_a_tunnel(stockade, box, service, internet):
     assert box.curl(f"{service.url}/before").returncode == 6
     assert stockade.ok("tunnel", "add", "Model", f"localhost:{service.port}") == service.url[7:] + "\n"
@@ -63,6 +66,7 @@ def test_a_service_on_the_host_is_reached_only_while_it_has_a_tunnel(stockade, b
     assert changes[-2:] == [("tunnel.add", "root"), ("tunnel.delete", "root")]
 
 
+@ON_THE_HOST
 def test_http_rules_apply_and_no_other_port_or_wildcard_leads_there(stockade, box, service):
     stockade.ok("tunnel", "add", "model", f"127.0.0.1:{service.port}")
     stockade.ok("tunnel", "add", "unlisted", f"127.0.0.1:{service.port}")
@@ -79,6 +83,7 @@ def test_http_rules_apply_and_no_other_port_or_wildcard_leads_there(stockade, bo
 
 
 @pytest.mark.parametrize("options", [[], ["--allow-credentials"]])
+@ON_THE_HOST
 def test_a_credential_goes_over_plain_http_only_if_the_tunnel_says_so(stockade, box, service, options):
     stockade.ok("tunnel", "add", "model", f"127.0.0.1:{service.port}", *options)
 
@@ -89,6 +94,7 @@ def test_a_credential_goes_over_plain_http_only_if_the_tunnel_says_so(stockade, 
 
 
 @pytest.mark.parametrize(("certified", "arrives"), [("localhost", True), ("www.example.com", False)])
+@ON_THE_HOST
 def test_over_tls_the_service_is_verified_under_its_own_name(stockade, box, service, internet, certified, arrives):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*internet.issue(certified))
@@ -101,6 +107,7 @@ def test_over_tls_the_service_is_verified_under_its_own_name(stockade, box, serv
     assert service.seen == [("/", f"Bearer {REAL}")] * arrives
 
 
+@ON_THE_HOST
 def test_any_bytes_pass_under_a_tcp_rule(stockade, service, tmp_path):
     stockade.ok("tunnel", "add", "model", f"127.0.0.1:{service.port}")
     (policy := tmp_path / "policy.yaml").write_text(f"rules: [{{allow: '{service.url[7:]}', protocol: tcp}}]")
