@@ -17,6 +17,7 @@ def test_sandboxes_data_and_the_key_outlast_the_upgrade(cluster, internet, token
     cluster.script("load", PREVIOUS / "stockade.tar")
     (policy := tmp_path / "policy.yaml").write_text(POLICY)
     with cluster.install(chart=PREVIOUS / "source/deploy/chart", image={"tag": "previous"}) as stockade:
+        stockade.env["PYTHONPATH"] = str(PREVIOUS / "source/src")  # That release's command, too.
         stockade.ok("credential", "set", "service", "--env", "TOKEN", "--host", "api.example.com", input=token)
         stockade.ok("policy", "set", "kept", policy)
         auditor = {"STOCKADE_TOKEN": stockade.json("token", "create", "erin", "--role", "auditor")["token"]}
@@ -30,6 +31,7 @@ def test_sandboxes_data_and_the_key_outlast_the_upgrade(cluster, internet, token
 
         stockade.values["tls"]["names"].append("stockade.example.org")  # So the old CA signs a new certificate.
         stockade.upgrade()
+        del stockade.env["PYTHONPATH"]
         stockade.await_health()
 
         assert {each["spec"]["containers"][0]["image"] for each in stockade.get("pods")["items"]} == {

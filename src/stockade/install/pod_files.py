@@ -5,6 +5,7 @@ agent's container starts.
 import contextlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 from stockade.linux import harness, home_files, no_links
@@ -43,6 +44,10 @@ def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> Non
     for name, mode in (("helper", 0o711), ("busybox", 0o755)):
         shutil.copyfile(f"{TOOLS}/{name}", top / name)
         (top / name).chmod(mode)
+    try:
+        subprocess.run([top / "helper", "run"], stdin=subprocess.DEVNULL, user=UID)
+    except PermissionError:  # gVisor runs nothing that it may not read. There its own kernel is the boundary.
+        (top / "helper").chmod(0o755)
     (top / "state").mkdir(exist_ok=True)
     (top / "closed").mkdir(0o700, exist_ok=True)
     (top / "closed/last-words").touch()

@@ -8,6 +8,7 @@ import socket
 import subprocess
 from collections.abc import Sequence
 
+from stockade.install import pod_files
 from stockade.linux import legacy_ruleset, ruleset
 from stockade.linux.capture_listeners import Listeners
 from stockade.model.errors import SandboxFailed
@@ -60,6 +61,7 @@ def _has_ipv6() -> bool:
 
 
 def _failure_of(argv: list[str], script: str) -> str | None:
-    env = {**os.environ, "XTABLES_LOCKFILE": os.devnull}  # /run is read-only, and nobody else changes these rules.
+    # /run is read-only, and gVisor cannot lock /dev/null. Only root can open this file.
+    env = {**os.environ, "XTABLES_LOCKFILE": f"{pod_files.HARNESS}/xtables.lock"}
     done = subprocess.run(argv, env=env, input=script, capture_output=True, text=True)
     return (done.stderr.strip().partition("\n")[0] or f"status {done.returncode}") if done.returncode else None
