@@ -9,6 +9,9 @@
 {{- end }}
 {{- end }}
 
+{{- /* One for each image, or a server that restarts during an upgrade would take itself for the new release. */}}
+{{- define "stockade.config" }}{{ .Release.Name }}-{{ include "stockade.image" . | sha256sum | trunc 8 }}{{ end }}
+
 {{- /* For objects that are in no namespace. */}}
 {{- define "stockade.global" }}stockade.{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}
 

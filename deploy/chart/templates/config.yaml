@@ -6,7 +6,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ include "stockade.config" . }}
 data:
   extra-ca.pem: {{ .Values.extraCa | toJson }}
   cluster.json: |

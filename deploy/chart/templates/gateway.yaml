@@ -6,7 +6,7 @@
           readinessProbe: {tcpSocket: {port: 8081}, periodSeconds: 1, failureThreshold: 2}
           livenessProbe: {tcpSocket: {port: 3128}, initialDelaySeconds: 60, periodSeconds: 20}
       volumes:
-        - {name: config, configMap: {name: {{ .Release.Name }}}}
+        - {name: config, configMap: {name: {{ include "stockade.config" . }}}}
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         - name: secrets

@@ -7,7 +7,7 @@
           # It listens only while it has the database. It waits for that itself, so no probe restarts it then.
           readinessProbe: {tcpSocket: {port: api}, periodSeconds: 1, failureThreshold: 2}
       volumes:
-        - {name: config, configMap: {name: {{ .Release.Name }}}}
+        - {name: config, configMap: {name: {{ include "stockade.config" . }}}}
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         - name: secrets
