@@ -37,7 +37,7 @@ class ClusterAddresses:
 
     def __init__(self, api: Api, on_change: Callable[[frozenset[str]], None]) -> None:
         self._api, self._on_change = api, on_change
-        self._kinds = (
+        self._kinds: tuple[tuple[str, dict[str, str], _Addresses], ...] = (
             ("/api/v1/nodes", {}, _Addresses(of_node, self._report)),
             ("/api/v1/namespaces/default/services", _THE_API_SERVER, _Addresses(_of_service, self._report)),
             (
