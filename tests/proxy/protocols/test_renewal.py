@@ -137,8 +137,9 @@ def test_the_token_endpoint_is_behind_the_guard_and_tls(box_with, internet):
     assert internet.requests == []
 
 
+@pytest.mark.not_on("cluster", reason="it counts the runs in a file of this machine")
 def test_a_command_is_run_again_only_once_its_value_has_expired(box_with, internet, tmp_path):
-    runs = f"/tmp/{tmp_path.name}-runs" if lab.VARIANT == "cluster" else tmp_path / "runs"  # In the server's pod.
+    runs = tmp_path / "runs"
     answer = '{"token": "from-command-%d", "expires_in": %d}'
     script = f"echo >>{runs}; n=$(wc -l <{runs}); printf '{answer}' $n $((n * n * n * n))"
     box = box_with("--command", script)

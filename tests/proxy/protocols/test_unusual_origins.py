@@ -221,6 +221,7 @@ def test_a_post_is_sent_again_only_if_the_origin_says_that_it_never_began(box, i
     assert begun or bodies[1] == lab.content(size)
 
 
+@pytest.mark.not_on("cluster", reason="it reads the sockets of this machine")
 def test_a_quiet_connection_to_an_origin_is_probed_before_a_nat_forgets_it(box, internet):
     timers = []
 
