@@ -7,7 +7,7 @@
           # It listens only while it has the database. It waits for that itself, so no probe restarts it then.
           readinessProbe: {tcpSocket: {port: api}, periodSeconds: 1, failureThreshold: 2}
       volumes:
-        - {name: config, configMap: {name: {{ .Release.Name }}}}
+        - {name: config, configMap: {name: {{ include "stockade.config" . }}}}
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         - name: secrets
@@ -34,9 +34,11 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .Release.Name }}-server
+  labels: {{ include "stockade.labels" $server }}
+  annotations: {{ toJson .Values.server.serviceAnnotations }}
 spec:
   type: {{ .Values.server.serviceType }}
   selector: {{ include "stockade.labels" $server }}
-  ports: [{name: api, port: 8443}]
+  ports: [{name: api, port: 8443, appProtocol: https}]
 ---
 {{ include "stockade.headless" $server }}
