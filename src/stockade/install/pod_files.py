@@ -48,7 +48,8 @@ def lay_out(trust_bundle: str, folders: dict[str, int], home: str | None) -> Non
     try:
         subprocess.run([top / "helper", "run"], stdin=subprocess.DEVNULL, user=UID)
     except PermissionError:  # gVisor runs nothing that it may not read. There its own kernel is the boundary.
-        (top / "helper").chmod(0o755)
+        for name in ("helper", "archive"):
+            (top / name).chmod(0o755)
     (top / "state").mkdir(exist_ok=True)
     (top / "closed").mkdir(0o700, exist_ok=True)
     (top / "closed/last-words").touch()
