@@ -13,6 +13,7 @@ from stockade.model import limits
 from stockade.wire import http2_events as events
 from stockade.wire import http2_fields
 from stockade.wire import http2_frames as frames
+from stockade.wire.events import Broken
 from stockade.wire.http2_compression import encode
 from stockade.wire.http2_frames import ErrorCode, Http2Error
 from stockade.wire.http2_state import Http2State
@@ -191,3 +192,12 @@ def test_the_crumbs_of_a_cookie_are_joined_and_count_as_one_field():
     request = http2_fields.request_of([*REQUEST, *crumbs], True)
 
     assert request.headers == [(b"cookie", b"; ".join(value for _, value in crumbs))]
+
+
+@pytest.mark.parametrize("field", [(b"cookie", b"a"), (b"content-length", b"5"), (b"te", b"trailers"), (b"x", b"")])
+def test_a_status_that_comes_after_any_field_is_refused(field):
+    """The state takes such a head for the final one, so a body could follow an interim response."""
+    status = (b":status", b"103")
+
+    assert http2_fields.response_of([status, field], False, False, False).is_interim
+    assert http2_fields.response_of([field, status], False, False, False) == Broken(":status is out of place")

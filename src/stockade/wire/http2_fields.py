@@ -92,13 +92,15 @@ def _split(fields: Headers) -> tuple[Headers, dict[bytes, bytes], int | None] | 
         values.append(value)
     if b"" in names or b"".join(names).translate(None, _IN_NAMES) or b"".join(values).translate(None, _IN_VALUES):
         return Broken("a field holds a character that is not allowed in it")
+    is_past_pseudo = False  # `http2_state` looks no further for a status, and must find the same one.
     for name, value in fields:
         is_pseudo = name.startswith(b":")
+        is_past_pseudo = is_past_pseudo or not is_pseudo
         if name == b"cookie":
             cookies.append(value)
         elif not is_pseudo and name not in NOT_FORWARDED:
             headers.append((name, trimmed(value)))  # curl sends `Bearer ` for an empty token.
-        elif name in _OF_HTTP1 or (is_pseudo and (headers or name not in _PSEUDO)):
+        elif name in _OF_HTTP1 or (is_pseudo and (is_past_pseudo or name not in _PSEUDO)):
             return Broken(f"{name.decode()} is out of place")
         elif own.setdefault(name, value) != value:
             return Broken(f"{name.decode()} is repeated")

@@ -99,7 +99,8 @@ class ScrubbingStream(OriginStream, OriginListener):
             response = replace(
                 response, phrase=self._secrets.scrub(response.phrase), headers=self._fields(response.headers)
             )
-        if not (response.streamed or response.length) or self._to_head or response.status in (204, 304):
+        is_bodiless = self._to_head or response.is_interim or response.status in (204, 304)  # Whatever length it names.
+        if is_bodiless or not (response.streamed or response.length):
             return self._listener.response_head(response)
         self._head, self._coding, self._type = response, b"", b""
         for name, value in response.headers:
