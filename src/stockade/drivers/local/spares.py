@@ -19,7 +19,7 @@ from stockade.model.spec import SYSTEM_FOLDERS, SandboxSpec
 # The driver reads none of these, and one variable of `env`. All else has to be the same in a spare and its request.
 _THE_SERVERS = """
     workdir ports command first_settings labels auto_stop auto_delete explain_denials added_ports added_secrets
-    added_files
+    added_files budget
 """.split()
 
 

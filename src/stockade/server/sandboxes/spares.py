@@ -87,7 +87,7 @@ class Spares:
             elif self._ready and self._ready[0].expires <= now:
                 await to_its_end(self._remove(self._ready.pop(0)))
             elif self._wanted and not self._creating and self._idle_from <= now:
-                await to_its_end(self._add(self._wanted[-1]))
+                await self._work_on(self._wanted[-1])
             else:
                 times = [each.expires for each in self._ready[:1]]
                 times += [self._idle_from] if self._wanted and not self._creating else []
@@ -99,12 +99,17 @@ class Spares:
         left, self._ready, self._unused = self._ready + self._unused, [], []
         await asyncio.gather(*map(self._remove, left))
 
+    async def _work_on(self, kind: _Kind) -> None:
+        """It decides before it waits, since a request can change what is wanted."""
+        if sum(each.kind == kind for each in self._ready) >= limits.SPARES_ALIKE:
+            self._wanted.remove(kind)
+        elif len(self._ready) >= limits.SPARES:
+            await to_its_end(self._remove(self._ready.pop(0)))
+        else:
+            await to_its_end(self._add(kind))
+
     async def _add(self, kind: _Kind) -> None:
         assert self._builder is not None
-        if sum(each.kind == kind for each in self._ready) >= limits.SPARES_ALIKE:
-            return self._wanted.remove(kind)
-        if len(self._ready) >= limits.SPARES:
-            return await self._remove(self._ready.pop(0))
         (sandbox_id, name), (owner, shape) = new_id_and_name(), kind
         identity = new_identity(sandbox_id)
         plan = Plan(sandbox_id, name, owner, shape, identity.ca_certificate + self._roots, identity.proxy_password)
@@ -113,11 +118,14 @@ class Spares:
         except (StockadeError, OSError) as error:  # A request that meets the same is told of it.
             log.debug("no spare was built: %s", error)
             return self._wanted.clear()
+        except Exception:  # The server would end with `keep`, and it does as well without spares.
+            log.exception("no spare was built")
+            return self._wanted.clear()
         self._ready.append(Spare(sandbox_id, name, identity, kind, time.monotonic() + limits.SPARE_SECONDS))
 
     async def _remove(self, spare: Spare) -> None:
         assert self._builder is not None
         try:
             await self._builder.remove_spare(spare.id)
-        except (StockadeError, OSError) as error:
-            log.error("a spare was not removed: %s", error)
+        except Exception:
+            log.exception("a spare was not removed")
