@@ -1,2 +1,2 @@
-"""A sandbox's first process, which starts its commands sooner than the runtime can, and the form of its orders.
+"""A sandbox's first process, which forks its commands where `runc exec` takes 30 ms, and the form of its orders.
 It has the agent's privileges and no more. Where it cannot be used, the runtime starts the command."""

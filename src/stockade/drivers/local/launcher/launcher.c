@@ -2,7 +2,8 @@
  *
  * The runtime has given it all that a command gets (user, seccomp filter, limits, namespaces), and commands inherit
  * that. The kernel lets no process of the sandbox kill or stop it, since it is their init, nor trace it, since it is
- * not dumpable. It refuses by closing a request's descriptors, and the server then asks the runtime.
+ * not dumpable. By starving it of processor time or of queued signals, the agent can only end its whole sandbox.
+ * It refuses by closing a request's descriptors, and the server then asks the runtime.
  *
  * Descriptor 0 is the socket on which requests arrive. Descriptor 1 is its other end, which a server copies from here.
  * `launch_requests.py` is the other side. There is no C library, so it runs in any image. `make launcher` builds it.
@@ -183,7 +184,8 @@ static void follow_tether(void) {
     tether = -1;
 }
 
-/* A shutdown of the host ends the sandbox. Only the kernel can say that a signal came by `kill` from outside. */
+/* A shutdown of the host ends the sandbox. The kernel says that a signal came by `kill` from outside. It says the same
+ * of one whose sender it had no room to note (RLIMIT_SIGPENDING). */
 static void take_signal(int signals) {
     struct signalfd_siginfo taken;
     if (CALL(read, signals, &taken, sizeof taken) > 0 && taken.ssi_signo != SIGCHLD)
