@@ -61,6 +61,7 @@ def test_root_fields_go_by_their_own_names(post, text, found):
         "{ a } # \u2028 mutation { b }",
         '{ a(t: """\\""" ") } mutation { b } #""") }',
         "{ a } }",
+        pytest.param('{ a # \ud800\n b(t: "\u000a") }', id="half a pair"),
         pytest.param("{ a " * 3000 + "}" * 3000, id="deep"),
         pytest.param("{" + " a" * 1001 + "}", id="wide"),
     ],
@@ -70,13 +71,26 @@ def test_a_document_that_servers_could_read_differently_is_refused(post, text):
         fields(post({"query": text}))
 
 
-@pytest.mark.parametrize("query", ["query=%7Bb%7D", "Query[]=x", "id=7", "a=1;query=x", "%71uery=x", "_method=GET"])
+@pytest.mark.parametrize(
+    "query", ["query=%7Bb%7D", "Query[]=x", "id=7", "a=1;query=x", "%71uery=x", "_method=GET", "[query]=x"]
+)
 def test_the_url_cannot_bring_another_query(post, query):
     assert fields(post({"query": "{a}"}, query="op=Viewer")) == ["query a"]
     with pytest.raises(Ambiguous):
         fields(post({"query": "{a}"}, query=query))
     with pytest.raises(Ambiguous):
         fields(post(b"", method="GET", query=f"query=%7Ba%7D&{query}"))
+
+
+def test_a_syntax_error_gives_its_place_and_none_of_the_querys_text(post):
+    with pytest.raises(Ambiguous, match="line 1, column 8") as refused:
+        fields(post({"query": '{ a(to "private") }'}))
+    assert "private" not in str(refused.value)
+
+
+def test_an_argument_with_half_a_surrogate_pair_has_no_value(post):
+    body = {"query": "query($x: ID, $y: ID) { a(x: $x, y: $y) }", "variables": {"x": "a\ud800/b", "y": "a/b"}}
+    assert graphql_requests.read(*post(body)).facts.selections[0].arguments == (("y", "a/b"),)
 
 
 def test_a_persisted_query_passes_only_with_its_own_text(post):

@@ -36,6 +36,7 @@ def test_tools_and_methods_are_found_in_a_batch(post):
         call("one", params=["one"]),
         call("one", params={"name": "one", "Name": "two"}),
         call("one", Method="ping"),
+        call("one", method="tool\u017f/call"),
         [[call("one")]],
         [],
     ],

@@ -1,3 +1,4 @@
+import gzip
 import json
 from fnmatch import fnmatchcase
 
@@ -5,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stockade.model import limits
 from stockade.model.model_apis import ENDPOINTS
 from stockade.model.usage import TokenUsage
 from stockade.wire.inspect import model_requests, provider_tools, strict_json
 from stockade.wire.inspect.model_replies import report_in
-from stockade.wire.inspect.strict_json import Ambiguous, Effort
+from stockade.wire.inspect.strict_json import Ambiguous, Effort, TakesLong
 
 ANTHROPIC, CHAT, RESPONSES, GEMINI = "/messages", "/chat/completions", "/responses", "/models/m:generateContent"
 URL = "https://elsewhere.example.com/?stolen"
@@ -59,6 +61,7 @@ WAYS_OUT = [
     (CHAT, said({"type": "image_url", "image_url": {"url": URL}}), "urls"),
     (CHAT, said({"type": "image_url", "image_url": {"type": "url_citation", "url": URL}}), "urls"),
     (CHAT, said({"type": "file", "file": {"file_id": URL}}), "urls"),
+    (CHAT, said({"type": "file", "file": {"file_data": [URL]}}), "urls"),
     (RESPONSES, {"tools": [{"type": "mcp", "server_url": URL}]}, "mcp"),
     (RESPONSES, {"tools": [{"type": "web_search_preview_2025_03_11"}]}, "web_search"),
     (RESPONSES, {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}, "code_execution"),
@@ -118,7 +121,9 @@ def test_the_fast_path_passes_over_only_what_holds_nothing():
         for api, opaque in provider_tools.OPAQUE.items():
             nodes = strict_json.nodes(body, opaque | {"input", "args", "response", "parametersjsonschema"}, Effort())
             assert not [
-                tool for x in filter(provider_tools.is_plain, nodes) for tool in provider_tools.tools_in(x, api)
+                tool
+                for x in filter(provider_tools.is_plain, nodes)
+                for tool in provider_tools.tools_in(x, api, Effort())
             ]
 
 
@@ -150,6 +155,49 @@ def test_the_most_that_a_call_could_use_goes_by_the_keys_that_its_provider_reads
         read(ANTHROPIC, said({"type": "image", "source": {"type": "base64", "data": "A" * 400_000}})).most.input < 2000
     )
     assert read(f"{ANTHROPIC}/count_tokens", {}).most.calls == 0
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "output"),
+    [
+        (CHAT, {"max_tokens": 10, "generate": False}, 10),
+        (CHAT, {"max_tokens": 1, "max_completion_tokens": 500.0, "n": "3"}, 1500),
+        (CHAT, {"max_tokens": 1, "max_completion_tokens": -1}, 64_000),
+        ("/completions", {"max_tokens": 10, "best_of": 4, "prompt": ["a", "b"]}, 80),
+        ("/completions", {"max_tokens": 10, "prompt": [1, 2, 3]}, 10),
+        (ANTHROPIC, {"max_tokens": 1, "fallbacks": [{"model": "b", "max_tokens": 900}]}, 900),
+    ],
+)
+def test_no_other_field_or_spelling_hides_output(read, path, body, output):
+    assert read(path, body).most.output == output
+
+
+def test_text_counts_in_full_when_compressed_or_in_a_document(read):
+    body = said({"type": "document", "source": {"type": "text", "data": "word " * 8000}})
+    assert read(ANTHROPIC, body).most.input > 10_000
+    assert read(ANTHROPIC, gzip.compress(json.dumps(body).encode()), content_encoding="gzip").most.input > 10_000
+
+
+def test_the_list_of_models_takes_the_sdks_filters(post):
+    listing = next(each for each in ENDPOINTS if each.path == "/models")
+    for query in ("lifecycle%5B%5D=active&lifecycle%5B%5D=retired", "filter=a%3Ab&pageSize=5"):
+        assert not model_requests.read(listing, *post(b"", "/v1/models", query, "GET")).most.calls
+
+
+def test_a_small_body_that_is_slow_to_look_into_leaves_the_event_loop(post, monkeypatch):
+    def at_once(body):
+        return model_requests.read(ENDPOINTS[0], *post(body)[:2], Effort(limits.READ_AT_ONCE_STEPS))
+
+    nested = {"metadata": "a" * 400_000}
+    assert at_once({"tools": [{"other": nested}]})
+    for _ in range(50):
+        nested = {"tools": {"other": nested}}
+    with pytest.raises(TakesLong):
+        at_once(nested)
+    monkeypatch.setattr(model_requests, "_name", pytest.fail)
+    for key in ("tools", "models"):
+        with pytest.raises(TakesLong):
+            at_once({key: ["a"] * 50_000})
 
 
 def test_a_chat_stream_is_made_to_report_its_usage(read):

@@ -118,6 +118,14 @@ def test_other_codings_are_refused(post, coding):
         read(post(gzip.compress(b"1"), content_encoding=coding))
 
 
+@pytest.mark.parametrize("name", [b"Content_Type", b"content_encoding", b"Mcp_Name"])
+def test_a_header_that_a_server_may_take_for_a_judged_one_is_refused(post, name):
+    arguments = post({})
+    arguments[0].headers.append((name, b"other"))
+    with pytest.raises(Ambiguous, match="remove it"):
+        read(arguments)
+
+
 def test_memory_and_the_event_loops_time_are_bounded(post):
     with pytest.raises(TooLarge):
         read(post(b"[" + b"0," * limits.INSPECTED_VALUES + b"0]"))

@@ -1,6 +1,7 @@
 """Counts each sandbox's calls against the rates of its rules, and its tokens against its budget, for every proxy."""
 
 import asyncio
+import contextlib
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ class _Account:
     reserved: dict[str, tuple[TokenUsage, float]] = field(
         default_factory=dict
     )  # By the call's id, with when it expires.
+    overdue: dict[str, TokenUsage] = field(default_factory=dict)  # Charged at their most, until they do report.
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     is_unsaved: bool = False
     saving: asyncio.Task[None] | None = None
@@ -51,7 +53,7 @@ class Meters:
         sandbox, account = self._account(sandbox_id)
         spending = _SPENDING.validate_python(fields)
         account.reserved.pop(spending.id, None)
-        self._charge(sandbox, account, spending.usage)
+        self._charge(sandbox, account, spending.usage - account.overdue.pop(spending.id, NO_USAGE))
 
     async def saved(self) -> None:
         await asyncio.gather(*(each.saving for each in self._accounts.values() if each.saving))
@@ -68,10 +70,7 @@ class Meters:
     async def _reserve(self, sandbox: Sandbox, account: _Account, call: Reservation) -> int | None:
         """So however many calls run at once, the budget is passed by the last one alone."""
         while True:
-            for call_id, (most, expires) in list(account.reserved.items()):
-                if expires <= time.monotonic():
-                    del account.reserved[call_id]
-                    self._charge(sandbox, account, most)
+            self._charge_overdue(sandbox, account)
             spent = sandbox.stored.tokens.total
             if spent >= call.budget:
                 return spent
@@ -82,11 +81,22 @@ class Meters:
                 account.reserved[call.id] = call.most, time.monotonic() + limits.MODEL_CALL_SECONDS
                 self._charge(sandbox, account, NO_USAGE)
                 return None
-            first = min(expires for _, expires in account.reserved.values())
-            try:
-                await asyncio.wait_for(account.changed.wait(), first - time.monotonic())
-            except TimeoutError:
-                continue
+            _, first = next(iter(account.reserved.values()))
+            with contextlib.suppress(TimeoutError):  # `wait_for` would lose a cancellation that comes with the event.
+                async with asyncio.timeout(first - time.monotonic()):
+                    await account.changed.wait()
+
+    def _charge_overdue(self, sandbox: Sandbox, account: _Account) -> None:
+        """Reservations expire in the order in which they were made."""
+        while account.reserved:
+            call_id, (most, expires) = next(iter(account.reserved.items()))
+            if expires > time.monotonic():
+                return
+            del account.reserved[call_id]
+            account.overdue[call_id] = most
+            if len(account.overdue) > limits.MODEL_CALLS:
+                del account.overdue[next(iter(account.overdue))]
+            self._charge(sandbox, account, most)
 
     def _charge(self, sandbox: Sandbox, account: _Account, usage: TokenUsage) -> None:
         reserved = sum((most for most, _ in account.reserved.values()), NO_USAGE)

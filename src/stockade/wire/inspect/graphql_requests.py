@@ -18,10 +18,11 @@ from stockade.wire.inspect.graphql_selections import Selections
 from stockade.wire.inspect.strict_json import Ambiguous, Effort, TooLarge
 
 _KEYS = ("query", "variables", "operationname", "extensions")
-# A server may take these from the URL before the body, or look a stored query up by them.
-_CHOOSES_THE_QUERY = re.compile(r"(?:\w*query\w*|variables|extensions|id|doc\w*|operationid|\w*hash|json|method)\b")
-# Lexers disagree on whether these end a comment or a string.
-_ODD_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)")
+# A server may take these from the URL before the body, or look a stored query up by them. Rack reads `[id]` as `id`.
+_CHOOSES_THE_QUERY = re.compile(r"\W*(?:\w*query\w*|variables|extensions|id|doc\w*|operationid|\w*hash|json|method)\b")
+# Lexers disagree on whether these end a comment or a string. U+FFFD may stand for half a surrogate pair, which some
+# parsers of JSON join with the next character, even a quote or a line's end.
+_ODD_CHARACTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029\ufffd]|\r(?!\n)")
 _STEPS_PER_CHARACTER = 2
 _PERSISTED = "a persisted query cannot be judged; send the query's text, and no id in its place"
 
@@ -118,11 +119,14 @@ def _document(text: str, most_tokens: int, effort: Effort) -> tuple[ast.Document
     """And how many tokens it has."""
     effort.spend(len(text) * _STEPS_PER_CHARACTER)
     if _ODD_CHARACTER.search(text):
-        raise Ambiguous("the query holds a control character or an unusual line end; pass such text as a variable")
+        raise Ambiguous("the query holds a control or broken character, or an odd line end; pass it in a variable")
     try:
         document = graphql.parse(text, max_tokens=max(most_tokens, 1))
-    except graphql.GraphQLError as error:
-        raise Ambiguous(f"the query cannot be parsed: {error.message[:200]!a}") from None
+    except graphql.GraphQLError as error:  # Its message quotes the query's strings, which no record may hold.
+        place = "".join(f" at line {each.line}, column {each.column}" for each in error.locations or ())
+        raise Ambiguous(
+            f"the query cannot be parsed{place}: its syntax is wrong, or it has over {limits.GRAPHQL_TOKENS:,} tokens"
+        ) from None
     except RecursionError:
         raise TooLarge("the query is nested too deeply") from None
     token, count = document.loc.start_token if document.loc else None, 0

@@ -88,7 +88,7 @@ class Selections:
                     | ast.StringValueNode(value=plain)
                     | ast.IntValueNode(value=plain)
                     | ast.EnumValueNode(value=plain)
-                ) if len(text := str(plain)) <= limits.INSPECTED_NAME:
+                ) if len(text := str(plain)) <= limits.INSPECTED_NAME and "\ufffd" not in text:
                     yield path, text
 
     def _leaves(self, root: ast.FieldNode, fragments: Mapping[str, ast.FragmentDefinitionNode]) -> Iterator[str]:

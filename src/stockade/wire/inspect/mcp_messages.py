@@ -50,6 +50,8 @@ def read(request: Request, data: bytes, effort: Effort) -> McpRequest:
 
 def _operation(request: Request, message: dict[str, Any]) -> Operation:
     method = _name(message["method"], "`method`")
+    if not method.isascii():  # Some fold to `tools/call` for a server that ignores case.
+        raise Ambiguous("`method` is not plain ASCII")
     if strict_json.fold(method) != _CALL:
         return Operation(METHOD, method)
     parameters = message.get("params")

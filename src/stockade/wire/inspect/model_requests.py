@@ -1,7 +1,8 @@
 """Reads a request to a model API: its models, what its provider would do, and the most that it could use."""
 
+import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -22,8 +23,8 @@ _NAME = re.compile(rf"[\w.:/@+-]{{1,{limits.INSPECTED_NAME}}}", re.ASCII)
 _NAMES = 64  # Of models and of tools in one request, so that its record holds them all.
 # Google's servers take any field, and even the method, from the URL.
 _PARAMETER = re.compile(
-    r"(?:beta|api-version|key|alt|limit|(?:after|before)(?:_id)?|order|page(?:Size|Token|_size|_token)?|client_version)"
-    r"=[\w.%=+/~-]*|",
+    r"(?:beta|api-version|key|alt|limit|(?:after|before)(?:_id)?|order|page(?:Size|Token|_size|_token)?|client_version"
+    r"|filter|lifecycle(?:%5B%5D|\[\])?)=[\w.%=+/~-]*|",
     re.ASCII,
 )
 _NAMING_MODELS = ("", "generatecontentrequest", "requests", "fallbacks", "tools", "definition", "svg")
@@ -56,7 +57,7 @@ def read(endpoint: Endpoint, request: Request, data: bytes, effort: Effort) -> M
         if data:
             raise Ambiguous("a GET with a body can be read in two ways; send none")
         return ModelRequest(ModelCall(endpoint.api))
-    body = strict_json.body_of(request, data, effort)
+    body = strict_json.parse(data := strict_json.text_of(request, data, effort), effort)
     in_path = unquote(request.path.rpartition("/")[2]).rpartition(":")[0] if endpoint.api is Api.GEMINI else None
     found = _read_body(endpoint, body, len(data), in_path, effort)
     if endpoint.path in CHAT_PATHS and body.get("stream") is True:
@@ -86,12 +87,16 @@ def _read_body(
         raise Ambiguous("the body is not a JSON object")
     api, blobs = endpoint.api, 0
     models, tools = set() if in_path is None else {_name(in_path)}, set[str]()
-    for node in strict_json.nodes(body, provider_tools.OPAQUE[api], effort, provider_tools.USUAL):
+    nodes: Iterable[Node] = strict_json.nodes(body, provider_tools.OPAQUE[api], effort, provider_tools.USUAL)
+    if size <= limits.READ_AT_ONCE_BYTES:  # An object's lists are paid for after it, and are looked into below.
+        nodes = list(nodes)
+    for node in nodes:
         if provider_tools.is_plain(node):
             continue
-        tools.update(map(_name, provider_tools.tools_in(node, api)))
+        tools.update(map(_name, provider_tools.tools_in(node, api, effort)))
         models.update(_models_in(node, api))
-        blobs += sum(len(value) for key in _BLOBS if isinstance(value := node.fields.get(key), str))
+        if node.fields.get("type") != "text":  # A document of plain text has that in `data`.
+            blobs += sum(len(value) for key in _BLOBS if isinstance(value := node.fields.get(key), str))
         if max(len(models), len(tools)) > _NAMES:
             raise TooLarge(f"the request names over {_NAMES} models or kinds of tool")
     if needs_model and in_path is None and body.get("model") is None:
@@ -101,7 +106,8 @@ def _read_body(
     if endpoint.purpose is Purpose.COUNT:
         return ModelRequest(facts)
     prompt = max(size - blobs, 0) // _BYTES_PER_TOKEN + blobs // _BLOB_BYTES_PER_TOKEN
-    reply = 0 if endpoint.purpose is Purpose.EMBED or body.get("generate") is False else _output_limit(endpoint, body)
+    only_warms_up = endpoint.purpose is Purpose.SOCKET and body.get("generate") is False
+    reply = 0 if endpoint.purpose is Purpose.EMBED or only_warms_up else _output_limit(endpoint, body)
     continues = bool(body.get("previous_response_id") or body.get("thread") or body.get("conversation"))
     return ModelRequest(facts, TokenUsage(prompt, reply, estimated=prompt + reply, calls=1), continues)
 
@@ -127,10 +133,28 @@ def _output_limit(endpoint: Endpoint, body: dict[str, Any]) -> int:
     if endpoint.api is Api.GEMINI:
         settings = body.get("generationConfig")
         settings = settings if isinstance(settings, dict) else {}
-        each, choices = [settings.get("maxOutputTokens")], strict_json.folded(settings).get("candidatecount")
+        each, choices = [settings.get("maxOutputTokens")], [strict_json.folded(settings).get("candidatecount")]
     elif endpoint.api is Api.ANTHROPIC or endpoint.path in CHAT_PATHS:
-        each, choices = [body.get("max_tokens"), body.get("max_completion_tokens")], body.get("n")
+        each, choices = (
+            [body.get("max_tokens"), body.get("max_completion_tokens")],
+            [body.get("n"), body.get("best_of")],
+        )
+        if isinstance(fallbacks := body.get("fallbacks"), list) and any(each):
+            each += [other.get("max_tokens") for other in fallbacks if isinstance(other, dict)]
     else:
-        each, choices = [body.get("max_output_tokens")], None
-    limit = max((value for value in each if type(value) is int and value > 0), default=limits.OUTPUT_TOKENS)
-    return min(limit * (choices if type(choices) is int and choices > 0 else 1), _OUTPUT_MOST)
+        each, choices = [body.get("max_output_tokens")], []
+    prompts = body.get("prompt")  # The older completions answer each of a list, unless that is one prompt's tokens.
+    answers = sum(type(one) is not int for one in prompts) if isinstance(prompts, list) else 1
+    return min(_largest(each, limits.OUTPUT_TOKENS) * _largest(choices, 1) * max(answers, 1), _OUTPUT_MOST)
+
+
+def _largest(values: list[Any], default: int) -> int:
+    """A server may also take 8.0 or "8" for a number. What is no count at all stands for the default."""
+
+    def count(value: Any) -> int:
+        with contextlib.suppress(TypeError, ValueError):
+            if (number := float(value) if isinstance(value, str) else value) >= 1:
+                return int(min(number, _OUTPUT_MOST))
+        return default
+
+    return max((count(each) for each in values if each is not None), default=default)

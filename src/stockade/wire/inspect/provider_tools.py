@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stockade.model.bodies import Api
-from stockade.wire.inspect.strict_json import Node, Usual, fold
+from stockade.wire.inspect.strict_json import Effort, Node, Usual, fold
 
 WEB_SEARCH, WEB_FETCH, MCP, CODE, URLS, FILES = "web_search", "web_fetch", "mcp", "code_execution", "urls", "files"
 
@@ -73,17 +73,18 @@ _LINKS_OF = {"results": WEB_SEARCH, "outputs": CODE, "mcpservers": MCP, "streama
 _RESULTS = ("web_search_result", "web_fetch_result", "code_execution_output", "bash_code_execution_output")
 _INLINE_SOURCES = ("base64", "text", "content")
 _SCHEME = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]{0,20}:", re.IGNORECASE)
+_BYTES_PER_STEP = 64
 _SEARCHING_MODEL = re.compile(r"search|:online|sonar|compound", re.IGNORECASE)
 
 
-def tools_in(node: Node, api: Api) -> Iterator[str]:
+def tools_in(node: Node, api: Api, effort: Effort) -> Iterator[str]:
     """Of one object, apart from those within it."""
     parent, fields, _ = node
     kind = fields.get("type")
     if parent in ("", "generatecontentrequest"):
-        yield from _in_fields(node)
+        yield from _in_fields(node, effort)
     elif parent in _TOOL_PLACES:
-        yield from _in_tool(node, api)
+        yield from _in_tool(node, api, effort)
     elif parent == "source" and kind not in _INLINE_SOURCES:
         yield {"url": URLS, "file": FILES}.get(str(kind), str(kind or "source"))
     elif isinstance(kind, str) and (known := _BY_TYPE.get(_DATE.sub("", kind))):
@@ -113,7 +114,7 @@ def tools_of_model(name: str) -> Iterator[str]:
         yield WEB_SEARCH
 
 
-def _in_tool(node: Node, api: Api) -> Iterator[str]:
+def _in_tool(node: Node, api: Api, effort: Effort) -> Iterator[str]:
     fields = node.fields
     if api is Api.GEMINI:
         for key, value in node.as_sent.items():
@@ -125,12 +126,12 @@ def _in_tool(node: Node, api: Api) -> Iterator[str]:
         environment = fields.get("environment") or {"type": "local"}
         yield from () if isinstance(environment, dict) and environment.get("type") == "local" else (CODE,)
     elif kind in _AGENTS_OWN or (kind == "video_read" and fields.get("execution") == "client"):
-        yield from _in_fields(node)
+        yield from _in_fields(node, effort)
     else:
         yield _BY_TYPE.get(kind, kind)
 
 
-def _in_fields(node: Node) -> Iterator[str]:
+def _in_fields(node: Node, effort: Effort) -> Iterator[str]:
     for (key, value), as_sent in zip(node.fields.items(), node.as_sent, strict=True):
         if key in _HARMLESS_FIELDS or value is None or value is False or value == []:
             continue
@@ -138,14 +139,16 @@ def _in_fields(node: Node) -> Iterator[str]:
             yield _BY_FIELD[key]
         elif key == "prompt":  # A stored one brings its own tools. The older completions have their text here.
             yield from ("prompt",) if isinstance(value, dict) else ()
-        elif _SOUNDS_LIKE_A_CALL.search(key) or _holds_a_place(value):
+        elif _SOUNDS_LIKE_A_CALL.search(key) or _holds_a_place(value, effort):
             yield _snake_case(as_sent)
 
 
-def _holds_a_place(value: Any) -> bool:
+def _holds_a_place(value: Any, effort: Effort) -> bool:
     if isinstance(value, str):
         return "://" in value
-    return isinstance(value, dict | list) and b"://" in msgspec.json.encode(value)
+    text = msgspec.json.encode(value) if isinstance(value, dict | list) else b""
+    effort.spend(len(text) // _BYTES_PER_STEP)  # Tools within tools have the same bytes written again and again.
+    return b"://" in text
 
 
 def _pointed_at(node: Node, is_history: bool) -> Iterator[str]:
@@ -160,18 +163,19 @@ def _pointed_at(node: Node, is_history: bool) -> Iterator[str]:
         elif key in _LINKS:
             if not (isinstance(value, str) and value.startswith("data:")):
                 yield _LINKS_OF.get(node.parent, URLS)
-        elif _SCHEME.match(str(value)):
+        elif not isinstance(value, str) or _SCHEME.match(value):
             yield URLS
         elif key == "fileid":
             yield FILES
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list):
-        for each in value:
-            yield from _leaves(each)
-    elif not isinstance(value, dict):
-        yield value
+    pending = [value]
+    while pending:
+        if isinstance(each := pending.pop(), list):
+            pending += each
+        elif not isinstance(each, dict):
+            yield each
 
 
 def _snake_case(key: str) -> str:

@@ -17,6 +17,7 @@ _JSON = re.compile(rb'application/json(?:[ \t]*;[ \t]*charset=(?:utf-?8|"utf-8")
 _PLAIN_KEY = re.compile(rf"[ -~]{{0,{limits.INSPECTED_NAME}}}")
 # JavaScript leaves half a surrogate pair where it cuts a text short. No key or name that is judged may hold U+FFFD.
 _HALF_PAIR = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+_LOOKALIKE_FIELDS = (b"content_type", b"content_encoding", b"mcp_method", b"mcp_name")  # To CGI and its heirs.
 _MEMO_KEYS = 16  # Objects with more are rare, and would make the memo large.
 
 
@@ -66,13 +67,21 @@ _NONE_USUAL = Usual()
 
 def body_of(request: Request, data: bytes, effort: Effort) -> Any:
     """Raises Ambiguous."""
+    return parse(text_of(request, data, effort), effort)
+
+
+def text_of(request: Request, data: bytes, effort: Effort) -> bytes:
+    """The body's JSON, inflated. Raises Ambiguous."""
+    for name, _ in request.headers:
+        if name.lower() in _LOOKALIKE_FIELDS:
+            raise Ambiguous(f"some servers take the header {name.decode()} for the one with a `-`; remove it")
     if not _JSON.fullmatch(field(request.headers, b"content-type") or b""):
         raise Ambiguous("the body must be JSON in UTF-8; send it with one `Content-Type: application/json`")
     coding = (field(request.headers, b"content-encoding") or b"identity").lower()
     if coding != b"identity":
         effort.spend(limits.INSPECTED_BYTES)  # However little it is now.
         data = _inflated(coding, data)
-    return parse(data, effort)
+    return data
 
 
 def parse(data: bytes, effort: Effort) -> Any:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import secrets
+import time
 
 from msgspec.structs import replace
 
@@ -24,6 +25,8 @@ from stockade.wire import server_events
 from stockade.wire.events import Headers, Request, Response
 from stockade.wire.inspect.model_replies import Report, larger, report_in
 from stockade.wire.inspect.model_requests import ModelRequest
+
+_CROSSING_SECONDS = 2.0  # A kept connection that ends later than this was not closed as the request set out.
 
 
 class Tally:
@@ -90,7 +93,7 @@ class UsageStream(WrappedStream):
         """`asked`: the proxy asked for the usage and the client did not, so that chunk is not passed on."""
         super().__init__(origin)
         self._tally, self._event, self._storage, self._hides = tally, event, storage, asked
-        self._unsent = 0
+        self._unsent, self._sent_at = 0, 0.0
         self._parts: ReplyParts | None = None
         self._deadline: asyncio.TimerHandle | None = None
 
@@ -101,7 +104,7 @@ class UsageStream(WrappedStream):
     def send_data(self, data: bytes) -> None:
         self._unsent -= len(data)
         if self._unsent <= 0:
-            self._tally.event = self._event
+            self._tally.event, self._sent_at = self._event, time.monotonic()
         super().send_data(data)
 
     def cut(self) -> None:
@@ -170,7 +173,7 @@ class UsageStream(WrappedStream):
         super().response_end(trailers)
 
     def origin_failed(self, failure: Unreachable, stale: bool) -> None:
-        if stale or isinstance(failure, NotBegun):
+        if isinstance(failure, NotBegun) or (stale and time.monotonic() - self._sent_at < _CROSSING_SECONDS):
             self._tally.event = None
         self._release()
         if self._deadline is not None:  # Else the exchange sends it again, or ends.

@@ -1,0 +1,26 @@
+"""What a model call costs when its connection ends with no reply."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from stockade.model.bodies import Api, ModelCall
+from stockade.model.usage import TokenUsage
+from stockade.proxy.egress.failures import BrokenOff
+from stockade.proxy.filters.inspectors import model_usage
+from stockade.wire.events import Request
+from stockade.wire.inspect.model_requests import ModelRequest
+
+
+@pytest.mark.parametrize(("seconds", "charged"), [(0.1, 0), (300, 30)])
+def test_a_kept_connection_that_breaks_is_free_only_as_the_request_sets_out(monkeypatch, seconds, charged):
+    monkeypatch.setattr(model_usage, "time", Mock(monotonic=Mock(side_effect=[1000, 1000 + seconds])))
+    egress = Mock()
+    tally = model_usage.Tally(egress, ModelRequest(ModelCall(Api.OPENAI), TokenUsage(10, 20, calls=1)))
+    tally.is_budgeted = True
+    stream = model_usage.UsageStream(Mock(), tally, Mock(), Mock(), asked=False)
+    stream.send_request(Request("POST", None, "/", None, [], 2), "llm.example.com", Mock())
+    stream.send_data(b"{}")
+    stream.origin_failed(BrokenOff("closed"), stale=True)
+    stream.release()
+    assert [each.args[0].usage.total for each in egress.meter.report.call_args_list] == [charged]
