@@ -1,12 +1,14 @@
-"""What a model call costs when its connection ends with no reply."""
+"""What a model call costs when its connection ends with no reply, and which budget admits it."""
 
+import asyncio
 from unittest.mock import Mock
 
 import pytest
 
 from stockade.model.bodies import Api, ModelCall
 from stockade.model.usage import TokenUsage
-from stockade.proxy.egress.failures import BrokenOff
+from stockade.proxy.egress.failures import BrokenOff, Refused
+from stockade.proxy.egress.meter import Meter
 from stockade.proxy.filters.inspectors import model_usage
 from stockade.wire.events import Request
 from stockade.wire.inspect.model_requests import ModelRequest
@@ -24,3 +26,29 @@ def test_a_kept_connection_that_breaks_is_free_only_as_the_request_sets_out(monk
     stream.origin_failed(BrokenOff("closed"), stale=True)
     stream.release()
     assert [each.args[0].usage.total for each in egress.meter.report.call_args_list] == [charged]
+
+
+@pytest.mark.parametrize(("before", "after"), [(100, 10), (10, 100), (100, 200)])
+def test_a_call_that_waited_goes_by_the_budget_of_now(before, after):
+    spent, reserved = 50, set()
+
+    async def admit(call):
+        meter.budget = after
+        return spent if spent >= call["budget"] else reserved.add(call["id"])
+
+    async def spend(call):
+        reserved.remove(call["id"])
+
+    async def passes():
+        egress = Mock(meter=meter, policy=Mock(decide=lambda _: Mock(budget=None)))
+        try:
+            await model_usage.Tally(egress, ModelRequest(ModelCall(Api.OPENAI))).admit(Mock())
+            return True
+        except Refused:
+            return False
+        finally:
+            await asyncio.sleep(0)
+
+    meter = Meter(admit, spend)
+    meter.budget = before
+    assert asyncio.run(passes()) == (after > spent) == len(reserved)

@@ -60,7 +60,7 @@ class ModelInspector(json_body.JsonInspector[ModelRequest]):
     async def admit(self, decision: Decision) -> None:
         if self._found is not None and self._found.most.calls:
             self._tally = Tally(self._sandbox.egress, self._found)
-            await self._tally.admit(decision)
+            await self._tally.admit(self._target)
 
     def watch(self, origin: OriginStream, event: Event) -> OriginStream:
         sandbox, endpoint = self._sandbox, self._endpoint

@@ -113,7 +113,7 @@ class ModelSocket(WrappedStream):
             if decision.rates:
                 await self._egress.meter.take(decision)
             if found.most.calls:
-                await (tally := Tally(self._egress, found)).admit(decision)
+                await (tally := Tally(self._egress, found)).admit(self._target)
             await self._origin_has_room.wait()
             self._egress.audit.allow(event := self._record(self._judge(found.facts), found))
             self._calls.sent(data, found, tally, event)

@@ -13,7 +13,7 @@ from stockade.model import limits
 from stockade.model.facts import Facts
 from stockade.model.record import Event, Kind
 from stockade.model.usage import NO_USAGE, TokenUsage
-from stockade.policy.decision import Decision
+from stockade.policy.hosts import Target
 from stockade.policy.metering import Reservation, Spending
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import NotBegun, Refused, Unreachable
@@ -43,15 +43,24 @@ class Tally:
         self._egress, self._call, self._id = egress, request.facts, secrets.token_hex(8)
         self._reported: TokenUsage | None = None
 
-    async def admit(self, decision: Decision) -> None:
-        """Raises Refused."""
-        if (budget := self._egress.meter.budget_under(decision)) is not None:
+    async def admit(self, target: Target) -> None:
+        """Raises Refused. If the budget has changed while it waited, it asks again under the new one."""
+        while (budget := self._budget_at(target)) is not None:
             self.is_budgeted = True
             try:
                 await self._egress.meter.reserve(Reservation(self._id, budget, self.most))
             except Refused:
                 self.is_budgeted = False  # Nothing was reserved.
-                raise
+                if self._budget_at(target) == budget:
+                    raise
+            else:
+                if self._budget_at(target) == budget:
+                    return
+                self._egress.meter.report(Spending(self._id, NO_USAGE))
+                self._id, self.is_budgeted = secrets.token_hex(8), False
+
+    def _budget_at(self, target: Target) -> int | None:
+        return self._egress.meter.budget_under(self._egress.policy.decide(target))
 
     def note(self, report: Report) -> None:
         if report.usage is not None:
