@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import secrets
+import time
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from stockade.model import limits
 from stockade.model.facts import Facts
 from stockade.model.record import Event, Kind
 from stockade.model.usage import NO_USAGE, TokenUsage
-from stockade.policy.decision import Decision
+from stockade.policy.hosts import Target
 from stockade.policy.metering import Reservation, Spending
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import NotBegun, Refused, Unreachable
@@ -24,6 +25,8 @@ from stockade.wire import server_events
 from stockade.wire.events import Headers, Request, Response
 from stockade.wire.inspect.model_replies import Report, larger, report_in
 from stockade.wire.inspect.model_requests import ModelRequest
+
+_CROSSING_SECONDS = 2.0  # A kept connection that ends later than this was not closed as the request set out.
 
 
 class Tally:
@@ -40,15 +43,24 @@ class Tally:
         self._egress, self._call, self._id = egress, request.facts, secrets.token_hex(8)
         self._reported: TokenUsage | None = None
 
-    async def admit(self, decision: Decision) -> None:
-        """Raises Refused."""
-        if (budget := self._egress.meter.budget_under(decision)) is not None:
+    async def admit(self, target: Target) -> None:
+        """Raises Refused. If the budget has changed while it waited, it asks again under the new one."""
+        while (budget := self._budget_at(target)) is not None:
             self.is_budgeted = True
             try:
                 await self._egress.meter.reserve(Reservation(self._id, budget, self.most))
             except Refused:
                 self.is_budgeted = False  # Nothing was reserved.
-                raise
+                if self._budget_at(target) == budget:
+                    raise
+            else:
+                if self._budget_at(target) == budget:
+                    return
+                self._egress.meter.report(Spending(self._id, NO_USAGE))
+                self._id, self.is_budgeted = secrets.token_hex(8), False
+
+    def _budget_at(self, target: Target) -> int | None:
+        return self._egress.meter.budget_under(self._egress.policy.decide(target))
 
     def note(self, report: Report) -> None:
         if report.usage is not None:
@@ -90,7 +102,7 @@ class UsageStream(WrappedStream):
         """`asked`: the proxy asked for the usage and the client did not, so that chunk is not passed on."""
         super().__init__(origin)
         self._tally, self._event, self._storage, self._hides = tally, event, storage, asked
-        self._unsent = 0
+        self._unsent, self._sent_at = 0, 0.0
         self._parts: ReplyParts | None = None
         self._deadline: asyncio.TimerHandle | None = None
 
@@ -101,7 +113,7 @@ class UsageStream(WrappedStream):
     def send_data(self, data: bytes) -> None:
         self._unsent -= len(data)
         if self._unsent <= 0:
-            self._tally.event = self._event
+            self._tally.event, self._sent_at = self._event, time.monotonic()
         super().send_data(data)
 
     def cut(self) -> None:
@@ -170,7 +182,7 @@ class UsageStream(WrappedStream):
         super().response_end(trailers)
 
     def origin_failed(self, failure: Unreachable, stale: bool) -> None:
-        if stale or isinstance(failure, NotBegun):
+        if isinstance(failure, NotBegun) or (stale and time.monotonic() - self._sent_at < _CROSSING_SECONDS):
             self._tally.event = None
         self._release()
         if self._deadline is not None:  # Else the exchange sends it again, or ends.
