@@ -36,9 +36,9 @@ class HeldBody:
     def __init__(self, client: ClientStream, storage: BodyStorage) -> None:
         self.start = b""  # As much as a question shows.
         self.size = 0  # So far.
-        self.sha256 = hashlib.sha256()
         self.trailers: Headers | None = None  # Set once it has ended.
         self._client, self._storage = client, storage
+        self._sha256: hashlib._Hash | None = hashlib.sha256()  # None while it is put off.
         self._memory = bytearray()
         self._file: int | None = None
         self._on_disk = 0
@@ -46,6 +46,11 @@ class HeldBody:
         self._arrived = asyncio.Event()
         self._may_replay = asyncio.Event()
         self._may_replay.set()
+
+    @property
+    def sha256(self) -> "hashlib._Hash":
+        self._sha256 = self._sha256 or hashlib.sha256(self._memory)
+        return self._sha256
 
     # From the client.
 
@@ -59,7 +64,8 @@ class HeldBody:
             self._keep_on_disk(self._file, data)
         self.size += len(data)
         self.start += data[: limits.ASKED_TEXT - len(self.start)]
-        self.sha256.update(data)
+        if self._sha256 is not None:
+            self._sha256.update(data)
         self._client.reading(self._keeps_reading)
         self._arrived.set()
 
@@ -95,7 +101,7 @@ class HeldBody:
 
     async def read_whole(self, most: int) -> bytearray | None:
         """For an inspector, which must not change it. None once it is over `most` bytes."""
-        self._keeps_reading = True
+        self._keeps_reading, self._sha256 = True, None  # Few of these are ever signed or asked about.
         while self.trailers is None and self.size <= most:
             await self._more()
         return self._memory if self.size <= most else None
@@ -105,7 +111,7 @@ class HeldBody:
         self._storage.memory += len(self._memory)
         self._memory = bytearray()
         self._keep_in_memory(data)
-        self.size, self.sha256 = len(data), hashlib.sha256(data)
+        self.size, self._sha256 = len(data), None
 
     async def read_to_end(self) -> None:
         while self.trailers is None:
