@@ -27,7 +27,7 @@ class SocketCalls:
         self._running: dict[str | None, Tally] = {}  # By lane.
         self._largest: tuple[ModelRequest, Event] | None = None
         self._has_budget = False
-        self._has_sent_others = False  # Messages that are no call. An error may be the answer to one of those.
+        self._others = 0  # Messages that are no call. An error may be the answer to one of those.
 
     def __len__(self) -> int:
         return len(self._queued) + len(self._running)
@@ -44,7 +44,7 @@ class SocketCalls:
                 self._largest = request._replace(continues=True), event
         # A steer may lead to a response of its own, or join the next one.
         if tally is None or (len(data) <= limits.READ_AT_ONCE_BYTES and _heading(data).type == "response.steer"):
-            self._has_sent_others = True
+            self._others += 1
         else:
             tally.event = event
             self._queued.append(tally)
@@ -75,10 +75,13 @@ class SocketCalls:
 
     def _take_failed(self, lane: str | None) -> Tally | None:
         """An error may overtake, or lack its lane. It ends the call that could have used the least."""
+        if self._others:
+            self._others -= 1
+            return None
         if waiting := [each for each in self._queued if lane in (None, each.lane)]:
             self._queued.remove(tally := min(waiting, key=lambda each: each.most.total))
             return tally
-        return None if self._has_sent_others else self._running.pop(lane, None)
+        return self._running.pop(lane, None)
 
     def close(self) -> None:
         tallies, self._queued, self._running = [*self._running.values(), *self._queued], [], {}
