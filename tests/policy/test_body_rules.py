@@ -145,3 +145,11 @@ def test_a_budget_is_read_as_people_write_it():
     for text in ("1.500", "1,5M", "0", "-1", "5 USD"):
         with pytest.raises(InvalidInput):
             parse_budget(text, "")
+
+
+def test_a_model_rules_path_is_not_a_whole_endpoint():
+    text = "rules:\n  - allow: llm.example.com\n    model: {api: openai, path: PATH}\n"
+    with pytest.raises(InvalidInput, match=r"p.yaml:3: .* is an endpoint; .* so write /openai/v1$"):
+        load(text.replace("PATH", "/openai/v1/chat/completions"), "p.yaml")
+    (rule,) = load(text.replace("PATH", "/deployments/embeddings"), "p.yaml").policy.rules
+    assert rule.models[0].paths == ("/deployments/embeddings",)

@@ -176,7 +176,7 @@ def report(result: ExecResult, timeout: float | None, write_back: WriteBack | No
     for denial in result.denials:
         say(printable(f"denied {denial.call} ({denial.reason}): {denial.fix}"))
     if result.timed_out:
-        say("the command was killed after its --timeout" + (f" of {timeout:g} seconds" if timeout else ""))
+        say("the command was killed after its --timeout" + (f" of {timeout:g} s" if timeout else ""))
     for notice in result.notices:
         say(printable(notice))
     _write_back(write_back)

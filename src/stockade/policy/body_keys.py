@@ -12,7 +12,7 @@ from stockade.model.text import did_you_mean, quoted
 from stockade.model.usage import parse_budget
 from stockade.policy import syntax
 from stockade.policy.field_bounds import FieldBounds, Lookup, argument_name, field_paths
-from stockade.policy.models import ModelRule
+from stockade.policy.models import ModelRule, base_path
 from stockade.policy.operations import USUAL_PATHS, OperationRule, OperationRules, parse_operation
 from stockade.policy.paths import PathPattern
 from stockade.text.decoding import Mistake
@@ -94,7 +94,7 @@ def model_rules_of(node: Node, source: str) -> Iterator[ModelRule]:
         yield ModelRule(
             api,
             f"{source}:{item.line}",
-            tuple(_paths(fields["path"])) if "path" in fields else BASE_PATHS[api],
+            tuple(_base_paths(api, fields["path"])) if "path" in fields else BASE_PATHS[api],
             tuple(_names(fields["models"], "models")) if "models" in fields else None,
             tuple(each.lower().replace("-", "_") for each in _names(fields.get("tools"), "tools")),
             None if budget is None else syntax.parsed(budget, partial(parse_budget, what="`budget`")),
@@ -111,6 +111,14 @@ def _api(text: str) -> Api:
 def _paths(node: Node) -> Iterator[str]:
     for text in syntax.texts(node, "path"):
         yield str(syntax.parsed(text, PathPattern.parse))
+
+
+def _base_paths(api: Api, node: Node) -> Iterator[str]:
+    for path in _paths(node):
+        # Only after a version: elsewhere, a deployment may well be named `embeddings`.
+        if (base := base_path(api, "POST", path)) and base.endswith(BASE_PATHS[api]):
+            raise Mistake(node.line, f"{quoted(path)} is an endpoint; `path` takes what precedes it, so write {base}")
+        yield path
 
 
 def _names(node: Node | None, key: str) -> Iterator[str]:

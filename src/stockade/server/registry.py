@@ -60,6 +60,12 @@ class Sandbox:
         )
 
     @property
+    def least_budget(self) -> int | None:
+        """Its own, or that of a rule in force, whichever is lower."""
+        of_rules = self.grant.policy.least_budget if self.grant else None
+        return min(filter(None, (self.stored.spec.budget, of_rules)), default=None)
+
+    @property
     def access(self) -> Access | None:
         return self.instance
 

@@ -116,6 +116,16 @@ def test_past_the_budget_a_call_is_refused_until_it_is_raised(stockade, policy_f
         assert send(box, URL, PROMPT).status == 200
 
 
+def test_the_last_lines_give_the_lowest_budget_and_fixes_that_keep_calls_counted(stockade, policy_file, provider):
+    with Box(stockade, "--policy", policy_file(POLICY.replace("[]}", "[], budget: 50}")), "--budget", "5M") as box:
+        others = "https://llm.example.com/v1/chat/completions https://llm.example.com/v1/files"
+        said = box.curl(f"https://{URL} https://{URL} {others} --json '{json.dumps(PROMPT)}'").stderr
+    assert "0 of 50 are left" in said
+    assert "its budget of 50; to allow more, raise --budget or the rule's `budget`" in said
+    assert 'completions (http-rule): if it calls a model, list `{api: openai, path: "/v1"}` under `model:`' in said
+    assert "files (http-rule): to allow it, add `- allow: POST /v1/files`" in said
+
+
 def test_calls_at_once_pass_the_budget_by_one_at_most(stockade, policy_file, provider, internet):
     with Box(stockade, "--policy", policy_file(POLICY.replace("[]}", "[], budget: 250 tokens}"))) as box:
         script = f"-Z --parallel-immediate -w '%{{http_code}}\\n' -o '/tmp/#1' --json '{json.dumps(PROMPT)}'"

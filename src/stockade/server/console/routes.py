@@ -209,9 +209,7 @@ def _card(sandbox: Sandbox, usage: Usage | None) -> Card:
     stored = sandbox.stored
     notes = [printable(each) for each in (stored.cause, *stored.incidents.values()) if each]
     image = printable(stored.spec.image.reference)
-    of_rules = sandbox.grant.policy.least_budget if sandbox.grant else None
-    budget = min(filter(None, (stored.spec.budget, of_rules)), default=None)
-    resources = stored.spec.resources
+    resources, budget = stored.spec.resources, sandbox.least_budget
     return Card(
         stored.name, stored.id, stored.owner, stored.state, image, notes, resources, usage, stored.tokens, budget
     )

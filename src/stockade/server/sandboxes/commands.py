@@ -185,13 +185,14 @@ class Execution:
             notices.append("the sandbox ended while the command ran")
         most = limits.DENIALS_LISTED
         found, problem = await self._trail.denials(sandbox.stored.id, self._began, limits.DENIALS_READ + 1)
-        explained = denials.explain(found, [source for source, _ in sandbox.stored.policy.added])
+        judges_models = sandbox.grant is not None and sandbox.grant.policy.has_model_rules
+        explained = denials.explain(found, [source for source, _ in sandbox.stored.policy.added], judges_models)
         if problem:
             notices.append(problem)
         if len(explained) > most or len(found) > limits.DENIALS_READ:
             notices.append(f"more was denied; see `stockade audit --denied --sandbox {sandbox.stored.name}`")
         if (used := sandbox.stored.tokens - self._tokens_before).calls:
-            notices.append(used.summary(sandbox.stored.tokens, sandbox.stored.spec.budget))
+            notices.append(used.summary(sandbox.stored.tokens, sandbox.least_budget))
         workspace = await self._write_back()
         unbound = workspace.unbound or tuple(self._request.unbound)
         if unbound and (found or await self._trail.was_turned_away(sandbox.stored.id, self._began)):

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stockade.model.bodies import Api
 from stockade.model.facts import Cause, RuleDenial, facts_of
 from stockade.model.record import Reason
 from stockade.policy.git import repo_name, shown_name
 from stockade.policy.hosts import join_port
+from stockade.policy.models import base_path
 from stockade.policy.tools.folding import literal
 
 _GIT_KEYS = {Cause.GIT_PUSH: "push", Cause.GIT_DELETE: "delete", Cause.GIT_OPTION: "options"}
@@ -26,12 +28,13 @@ class Denial:
     fix: str
 
 
-def explain(records: list[dict[str, Any]], added: Sequence[str] = ()) -> list[Denial]:
+def explain(records: list[dict[str, Any]], added: Sequence[str] = (), judges_models: bool = False) -> list[Denial]:
     """Of the requests to a host that has no rule, the first stands for all. `added` has the sources of added rules."""
     found: dict[object, Denial] = {}
     for record in records:
         is_added = (record["rule"] or "").startswith(tuple(f"{each}:" for each in added))
-        denial = Denial(_call(record), record["reason"], (is_added and _fix_for_added(record)) or _fix(record))
+        fix = _fix_for_added(record) if is_added else _fix_for_model_call(record) if judges_models else None
+        denial = Denial(_call(record), record["reason"], fix or _fix(record))
         is_for_its_host = record["reason"] == Reason.NO_RULE and record["method"]
         found.setdefault((record["host"], record["port"], denial.fix) if is_for_its_host else denial, denial)
     return list(found.values())
@@ -68,6 +71,18 @@ def _fix_for_added(record: dict[str, Any]) -> str | None:
     return record["detail"] if denial.cause in _GIT_KEYS else None
 
 
+def _fix_for_model_call(record: dict[str, Any]) -> str | None:
+    """The usual hint alone, an `http` entry, would take a model call past the lists of models and tools, uncounted."""
+    denial = facts_of(record).denial or RuleDenial()
+    if denial.cause is Cause.NO_HTTP_RULE and not denial.by_ceiling and record["method"] == "POST":
+        for api in Api:
+            if base := base_path(api, "POST", record["path"]):
+                entry = f"`{{api: {api}, path: {json.dumps(_as_pattern(base))}}}`"
+                usual = _fix(record)
+                return f"if it calls a model, list {entry} under `model:`, which judges and counts it; else, {usual}"
+    return None
+
+
 def _fix(record: dict[str, Any]) -> str:
     reason, rule, detail = record["reason"], record["rule"], record["detail"] or ""
     denial = facts_of(record).denial or RuleDenial()
@@ -93,6 +108,8 @@ def _fix(record: dict[str, Any]) -> str:
         return f"{detail}; to allow it, add an entry under `graphql:` with other `arguments` or `fields` than [{rule}]"
     if denial.cause in _MODEL_KEYS:
         return f"to allow it, list {denial.name} under `{_MODEL_KEYS[denial.cause]}:` of [{rule}]"
+    if reason == Reason.BUDGET:  # After its figures, the detail speaks to the agent.
+        return f"{detail.partition(';')[0]}; to allow more, raise --budget or the rule's `budget`, whichever is lower"
     if reason == Reason.APPROVAL and rule:
         return f"{detail}; [{rule}] holds such calls for `stockade approval`"
     if reason in (Reason.RULE, Reason.HTTP_RULE) and rule:
