@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 
 from stockade.model import limits
-from stockade.model.bodies import Language
+from stockade.model.bodies import NOT_READ_YET, Language
 from stockade.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from stockade.model.text import quoted
 from stockade.policy.calls import Call, Question
@@ -37,7 +37,7 @@ class Exceptions:
             before = sandbox.stored.policy
             after = dataclasses.replace(before, excepted=tuple(dict.fromkeys((*before.excepted, call))))
             policy, excepting = (self._grants.effective(sandbox, each)[1] for each in (before, after))
-            now, then = Trial(call).decide(policy), Trial(call).decide(excepting)
+            now, then = (Trial(call, NOT_READ_YET).decide(each) for each in (policy, excepting))
             if call.port is None and now.allowed and after != before:
                 raise Conflict(f"{call} can be looked up already; give the port of the call that is to pass")
             if then.by_ceiling or (then.questions and call.port is not None):
