@@ -28,6 +28,7 @@ class Cause(StrEnum):
     NO_GRAPHQL_RULE = "no-graphql-rule"
     GRAPHQL_BOUNDS = "graphql-bounds"  # An entry allows the root field, with other `arguments` or `fields`.
     NO_MCP_RULE = "no-mcp-rule"
+    NO_MODEL_ENDPOINT = "no-model-endpoint"  # In place of NO_HTTP_RULE: an exception would let it pass unjudged.
     MODEL = "model"
     MODEL_TOOL = "model-tool"
 

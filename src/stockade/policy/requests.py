@@ -53,7 +53,8 @@ class RequestRules:
             return rated if layer.is_ceiling else replace(rated, rule=rule.name)
 
         outcomes = tuple((rule, outcome(rule)) for rule in match.rule.http or ())
-        otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request", Cause.NO_HTTP_RULE)
+        cause = Cause.NO_MODEL_ENDPOINT if match.rule.models else Cause.NO_HTTP_RULE
+        otherwise = _denial(layer, allowed, match.name, "has no HTTP rule that allows this request", cause)
         if match.rule.otherwise:
             otherwise = replace(allowed, rule=match.rule.otherwise, credentials=frozenset())
         index = Index((each[0].path.loose_anchor, each) for each in outcomes) if len(outcomes) > _FEW_RULES else None

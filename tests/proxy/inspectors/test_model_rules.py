@@ -122,8 +122,13 @@ def test_the_last_lines_give_the_lowest_budget_and_fixes_that_keep_calls_counted
         said = box.curl(f"https://{URL} https://{URL} {others} --json '{json.dumps(PROMPT)}'").stderr
     assert "0 of 50 are left" in said
     assert "its budget of 50; to allow more, raise --budget or the rule's `budget`" in said
-    assert 'completions (http-rule): if it calls a model, list `{api: openai, path: "/v1"}` under `model:`' in said
-    assert "files (http-rule): to allow it, add `- allow: POST /v1/files`" in said
+    assert 'completions (http-rule): to allow it, list `{api: openai, path: "/v1"}` under `model:`' in said
+    assert "neither judged nor counted, add `- allow: POST /v1/files`" in said
+
+
+def test_the_agent_gets_no_command_to_pass_on_that_would_open_an_unjudged_endpoint(box, send):
+    reply = send(box, f"{URL}/batches", {"requests": []})
+    assert (reply.status, "stockade allow" in reply.text) == (403, False)
 
 
 def test_calls_at_once_pass_the_budget_by_one_at_most(stockade, policy_file, provider, internet):

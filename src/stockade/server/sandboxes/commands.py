@@ -185,8 +185,7 @@ class Execution:
             notices.append("the sandbox ended while the command ran")
         most = limits.DENIALS_LISTED
         found, problem = await self._trail.denials(sandbox.stored.id, self._began, limits.DENIALS_READ + 1)
-        judges_models = sandbox.grant is not None and sandbox.grant.policy.has_model_rules
-        explained = denials.explain(found, [source for source, _ in sandbox.stored.policy.added], judges_models)
+        explained = denials.explain(found, [source for source, _ in sandbox.stored.policy.added])
         if problem:
             notices.append(problem)
         if len(explained) > most or len(found) > limits.DENIALS_READ:

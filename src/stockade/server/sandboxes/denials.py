@@ -28,12 +28,12 @@ class Denial:
     fix: str
 
 
-def explain(records: list[dict[str, Any]], added: Sequence[str] = (), judges_models: bool = False) -> list[Denial]:
+def explain(records: list[dict[str, Any]], added: Sequence[str] = ()) -> list[Denial]:
     """Of the requests to a host that has no rule, the first stands for all. `added` has the sources of added rules."""
     found: dict[object, Denial] = {}
     for record in records:
         is_added = (record["rule"] or "").startswith(tuple(f"{each}:" for each in added))
-        fix = _fix_for_added(record) if is_added else _fix_for_model_call(record) if judges_models else None
+        fix = _fix_for_added(record) if is_added else None
         denial = Denial(_call(record), record["reason"], fix or _fix(record))
         is_for_its_host = record["reason"] == Reason.NO_RULE and record["method"]
         found.setdefault((record["host"], record["port"], denial.fix) if is_for_its_host else denial, denial)
@@ -56,7 +56,7 @@ def _as_pattern(path: str) -> str:
 def _fix_for_added(record: dict[str, Any]) -> str | None:
     """The rule is a preset's or an option's, so the user has no file to edit."""
     denial = facts_of(record).denial or RuleDenial()
-    if denial.cause in (Cause.NO_HTTP_RULE, Cause.NO_GIT_RULE):
+    if denial.cause in (Cause.NO_HTTP_RULE, Cause.NO_MODEL_ENDPOINT, Cause.NO_GIT_RULE):
         host = record["host"] if record["port"] == 443 else join_port(record["host"], record["port"])
         return f"[{record['rule']}] does not cover it; to allow it without your login, add --allow {host}"
     if denial.cause in (Cause.NO_GRAPHQL_RULE, Cause.GRAPHQL_BOUNDS):
@@ -71,16 +71,17 @@ def _fix_for_added(record: dict[str, Any]) -> str | None:
     return record["detail"] if denial.cause in _GIT_KEYS else None
 
 
-def _fix_for_model_call(record: dict[str, Any]) -> str | None:
-    """The usual hint alone, an `http` entry, would take a model call past the lists of models and tools, uncounted."""
-    denial = facts_of(record).denial or RuleDenial()
-    if denial.cause is Cause.NO_HTTP_RULE and not denial.by_ceiling and record["method"] == "POST":
-        for api in Api:
-            if base := base_path(api, "POST", record["path"]):
-                entry = f"`{{api: {api}, path: {json.dumps(_as_pattern(base))}}}`"
-                usual = _fix(record)
-                return f"if it calls a model, list {entry} under `model:`, which judges and counts it; else, {usual}"
-    return None
+def _http_entry(record: dict[str, Any]) -> str:
+    return f"add `- allow: {record['method']} {_as_pattern(record['path'])}` under `http:` of [{record['rule']}]"
+
+
+def _fix_on_a_models_host(record: dict[str, Any]) -> str:
+    """An `http` entry would take a model call past the lists of models and tools, uncounted."""
+    for api in Api:
+        if base := base_path(api, record["method"], record["path"]):
+            entry = f"`{{api: {api}, path: {json.dumps(_as_pattern(base))}}}`"
+            return f"to allow it, list {entry} under `model:` of [{record['rule']}]"
+    return f"to allow it, with its body neither judged nor counted, {_http_entry(record)}"
 
 
 def _fix(record: dict[str, Any]) -> str:
@@ -95,7 +96,9 @@ def _fix(record: dict[str, Any]) -> str:
         pattern = record["host"] if usual or record["port"] is None else join_port(record["host"], record["port"])
         return f"to allow it, add --allow {pattern}"
     if denial.cause is Cause.NO_HTTP_RULE:
-        return f"to allow it, add `- allow: {record['method']} {_as_pattern(record['path'])}` under `http:` of [{rule}]"
+        return f"to allow it, {_http_entry(record)}"
+    if denial.cause is Cause.NO_MODEL_ENDPOINT:
+        return _fix_on_a_models_host(record)
     if denial.cause is Cause.NO_GIT_RULE:
         repo = _as_pattern(repo_name(re.sub(r"/(info/refs|git-[a-z]+-pack)\Z", "", record["path"])))[1:]
         return f"to allow it, add `- repo: {repo}` under `git:` of [{rule}]"
