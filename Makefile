@@ -104,7 +104,9 @@ test-local: programs bytecode
 	$(MAKE) --no-print-directory --jobs 1 lint wheelhouse clients frameworks projects
 	$(BIN)/pytest $(ARGS)
 
-test-cluster: programs .venv/.done image build/cluster/installed
+# The image is built in the recipe, so that this longest suite keeps its place among the jobs.
+test-cluster: programs .venv/.done build/cluster/installed
+	$(MAKE) --no-print-directory image
 	$(BIN)/pytest --variant cluster -p no:cacheprovider $(CLUSTER_TESTS) $(ARGS)
 
 # These three clusters are no part of `make test`.

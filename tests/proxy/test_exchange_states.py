@@ -116,7 +116,7 @@ class World:
         self.waits = {name: [] for name in ("answer", "dial", "renewal", "file")}
         self.unsent_records, self.policy_name = 0, policy
         self.is_approved = self.has_left = self.trail_is_full = False
-        audit = mock.Mock(allow=self._record)
+        audit = mock.Mock(allow=self._record, backoff=lambda: 0)
         questions = Questions(lambda *_: self._wait("answer"))
         self.egress = Egress(POLICIES[policy], audit, None, (), mock.Mock(), questions, mock.Mock())
         origins = mock.Mock(take=lambda *_: self._origin() if is_pooled else None, dial=self._dial)

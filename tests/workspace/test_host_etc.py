@@ -10,6 +10,7 @@ import pytest
 from lab import syscalls
 from lab.box import Box
 from lab.ordinary_user import as_root
+from lab.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -64,9 +65,9 @@ def test_any_programs_settings_enter_and_no_secret_does(fresh_stockade, folder):
 
         (folder / "program.conf").write_text("colour = red\n")
         (folder / "later.ini").write_text(f"token = {SECRET}\n")
-        assert install.sh("cat /etc/opt/*").stdout == "colour = red\n"
+        assert install.sh("cat /etc/opt/*", "--name", "red").stdout == "colour = red\n"
         assert box.ok("cat /etc/opt/*").startswith("colour = blue\n\n")
 
     (folder / "program.conf").write_text("colour = green\n")
-    assert install.sh("cat /etc/opt/*").stdout == "colour = green\n"
-    assert len(list(install.home.glob("layers/*/*/files/opt"))) == 1
+    assert install.sh("cat /etc/opt/*", "--name", "green").stdout == "colour = green\n"  # Named, so with no spare.
+    eventually(lambda: len(list(install.home.glob("layers/*/*/files/opt"))) == 1)

@@ -112,7 +112,7 @@ def test_exec_speaks_the_documented_messages_to_another_client(exec_socket):
     assert {each for each in messages if isinstance(each, bytes)} == {b"\x01input", b"\x02err\n"}
     assert [json.loads(each) for each in messages if isinstance(each, str)] == [{"type": "read", "bytes": 5}]
     ending = {"type": "exit", "exit_code": 3, "timed_out": False, "oom_killed": False, "denials": [], "notices": []}
-    assert json.loads(last) == ending
+    assert json.loads(last) == ending | {"sandbox_ended": False}
 
 
 @pytest.mark.parametrize("message", ["not JSON", "{}", '{"command": ["true"], "timeout": -1}'])

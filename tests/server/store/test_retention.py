@@ -42,6 +42,7 @@ def test_each_table_has_a_bound():
         "spools",
     }
     deleted_with_their_thing = {"sandboxes", "credentials", "former_values", "tunnels", "shelf", "replicas", "leases"}
+    deleted_with_their_thing |= {"snapshots", "archive_pieces", "archive_users"}
     of_a_fixed_size = {"settings", "audit_ends", "changes"}
 
     assert set(schema.metadata.tables) == by_retention | deleted_with_their_thing | of_a_fixed_size
