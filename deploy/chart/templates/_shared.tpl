@@ -9,8 +9,8 @@
 {{- end }}
 {{- end }}
 
-{{- /* One for each image, or a server that restarts during an upgrade would take itself for the new release. */}}
-{{- define "stockade.config" }}{{ .Release.Name }}-{{ include "stockade.image" . | sha256sum | trunc 8 }}{{ end }}
+{{- /* One for each image and ceiling, so that no old server reads the new ones, and no new server the old. */}}
+{{- define "stockade.config" }}{{ .Release.Name }}-{{ list (include "stockade.image" .) .Values.ceilingPolicy .Values.sandbox | toJson | sha256sum | trunc 8 }}{{ end }}
 
 {{- /* For objects that are in no namespace. */}}
 {{- define "stockade.global" }}stockade.{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}

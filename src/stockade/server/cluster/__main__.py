@@ -87,6 +87,8 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
 
 async def _apply_values(platform: Platform, cluster: chart.Config) -> None:
     """Each once, so that what an admin has changed since stays until the value itself changes."""
+    # An old pod's server that restarts during a roll-out still has the old ceiling, and must not put it back.
+    has_run = await asyncio.to_thread((applied := chart.STATE / "values-applied").exists)
     store, token = platform.store, chart.secret("admin-token")
 
     async def is_new(name: str, value: bytes) -> bool:
@@ -99,13 +101,14 @@ async def _apply_values(platform: Platform, cluster: chart.Config) -> None:
         if await is_new("first-token", token.reveal()):
             await platform.tokens.adopt_first(token)
             await remember("first-token", token.reveal())
-        if await is_new("given-ceiling", cluster.ceiling.encode()):
+        if not has_run and await is_new("given-ceiling", cluster.ceiling.encode()):
             if cluster.ceiling:
                 loaded = await platform.policies.parse(cluster.ceiling, CEILING)
                 await platform.policies.set(THE_SERVER, CEILING, cluster.ceiling, loaded.policy)
             else:
                 await platform.policies.delete(THE_SERVER, CEILING)
             await remember("given-ceiling", cluster.ceiling.encode())
+    await asyncio.to_thread(applied.touch)
 
 
 def _address_of(service: str) -> str:
