@@ -236,7 +236,7 @@ bench-snapshots: demo-programs bytecode build/rootless/.done
 bench-growth: bench-programs bytecode
 	@$(IN_LAB) -m bench.growth $(ARGS)
 
-bench-inspectors: bench-programs bytecode
+bench-inspectors: bench-programs bytecode build/compiled/.done
 	@$(IN_LAB) -m bench.inspectors $(ARGS)
 
 bench-workspace: programs bytecode projects

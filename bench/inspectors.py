@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import lab
-from bench import page
+from bench import installs, page
 from bench.growth.install import Install, Row, cpu_seconds, load, slowest_percent
 from bench.origin import HOST, serve
 from bench.processes import BenchError, settle
@@ -129,7 +129,7 @@ def row(title: str, plain: float, judged: float, verdict: str = "") -> Row:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench.inspectors", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     page.add_option(parser)
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -138,7 +138,7 @@ def main() -> int:
     rows = []
     with lab.Internet() as internet, serve(internet) as origin:
         for part in (usual_requests, largest_requests):
-            with lab.Stockade(internet.ca_file) as stockade:
+            with installs.as_root(internet.ca_file) as stockade:
                 rows += part(Install(stockade, origin), arguments.rounds)
     heads = ["What", "With an `http` rule", "With `model`", "Difference"]
     return publish("inspectors", arguments, heads, rows, f"Medians of {arguments.rounds} interleaved rounds.")
