@@ -1,0 +1,1 @@
+"""Real servers, gateways and PostgreSQL under thousands of simulated sandboxes."""
