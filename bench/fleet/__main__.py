@@ -57,6 +57,9 @@ class Fleet:
         await self._api("PUT", "credentials/token", {"value": token, "env": "TOKEN", "hosts": [origin.HOST]})
         await self._api("PUT", "policies/fleet", {"text": POLICY})
 
+    async def aclose(self) -> None:
+        await self._kubernetes.close()
+
     async def create(self, count: int) -> None:
         numbers, empty = iter(range(count)), self._memory()
 
@@ -89,7 +92,9 @@ class Fleet:
             raise BenchError(f"statuses {set(statuses)}, and {self._stored() - stored} records of {len(statuses)}")
         measured = f"{len(statuses) / seconds:,.0f} a second, the last stored after {lag:.1f} s. Cores: {cores}"
         self._add_row(f"Requests with a credential and a record, from {len(calls)} of them", measured)
-        rate = await chain.records_a_second([each.address for each in self._install.of("server")], self._install.secrets)
+        rate = await chain.records_a_second(
+            [each.address for each in self._install.of("server")], self._install.secrets
+        )
         self._add_row("Records alone, sent straight to the servers", f"{rate:,.0f} a second")
 
     async def change(self) -> None:
@@ -208,10 +213,12 @@ STEPS = ("idle", "load", "change", "halt", "replace")
 
 
 async def measure(arguments: argparse.Namespace, install: installs.Install, token: str) -> list[list[str]]:
-    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=install.secret["ca.crt"]), keepalive_timeout=2)
+    connector = aiohttp.TCPConnector(
+        ssl=ssl.create_default_context(cadata=install.secret["ca.crt"]), keepalive_timeout=2
+    )
     headers = {"Authorization": f"Bearer {install.secret['admin-token']}"}
-    async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
-        fleet = Fleet(install, session)
+    session = aiohttp.ClientSession(connector=connector, headers=headers)
+    async with session, contextlib.aclosing(Fleet(install, session)) as fleet:
         await fleet.start(arguments.servers, arguments.gateways, token)
         await fleet.create(arguments.sandboxes)
         for step in arguments.steps:

@@ -1,6 +1,7 @@
 """A stand-in for Kubernetes' API server and its nodes. A pod runs at once, and every command in it ends with 0."""
 
 import asyncio
+import contextlib
 import json
 import ssl
 import struct
@@ -33,8 +34,12 @@ class Kubernetes:
         app.router.add_post(f"{place}/pods", self._add_pod)
         app.router.add_get(f"{place}/pods/{{name}}/exec", self._exec)
         app.router.add_get("/{path:.*}", self._get)
-        await (runner := web.AppRunner(app, access_log=None)).setup()
-        await web.TCPSite(runner, address, port, ssl_context=context, backlog=4096).start()
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, address, port, ssl_context=context, backlog=4096).start()
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
 
     async def _add_secret(self, request: web.Request) -> web.Response:
         secret = await request.json()
@@ -74,11 +79,14 @@ class Kubernetes:
 
     async def _exec(self, request: web.Request) -> web.WebSocketResponse:
         await (socket := web.WebSocketResponse(protocols=["v4.channel.k8s.io"])).prepare(request)
-        fields = (await socket.receive_bytes())[6:].decode().split("\0")
+        if (message := await socket.receive()).type is not web.WSMsgType.BINARY:
+            return socket  # Its server has ended.
+        fields = message.data[6:].decode().split("\0")
         if int(fields[4]):
             sandbox = request.match_info["name"].split("-")[1]
             self.variables[sandbox] = dict(each.split("=", 1) for each in fields[5 + int(fields[4]) : -1])
-        await socket.send_bytes(b"\1" + _frame(b"R", b"") + _frame(b"X", bytes(4) + b"workdir\0/\0"))
+        with contextlib.suppress(ConnectionError):
+            await socket.send_bytes(b"\1" + _frame(b"R", b"") + _frame(b"X", bytes(4) + b"workdir\0/\0"))
         await socket.close()
         return socket
 

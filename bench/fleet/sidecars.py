@@ -31,19 +31,17 @@ class Sidecar(Forwarder):
     bundle = ""
     connections = 0  # For lookups: more than one means that it was cut off.
     heard: asyncio.Future[bool] | None = None
-    _is_greeted = False
 
     @property
     def is_served(self) -> bool:
-        return self._is_greeted and self._is_connected.is_set()
+        return self._is_connected.is_set()
 
     async def _open(self, words: str):
-        if words == "lookups":
-            self.connections, self._is_greeted = self.connections + 1, False
+        self.connections += words == "lookups"
         return await super()._open(words)
 
     def _hear(self, words: list[str]) -> None:
-        self._is_greeted = True
+        self._is_connected.set()
         if words and self.heard is not None and not self.heard.done():
             self.heard.set_result(len(words) > 4)
 

@@ -107,6 +107,9 @@ CONNECTIONS = 1024  # Open at once for one sandbox, and as many sockets to origi
 CONNECTIONS_ASSURED = 32  # What a sandbox still gets when its neighbours have filled the worker.
 ANONYMOUS_CONNECTIONS = 256  # At the forward proxy, before they show a credential.
 ANONYMOUS_SIDECARS = 2048  # The same at a gateway's listener for sidecars, each of which opens 16 at a time.
+SIDECAR_LINKS = (
+    16  # For one sandbox's lookups, at one gateway. Its sidecar needs one; a broken one lingers for seconds.
+)
 OPENING_SECONDS = 10.0  # For a ClientHello, a TLS handshake or a request's head to arrive whole...
 OPENINGS_AT_FULL_SPEED = 32  # ...with the default CPU and up to this many connections. Beyond, it grows in proportion.
 IDLE_SECONDS = 300.0  # Between two requests. A response in progress has no deadline.

@@ -1,7 +1,6 @@
 """The line-based control connection between a sidecar and a gateway."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 
 from stockade.model import limits
@@ -30,13 +29,18 @@ class Lines:
 
     async def until_closed(self, silence: float) -> None:
         """Both sides send empty lines meanwhile, so that a peer that has vanished is noticed."""
+        self._keep_alive(silence)
         try:
-            while not self._closed.is_set() and self._loop.time() - self._heard_at < silence:
-                self.send("")
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._closed.wait(), silence / 2.5)
+            await self._closed.wait()
         finally:
             self.ended()
+
+    def _keep_alive(self, silence: float) -> None:
+        if self._loop.time() - self._heard_at >= silence:
+            self.ended()
+        elif not self._closed.is_set():
+            self.send("")
+            self._loop.call_later(silence / 2.5, self._keep_alive, silence)
 
     # The link's receiver.
 

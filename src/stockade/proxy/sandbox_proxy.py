@@ -77,6 +77,8 @@ class SandboxProxy:
         self.audit = audit = SpoolSink(shared.spool, grant.subject)
         outbound = Connections(audit, shared.capacity)
         self._inbound = Connections(audit, shared.capacity, limits.INBOUND_CONNECTIONS)
+        # A halt leaves these open: they carry only lookups, and every sidecar would connect again at once.
+        self.sidecar_links = Connections(audit, shared.capacity, limits.SIDECAR_LINKS)
         questions = Questions(self._ask)
         resolver = Resolver(shared.lookup_threads)
         meter = Meter(partial(shared.server.admit, grant.id), partial(shared.server.spend, grant.id))
@@ -133,6 +135,7 @@ class SandboxProxy:
             task.cancel()
         self.interceptor.close()
         self._inbound.cut_all()
+        self.sidecar_links.cut_all()
         self.audit.flush()
 
     async def _ask(self, question: Question, request: RequestSummary | None) -> tuple[str, str | None]:

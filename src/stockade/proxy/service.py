@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import pickle
 import resource
 from collections import deque
 from collections.abc import Container
@@ -11,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from stockade.audit.spool_writer import Spool, SpoolSink
 from stockade.linux.memory_trim import MemoryTrimmer
 from stockade.model import limits
+from stockade.model.errors import Unavailable
 from stockade.model.record import Subject
+from stockade.model.secret import Secret
 from stockade.policy.corporate_proxy import CorporateProxy
 from stockade.policy.grant import Grant
 from stockade.policy.renewal import RenewalRequest
@@ -35,6 +38,7 @@ class ProxyService:
         self, server: OwningServer, spool: int, roots: str, proxy: CorporateProxy | None, own: Container[Address]
     ) -> None:
         self.sandboxes: dict[str, SandboxProxy] = {}
+        self.dormant: dict[str, Secret] = {}  # The pickled grants of those that have not called here yet.
         self.lately_revoked: deque[str] = deque(maxlen=limits.NAMES_REMEMBERED)
         self._trimmer = MemoryTrimmer()
         self._spool = Spool(spool, self._trail_failed)
@@ -51,6 +55,18 @@ class ProxyService:
         else:
             self.sandboxes[grant.id] = SandboxProxy(grant, self._shared)
 
+    def grant_for_later(self, sandbox_id: str, pickled: Secret) -> None:
+        """A gateway gets every sandbox's grant, and serves few of them."""
+        if sandbox_id in self.sandboxes:
+            self.grant(pickle.loads(pickled.reveal()))
+        else:
+            self.dormant[sandbox_id] = pickled
+
+    def find(self, sandbox_id: str) -> SandboxProxy | None:
+        if pickled := self.dormant.pop(sandbox_id, None):
+            self.grant(pickle.loads(pickled.reveal()))
+        return self.sandboxes.get(sandbox_id)
+
     async def post(self, grant_id: str, renewal: RenewalRequest) -> tuple[int, str, bool]:
         headers = [
             (b"Content-Type", b"application/x-www-form-urlencoded"),
@@ -59,14 +75,15 @@ class ProxyService:
         ]
         headers += [(b"Authorization", renewal.authorization.reveal())] if renewal.authorization else []
         request = Request("POST", renewal.authority, renewal.path, renewal.query, headers)
-        return await self.sandboxes[grant_id].interceptor.post(
-            PoolKey(renewal.target, renewal.tls), request, renewal.body.reveal()
-        )
+        if (sandbox := self.find(grant_id)) is None:
+            raise Unavailable("its grant has ended")
+        return await sandbox.interceptor.post(PoolKey(renewal.target, renewal.tls), request, renewal.body.reveal())
 
     def revoke(self, sandbox_id: str) -> None:
+        self.lately_revoked.append(sandbox_id)
+        self.dormant.pop(sandbox_id, None)
         if sandbox := self.sandboxes.pop(sandbox_id, None):
             sandbox.close()
-            self.lately_revoked.append(sandbox_id)
             self._trimmer.soon()
 
     def halt(self, halted: bool) -> None:
@@ -83,7 +100,7 @@ class ProxyService:
         return self._spool.failure
 
     def authenticate(self, user: bytes, password: bytes) -> SandboxProxy | None:
-        sandbox = self.sandboxes.get(user.decode("latin-1"))
+        sandbox = self.find(user.decode("latin-1"))
         if sandbox is None or not hmac.compare_digest(password, sandbox.grant.identity.proxy_password.reveal()):
             return None
         return sandbox

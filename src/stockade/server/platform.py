@@ -75,7 +75,7 @@ class Platform:
         self.stopping = asyncio.Event()
         self.trail = trail = Trail(store, data_plane, settings.retention, settings.exports)
         self.sandboxes = Sandboxes(store)
-        self.policies = Policies(store, trail, lambda: self.grants.refresh_all())
+        self.policies = Policies(store, trail, lambda names: self.grants.refresh_under(names))
         self.tunnels = Tunnels(store, trail, lambda: self.grants.refresh_all())
         endpoints = TokenEndpoints(data_plane, self.policies, self.tunnels)
         self.credentials = Vault(store, trail, endpoints, lambda name: self.grants.refresh_users_of(name))

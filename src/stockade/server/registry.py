@@ -25,6 +25,8 @@ from stockade.server.store.store import Store
 
 log = logging.getLogger(__name__)
 
+_SAVED_AT_ONCE = 250  # Every other writer waits meanwhile.
+
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Sandbox:
@@ -51,7 +53,6 @@ class Sandbox:
     is_ending: bool = False
     is_deleted: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # For one change of state at a time.
-    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def subject(self) -> Subject:
@@ -125,6 +126,12 @@ class Sandboxes:
         found = [each for each in seen if labels.items() <= each.stored.spec.labels.items()]
         return sorted(found, key=lambda each: each.stored.created)
 
+    async def count(self, caller: Caller) -> int:
+        """Of those that are `visible`."""
+        owner = caller.user if caller.role is Role.USER else None
+        others = await asyncio.to_thread(self._store.sandboxes.count_of_others, owner) if self._store.replica else 0
+        return others + sum(owner in (None, each.stored.owner) for each in self)
+
     def find(self, caller: Caller, name: str) -> Sandbox:
         """By name or by id. Another user's sandbox looks like none at all."""
         sandbox = self.by_id(name) or self._by_name.get(name)
@@ -163,16 +170,19 @@ class Sandboxes:
         sandbox.is_deleted = True
         del self._by_name[sandbox.stored.name], self._by_id[sandbox.stored.id]
 
-    async def save(self, sandbox: Sandbox) -> None:
-        async with sandbox.saving:  # Whoever writes last writes the latest.
-            await self._store.database.change(self._store.sandboxes.save, sandbox.stored, dict(sandbox.secrets))
+    async def save(self, *sandboxes: Sandbox) -> None:
+        """Changes are written in the order of their calls, so whoever writes last writes the latest."""
+        for at in range(0, len(sandboxes), _SAVED_AT_ONCE):
+            rows = [(each.stored, dict(each.secrets)) for each in sandboxes[at : at + _SAVED_AT_ONCE]]
+            await self._store.database.change(self._store.sandboxes.save, rows)
 
-    async def save_if_possible(self, sandbox: Sandbox) -> None:
+    async def save_if_possible(self, *sandboxes: Sandbox) -> None:
         """For what has happened anyway, and would be found out again after a restart."""
         try:
-            await self.save(sandbox)
+            await self.save(*sandboxes)
         except Unavailable as error:
-            log.error("the state of %s was not saved: %s", sandbox.stored.name, error)
+            which = sandboxes[0].stored.name + " and others" * (len(sandboxes) > 1)
+            log.error("the state of %s was not saved: %s", which, error)
 
 
 def new_id_and_name(name: str | None = None) -> tuple[str, str]:

@@ -14,6 +14,7 @@ Running sidecars outlive an upgrade, so these words keep their meaning.
 
 import asyncio
 import contextlib
+import random
 import socket
 import ssl
 from collections.abc import Coroutine, Sequence
@@ -27,6 +28,7 @@ from stockade.net.relay import relay
 from stockade.net.tls import WholeTlsLink
 
 _AGAIN_SECONDS = 0.2
+_LONGEST_PAUSE = 8.0
 _HANDSHAKES = 16  # At once: a gateway bounds the connections that have shown no credential yet.
 _NUMBERS = 4 * limits.LOOKUPS_WAITING
 
@@ -39,7 +41,8 @@ class Forwarder:
         self._handshakes = asyncio.Semaphore(_HANDSHAKES)
         self._tasks: set[asyncio.Task[None]] = set()
         self._lookups: Lines | None = None
-        self._is_connected = asyncio.Event()
+        self._is_connected = asyncio.Event()  # From the gateway's first line: it knows this sandbox.
+        self._is_needed = asyncio.Event()
         self._askers: dict[int, tuple[socket.socket, object]] = {}
         self._asked = 0
         self._names: dict[str, str] = {}  # By address, least recently answered first.
@@ -120,18 +123,26 @@ class Forwarder:
     # Lookups.
 
     async def _keep_lookups_open(self) -> None:
+        """Thousands lose theirs at once with a server or a gateway, so only one with a lookup waiting hurries back."""
+        longest = 0.0
         while True:
             with contextlib.suppress(OSError):
                 self._lookups = lines = Lines(await self._open("lookups"), self._hear)
-                self._is_connected.set()
                 await lines.until_closed(silence=limits.GRANT_SECONDS)
+            longest = 1 if self._is_connected.is_set() else min(2 * longest + _AGAIN_SECONDS, _LONGEST_PAUSE)
             self._is_connected.clear()
-            await asyncio.sleep(_AGAIN_SECONDS)
+            await asyncio.sleep(max(_AGAIN_SECONDS, longest / 10))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._is_needed.wait(), random.uniform(0, longest))
 
     async def _forward_datagrams(self, listener: socket.socket) -> None:
         while True:
             await asyncio.sleep(0)
-            await self._is_connected.wait()
+            if not self._is_connected.is_set():
+                await readable(listener)
+                self._is_needed.set()
+                await self._is_connected.wait()
+                self._is_needed.clear()
             if self._lookups is None or not self._lookups.has_room:
                 await asyncio.sleep(0.01)
                 continue
@@ -151,6 +162,7 @@ class Forwarder:
                     self._askers.pop(next(iter(self._askers)))
 
     def _hear(self, words: list[str]) -> None:
+        self._is_connected.set()
         match words:
             case ["answer", number, reply, name, *addresses]:
                 for address in addresses:

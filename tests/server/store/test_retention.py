@@ -27,7 +27,7 @@ def sweep(trail, before=None):
 
 def add_box(trail):
     trail.store.sandboxes.add(BOX, {})
-    trail.store.policies.keep_effective("digest", "owner", {"text": CHOICE.hash, "ceiling": None})
+    trail.store.policies.keep_effective({("digest", "owner"): {"text": CHOICE.hash, "ceiling": None}})
 
 
 def test_each_table_has_a_bound():
@@ -68,13 +68,13 @@ def test_labels_and_policies_stay_for_their_sandbox_and_its_records_and_then_go(
 
 def test_what_comes_into_use_during_a_sweep_stays(trail):
     add_box(trail)
-    trail.store.policies.keep_effective("other", "owner", parts := {"text": None, "ceiling": None})
+    trail.store.policies.keep_effective({("other", "owner"): (parts := {"text": None, "ceiling": None})})
     trail.store.sandboxes.delete("id")
     unused, before = trail.store.retention.find_unused(), clock.now()
 
     trail.request(1)
     trail.records()
-    trail.store.policies.keep_effective("other", "owner", parts)
+    trail.store.policies.keep_effective({("other", "owner"): parts})
     trail.store.retention.sweep(unused, before)
 
     assert (unused.digests, counts(trail, *OF_A_SANDBOX)) == ({"digest", "other"}, [1, 2, 1])
@@ -83,7 +83,7 @@ def test_what_comes_into_use_during_a_sweep_stays(trail):
 def test_a_stopped_sandbox_keeps_the_text_of_its_latest_policy(trail):
     trail.store.sandboxes.add(BOX, {})
     choice = PolicyChoice(hash=hash_of("new text"), text="new text")
-    trail.store.sandboxes.save(dataclasses.replace(BOX, policy=choice, digest=None), {})
+    trail.store.sandboxes.save([(dataclasses.replace(BOX, policy=choice, digest=None), {})])
 
     sweep(trail)
 

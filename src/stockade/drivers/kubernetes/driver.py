@@ -25,6 +25,7 @@ from stockade.model.placement import Placement
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 
 _LOOK_SECONDS = 1.0
+_ADOPTED_AT_ONCE = 32
 
 
 class KubernetesDriver:
@@ -54,6 +55,7 @@ class KubernetesDriver:
         self._ours = f"{INSTALL}={placement.install}"
         self._pods, self._claims = Pods(api, self._ours), Claims(api, placement)
         self._instances: dict[str, PodInstance] = {}
+        self._adopting = asyncio.Semaphore(_ADOPTED_AT_ONCE)
         self._kinds = ("sandboxes",) * placement.uses_sandbox_objects + ("pods", "secrets")
         self.watch, self.runtime_class = self._pods.watch, placement.runtime_class
 
@@ -119,11 +121,12 @@ class KubernetesDriver:
         return str(refused)
 
     async def adopt(self, sandbox_id: str, spec: SandboxSpec) -> PodInstance | None:
-        for pod in await self._pods_of(sandbox_id):
-            if causes.is_running(pod) and causes.of_ending(pod) is None:
-                instance = self._instance(sandbox_id, pod["metadata"]["name"])
-                await instance.refresh()
-                return instance
+        async with self._adopting:
+            for pod in await self._pods_of(sandbox_id):
+                if causes.is_running(pod) and causes.of_ending(pod) is None:
+                    instance = self._instance(sandbox_id, pod["metadata"]["name"])
+                    await instance.refresh()
+                    return instance
         return None
 
     async def _pods_of(self, sandbox_id: str) -> list[Object]:

@@ -57,6 +57,7 @@ class Replica:
             ):
                 group.create_task(work)
             await stopping.wait()
+            service.dormant.clear()
             for sandbox in service.sandboxes.values():
                 sandbox.close()
             while await self._flush():  # Until Kubernetes loses patience: the spool ends with the pod.

@@ -15,7 +15,6 @@ from stockade.net.channel import TO_THE_SERVER, Channel
 from stockade.net.link import SocketLink
 from stockade.net.stream_channel import StreamChannel
 from stockade.net.tls import TlsLink, pinned
-from stockade.policy.grant import Grant
 from stockade.proxy.service import ProxyService
 
 log = logging.getLogger(__name__)
@@ -112,12 +111,12 @@ class ServerLinks:
     def _handlers_for(self, lease: "_Lease") -> dict[str, Callable[..., Any]]:
         service = self.service
 
-        def grant(grant: Grant) -> None:
-            self._owner_of[grant.id] = lease
-            service.grant(grant)
+        def grant(sandbox_id: str, pickled: Secret) -> None:
+            self._owner_of[sandbox_id] = lease
+            service.grant_for_later(sandbox_id, pickled)
 
         def expose(sandbox_id: str, port: int, token: Secret) -> None:
-            if sandbox := service.sandboxes.get(sandbox_id):
+            if sandbox := service.find(sandbox_id):
                 sandbox.expose(port, token)
 
         def halt(halted: bool) -> None:
@@ -130,7 +129,8 @@ class ServerLinks:
             self._cluster_addresses[lease] = cluster_addresses
 
         def active() -> list[str]:
-            return [each for each in self._owned_by(lease) if service.sandboxes[each].was_active()]
+            served = service.sandboxes.items()
+            return [key for key, sandbox in served if self._owner_of[key] is lease and sandbox.was_active()]
 
         def leaving() -> None:
             lease.is_leaving = True

@@ -83,7 +83,7 @@ class Sidecars:
             if words != [b"lookups"] or user.decode("latin-1") not in self._service.lately_revoked:
                 self._service.anonymous.deny(_NO_CREDENTIAL)
             return link.abort()
-        connections = sandbox.interceptor.egress.connections
+        connections = sandbox.sidecar_links if words == [b"lookups"] else sandbox.interceptor.egress.connections
         if link.is_gone or not connections.has_room():
             return link.abort()
         self._anonymous.release(plain)

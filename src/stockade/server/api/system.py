@@ -57,7 +57,7 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
         version(),
         str(platform.home),
         list(platform.data_plane.pids),
-        len(await platform.sandboxes.visible(caller, {})),
+        await platform.sandboxes.count(caller),
         platform.halt.since is not None,
         platform.halt.since,
         problem,

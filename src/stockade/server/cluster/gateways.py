@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import logging
+import pickle
 import random
 import socket
 import ssl
@@ -41,7 +42,7 @@ class Gateways:
         self.restarts = 0
         self._release, self._spools, self._halted = release, spools, halted
         self._cluster_addresses = frozenset[str]()
-        self._grants: dict[str, Grant] = {}
+        self._grants: dict[str, Secret] = {}  # Pickled, as a gateway keeps those that it has no use for yet.
         self._ports: dict[str, dict[int, Secret]] = {}
         self._leases: dict[Channel, float] = {}  # When each gateway's has run out for certain.
 
@@ -75,8 +76,8 @@ class Gateways:
     # DataPlane
 
     async def grant(self, grant: Grant) -> None:
-        self._grants[grant.id] = grant
-        await self._tell("grant", grant)
+        self._grants[grant.id] = packed = Secret(pickle.dumps(grant))
+        await self._tell("grant", grant.id, packed)
 
     async def revoke(self, sandbox_id: str) -> None:
         self._ports.pop(sandbox_id, None)
@@ -161,7 +162,7 @@ class Gateways:
         channel.call("refuse", self._cluster_addresses)  # Before any grant.
         channel.call("halt", self._halted)
         for sandbox_id, grant in self._grants.items():
-            channel.call("grant", grant)
+            channel.call("grant", sandbox_id, grant)
             for port, token in self._ports.get(sandbox_id, {}).items():
                 channel.call("expose", sandbox_id, port, token)
 

@@ -17,7 +17,7 @@ from stockade.server.store.replicas import Replica
 
 log = logging.getLogger(__name__)
 
-_CLAIMED_AT_ONCE = 50  # So that the replicas share a dead one's sandboxes.
+_CLAIMED_AT_ONCE = 200  # So that the replicas share a dead one's sandboxes.
 _ORPHANS_SECONDS = 60.0
 _POLL_SECONDS = 0.03
 
@@ -86,7 +86,7 @@ class Replication:
     async def follow(self) -> None:
         """Put the others' changes in force, and take over the sandboxes of those that have ended."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._take_over())
+            group.create_task(self._take_over(group))
             while True:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._look_now.wait(), limits.LOOK_SECONDS)
@@ -133,20 +133,25 @@ class Replication:
             await asyncio.to_thread(self._store.replicas.renew, self._own)
         self._looked_at = time.monotonic()
 
-    async def _take_over(self) -> None:
+    async def _take_over(self, group: asyncio.TaskGroup) -> None:
+        """Egress returns with a sandbox's grant, so the next claim does not wait for Kubernetes' word on its pod."""
         platform, orphans_at = self._platform, time.monotonic() + _ORPHANS_SECONDS
         is_in_doubt = False  # A claim may have been committed, and not followed up.
         while not platform.stopping.is_set():
+            held = recovery.Held()
             with contextlib.suppress(Unavailable):
                 if is_in_doubt:
+                    known = {each.stored.id for each in platform.sandboxes}  # Also those deleted during the reading.
                     own = await asyncio.to_thread(self._store.sandboxes.own)
-                    claimed = [each for each in own if not platform.sandboxes.holds(each[0].id)]
+                    known |= {each.stored.id for each in platform.sandboxes}
+                    claimed = [each for each in own if each[0].id not in known]
                 else:
                     is_in_doubt = True
                     claimed = await asyncio.to_thread(self._store.sandboxes.claim, _CLAIMED_AT_ONCE)
-                await recovery.take_over(platform.lifecycle, platform.recovery, platform.policies, claimed)
-                is_in_doubt = False
+                held, is_in_doubt = await recovery.hold(platform.lifecycle, platform.policies, claimed), False
+                if held:
+                    group.create_task(recovery.take_over(platform.lifecycle, platform.recovery, held))
                 if time.monotonic() > orphans_at:
                     orphans_at = time.monotonic() + _ORPHANS_SECONDS
                     await recovery.remove_orphans(platform.lifecycle, platform.recovery)
-            await asyncio.sleep(limits.LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS if held else limits.LOOK_SECONDS)

@@ -76,8 +76,8 @@ class Vault:
 
     def usable(self, user: str, name: str) -> Held | None:
         """The user's own, or else one that is shared with them."""
-        shared = (each for (_, named), each in sorted(self._held.items()) if named == name and _is_shared(each, user))
-        return self._held.get((user, name)) or next(shared, None)
+        shared = (each for (_, named), each in self._held.items() if named == name and _is_shared(each, user))
+        return self._held.get((user, name)) or min(shared, key=lambda each: each.stored.owner, default=None)
 
     def known_values(self, credential: CredentialId) -> list[Known]:
         """Its former values and its present one. It may have been deleted."""

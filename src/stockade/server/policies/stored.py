@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass
 
 from stockade.model.errors import InvalidInput, NotFound
@@ -28,7 +28,8 @@ class Current:
 class Policies:
     """The named policies and the ceiling, parsed once and cached. The store keeps every version."""
 
-    def __init__(self, store: Store, trail: Trail, on_change: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, store: Store, trail: Trail, on_change: Callable[[Set[str]], Awaitable[None]]) -> None:
+        """`on_change` is told the names."""
         self._store, self._trail, self._on_change = store, trail, on_change
         self._lock = asyncio.Lock()
         self.current: dict[str, Current] = {}
@@ -37,8 +38,8 @@ class Policies:
     async def reload(self) -> None:
         async with self._lock:
             if (found := await asyncio.to_thread(self._stored)) != self.current:
-                self.current = found
-                await self._on_change()
+                before, self.current = self.current, found
+                await self._on_change({name for name in before | found if before.get(name) is not found.get(name)})
 
     def _stored(self) -> dict[str, Current]:
         latest = {version.name: version for version in self._store.policies.versions()}
@@ -90,7 +91,7 @@ class Policies:
                 self.current.pop(name, None)
             else:
                 self.current[name] = Current(version, policy)
-            await self._on_change()
+            await self._on_change({name})
         return version
 
 

@@ -5,7 +5,8 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Sequence, Set
 
 from stockade.model.errors import InvalidInput, SandboxFailed, Unavailable
 from stockade.model.record import Reason
@@ -24,13 +25,14 @@ from stockade.server.policies.stored import Policies
 from stockade.server.policies.tunnels import Tunnels
 from stockade.server.registry import Sandbox, Sandboxes
 from stockade.server.requests import PolicyText
-from stockade.server.store.policies import CEILING, hash_of
+from stockade.server.store.policies import CEILING, Meanings, hash_of
 from stockade.server.store.sandboxes import PolicyChoice
 from stockade.server.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _LOGIN_FILE_SECONDS = 2.0
+_SENT_AT_ONCE = 128  # A heartbeat waits behind as many grants, at either end.
 
 CA_KEY, PROXY_PASSWORD = "ca-key", "proxy-password"
 
@@ -48,6 +50,7 @@ class Grants:
         data_plane: DataPlane,
     ) -> None:
         self._store, self._sandboxes, self._data_plane = store, sandboxes, data_plane
+        self._unkept: deque[tuple[tuple[str, str], dict[str, object]]] = deque()
         self._writing: set[asyncio.Task[None]] = set()
         self._policies, self._credentials, self._tunnels = policies, credentials, tunnels
 
@@ -156,38 +159,61 @@ class Grants:
         return sandbox.grant
 
     async def issue(self, sandbox: Sandbox) -> None:
+        await self._keep(await self._send(sandbox))
+
+    async def _send(self, sandbox: Sandbox) -> Meanings:
         grant, parts = self.prepare(sandbox), self._parts(sandbox.stored.policy)
         await self._data_plane.grant(grant)
+        return {(grant.policy.digest, sandbox.stored.owner): parts}
+
+    async def _keep(self, meanings: Meanings) -> None:
+        def write() -> None:
+            if waiting := dict(self._unkept.popleft() for _ in range(len(self._unkept))):
+                self._store.policies.keep_effective(waiting)
+
+        self._unkept.extend(meanings.items())  # Of many calls at once, the first writes for all.
         with contextlib.suppress(Unavailable):  # A full disk must not keep a stricter policy from taking effect.
-            await self._store.database.change(
-                self._store.policies.keep_effective, grant.policy.digest, sandbox.stored.owner, parts
-            )
+            await self._store.database.change(write)
 
     async def revoke(self, sandbox: Sandbox) -> None:
         sandbox.grant = None
         sandbox.change(digest=None, credentials=())
         await self._data_plane.revoke(sandbox.stored.id)
 
-    async def refresh(self, sandbox: Sandbox) -> None:
-        if sandbox.grant is not None:
-            before = sandbox.stored
-            await self.issue(sandbox)
-            if sandbox.stored != before:
-                await self._sandboxes.save_if_possible(sandbox)
-            if sandbox.login_files:  # One sandbox that is out of reach must not hold up the next change.
-                self._writing.add(writing := asyncio.create_task(_write_login_files(sandbox)))
-                writing.add_done_callback(self._writing.discard)
-                await asyncio.wait([writing], timeout=_LOGIN_FILE_SECONDS)
+    async def refresh(self, *sandboxes: Sandbox) -> None:
+        """Those that have a grant. All the new ones are in force before anything waits for the database."""
+        waiting, meanings, changed = iter(sandboxes), Meanings(), list[Sandbox]()
+
+        async def send() -> None:
+            for sandbox in waiting:
+                if sandbox.grant is not None:
+                    before = sandbox.stored
+                    meanings.update(await self._send(sandbox))
+                    changed.extend([sandbox] * (sandbox.stored != before))
+
+        await asyncio.gather(*(send() for _ in sandboxes[:_SENT_AT_ONCE]))
+        if meanings:
+            await self._keep(meanings)
+        await self._sandboxes.save_if_possible(*changed)
+        writes = [asyncio.create_task(_write_login_files(x)) for x in sandboxes if x.grant and x.login_files]
+        for writing in writes:
+            self._writing.add(writing)
+            writing.add_done_callback(self._writing.discard)
+        if writes:  # One sandbox that is out of reach must not hold up the next change.
+            await asyncio.wait(writes, timeout=_LOGIN_FILE_SECONDS)
 
     async def refresh_all(self) -> None:
-        await asyncio.gather(*map(self.refresh, self._sandboxes))
+        await self.refresh(*self._sandboxes)
+
+    async def refresh_under(self, policies: Set[str]) -> None:
+        await self.refresh(*(x for x in self._sandboxes if CEILING in policies or x.stored.policy.name in policies))
 
     async def refresh_users_of(self, credential: str) -> None:
         def uses(sandbox: Sandbox) -> bool:
             has_had = any(name == credential for _, name in sandbox.stored.had_credentials)
             return has_had or credential in self._credential_names(sandbox)
 
-        await asyncio.gather(*map(self.refresh, filter(uses, self._sandboxes)))
+        await self.refresh(*filter(uses, self._sandboxes))
 
     def _credential_names(self, sandbox: Sandbox) -> set[str]:
         policies = self._own_policy(sandbox) or Policy.EMPTY, *_added(sandbox.stored.policy)
@@ -212,7 +238,8 @@ class Grants:
         return policy, EffectivePolicy(policy, ceiling.policy if ceiling else None, choice.excepted, choice.approved)
 
     def _parts(self, choice: PolicyChoice) -> dict[str, object]:
-        hashes = {name: each.version.hash for name, each in self._policies.current.items()}
+        current = self._policies.current
+        hashes = {name: current[name].version.hash for name in (choice.name, CEILING) if name in current}
         text_hash = hashes.get(choice.name) if choice.name else choice.hash
         return {
             "text": text_hash,

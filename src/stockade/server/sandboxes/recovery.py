@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 
 from stockade.drivers.driver import Recovery
@@ -16,24 +17,31 @@ from stockade.server.store.sandboxes import Secrets, StoredSandbox
 
 log = logging.getLogger(__name__)
 
+Held = dict[Sandbox, bool]  # With whether its row is intact.
+
 
 async def recover(lifecycle: Lifecycle, driver: Recovery, policies: Policies) -> None:
-    await take_over(lifecycle, driver, policies, await asyncio.to_thread(lifecycle.store.sandboxes.own))
+    rows = await asyncio.to_thread(lifecycle.store.sandboxes.own)
+    await take_over(lifecycle, driver, await hold(lifecycle, policies, rows))
     await remove_orphans(lifecycle, driver)
 
 
-async def take_over(
-    lifecycle: Lifecycle, driver: Recovery, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]
-) -> None:
-    def read_policies() -> list[Policy | None]:
-        return [policies.read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
+async def hold(lifecycle: Lifecycle, policies: Policies, rows: list[tuple[StoredSandbox, Secrets | None]]) -> Held:
+    """All or none."""
 
-    steps = []
-    read = await asyncio.to_thread(read_policies)  # First, since it can fail: then none is held.
-    for (stored, secrets), own_policy in zip(rows, read, strict=True):
+    def read_policies() -> list[Policy | None]:
+        read = functools.cache(policies.read)
+        return [read(each.policy.hash, each.policy.source) if each.policy.hash else None for each, _ in rows]
+
+    held = Held()
+    for (stored, secrets), own_policy in zip(rows, await asyncio.to_thread(read_policies), strict=True):
         lifecycle.sandboxes.hold(sandbox := Sandbox(stored, secrets or {}, own_policy, is_being_adopted=True))
-        steps.append(_recover(lifecycle, driver, sandbox, is_intact=secrets is not None))
-    await asyncio.gather(*steps)
+        held[sandbox] = secrets is not None
+    return held
+
+
+async def take_over(lifecycle: Lifecycle, driver: Recovery, held: Held) -> None:
+    await asyncio.gather(*(_recover(lifecycle, driver, *each) for each in held.items()))
 
 
 async def remove_orphans(lifecycle: Lifecycle, driver: Recovery) -> None:
@@ -59,6 +67,7 @@ async def _recover(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox, is_
 
 
 async def _adopt(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox) -> None:
+    found = sandbox.stored
     state, cause = State.STOPPED, "it ended while the server was down, as in a reboot"
     try:
         await lifecycle.grants.issue(sandbox)
@@ -71,7 +80,8 @@ async def _adopt(lifecycle: Lifecycle, driver: Recovery, sandbox: Sandbox) -> No
                 await lifecycle.workspaces.open(sandbox)
             sandbox.written_files = dict(sandbox.login_files)
             await lifecycle.ports.expose(sandbox)
-            await lifecycle.sandboxes.save_if_possible(sandbox)
+            if sandbox.stored != found:
+                await lifecycle.sandboxes.save_if_possible(sandbox)
             lifecycle.trail.note(THE_SERVER, "sandbox.adopt", None, sandbox.subject)
             return lifecycle.watch(sandbox, sandbox.instance)
     except (StockadeError, OSError) as error:

@@ -13,6 +13,8 @@ from stockade.server.store.schema import effective_policies, policy_texts, polic
 
 CEILING = "(ceiling)"  # No policy can have this name.
 
+Meanings = dict[tuple[str, str], dict[str, Any]]  # The parts of effective policies, by digest and owner.
+
 
 @dataclass(frozen=True, slots=True)
 class Version:
@@ -49,11 +51,12 @@ class Policies:
             connection.execute(insert(policy_versions).values(row))
         return Version(*row)
 
-    def keep_effective(self, digest: str, owner: str, parts: dict[str, Any]) -> None:
+    def keep_effective(self, meanings: Meanings) -> None:
         with self._database.writing() as connection:
-            known = update(effective_policies).filter_by(digest=digest, owner=owner)
-            if not connection.execute(known.values(used=now())).rowcount:
-                connection.execute(insert(effective_policies).values((digest, owner, json.dumps(parts), now())))
+            for (digest, owner), parts in meanings.items():
+                known = update(effective_policies).filter_by(digest=digest, owner=owner)
+                if not connection.execute(known.values(used=now())).rowcount:
+                    connection.execute(insert(effective_policies).values((digest, owner, json.dumps(parts), now())))
 
     def effective(self, digest: str, owner: str | None) -> dict[str, Any] | None:
         query = select(effective_policies.c.document).filter_by(digest=digest)

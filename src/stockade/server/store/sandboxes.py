@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
-from sqlalchemy import Connection, delete, insert, or_, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
@@ -95,6 +95,11 @@ class Sandboxes:
         with self._database.reading() as connection:
             return list(map(self._opened, connection.execute(query if owner is None else query.filter_by(owner=owner))))
 
+    def count_of_others(self, owner: str | None) -> int:
+        query = select(func.count()).select_from(sandboxes).where(sandboxes.c.keeper != self._replica_id)
+        with self._database.reading() as connection:
+            return connection.execute(query if owner is None else query.filter_by(owner=owner)).scalar_one()
+
     def ids(self) -> set[str]:
         with self._database.reading() as connection:
             return set(connection.scalars(select(sandboxes.c.id)))
@@ -134,11 +139,12 @@ class Sandboxes:
                 connection.execute(insert(labels).values(key=key, value=value, sandbox_id=sandbox.id))
         return True
 
-    def save(self, sandbox: StoredSandbox, secrets: Secrets) -> None:
-        own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._replica_id)
-        with self._database.writing(erases=sandbox.ca_certificate is None) as connection:
-            connection.execute(own.values(self._row(sandbox, secrets)))
-            _keep_policy(connection, sandbox.policy)
+    def save(self, changed: list[tuple[StoredSandbox, Secrets]]) -> None:
+        own = update(sandboxes).filter_by(id=bindparam("which"), keeper=self._replica_id)
+        with self._database.writing(erases=any(each.ca_certificate is None for each, _ in changed)) as connection:
+            connection.execute(own, [{"which": each.id, **self._row(each, secrets)} for each, secrets in changed])
+            for sandbox, _ in changed:
+                _keep_policy(connection, sandbox.policy)
 
     def delete(self, sandbox_id: str) -> None:
         with self._database.writing(erases=True) as connection:
