@@ -29,7 +29,7 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 
 .PHONY: test test-local test-cluster test-gvisor test-rootless test-quick fuzz lint demo image bench bench-scale bench-start bench-cluster
 .PHONY: test-all test-most test-sandboxes test-protocols test-agents bench-growth bench-workspace bench-snapshots bytecode
-.PHONY: bench-work test-compiled
+.PHONY: bench-work bench-fleet test-compiled
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
 .PHONY: test-cluster-oldest test-cluster-clients test-cluster-upgrade
 .PHONY: launcher reference state-fixture bench-inspectors
@@ -241,6 +241,9 @@ bench-inspectors: bench-programs bytecode build/compiled/.done
 
 bench-workspace: programs bytecode projects
 	@$(IN_LAB) -m bench.workspace $(ARGS)
+
+bench-fleet: programs bench-programs bytecode build/cluster/installed
+	@$(IN_LAB) -m bench.fleet $(ARGS)
 
 bench-cluster: programs .venv/.done image build/cluster/installed
 	@$(IN_LAB) -m bench.cluster $(ARGS)

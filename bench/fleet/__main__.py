@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import random
 import resource
 import signal
 import ssl
@@ -116,17 +117,17 @@ class Fleet:
         """As a roll-out does: the new one is ready before the old one goes."""
         for part in ("gateway", "server"):
             await self._step(f"A new {part} is ready after", self._add(part))
-            await self._step(f"A {part} has left, and all are served again", self._end(part, signal.SIGTERM))
-            await self._check(origin.HOST, True)
-        await self._step("A server is killed, and all are served again", self._end("server", signal.SIGKILL))
-        await self._check(origin.HOST, True)
+            await self._step(f"A {part} leaves, and lookups are answered", self._end(part, signal.SIGTERM))
+        await self._step("A server is killed, and lookups are answered", self._end("server", signal.SIGKILL))
 
     async def _step(self, what: str, work: Awaitable[object]) -> None:
         before, seconds = self._sidecars.connections, await _timed(work)
         later = await self._until_served()
         cut = sum(count > before[name] for name, count in self._sidecars.connections.items())
         measured = f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
-        measured += f"; {cut:,} sidecars reconnected" * bool(cut) + f", within {later:.0f} s more" * (later >= 0.5)
+        measured += f"; {cut:,} sidecars reconnected" * bool(cut) + f", the last idle one {later:.0f} s later" * (
+            later >= 0.5
+        )
         self._add_row(what, measured)
 
     async def _add(self, part: str) -> None:
@@ -141,7 +142,7 @@ class Fleet:
         await _until(lambda: pod.process.poll() is not None, f"the {part} to end")
         kept = f"SELECT count(*) FROM sandboxes WHERE keeper = '{part}-{pod.address.rpartition('.')[2]}'"
         await _until(lambda: not self._sql(kept), "a takeover")
-        await self._until_served()
+        await self._check(origin.HOST, True)
 
     async def _until_served(self) -> float:
         sidecars = self._sidecars.by_id.values()
@@ -149,7 +150,8 @@ class Fleet:
 
     async def _check(self, host: str, is_allowed: bool) -> None:
         sidecars, query = list(self._sidecars.by_id.values()), dns.message.make_query(host, "A").to_wire()
-        found = await asyncio.gather(*(each.resolves(query) for each in sidecars[:: max(1, len(sidecars) // SAMPLE)]))
+        sample = random.Random(0).sample(sidecars, min(SAMPLE, len(sidecars)))
+        found = await asyncio.wait_for(asyncio.gather(*(each.resolves(query) for each in sample)), PATIENCE_SECONDS)
         if set(found) != {is_allowed}:
             raise BenchError(f"lookups of {host} gave {set(found)}, and should all give {is_allowed}")
 

@@ -126,6 +126,7 @@ def running(internet: lab.Internet) -> Iterator[Install]:
             finally:
                 for pod in install.pods:
                     pod.process.kill()
+                os.kill(install.database_pid, signal.SIGINT)  # It would wait for clients whose network has gone.
                 sys.stderr.write(log := install.log.read_text())
             if "Traceback" in log:
                 raise BenchError("a server or a gateway has logged a traceback")

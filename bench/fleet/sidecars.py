@@ -45,15 +45,16 @@ class Sidecar(Forwarder):
         if words and self.heard is not None and not self.heard.done():
             self.heard.set_result(len(words) > 4)
 
-    async def resolves(self, query: bytes) -> bool | None:
-        """None while it has no gateway."""
-        if not self._is_connected.is_set():
-            return None
-        self.heard = asyncio.get_running_loop().create_future()
-        self._lookups.send(f"1 {query.hex()}")
-        with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(self.heard, 5)
-        return None
+    async def resolves(self, query: bytes) -> bool:
+        """As a client does, it asks again until it has an answer."""
+        self.heard = heard = asyncio.get_running_loop().create_future()
+        while not heard.done():
+            self._is_needed.set()
+            await self._is_connected.wait()
+            self._is_needed.clear()
+            self._lookups.send(f"1 {query.hex()}")
+            await asyncio.wait([heard], timeout=1)
+        return heard.result()
 
     async def call(self, placeholder: str, statuses: list[int], until: float) -> None:
         """Small requests on one connection, each after the answer to the last. Raises OSError if it is cut."""

@@ -3,7 +3,9 @@
 import pytest
 
 from lab.cluster import QUOTA
+from lab.sdk import output
 from lab.waiting import eventually
+from stockade.install.chart import SIDECAR_PORT
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +31,27 @@ def test_a_halt_or_a_new_policy_is_in_force_at_every_gateway_when_the_command_re
             stockade.ok(*on, env=server)
             assert passes() == [True, True]
     assert stockade.json("audit", "verify")["ok"]
+
+
+def test_a_halt_refuses_lookups_and_leaves_the_sidecar_its_link(stockade, new_box):
+    """Else every sidecar of the cluster would connect again at once."""
+    box = new_box(allow=["api.example.com"])
+
+    def links():
+        rows = map(str.split, output(box, "cat /proc/net/tcp").splitlines())
+        return {row[1] for row in rows if row[2].endswith(f":{SIDECAR_PORT:04X}") and row[3] == "01"}
+
+    def resolves():
+        return box.exec("getent ahostsv4 api.example.com").exit_code == 0
+
+    assert resolves()
+    [link] = links()
+    stockade.ok("halt")
+    try:
+        assert not resolves()
+    finally:
+        stockade.ok("resume")
+    assert (resolves(), links()) == (True, {link})
 
 
 def test_each_server_serves_the_others_sandboxes_and_a_timer_fires_once(stockade, servers):
