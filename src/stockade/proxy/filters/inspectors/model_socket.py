@@ -20,13 +20,13 @@ from stockade.policy.hosts import Target
 from stockade.proxy.egress.failures import BrokenOff, OwnFault, Refused, Unreachable
 from stockade.proxy.egress.verdicts import event_of
 from stockade.proxy.filters.inspectors.json_body import annotated, refusal_for
+from stockade.proxy.filters.inspectors.late_usage import AwaitingUsage
 from stockade.proxy.filters.inspectors.model_usage import Tally
 from stockade.proxy.filters.inspectors.readers import Reader
 from stockade.proxy.filters.inspectors.replies import Holding
 from stockade.proxy.filters.inspectors.socket_calls import SocketCalls
 from stockade.proxy.http.context import SandboxContext
 from stockade.proxy.http.streams import OriginStream
-from stockade.proxy.http.wrapped_stream import WrappedStream
 from stockade.wire.events import Headers, Request, Response
 from stockade.wire.inspect import model_requests
 from stockade.wire.inspect.model_requests import ModelRequest
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 _NO_ROOM = f"over {limits.HELD_BODY_BYTES} bytes of bodies and messages are held"
 
 
-class ModelSocket(WrappedStream):
+class ModelSocket(AwaitingUsage):
     """One WebSocket. A refused message gets an `error` event, and the socket stays open."""
 
     def __init__(
@@ -59,18 +59,19 @@ class ModelSocket(WrappedStream):
         self._holding = Holding(sandbox.body_storage)
         self._is_switched = False
         self._waiting: deque[Frame] = deque()  # The first is being judged or sent.
+        self._waiting_bytes = 0
         self._sending: asyncio.Task[None] | None = None
         self._origin_has_room, self._client_has_room = asyncio.Event(), asyncio.Event()
         self._origin_has_room.set()
         self._client_has_room.set()
         self._calls = SocketCalls(sandbox.egress)
-        self._deadline: asyncio.TimerHandle | None = None
 
     # From the client.
 
     def send_data(self, data: bytes) -> None:
         try:
-            self._waiting += self._from_client.feed(data)
+            self._waiting += (messages := self._from_client.feed(data))
+            self._waiting_bytes += sum(len(each.data) for each in messages)
             if not self._is_switched or not self._hold():
                 raise BadFrames(_NO_ROOM if self._is_switched else "a WebSocket's frames came before its handshake")
         except BadFrames as error:
@@ -90,7 +91,7 @@ class ModelSocket(WrappedStream):
                             await asyncio.sleep(0)
                         await self._origin_has_room.wait()
                         super().send_data(frame)
-                self._waiting.popleft()
+                self._waiting_bytes -= len(self._waiting.popleft().data)
                 self._hold()
                 await asyncio.sleep(self._egress.audit.backoff())
         except AuditUnavailable:
@@ -185,28 +186,21 @@ class ModelSocket(WrappedStream):
     def _hold(self) -> bool:
         if self._origin is None:  # Nothing would release it.
             return True
-        waiting = sum(len(each.data) for each in self._waiting)
-        return self._holding.resize(self._from_client.held + self._from_origin.held + waiting)
+        return self._holding.resize(self._from_client.held + self._from_origin.held + self._waiting_bytes)
 
     # The end.
 
     def cut(self) -> None:
-        """Under a budget, the usage is worth a short wait. Nothing more is sent, and nothing reaches the sandbox."""
         if self._sending is not None:
             self._sending.cancel()
-        if self._origin is None or not self._calls.are_budgeted:
-            return self._give_up()
-        self._listener = None
-        self._deadline = self._deadline or asyncio.get_running_loop().call_later(
-            limits.LATE_USAGE_SECONDS, self._give_up
-        )
-        self._origin.reading(True)
+        super().cut()
 
     release = cut
 
+    def _is_worth_waiting(self) -> bool:
+        return self._calls.are_budgeted
+
     def _give_up(self) -> None:
-        super().cut()
-        if self._deadline is not None:
-            self._deadline.cancel()
+        super()._give_up()
         self._holding.resize(0)
         self._calls.close()

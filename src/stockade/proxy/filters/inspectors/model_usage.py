@@ -1,6 +1,5 @@
 """Follows a model call from its admission to its usage, which it records and charges. It keeps no text."""
 
-import asyncio
 import contextlib
 import dataclasses
 import secrets
@@ -17,10 +16,10 @@ from stockade.policy.hosts import Target
 from stockade.policy.metering import Reservation, Spending
 from stockade.proxy.egress.egress import Egress
 from stockade.proxy.egress.failures import NotBegun, Refused, Unreachable
+from stockade.proxy.filters.inspectors.late_usage import AwaitingUsage
 from stockade.proxy.filters.inspectors.replies import ReplyParts
 from stockade.proxy.http.held_body import BodyStorage
 from stockade.proxy.http.streams import OriginListener, OriginStream
-from stockade.proxy.http.wrapped_stream import WrappedStream
 from stockade.wire import server_events
 from stockade.wire.events import Headers, Request, Response
 from stockade.wire.inspect.model_replies import Report, larger, report_in
@@ -95,7 +94,7 @@ class Tally:
         return TokenUsage(prompt, reply, known.cached, prompt + reply - known.total, 1)
 
 
-class UsageStream(WrappedStream):
+class UsageStream(AwaitingUsage):
     """Reads the usage from one HTTP reply as that passes."""
 
     def __init__(self, origin: OriginStream, tally: Tally, event: Event, storage: BodyStorage, asked: bool) -> None:
@@ -104,7 +103,6 @@ class UsageStream(WrappedStream):
         self._tally, self._event, self._storage, self._hides = tally, event, storage, asked
         self._unsent, self._sent_at = 0, 0.0
         self._parts: ReplyParts | None = None
-        self._deadline: asyncio.TimerHandle | None = None
 
     def send_request(self, request: Request, authority: str, listener: OriginListener) -> None:
         self._unsent = request.length or 0
@@ -116,19 +114,11 @@ class UsageStream(WrappedStream):
             self._tally.event, self._sent_at = self._event, time.monotonic()
         super().send_data(data)
 
-    def cut(self) -> None:
-        """Under a budget, the usage is worth a short wait. Nothing more reaches the sandbox."""
-        tally = self._tally
-        if self._origin is None or not (tally.is_open and tally.is_budgeted and tally.event):
-            return self._give_up()
-        self._listener = None
-        self._deadline = self._deadline or asyncio.get_running_loop().call_later(
-            limits.LATE_USAGE_SECONDS, self._give_up
-        )
-        self._origin.reading(True)
+    def _is_worth_waiting(self) -> bool:
+        return self._tally.is_open and self._tally.is_budgeted and self._tally.event is not None
 
     def _give_up(self) -> None:
-        super().cut()
+        super()._give_up()
         self._release()
         self._tally.close()
 
