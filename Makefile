@@ -105,7 +105,7 @@ test-local: programs bytecode
 	$(BIN)/pytest $(ARGS)
 
 # The image is built in the recipe, so that this longest suite keeps its place among the jobs.
-test-cluster: programs .venv/.done build/cluster/installed
+test-cluster: programs .venv/.done build/cluster/installed build/oidc/.done
 	$(MAKE) --no-print-directory image
 	$(BIN)/pytest --variant cluster -p no:cacheprovider $(CLUSTER_TESTS) $(ARGS)
 
@@ -181,7 +181,7 @@ build/image/stockade.tar: pyproject.toml $(shell find src deploy/image -type f !
 build/cluster/installed: | cluster-programs
 	TOOLS_DIR=$(@D) tests/lab/cluster.sh install
 
-test-quick: programs bytecode
+test-quick: programs bytecode build/oidc/.done
 ifdef ARGS
 	$(BIN)/pytest -m 'not slow' $(ARGS)
 else
@@ -290,7 +290,12 @@ build/wheelhouse/.done: pyproject.toml | .venv/.done
 	@touch $@
 
 # The clients that tests run in a sandbox, for the Python that the host image has.
-clients: build/clients/.done build/gh/.done
+clients: build/clients/.done build/gh/.done build/oidc/.done
+
+# A certified OpenID Connect provider, for the tests of single sign-on. Later versions need a newer Node than Debian's.
+build/oidc/.done: | programs
+	rm -rf $(@D) && npm install --silent --ignore-scripts --save-exact --prefix $(@D) oidc-provider@8.8.1
+	@touch $@
 
 # GitHub's command. Debian's is too old to send what today's does.
 build/gh/.done:

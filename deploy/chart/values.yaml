@@ -104,6 +104,29 @@ ingress:
   tlsSecret: ""
   annotations: {}
 
+# Single sign-on. docs/guides/sign-on.md explains each key.
+signOn:
+  people:
+    # An OpenID Connect provider, such as https://login.example.com. If empty, people use tokens.
+    issuer: ""
+    clientId: ""
+    # A Secret with the client's secret, under the key `client-secret`. If empty, the client is a public one.
+    existingSecret: ""
+    # If empty: email, profile, and groups where the provider offers that.
+    scopes: []
+    nameClaim: email
+    groupsClaim: groups
+    # The groups that have each role. A person in none of them is refused.
+    roles: {admin: [], user: [], auditor: []}
+    session: 12h
+  # Issuers whose tokens the API takes in place of its own. For this cluster's service accounts:
+  # - name: k8s
+  #   issuer: https://kubernetes.default.svc.cluster.local
+  #   audience: stockade
+  #   keys: cluster
+  #   rules: [{subject: "system:serviceaccount:agents:runner", user: runner, role: user}]
+  workloads: []
+
 # A ServiceMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana's sidecar.
 monitoring:
   enabled: false

@@ -58,6 +58,8 @@ def test_the_image_is_named_as_it_was_given(render, option, values, ending):
         ("gateway: {replicas: 0}", "replicas"),
         ("sandbox: {k8s: {runtimeClass: kata}}", "runtimeClass"),
         ("ceilings: {memory: lots}", "memory"),
+        ("signOn: {people: {issuer: 'https://login.example.com', clientId: a}}", "signOn.people.roles"),
+        ("signOn: {workloads: [{name: ci, issuer: a, rules: [{subject: b, user: c}]}]}", "audience"),
         ("monitoring: {enabled: true}", "--role auditor"),
     ],
 )

@@ -9,8 +9,8 @@
 {{- end }}
 {{- end }}
 
-{{- /* One for each image and ceiling, so that no old server reads the new ones, and no new server the old. */}}
-{{- define "stockade.config" }}{{ .Release.Name }}-{{ list (include "stockade.image" .) .Values.ceilingPolicy .Values.sandbox | toJson | sha256sum | trunc 8 }}{{ end }}
+{{- /* One for each image, ceiling and sign-on, so that no old server reads the new ones, and no new server the old. */}}
+{{- define "stockade.config" }}{{ .Release.Name }}-{{ list (include "stockade.image" .) .Values.ceilingPolicy .Values.signOn .Values.sandbox | toJson | sha256sum | trunc 8 }}{{ end }}
 
 {{- /* For objects that are in no namespace. */}}
 {{- define "stockade.global" }}stockade.{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}
@@ -93,6 +93,7 @@ env:
   - {name: LOCALDOMAIN, value: "."}  # No search suffix: a name that was judged must not be looked up as another.
   {{- else }}
   - {name: STOCKADE_MAX_SNAPSHOT_SPACE, value: {{ quote (first .).Values.snapshots.spacePerUser }}}
+  - {name: STOCKADE_SIGN_ON, value: /etc/stockade/config/sign-on.yaml}
   {{- $export := (first .).Values.export }}
   - {name: STOCKADE_EXPORT_FILE, value: {{ ternary "/dev/stdout" "" $export.stdout | quote }}}
   - {name: STOCKADE_EXPORT_OTLP, value: {{ quote $export.otlp.url }}}

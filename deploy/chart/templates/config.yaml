@@ -9,6 +9,19 @@ metadata:
   name: {{ include "stockade.config" . }}
 data:
   extra-ca.pem: {{ .Values.extraCa | toJson }}
+  {{- $signOn := dict "workloads" .Values.signOn.workloads }}
+  {{- with .Values.signOn.people }}
+  {{- if .issuer }}
+  {{- if not .clientId }}{{ fail "signOn.people needs clientId, which the provider gives you" }}{{ end }}
+  {{- if not (or .roles.admin .roles.user .roles.auditor) }}{{ fail "nobody could log in; name a group in signOn.people.roles" }}{{ end }}
+  {{- $people := omit . "existingSecret" }}
+  {{- if .existingSecret }}{{ $_ := set $people "clientSecretFile" "/etc/stockade/secrets/client-secret" }}{{ end }}
+  {{- $_ := set $signOn "people" $people }}
+  {{- else if or .clientId .existingSecret }}
+  {{- fail "signOn.people needs issuer, the provider's URL" }}
+  {{- end }}
+  {{- end }}
+  sign-on.yaml: {{ toPrettyJson $signOn | toJson }}
   cluster.json: |
     {
       "release": {{ include "stockade.image" . | toJson }},

@@ -29,6 +29,9 @@
                     {{- range list "crt" "key" }}
                     - {key: {{ empty $.Values.tls.existingSecret | ternary "api" "tls" }}.{{ . }}, path: api.{{ . }}}
                     {{- end }}
+              {{- with .Values.signOn.people.existingSecret }}
+              - secret: {name: {{ quote . }}, items: [{key: client-secret, path: client-secret}]}
+              {{- end }}
 ---
 apiVersion: v1
 kind: Service

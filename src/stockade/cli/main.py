@@ -39,6 +39,8 @@ _MODULES = {
     "resume": "server",
     "server": "server",
     "token": "tokens",
+    "login": "login",
+    "logout": "login",
     "verify": "verify",
     "console": "console",
     "mcp": "mcp",

@@ -17,6 +17,8 @@ def register(parent: Commands) -> None:
     command(commands, "revoke", revoke, "end tokens, and all that is open under them").add_argument(
         "ids", metavar="ID", nargs="+"
     )
+    summary = "end a person's logins, and let another account of the provider have their name and what it owns"
+    command(commands, "unbind", unbind, summary).add_argument("user", metavar="USER")
 
 
 def create(api: Api, arguments: Arguments) -> None:
@@ -36,3 +38,7 @@ def revoke(api: Api, arguments: Arguments) -> int:
     # A whole token begins stk_ID_. Only its id is sent.
     ids = [each.split("_")[1] if each.startswith("stk_") else each for each in arguments.ids]
     return for_each(ids, lambda token_id: api.call("DELETE", path("tokens", token_id)))
+
+
+def unbind(api: Api, arguments: Arguments) -> None:
+    api.call("DELETE", path("bindings", arguments.user))

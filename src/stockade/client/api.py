@@ -85,6 +85,12 @@ class Api:
         vars(twin).update(vars(self), waiter=waiter)
         return twin
 
+    def with_token(self, token: str) -> "Api":
+        """The same remote server, for another caller. With an empty token, for a stranger."""
+        twin = self.using(self.waiter)
+        twin._remote = self.remote.with_token(token)
+        return twin
+
     def call(self, method: str, target: str, body: object = None, /, *, start: bool = True, **query: Query) -> Any:
         return finish(self.acall(method, target, body, start=start, **query))
 
@@ -120,9 +126,10 @@ class Api:
 
     async def send(self, method: str, target: str, body: Body = b"", start: bool = True, headers: str = _JSON) -> Reply:
         """Returns as soon as the request is out. `check` comes next."""
+        head = self._head(method, target) + headers
         connection = await self._connect(start)
         connection.probe = self._is_alive
-        return await http.send(connection, self._head(method, target) + headers, body)
+        return await http.send(connection, head, body)
 
     async def check(self, reply: Reply) -> None:
         """Wait for the reply's head, and raise the failure that it stands for."""
@@ -146,8 +153,10 @@ class Api:
             raise
         return reply
 
-    def _head(self, method: str, target: str) -> str:
-        return f"{method} {target} HTTP/1.1\r\n" + (self._remote.headers if self._remote else "Host: localhost\r\n")
+    def _head(self, method: str, target: str, needs_token: bool = True) -> str:
+        if self._remote is None:
+            return f"{method} {target} HTTP/1.1\r\nHost: localhost\r\n"
+        return f"{method} {target} HTTP/1.1\r\n" + (self._remote.headers() if needs_token else self._remote.host_header)
 
     async def _connect(self, start: bool) -> Connection:
         if connection := await self._connect_if_running(self.waiter):
@@ -171,7 +180,7 @@ class Api:
         try:
             if (connection := await self._connect_if_running(waiter)) is None:
                 return False
-            with await http.send(connection, self._head("GET", "/health") + _JSON, b"") as reply:
+            with await http.send(connection, self._head("GET", "/health", needs_token=False) + _JSON, b"") as reply:
                 await reply.read_head()
         except Unavailable:
             return False

@@ -200,6 +200,8 @@ def _start(api: Api) -> socket.socket:
         raise InvalidInput("--workspace needs Linux on this machine too; use `stockade sandbox cp` or --volume")
     os.makedirs(top := state_folder(make_home(api.home)), 0o700, exist_ok=True)
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"STOCKADE_HOME": api.home}
+    if api.remote.token_file:
+        env["STOCKADE_TOKEN_FILE"] = api.remote.token_file
     ours, theirs = socket.socketpair()
     with ours, theirs, open(f"{top}/log", "ab") as log:
         argv = [sys.executable, "-P", "-m", "stockade.remote_workspace"]

@@ -4,16 +4,25 @@ import contextlib
 import os
 import socket
 import ssl
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from stockade.client.connection import Connection
+from stockade.client.token_sources import LatestLogin, TokenFile, is_token
 from stockade.client.waiting import Waiter
+from stockade.install.home import home_folder
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, Unauthenticated, Unavailable
 
+if TYPE_CHECKING:
+    from stockade.client.saved_login import SavedLogin
+
 
 class RemoteServer:
-    """A remote server's address, TLS settings and API token."""
+    """A remote server's address, TLS settings and API token: the one given, else that in STOCKADE_TOKEN_FILE, else the
+    saved login's.
+    """
 
     def __init__(self, url: str, token: str | None, roots: str | None) -> None:
         try:
@@ -24,15 +33,40 @@ class RemoteServer:
             is_valid = False
         if not is_valid:
             raise InvalidInput("STOCKADE_SERVER must look like https://stockade.example.com:8443; a token needs TLS")
-        token = (token or "").strip()
-        if not (token and token.isascii() and token.isprintable()):
-            raise Unauthenticated(
-                "STOCKADE_SERVER needs STOCKADE_TOKEN; an admin makes one with `stockade token create`"
-            )
-        self.headers = f"Host: {parts.netloc}\r\nAuthorization: Bearer {token}\r\n"
+        if (token := (token or "").strip()) and not is_token(token):
+            raise Unauthenticated("STOCKADE_TOKEN holds what no token does; copy it again")
+        self.host_header, self._home = f"Host: {parts.netloc}\r\n", home_folder()
+        self.token_file = os.path.abspath(file) if (file := os.environ.get("STOCKADE_TOKEN_FILE")) else None
+        self._source: Callable[[], str] | None = None
+        if token:
+            self._source = lambda: token
+        elif self.token_file:
+            self._source = TokenFile(self.token_file)
         self._roots = roots and os.path.abspath(roots)
         self.address, self.login = f"{self._host}:{self._port}", (url, token, self._roots)
         self._context: ssl.SSLContext | None = None
+
+    def with_token(self, token: str) -> "RemoteServer":
+        """The same server. With an empty token, requests carry none."""
+        twin = object.__new__(RemoteServer)
+        vars(twin).update(vars(self), _source=lambda: token)
+        return twin
+
+    def headers(self) -> str:
+        if self._source is None:
+            self._source = LatestLogin(self.saved_login(), self.address)
+        return self.host_header + (f"Authorization: Bearer {token}\r\n" if (token := self._source()) else "")
+
+    def saved_login(self) -> "SavedLogin":
+        from stockade.client.saved_login import SavedLogin  # A caller with a token does not pay for its imports.
+
+        if not self._roots:
+            return SavedLogin(self._home, self.address, b"")
+        try:
+            with open(self._roots, "rb") as roots:
+                return SavedLogin(self._home, self.address, roots.read())
+        except OSError as error:
+            raise _unusable_roots(error) from None
 
     async def connect(self, waiter: Waiter) -> Connection:
         place, context = self.address, self._context or await waiter.offload(self.load_roots)
@@ -58,7 +92,7 @@ class RemoteServer:
             self._context = ssl.create_default_context(cafile=self._roots)
             return self._context
         except OSError as error:
-            raise InvalidInput(f"cannot use STOCKADE_SERVER_CA: {error.strerror}; name a PEM file") from None
+            raise _unusable_roots(error) from None
 
     async def _dial(self, waiter: Waiter) -> socket.socket:
         """As `socket.create_connection`, with the waiter's waits."""
@@ -80,3 +114,7 @@ class RemoteServer:
             except OSError as error:
                 failure = error
         raise failure
+
+
+def _unusable_roots(error: OSError) -> InvalidInput:
+    return InvalidInput(f"cannot use STOCKADE_SERVER_CA: {error.strerror}; name a PEM file")

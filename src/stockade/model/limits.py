@@ -192,6 +192,25 @@ CONSOLE_USES = 1000  # Pairs of a sandbox and its credentials in one reply.
 CONSOLE_SANDBOXES = 100  # Listed at once.
 CONSOLE_WORKSPACES = 20  # Folders listed at once. Counting what is held in one takes a process.
 
+# Single sign-on
+
+LOGIN_SECONDS = 12 * 3600.0  # By default: a working day. A change of a person's groups counts from their next login.
+LOGINS_PER_PERSON = 50  # Tokens at once. The oldest gives way.
+LOGINS_PER_WORKLOAD = 1000  # Likewise. Many jobs may be the same user.
+LOGIN_STEPS_PER_SECOND = 20  # Of all strangers together, at one server. Each may cost a call to the provider.
+LOGIN_STEPS_BURST = 200
+LOGIN_REQUEST_BYTES = 8 * KIB  # Some providers' codes have two thousand characters.
+LOGIN_REQUEST_SECONDS = 60.0  # For a step's body to arrive, and its few calls to the provider.
+ISSUER_CALLS = 16  # At once. Each takes a thread.
+ISSUER_SECONDS = 10.0  # For one call.
+ISSUER_REPLY_BYTES = 512 * KIB  # A key set with certificates has some tens.
+ISSUER_FRESH_SECONDS = 300.0  # Then the next token has the keys fetched again, so that a withdrawn one stops working.
+ISSUER_STALE_SECONDS = 3600.0  # How long the keys last while their issuer is down.
+ISSUER_REFETCH_SECONDS = 2.0  # Between two fetches. A stranger can ask for one, by naming an unknown key.
+ISSUER_CLOCK_SECONDS = 60  # By which an issuer's clock may be ahead.
+WORKLOAD_TOKEN_BYTES = 16 * KIB
+WORKLOAD_TOKENS_RECORDED = 10_000  # Remembered, so that each gets one record and not one for each request.
+
 # The API and the lifecycle
 
 SECRET_BYTES = 16 * KIB  # It has to fit in a header.

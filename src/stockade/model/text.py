@@ -10,6 +10,7 @@ TUNNEL_SUFFIX = ".tunnel.internal"
 QUOTED_LENGTH = 80  # Enough to recognise a value, too little to flood a log.
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+REALM = "[a-z][a-z0-9-]{0,19}"  # Before a colon, it says which issuer vouches for a user.
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,254}")
 
 
@@ -38,6 +39,15 @@ def check_name(text: str, what: str) -> str:
             "and underscores, and start with a letter or digit"
         )
     return text
+
+
+def is_user(text: str) -> bool:
+    """A static token's user, or one of single sign-on, such as `sso:alice@example.com`."""
+    return is_name(text) or re.fullmatch(rf"{REALM}:[A-Za-z0-9_.@+%~-]{{1,200}}", text) is not None
+
+
+def check_user(text: str) -> str:
+    return text if is_user(text) else check_name(text, "user")
 
 
 def is_variable(text: str) -> bool:

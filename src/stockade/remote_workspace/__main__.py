@@ -18,7 +18,8 @@ from stockade.client.waiting import finish
 from stockade.client.websocket import QuickFraming
 from stockade.install.home import home_folder
 from stockade.model import limits
-from stockade.model.errors import NotFound, SandboxFailed, StockadeError
+from stockade.model.errors import InvalidInput, NotFound, SandboxFailed, StockadeError
+from stockade.model.paths import lies_in
 from stockade.remote_workspace import reports, serving
 from stockade.remote_workspace.attachment import Attachment
 from stockade.remote_workspace.serving import Message
@@ -45,6 +46,7 @@ def main(client: socket.socket) -> None:
             server, token, roots = request["login"]
             api = Api(lambda _: None, server, token, framing=QuickFraming, roots=roots)
             api.remote.load_roots()
+            api.remote.headers()  # Both read files that the folder's owner may not be able to.
             if request["action"] == "attach":
                 return _attach(api, places, client, request)
             return serving.send(client, _command(api, places, request))
@@ -59,6 +61,8 @@ def _checked(options: Message) -> Message:
     """The options as they hold for the folder's real path."""
     folders = HostFolders(Path(home_folder()))
     folders.lend(folder := folders.check(options["workspace"], "--workspace"))
+    if (token := os.environ.get("STOCKADE_TOKEN_FILE")) and lies_in(os.path.realpath(token), folder):
+        raise InvalidInput(f"--workspace {folder} holds STOCKADE_TOKEN_FILE; keep the token outside that folder")
     tops = [os.path.normpath(options["workspace"]), folder]
     return {"workspace": folder} | {
         name: [globs.within(tops, each, flag) for each in options.get(name, ())] for name, flag in _GLOBS.items()

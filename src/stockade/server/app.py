@@ -15,6 +15,7 @@ from stockade.server.api import (
     execution,
     files,
     images,
+    login,
     policies,
     sandboxes,
     snapshots,
@@ -48,6 +49,7 @@ def make_app(platform: Platform) -> FastAPI:
         images,
         tunnels,
         tokens,
+        login,
         workspaces,
         client_workspaces,
         verification,
@@ -67,6 +69,8 @@ def _declare_token(app: FastAPI) -> None:
         document = describe()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"], document["paths"]["/health"]["get"]["security"] = [{"token": []}], []
+        for path in login.ANONYMOUS:
+            document["paths"][path]["post"]["security"] = []
         return document
 
     app.openapi = with_token  # type: ignore[method-assign]

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from stockade.model.errors import Forbidden
 
+WORKLOAD_TOKEN = "workload"  # The `token_id` of every caller whose token is an issuer's, and so is not stored.
+
 
 class BeyondRole(Forbidden):
     """The caller's role does not permit the request. These refusals go into the audit trail."""

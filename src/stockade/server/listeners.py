@@ -18,7 +18,7 @@ from stockade.install import home as home_files
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, StockadeError, Unauthenticated, Unavailable
 from stockade.server import addresses, requests
-from stockade.server.api import errors, owner_socket
+from stockade.server.api import errors, login, owner_socket
 from stockade.server.api.context import CALLER, LOOPBACK, bearer_of
 from stockade.server.api.reply_headers import with_reply_headers
 from stockade.server.callers import Caller, Role
@@ -35,6 +35,8 @@ _STREAMED = re.compile(r"/v1/sandboxes/[^/]+/(file|archive|modes)")
 async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[None]:
     settings, app = platform.settings, guarded(platform, app)
     async with contextlib.AsyncExitStack() as stack:
+        if settings.listen is None and "STOCKADE_SIGN_ON" in settings.variables:
+            raise InvalidInput("STOCKADE_SIGN_ON is for the API over TLS; set STOCKADE_LISTEN too, or unset it")
         if settings.listen is not None:
             listener = addresses.listen_as_set("STOCKADE_LISTEN", *settings.listen)
             platform.api_address = addresses.address_of(listener)
@@ -74,12 +76,19 @@ def _with_console(
     app: ASGIApp, platform: Platform, names: list[str] | None, origin: Callable[[], Awaitable[str]] | None = None
 ) -> ASGIApp:
     """With no certificate's `names`, the connection is not encrypted, and no API token is taken."""
-    logins = Logins(platform, is_local=names is None)
+    logins, workloads = Logins(platform, is_local=names is None), platform.sign_on.workloads
 
     async def find(text: str) -> Token | None:
-        return await (logins if names is None or text.startswith(SESSION) else platform.tokens).find(text)
+        try:
+            token = await (logins if names is None or text.startswith(SESSION) else platform.tokens).find(text)
+        except Unavailable:  # Its details are not for a caller whom we cannot identify.
+            raise Unavailable("the server cannot reach its database") from None
+        if token is None and names is not None and workloads is not None and text.count(".") == 2:
+            return await workloads.find(text)
+        return token
 
-    return ConsoleGuard(_with_token(app, platform, find), logins, platform.trail, names, origin)
+    sign_on = None if names is None else platform.sign_on
+    return ConsoleGuard(_with_token(app, platform, find), logins, platform.trail, names, origin, sign_on)
 
 
 def _as_owner(app: ASGIApp, loopback: Loopback) -> ASGIApp:
@@ -104,15 +113,18 @@ def _with_token(app: ASGIApp, platform: Platform, find: Callable[[str], Awaitabl
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/health":
             return await app(scope, receive, send)
+        if scope.get("method") == "POST" and scope["path"] in login.ANONYMOUS:
+            return await _login_step(app, platform, scope, receive, send)
         try:
             token = await find(text) if (text := bearer_of(scope)) else None
-        except Unavailable:  # Its details are not for a caller whom we cannot identify.
-            return await errors.reply(Unavailable("the server cannot reach its database"))(scope, receive, send)
+        except (Unavailable, Unauthenticated) as error:
+            if isinstance(error, Unauthenticated):
+                await platform.trail.refusal(None, f"from {scope['client'][0]}: {error}", "workload.login")
+            return await errors.reply(error)(scope, receive, send)
         if token is None:
             await platform.trail.refusal(None, f"no valid token, from {scope['client'][0]}")
-            refusal = Unauthenticated(
-                "the token is missing, wrong, expired or revoked; set STOCKADE_TOKEN to a valid one"
-            )
+            fix = f"{'run `stockade login`, or ' * platform.sign_on.is_for_people}set STOCKADE_TOKEN to a valid one"
+            refusal = Unauthenticated(f"the token is missing, wrong, expired or revoked; {fix}")
             return await errors.reply(refusal)(scope, receive, send)
         answer = _Answer(scope, receive, send)
         async with platform.tokens.while_valid(token):
@@ -123,6 +135,21 @@ def _with_token(app: ASGIApp, platform: Platform, find: Callable[[str], Awaitabl
         await answer.cut_short(Unauthenticated("the token expired or was revoked meanwhile; get a new one"))
 
     return middleware
+
+
+async def _login_step(app: ASGIApp, platform: Platform, scope: Scope, receive: Receive, send: Send) -> None:
+    """Anyone can ask, so it is held to less than other requests are."""
+    answer = _Answer(scope, receive, send)
+    try:
+        platform.sign_on.count_step()
+        if int(dict(scope["headers"]).get(b"content-length", 0)) > limits.LOGIN_REQUEST_BYTES:
+            raise InvalidInput(f"a step of a login has at most {limits.LOGIN_REQUEST_BYTES} bytes")
+        async with asyncio.timeout(limits.LOGIN_REQUEST_SECONDS):
+            await app(scope, receive, answer.send)
+    except TimeoutError:
+        await answer.cut_short(Unavailable("this step of the login took too long; try again"))
+    except StockadeError as error:
+        await answer.cut_short(error)
 
 
 def _until_stopped(app: ASGIApp, platform: Platform) -> ASGIApp:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, SpareBuilder, Volumes
 from stockade.model.errors import Unavailable
+from stockade.server.access.sign_on import SignOn
 from stockade.server.access.tokens import Tokens
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import THE_SERVER
@@ -114,6 +115,7 @@ class Platform:
         )
         self.meters = Meters(self.sandboxes)
         self.tokens = Tokens(store, trail)
+        self.sign_on = SignOn(settings.sign_on, self.tokens, trail, settings.roots, settings.corporate_proxy)
         self._changes: set[asyncio.Task[Any]] = set()
 
     @contextlib.asynccontextmanager

@@ -283,6 +283,12 @@ class PullRequest(Body):
     logins: dict[str, dict[str, SecretStr]] = Field({}, description="As under `auths` in a Docker config")
 
 
+class DeviceCode(Body):
+    """Names the login that `stockade login` waits for."""
+
+    device_code: str = Field(pattern="^[ -~]+$")
+
+
 class TokenRequest(Body):
     """The options of `stockade token create`."""
 

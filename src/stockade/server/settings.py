@@ -11,6 +11,7 @@ from stockade.model.quantities import parse_count, parse_duration, parse_millicp
 from stockade.model.spec import GVISOR, RUNC
 from stockade.model.text import quoted
 from stockade.policy.corporate_proxy import CorporateProxy
+from stockade.server import sign_on_settings
 from stockade.server.audit.export.destination import Destination
 from stockade.server.audit.export.lines import Lines
 
@@ -33,6 +34,7 @@ class Settings:
     ports_host: str | None
     corporate_proxy: CorporateProxy | None
     exports: tuple[Destination, ...]
+    sign_on: sign_on_settings.SignOnSettings
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -78,6 +80,7 @@ class Settings:
             variables.get("STOCKADE_PORTS_HOST"),
             proxy,
             tuple(each for each in exports if each is not None),
+            read("SIGN_ON", sign_on_settings.load) or sign_on_settings.SignOnSettings(),
         )
 
 

@@ -1,2 +1,2 @@
-"""Who may call the API: tokens and their roles.
-It touches the store."""
+"""Who may call the API: tokens and their roles, and single sign-on for people and workloads.
+It touches the store, and calls the issuers that are configured."""

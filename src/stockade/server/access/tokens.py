@@ -9,9 +9,9 @@ from stockade.model import clock
 from stockade.model.errors import InvalidInput, NotFound
 from stockade.model.quantities import parse_duration
 from stockade.model.secret import Secret
-from stockade.model.text import check_name
+from stockade.model.text import check_name, is_user, quoted
 from stockade.server.audit.trail import Trail
-from stockade.server.callers import THE_SERVER, Caller, Role
+from stockade.server.callers import THE_SERVER, WORKLOAD_TOKEN, Caller, Role
 from stockade.server.requests import TokenRequest
 from stockade.server.store.store import Store
 from stockade.server.store.tokens import Token
@@ -42,6 +42,35 @@ class Tokens:
         await self._trail.record(caller, "token.create", f"{token.id} for {token.user} as {token.role}")
         return token, await self._store.database.change(self._store.tokens.add, token)
 
+    async def create_for_login(self, caller: Caller, seconds: float, most: int, detail: str) -> tuple[Token, str]:
+        """The user keeps their latest `most`."""
+        now, store = clock.now(), self._store
+        token = Token(secrets.token_hex(6), caller.user, caller.role, now, now + int(seconds * clock.SECOND))
+        await self._trail.record(caller, "user.login", f"{token.id} as {token.role}, {detail}")
+        text = await store.database.change(store.tokens.add, token)
+        if await store.database.change(store.tokens.trim, token.user, now, most):
+            await self.reload()
+        return token, text
+
+    async def log_out(self, caller: Caller) -> None:
+        if caller.token_id is None or caller.token_id == WORKLOAD_TOKEN:
+            raise InvalidInput("this request has no token that the server made, so there is nothing to end")
+        await self._store.database.change(self._store.tokens.delete, caller.token_id)
+        self._trail.note(caller, "user.logout", caller.token_id)
+        self._cut({caller.token_id})
+
+    async def bind(self, user: str, account: str) -> bool:
+        """A person's name belongs to the first account that logs in under it, since a provider may give it away."""
+        return await self._store.database.change(self._store.tokens.bind, user, account)
+
+    async def unbind(self, caller: Caller, user: str) -> None:
+        caller.require_admin("give a person's name to another account")
+        if not is_user(user) or not await asyncio.to_thread(self._store.tokens.is_bound, user):
+            raise NotFound(f"nobody has logged in as {quoted(user)}; write the whole name, like sso:alice@example.com")
+        await self._trail.record(caller, "user.unbind", user)
+        await self._store.database.change(self._store.tokens.unbind, user)
+        await self.reload()
+
     async def visible(self, caller: Caller) -> list[Token]:
         return [each for each in await asyncio.to_thread(self._store.tokens.all) if caller.sees(each.user)]
 
@@ -62,7 +91,7 @@ class Tokens:
         await self._store.database.change(self._store.tokens.add, token, text.reveal().decode())
 
     async def reload(self) -> None:
-        in_use = set(self._in_use.values())
+        in_use = set(self._in_use.values()) - {WORKLOAD_TOKEN}
         self._cut(in_use - {each.id for each in await asyncio.to_thread(self._store.tokens.all)})
 
     def _cut(self, ids: set[str]) -> None:

@@ -20,6 +20,10 @@ def bearer_of(scope: Scope) -> str:
     return str(text.strip()) if scheme.lower() == "bearer" else ""
 
 
+def peer_of(scope: Scope) -> str:
+    return str(scope["client"][0]) if scope.get("client") else "this machine"
+
+
 async def _platform(connection: HTTPConnection) -> Platform:
     platform: Platform = connection.app.state.platform
     return platform

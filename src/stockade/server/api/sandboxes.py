@@ -16,7 +16,7 @@ from stockade.model.clock import format_time
 from stockade.model.errors import Conflict
 from stockade.model.record import Subject
 from stockade.model.spec import Resources, State, VolumeMount
-from stockade.model.text import check_name
+from stockade.model.text import check_name, check_user
 from stockade.model.usage import TokenUsage
 from stockade.policy.calls import Call
 from stockade.server.api.context import Labels, TheCaller, ThePlatform
@@ -277,7 +277,7 @@ async def list_volumes(platform: ThePlatform, caller: TheCaller) -> list[Volume]
 @router.delete("/volumes/{name}", status_code=204)
 async def delete_volume(platform: ThePlatform, caller: TheCaller, name: str, owner: str | None = None) -> None:
     caller.require_writer("delete a volume")
-    owner = check_name(caller.acting_for(owner), "user")
+    owner = check_user(caller.acting_for(owner))
     for stored in (each.stored for each in await platform.sandboxes.everywhere(owner)):
         if any(each.name == name for each in stored.spec.volumes):
             raise Conflict(f"the sandbox {stored.name} uses the volume {name}; delete the sandbox first")

@@ -49,3 +49,9 @@ async def list_tokens(platform: ThePlatform, caller: TheCaller) -> list[TokenVie
 @router.delete("/tokens/{token_id}", status_code=204)
 async def revoke_token(platform: ThePlatform, caller: TheCaller, token_id: str) -> None:
     await platform.whole(platform.tokens.revoke(caller, token_id))
+
+
+@router.delete("/bindings/{user}", status_code=204)
+async def unbind_name(platform: ThePlatform, caller: TheCaller, user: str) -> None:
+    """Revokes a person's tokens, and lets the next account that has their name at the provider log in under it."""
+    await platform.whole(platform.tokens.unbind(caller, user))

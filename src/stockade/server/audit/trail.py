@@ -72,9 +72,9 @@ class Trail:
         """For an act that makes things safer, or frees space, and so does not wait for the trail."""
         self._spool.note(subject or Subject(), _event(caller, action, detail, subject, facts))
 
-    async def refusal(self, user: str | None, detail: str) -> None:
+    async def refusal(self, user: str | None, detail: str, action: str = "api.request") -> None:
         detail = detail[: limits.RECORD_TEXT]
-        event = Event(Kind.ADMIN, Verdict.DENY, Reason.UNAUTHENTICATED, actor=user, detail=detail, action="api.request")
+        event = Event(Kind.ADMIN, Verdict.DENY, Reason.UNAUTHENTICATED, actor=user, detail=detail, action=action)
         await asyncio.sleep(await self._spool.refuse(event))
 
     async def catch_up(self) -> str | None:

@@ -7,13 +7,16 @@ from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
 from cryptography import x509
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stockade.model.errors import Forbidden, NotFound, StockadeError, Unauthenticated, Unavailable
+from stockade.model import limits
+from stockade.model.errors import Forbidden, InvalidInput, NotFound, StockadeError, Unauthenticated, Unavailable
+from stockade.server.access.login_steps import LoginRefused
+from stockade.server.access.sign_on import SignOn
 from stockade.server.api import errors
-from stockade.server.api.context import bearer_of
+from stockade.server.api.context import bearer_of, peer_of
 from stockade.server.audit.trail import Trail
 from stockade.server.console.logins import SESSION, Logins
 
@@ -53,11 +56,13 @@ class ConsoleGuard:
         trail: Trail,
         names: Collection[str] | None,
         origin: Callable[[], Awaitable[str]] | None = None,
+        sign_on: SignOn | None = None,
     ) -> None:
         """`api` checks the session. `names` are the certificate's; None on loopback, which serves the console alone,
         and has `origin`: where new links lead.
         """
         self._api, self._logins, self._trail, self._names, self._origin = api, logins, trail, names, origin
+        self._sign_on = sign_on
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_page = scope["path"] in ("/", "/console") or scope["path"].startswith(PAGE)
@@ -89,6 +94,8 @@ class ConsoleGuard:
         own = f"{scope['scheme']}://{headers['host']}"
         if headers.get("origin", own) != own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             raise Forbidden("only the console's own page may ask this")
+        if method == "POST" and path.startswith(f"{PAGE}sign-on/"):
+            return await self._sign_on_step(scope, own + PAGE)
         if (method, path) == ("POST", f"{PAGE}session"):
             return JSONResponse({"session": await self._logins.exchange(bearer_of(scope), scope["server"][1])})
         if (method, path) == ("POST", f"{PAGE}session/key"):
@@ -107,6 +114,25 @@ class ConsoleGuard:
         if not _ROUTES.fullmatch(f"{method} {path}"):
             raise Forbidden("the console cannot ask this; use the command, or the API with a token")
         return self._api
+
+    async def _sign_on_step(self, scope: Scope, page: str) -> Response:
+        step, sign_on = scope["path"].removeprefix(f"{PAGE}sign-on/"), self._sign_on
+        if step == "offer":
+            return JSONResponse({"is_offered": sign_on is not None and sign_on.is_for_people})
+        if sign_on is None or step not in ("begin", "finish"):
+            raise NotFound(f"the console has no such page; it is at {PAGE}")
+        if len(scope["query_string"]) > limits.LOGIN_REQUEST_BYTES:
+            raise InvalidInput(f"a step of a login has at most {limits.LOGIN_REQUEST_BYTES} bytes")
+        try:
+            sign_on.count_step()
+            if step == "begin":
+                url, attempt = await sign_on.people.begin_in_browser(page)
+                return JSONResponse({"url": url, "attempt": attempt})
+            returned = QueryParams(scope["query_string"])
+            token = await sign_on.people.finish_in_browser(page, bearer_of(scope), returned, peer_of(scope))
+        except (LoginRefused, Unavailable) as error:  # The first is recorded already, and the second is for strangers.
+            return errors.reply(error)
+        return JSONResponse({"session": await self._logins.session_for(token)})
 
     def _is_own_host(self, authority: str) -> bool:
         """DNS rebinding needs a name that somebody else controls. An address is none, nor is localhost."""

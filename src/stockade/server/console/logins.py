@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec.structs import replace
 
 from stockade.model import clock, limits
-from stockade.model.errors import Unauthenticated
-from stockade.server.callers import Caller, Role
+from stockade.model.errors import Forbidden, Unauthenticated
+from stockade.server.callers import WORKLOAD_TOKEN, Caller, Role
 from stockade.server.platform import Platform
 from stockade.server.store.tokens import Token
 
@@ -44,6 +44,7 @@ class _Login(msgspec.Struct, frozen=True):
     ends: int | None = None  # Of a link that continues a session: when that would have expired.
     port: int | None = None  # Of a session on one machine, as is the next: where its page will look for a server.
     key: bytes | None = None
+    owns_token: bool = False  # Single sign-on made the token for this session alone.
 
 
 _decode = msgspec.json.Decoder(_Login).decode
@@ -57,6 +58,8 @@ class Logins:
         self._platform, self._sealed_values, self._is_local = platform, platform.store.sealed_values, is_local
 
     async def link(self, caller: Caller) -> str:
+        if caller.token_id == WORKLOAD_TOKEN:
+            raise Forbidden("a workload's token does not open the console; use `stockade login`, or an API token")
         return await self._platform.store.database.change(self._add, _LINK, _new(caller, limits.CONSOLE_LINK_SECONDS))
 
     async def exchange(self, link: str, port: int | None = None) -> str:
@@ -68,6 +71,12 @@ class Logins:
         login = _new(caller, limits.CONSOLE_SESSION_SECONDS)
         if self._is_local:
             login = replace(login, expires=_decode(taken).ends or login.expires, port=port, key=secrets.token_bytes(32))
+        return await self._platform.store.database.change(self._add, SESSION, login)
+
+    async def session_for(self, token: Token) -> str:
+        """For a person who has just logged in at the provider."""
+        login = _new(Caller(token.user, Role(token.role), token_id=token.id), limits.CONSOLE_SESSION_SECONDS)
+        login = replace(login, expires=min(login.expires, token.expires), owns_token=True)
         return await self._platform.store.database.change(self._add, SESSION, login)
 
     async def key_of(self, session: str) -> bytes | None:
@@ -102,7 +111,8 @@ class Logins:
         return await self._as_token(await asyncio.to_thread(self._sealed_values.get, _name(session)))
 
     async def end(self, session: str) -> None:
-        await asyncio.to_thread(self._take, session)
+        if (taken := await asyncio.to_thread(self._take, session)) and (login := _decode(taken)).owns_token:
+            await self._platform.tokens.log_out(Caller(login.user, login.role, token_id=login.token_id))
 
     async def _as_token(self, stored: bytes | None) -> Token | None:
         if stored is None or (login := _decode(stored)).expires <= clock.now():

@@ -10,7 +10,7 @@ from stockade.model.errors import InvalidInput
 from stockade.model.quantities import parse_duration
 from stockade.model.secret import Secret
 from stockade.model.spec import HOME
-from stockade.model.text import check_name, is_variable, quoted
+from stockade.model.text import check_name, check_user, is_variable, quoted
 from stockade.policy.patterns import HostPattern
 from stockade.server.callers import Caller
 from stockade.server.credentials import sources, values
@@ -41,7 +41,7 @@ def checked(caller: Caller, name: str, request: CredentialRequest) -> tuple[Stor
         clock.now(),
         tuple(request.headers),
         tuple(request.query),
-        tuple(each if each == "*" else check_name(each, "user") for each in request.share),
+        tuple(each if each == "*" else check_user(each) for each in request.share),
         request.aws,
         _oauth(caller, request),
         request.command is not None,

@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import ColumnElement, delete, insert, select
 
 from stockade.server.store.database import Database
-from stockade.server.store.schema import tokens
+from stockade.server.store.schema import settings, tokens
 
 _SHOWN = [column for column in tokens.columns if column.name != "hash"]
+_BINDING = "account of "  # In `settings`, before a person's name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,35 @@ class Tokens:
     def delete(self, token_id: str) -> None:
         with self._database.writing(durable=True) as connection:
             connection.execute(delete(tokens).filter_by(id=token_id))
+
+    def trim(self, user: str, now: int, most: int) -> set[str]:
+        """Deletes a user's expired tokens, and all but their latest `most`. Returns the ids."""
+        with self._database.reading() as connection:
+            own = select(tokens.c.id, tokens.c.expires).filter_by(user=user).order_by(tokens.c.created.desc())
+            rows = connection.execute(own).all()
+        kept = [each.id for each in rows if each.expires > now][:most]
+        if over := {each.id for each in rows}.difference(kept):
+            with self._database.writing(durable=True) as connection:
+                connection.execute(delete(tokens).where(tokens.c.id.in_(over)))
+        return over
+
+    def bind(self, user: str, account: str) -> bool:
+        """Whether the name is this account's. It is from now on, if it was nobody's."""
+        with self._database.writing() as connection:
+            holder: str | None = connection.scalar(select(settings.c.value).filter_by(name=_BINDING + user))
+            if holder is None:
+                connection.execute(insert(settings).values(name=_BINDING + user, value=account))
+        return holder in (None, account)
+
+    def is_bound(self, user: str) -> bool:
+        with self._database.reading() as connection:
+            return connection.scalar(select(settings.c.value).filter_by(name=_BINDING + user)) is not None
+
+    def unbind(self, user: str) -> None:
+        """Deletes the user's tokens too."""
+        with self._database.writing(durable=True) as connection:
+            connection.execute(delete(settings).filter_by(name=_BINDING + user))
+            connection.execute(delete(tokens).filter_by(user=user))
 
     def _one(self, condition: ColumnElement[bool]) -> Token | None:
         with self._database.reading() as connection:

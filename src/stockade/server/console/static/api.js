@@ -4,6 +4,7 @@ import { answered, asked, stepEnded } from "./status.js";
 
 const SESSION = "session";
 export const CAUSE = "cause"; // Why the last session ended, for the page that follows it.
+const ATTEMPT = "attempt"; // The secret of a login that is under way at the provider. See people.py.
 const PATIENCE = 30_000;
 
 let serverAhead = 0;
@@ -78,6 +79,22 @@ export async function logIn(code) {
 
 export async function logInWithToken(token) {
   await logIn(new URL((await request("POST", "/v1/console/links", token)).url).hash.slice(1));
+}
+
+export const offersSignOn = async () => (await request("POST", "/console/sign-on/offer", "")).is_offered;
+
+export async function beginSignOn() {
+  const { url, attempt } = await request("POST", "/console/sign-on/begin", "");
+  sessionStorage.setItem(ATTEMPT, attempt);
+  location.assign(url);
+}
+
+// The query is the one with which the provider has sent this tab back.
+export async function finishSignOn(query) {
+  const attempt = sessionStorage.getItem(ATTEMPT);
+  sessionStorage.removeItem(ATTEMPT);
+  if (!attempt) throw new Error("This login was not begun in this tab; log in again.");
+  sessionStorage.setItem(SESSION, (await request("POST", `/console/sign-on/finish${query}`, attempt)).session);
 }
 
 export async function logOut() {

@@ -1,7 +1,7 @@
 // Log in, and start the parts of the page.
 
 import * as address from "./address.js";
-import { CAUSE, hasSession, logIn, logInWithToken, logOut } from "./api.js";
+import { beginSignOn, CAUSE, finishSignOn, hasSession, logIn, logInWithToken, logOut, offersSignOn } from "./api.js";
 import * as approvals from "./approvals.js";
 import * as chart from "./chart.js";
 import * as credentials from "./credentials.js";
@@ -26,6 +26,8 @@ function showLogin() {
   if (location.search) sessionStorage.setItem(WANTED, location.search);
   byId("login").hidden = false;
   byId("token-form").hidden = location.protocol !== "https:";
+  if (location.protocol === "https:") offersSignOn().then((isOffered) => (byId("sign-on").hidden = !isOffered), refused);
+  byId("sign-on").onclick = () => beginSignOn().catch(refused);
   byId("token-form").onsubmit = (event) => {
     event.preventDefault();
     const token = byId("token").value.trim();
@@ -48,10 +50,16 @@ async function showConsole() {
 setText(byId("login-cause"), sessionStorage.getItem(CAUSE) ?? "");
 sessionStorage.removeItem(CAUSE);
 addEventListener("hashchange", () => location.reload()); // A new link, pasted into this tab.
-const code = location.hash.slice(1);
+const isReturning = new URLSearchParams(location.search).has("state"); // From the provider, which may add a fragment.
+const code = isReturning ? "" : location.hash.slice(1);
 if (code) {
   history.replaceState(null, "", location.pathname + location.search);
   await logIn(code).catch(refused);
+}
+if (isReturning) {
+  const returned = location.search;
+  history.replaceState(null, "", location.pathname + (sessionStorage.getItem(WANTED) ?? ""));
+  await finishSignOn(returned).catch(refused);
 }
 if (hasSession()) showConsole();
 else showLogin();
