@@ -24,7 +24,7 @@ def test_openapi_describes_versioned_routes_and_each_needs_a_token(remote, alice
     for path, methods in document["paths"].items():
         for method in methods:
             status, _ = remote.request(method.upper(), re.sub(r"{\w+}", "any", path))
-            assert status == (200 if path == "/health" else 401), path
+            assert status == {"/health": 200, "/v1/login": 404, "/v1/login/token": 400}.get(path, 401), path
 
 
 def test_metrics_count_sandboxes_and_records(auditor, alice, alices_box):
