@@ -13,7 +13,7 @@ clusterDomain: cluster.local
 
 # A Secret of your own, in place of the one that a Job generates. docs/guides/kubernetes.md lists its keys.
 existingSecret: ""
-# Generated if empty. The key can never change: it seals credentials and keys the audit chain.
+# Generated if empty. It seals credentials and keys the audit chain. Empty it before you rotate the key.
 encryptionKey: ""
 adminToken: ""
 
@@ -23,6 +23,8 @@ tls:
   # ...for the Service, for localhost, and for these names and addresses.
   names: []
   addresses: []
+  # Renews the generated certificates in three upgrades: prepare, switch, finish. See docs/guides/backup.md.
+  renewal: ""
 
 database:
   # postgresql://user:password@db.example.com/stockade. If empty, one instance is bundled.

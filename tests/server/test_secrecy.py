@@ -13,6 +13,7 @@ import pytest
 import lab
 from lab.box import Box
 from lab.waiting import eventually
+from stockade.server.store.key_files import KeyFiles
 from stockade.server.store.keys import Keys
 
 pytestmark = pytest.mark.slow
@@ -72,7 +73,7 @@ def test_ca_key_is_destroyed_when_the_sandbox_stops(stockade):
         with contextlib.closing(sqlite3.connect(stockade.home / "stockade.db")) as database:
             query = "SELECT sealed, document FROM sandboxes WHERE name = ?"
             sealed, document = database.execute(query, [box.name]).fetchone()
-        return sealed, Keys.load(stockade.home / "key", may_create=False).open(sealed, document)
+        return sealed, Keys(KeyFiles(stockade.home).read()).open(sealed, document)
 
     with Box(stockade) as box:
         sealed, opened = sealed_secrets()

@@ -30,3 +30,8 @@ groups:
         expr: increase(stockade_export_rejected_total{OURS}[15m]) > 0
         labels: {severity: warning}
         annotations: {summary: "The collector has rejected records for good. They are still in the trail."}
+      - alert: StockadeCertificateExpires
+        expr: max by (certificate) (stockade_certificate_expiring{OURS}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A certificate ends soon, or has ended. `stockade server status` says when. Renew it."}

@@ -30,10 +30,17 @@ spec:
               fi
               chmod 700 /data/15
               rm -f /data/15/postmaster.pid
+              seen=$(cksum </secrets/database.crt)
               postgres -D /data/15 -h '*' -k '' -c jit=off -c max_connections=500 \
                 -c ssl=on -c ssl_cert_file=/secrets/database.crt -c ssl_key_file=/secrets/database.key &
-              trap 'kill -INT $!; wait' TERM  # On SIGTERM it would wait for the servers to leave.
-              wait $!
+              database=$!
+              while sleep 2; do  # On SIGHUP it takes up a new certificate, and keeps its connections.
+                now=$(cksum </secrets/database.crt)
+                test "$now" = "$seen" || kill -HUP $database
+                seen=$now
+              done &
+              trap 'kill -INT $database; wait $database' TERM  # On SIGTERM it would wait for the servers to leave.
+              wait $database
           env: {{ toJson .Values.database.extraEnv }}
           readinessProbe: {tcpSocket: {port: 5432}, periodSeconds: 1}
           volumeMounts:

@@ -10,13 +10,16 @@
         - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         - name: secrets
-          secret:
-            secretName: {{ include "stockade.secret" . }}
+          projected:
             defaultMode: 0440
-            items:
-              {{- range list "gateway.crt" "gateway.key" "server.crt" }}
-              - {key: {{ . }}, path: {{ . }}}
-              {{- end }}
+            sources:
+              - secret:
+                  name: {{ include "stockade.secret" . }}
+                  items:
+                    {{- range list "gateway.crt" "gateway.key" "server.crt" }}
+                    - {key: {{ . }}, path: {{ . }}}
+                    {{- end }}
+              - secret: {name: {{ include "stockade.secret" . }}, optional: true, items: [{key: gateway-pairs.pem, path: gateway-pairs.pem}]}
 ---
 apiVersion: v1
 kind: Service

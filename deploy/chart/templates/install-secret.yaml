@@ -6,11 +6,17 @@
 {{- if and $held.key .Values.encryptionKey (ne $held.key (b64enc .Values.encryptionKey)) }}
 {{- fail "encryptionKey differs from the key that this install's data is sealed with; leave it empty to keep that one" }}
 {{- end }}
+{{- $step := .Values.tls.renewal | default "" }}
+{{- $done := $held.renewal | default "" | b64dec | default "finish" }}
+{{- $due := get (dict "finish" "prepare" "prepare" "switch" "switch" "finish") $done }}
+{{- if and $held (not (has $step (list "" $done $due))) }}
+{{- fail (printf "tls.renewal is %s, and the step that is due is %s; upgrade with that first" $step $due) }}
+{{- end }}
 {{- $service := printf "%s-server" .Release.Name }}
 {{- $names := list "localhost" $service (printf "%s.%s" $service .Release.Namespace) (printf "%s.%s.svc" $service .Release.Namespace) (printf "%s.%s" $service $domain) }}
 {{- $names = concat $names .Values.tls.names (list .Values.ingress.host "127.0.0.1" "::1") .Values.tls.addresses | compact | uniq }}
 {{- $bundled := printf "%s-database.%s/postgres?sslmode=verify-ca&sslrootcert=/etc/stockade/secrets/database.crt" .Release.Name $domain }}
-{{- $wanted := dict "namespace" .Release.Namespace "name" .Release.Name "key" .Values.encryptionKey "admin_token" .Values.adminToken "database_url" .Values.database.url "bundled_database" $bundled "api_names" $names }}
+{{- $wanted := dict "namespace" .Release.Namespace "name" .Release.Name "key" .Values.encryptionKey "admin_token" .Values.adminToken "database_url" .Values.database.url "bundled_database" $bundled "api_names" $names "renewal" $step }}
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $first := merge (dict "helm.sh/hook-weight" "-1") $hook | toJson }}
 {{- $job := list . "jobs" }}

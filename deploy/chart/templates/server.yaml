@@ -23,6 +23,7 @@
                     {{- if not .Values.database.url }}
                     - {key: database.crt, path: database.crt}
                     {{- end }}
+              - secret: {name: {{ include "stockade.secret" . }}, optional: true, items: [{key: next-key, path: next-key}]}
               - secret:
                   name: {{ .Values.tls.existingSecret | default (include "stockade.secret" .) }}
                   items:

@@ -192,7 +192,7 @@ class _Reader:
     def _signed(self, fields: Entry) -> _Checkpoint:
         signature = bytes.fromhex(fields.pop("signature", ""))
         if fields.get("key") != format_key(self._key):
-            raise Tampered("it is signed with another key; take --key from `stockade audit key` where it was exported")
+            raise Tampered("it is signed with another key; take --key from `stockade audit key --all` of its install")
         try:
             self._key.verify(signature, _SIGNED_AS + _canonical(fields))
         except InvalidSignature:

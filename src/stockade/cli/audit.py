@@ -37,6 +37,7 @@ def register(commands: Commands) -> None:
     verify = command(group, "verify", _unfiltered(audit_proof.verify), "check the chain, and print its head")
     command(group, "export", _unfiltered(audit_proof.export), "print the whole trail, with signed checkpoints")
     key = command(group, "key", _unfiltered(audit_proof.key), "print the public key that checks an exported trail")
+    key.add_argument("--all", action="store_true", help="also the keys of exports from before each rotation")
     for each in (verify, key):
         # With no default of its own, which would undo a --json that stands before the subcommand.
         each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from stockade.cli.output import counted, print_json, say
+from stockade.cli.output import counted, print_json, print_rows, say
 from stockade.cli.parsing import Arguments
 from stockade.client.api import Api, path
 from stockade.model import limits
@@ -20,6 +20,10 @@ def key(api: Api, arguments: Arguments) -> None:
     answer = api.call("GET", path("audit", "key"))
     if arguments.json:
         print_json(answer)
+    elif arguments.all:
+        print_rows(
+            [(answer["key"], "now"), *((each["key"], f"until {each['until'][:19]}Z") for each in answer["former"])]
+        )
     else:
         print(answer["key"])
 

@@ -10,7 +10,7 @@ from stockade.client.api import Api, ServerNotRunning, path
 from stockade.client.connection import ServerFrozen
 from stockade.concurrency.threads import start_thread
 from stockade.model import limits
-from stockade.model.errors import Conflict, Unavailable
+from stockade.model.errors import Conflict, InvalidInput, Unavailable
 
 
 def register(parent: Commands) -> None:
@@ -23,6 +23,11 @@ def register(parent: Commands) -> None:
         "--force", action="store_true", help="cut off running commands and copies, and kill a server that is frozen"
     )
     command(commands, "status", status, "show whether it runs; exits with 1 if not", json=True)
+    command(commands, "rotate-key", rotate_key, "replace the master key, while everything runs", json=True)
+    parser = command(commands, "backup", backup, "write this machine's state and its key to a file", json=True)
+    parser.add_argument("file", metavar="FILE", help="a new file, outside STOCKADE_HOME")
+    parser = command(commands, "restore", restore, "put a backup into an empty STOCKADE_HOME")
+    parser.add_argument("file", metavar="FILE", help="what `server backup` wrote")
 
 
 def halt(api: Api, _: Arguments) -> None:
@@ -91,6 +96,36 @@ def stop(api: Api, arguments: Arguments) -> None:
         time.sleep(0.02)
 
 
+def rotate_key(api: Api, arguments: Arguments) -> None:
+    rotated = api.call("POST", path("server", "rotate-key"))
+    if arguments.json:
+        return print_json(rotated)
+    say("the key is replaced, and every secret is sealed anew; earlier backups still open with the old key")
+    say(f"exports are now checked with {rotated['public_key']}")
+    if rotated["remaining_step"]:
+        say(f"now {rotated['remaining_step']}")
+
+
+def backup(api: Api, arguments: Arguments) -> None:
+    if arguments.file in ("", "-"):
+        raise InvalidInput("a backup goes to a file; name one")
+    if not (api.is_remote or os.path.exists(f"{api.home}/stockade.db")):
+        raise InvalidInput(f"{api.home} holds no install; check STOCKADE_HOME, and who runs this command")
+    made = api.call("POST", path("server", "backup"), {"file": os.path.abspath(arguments.file)})
+    if arguments.json:
+        return print_json(made)
+    files = ", ".join(counted(made[f"{each}s"], each) for each in ("volume", "snapshot", "image"))
+    say(f"{arguments.file} holds the key, credentials, policies, tokens, sandboxes' settings, the audit trail, {files}")
+    say("keep it secret: whoever has it can read every credential")
+
+
+def restore(api: Api, arguments: Arguments) -> None:
+    if api.is_remote:
+        raise InvalidInput("a restore fills STOCKADE_HOME on this machine; unset STOCKADE_SERVER")
+    python = local_server.COMMAND[0]
+    os.execve(python, [python, "-P", "-m", "stockade.server.backup", arguments.file], local_server.environment())
+
+
 def status(api: Api, arguments: Arguments) -> int:
     try:
         found = api.call("GET", path("server"), start=False)
@@ -106,5 +141,8 @@ def status(api: Api, arguments: Arguments) -> int:
         for export in found.pop("exports", ()):
             notes = f"{export['waiting']} records waiting", export["rejected"] and f"{export['rejected']} rejected"
             found[f"export to {export['destination']}"] = "; ".join(filter(None, (*notes, export["problem"])))
-        print_rows((name, value) for name, value in found.items() if value is not None)
+        found |= {f"{name} certificate": f"until {end}" for name, end in found.pop("certificates", {}).items()}
+        found["key rotated"] = found.pop("key_rotated", None)
+        warnings = [("warning", each) for each in found.pop("warnings", ())]
+        print_rows([*((name, value) for name, value in found.items() if value is not None), *warnings])
     return 0

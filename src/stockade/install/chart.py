@@ -41,7 +41,21 @@ def secret(name: str) -> Secret:
     return Secret((SECRETS / name).read_bytes().strip())
 
 
+def optional_secret(name: str) -> Secret | None:
+    """Kubernetes adds and removes the file while the pod runs."""
+    try:
+        return secret(name)
+    except FileNotFoundError:
+        return None
+
+
+def gateway_pairs() -> str:
+    """Those that sidecars may pin: see `net/pinned_names.py`."""
+    return pairs.reveal().decode() if (pairs := optional_secret("gateway-pairs.pem")) else ""
+
+
 def certificate(name: str) -> str:
+    """The part's own, and during a renewal after it the other one that is to be trusted."""
     return (SECRETS / f"{name}.crt").read_text()
 
 

@@ -34,6 +34,7 @@ _FILE_VARIABLES = ("STOCKADE_EXTRA_CA", "STOCKADE_EXPORT_FILE", "STOCKADE_TLS_CE
 SOCKET = "server.sock"
 LOCK = "server.lock"
 LOG = "server.log"
+RESTORING = "restore.unfinished"  # A folder. While it is there, the rest may be half of a backup.
 HALT_REQUEST = "halt.request"  # Left by a `halt` that the server did not answer, until the server has stored it.
 
 WORKER_MODULE = "stockade.proxy.worker"  # On a worker's command line.

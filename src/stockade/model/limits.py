@@ -169,6 +169,13 @@ EXPORTED_LINE = 4 * MIB  # Characters in a line of one: more than the largest re
 DENIALS_LISTED = 20  # Distinct denials that are listed when a command ends...
 DENIALS_READ = 200  # ...out of this many, since all requests to a host with no rule share a line.
 
+# Keys and certificates
+
+ROTATION_RESUME_SECONDS = 60.0  # Between two looks for a rotation of the key that another server left unfinished.
+CERTIFICATE_LOOK_SECONDS = 2.0  # Between two looks at the certificates' files.
+CERTIFICATE_WARNING_SECONDS = 30 * 86400.0  # Before a certificate ends, or a quarter of its life if that is less.
+CERTIFICATE_LOG_SECONDS = 86400.0  # Until the log repeats such a warning.
+
 # Export
 
 EXPORT_BATCH = 500  # Records in one request or write: about 4 MiB at most, which collectors take.

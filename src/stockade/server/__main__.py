@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from stockade.install import home
-from stockade.model.errors import StockadeError
+from stockade.model.errors import Conflict, StockadeError
 
 
 def main() -> int:
@@ -21,6 +21,8 @@ def main() -> int:
         if not _lock(folder):
             print(f"a server already runs for {folder}; `stockade server stop` stops it", file=sys.stderr)
             return home.ALREADY_RUNNING
+        if (folder / home.RESTORING).exists():
+            raise Conflict(f"a restore into {folder} was cut short; run `stockade server restore` again")
         # Only now, so that the losers of a race to start cost next to nothing.
         gc.disable()  # Until `serve` is ready: collections would slow the start, and find nothing.
         from stockade.drivers.local.files.room import Reserve

@@ -5,7 +5,6 @@ import contextlib
 import json
 import re
 import socket
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,8 @@ from stockade.server.api import errors, owner_socket
 from stockade.server.api.context import CALLER, LOOPBACK, bearer_of
 from stockade.server.api.reply_headers import with_reply_headers
 from stockade.server.callers import Caller, Role
-from stockade.server.console.guard import ConsoleGuard, names_in
+from stockade.server.certificates import ServedPair
+from stockade.server.console.guard import ConsoleGuard
 from stockade.server.console.logins import SESSION, Logins
 from stockade.server.console.loopback import BoundedHttp, Loopback
 from stockade.server.platform import Platform
@@ -38,8 +38,9 @@ async def opened(home: Path, platform: Platform, app: ASGIApp) -> AsyncIterator[
         if settings.listen is not None:
             listener = addresses.listen_as_set("STOCKADE_LISTEN", *settings.listen)
             platform.api_address = addresses.address_of(listener)
-            tls = settings.variables["STOCKADE_TLS_CERT"], settings.variables["STOCKADE_TLS_KEY"]
-            await stack.enter_async_context(with_tokens(platform, app, listener, *tls))
+            files = (Path(settings.variables[each]) for each in ("STOCKADE_TLS_CERT", "STOCKADE_TLS_KEY"))
+            pair = platform.certificates.serve(ServedPair("api", *files))
+            await stack.enter_async_context(with_tokens(platform, app, listener, pair))
         loopback = await stack.enter_async_context(
             Loopback(lambda at: _serving(console, at, http=BoundedHttp, ws="none"))
         )
@@ -63,11 +64,10 @@ def guarded(platform: Platform, app: ASGIApp) -> ASGIApp:
 
 
 def with_tokens(
-    platform: Platform, app: ASGIApp, listener: socket.socket, certificate: str, key: str
+    platform: Platform, app: ASGIApp, listener: socket.socket, pair: ServedPair
 ) -> contextlib.AbstractAsyncContextManager[None]:
-    _check_tls(certificate, key)
-    middleware = _with_console(with_reply_headers(app), platform, names_in(certificate))
-    return _serving(middleware, listener, http=_BrieflyLingering, ssl_certfile=certificate, ssl_keyfile=key)
+    middleware = _with_console(with_reply_headers(app), platform, pair.names)
+    return _serving(middleware, listener, http=_BrieflyLingering, ssl_context_factory=lambda *_: pair.context)
 
 
 def _with_console(
@@ -186,16 +186,6 @@ def _counting_values(receive: Receive) -> Receive:
         return message
 
     return counted
-
-
-def _check_tls(certificate: str, key: str) -> None:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        raise InvalidInput(
-            f"cannot use STOCKADE_TLS_CERT and STOCKADE_TLS_KEY ({error.strerror}); "
-            "name a PEM certificate and its unencrypted key"
-        ) from None
 
 
 class _Server(uvicorn.Server):

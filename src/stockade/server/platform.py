@@ -5,19 +5,22 @@ import contextlib
 import logging
 import socket
 import threading
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, SpareBuilder, Volumes
+from stockade.model.backup import Backup
 from stockade.model.errors import Unavailable
 from stockade.server.access.tokens import Tokens
 from stockade.server.audit.trail import Trail
-from stockade.server.callers import THE_SERVER
+from stockade.server.callers import THE_SERVER, Caller
+from stockade.server.certificates import Certificates
 from stockade.server.credentials.sources import TokenEndpoints
 from stockade.server.credentials.vault import Vault
 from stockade.server.data_plane import DataPlane
+from stockade.server.key_rotation import KeyRotation
 from stockade.server.policies.stored import Policies
 from stockade.server.policies.tunnels import Tunnels
 from stockade.server.proxies.grants import Grants
@@ -72,8 +75,12 @@ class Platform:
         self.volumes: Volumes = driver
         self.data_plane, self.proxy_address = data_plane, proxy_address
         self.api_address: str | None = None
+        self.back_up: Callable[[Caller, str], Coroutine[None, None, Backup]] | None = (
+            None  # Only one machine's server can.
+        )
         self.stopping = asyncio.Event()
         self.trail = trail = Trail(store, data_plane, settings.retention, settings.exports)
+        self.key_rotation, self.certificates = KeyRotation(store, trail), Certificates()
         self.sandboxes = Sandboxes(store)
         self.policies = Policies(store, trail, lambda: self.grants.refresh_all())
         self.tunnels = Tunnels(store, trail, lambda: self.grants.refresh_all())
@@ -127,6 +134,7 @@ class Platform:
             asyncio.create_task(each)
             for each in (self.trail.keep(), self.timers.run(), self.workspaces.keep(), self.stopping.wait())
         ]
+        chores += map(asyncio.create_task, (self.key_rotation.keep(), self.certificates.keep()))
         chores.append(sparing := asyncio.create_task(self._spares.keep()))
         stopper = asyncio.create_task(self._stop_with_any(chores))
         try:

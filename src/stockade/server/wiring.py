@@ -12,6 +12,7 @@ from stockade.install.home import HALT_REQUEST
 from stockade.server import addresses, listeners
 from stockade.server.api import owner_socket
 from stockade.server.app import make_app
+from stockade.server.backup.writing import Backups
 from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
 from stockade.server.proxies.halt import HALT_SETTING
@@ -34,6 +35,7 @@ async def serve(home: Path) -> None:
         driver = LocalDriver(home, workers, settings.roots, settings.required_runtime)
         address = addresses.address_of(proxy)
         platform = workers.services = Platform(home, settings, store, driver, workers, address, spare_builder=driver)
+        platform.back_up = Backups(platform, driver).write
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, platform.stopping.set)
         app = make_app(platform)

@@ -8,7 +8,6 @@ import json
 import os
 import resource
 import signal
-import ssl
 import sys
 import time
 from pathlib import Path
@@ -18,7 +17,6 @@ from stockade.linux.ruleset import Pod
 from stockade.model import limits
 from stockade.model.errors import SandboxFailed
 from stockade.model.secret import Secret
-from stockade.net.tls import pinned
 from stockade.sidecar import pod_lockdown
 from stockade.sidecar.forwarder import Forwarder
 
@@ -29,8 +27,7 @@ async def serve() -> None:
     address, port = settings["gateway"]
     pod = Pod(tuple(os.environ[pod_files.ADDRESSES].split(",")), address, port, pod_files.SIDECAR_UID)
     listeners = pod_lockdown.lock(pod, settings["may_be_legacy"])
-    context = pinned(ssl.PROTOCOL_TLS_CLIENT, settings["certificate"])
-    forwarder = Forwarder((address, port), context, Secret(os.environb[pod_files.CREDENTIAL.encode()]))
+    forwarder = Forwarder((address, port), settings["certificate"], Secret(os.environb[pod_files.CREDENTIAL.encode()]))
     if not pod_files.are_laid_out():  # Invariant 8: after a restart, the agent has been at work in some of them.
         os.seteuid(pod_files.SIDECAR_UID)
         trust_bundle = await _trust_bundle(forwarder)

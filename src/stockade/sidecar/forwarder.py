@@ -23,8 +23,9 @@ from stockade.model import limits
 from stockade.model.secret import Secret
 from stockade.net.lines import Lines
 from stockade.net.link import SocketLink
+from stockade.net.pinned_names import name_of
 from stockade.net.relay import relay
-from stockade.net.tls import WholeTlsLink
+from stockade.net.tls import WholeTlsLink, pinned
 
 _AGAIN_SECONDS = 0.2
 _HANDSHAKES = 16  # At once: a gateway bounds the connections that have shown no credential yet.
@@ -34,8 +35,9 @@ _NUMBERS = 4 * limits.LOOKUPS_WAITING
 class Forwarder:
     """Accepts on the pod's capture listeners, and relays each connection to the gateway over TLS."""
 
-    def __init__(self, gateway: tuple[str, int], context: ssl.SSLContext, credential: Secret) -> None:
-        self._gateway, self._context, self._credential = gateway, context, credential
+    def __init__(self, gateway: tuple[str, int], certificate: str, credential: Secret) -> None:
+        self._gateway, self._credential = gateway, credential
+        self._context, self._name = pinned(ssl.PROTOCOL_TLS_CLIENT, certificate), name_of(certificate)
         self._handshakes = asyncio.Semaphore(_HANDSHAKES)
         self._tasks: set[asyncio.Task[None]] = set()
         self._lookups: Lines | None = None
@@ -67,7 +69,7 @@ class Forwarder:
         async with self._handshakes, asyncio.timeout(limits.GRANT_SECONDS):
             plain = await SocketLink.to(*self._gateway)
             try:
-                link = await WholeTlsLink.start(plain, self._context, "gateway")
+                link = await WholeTlsLink.start(plain, self._context, self._name)
             except BaseException:
                 plain.abort()
                 raise

@@ -1,8 +1,11 @@
+from unittest import mock
+
 import pytest
 
 from stockade.audit.signed_file import Tampered
 from stockade.model.secret import Secret
 from stockade.server.store.chain import FIELDS, Chain, hashed_form
+from stockade.server.store.keys import Keys
 
 
 @pytest.fixture
@@ -78,8 +81,10 @@ def test_value_of_another_type_is_found(file_trail, value):
 
 
 def test_chain_does_not_verify_under_another_key(trail):
+    another = mock.Mock(at=lambda _: Keys(Secret(bytes(32))))
+
     with trail.store.database.reading() as connection:
-        assert not Chain(Secret(bytes(32))).verify(connection).ok
+        assert not Chain(another).verify(connection).ok
 
 
 @pytest.mark.parametrize(("before", "left"), [(1, [1, 2, 3, 4, 5]), (3, [3, 4, 5]), (4, [4, 5]), (9, [])])

@@ -58,9 +58,9 @@ class LocalDriver:
         """`roots` are the certificates that registries are checked against."""
         self._workers, self._required_runtime = workers, required_runtime
         self._home, self._sandboxes = home, home / "sandboxes"
-        self._folders, self._disks, self._layers = HostFolders(home), Disks(home), SharedLayers(home)
+        self._folders, self.disks, self._layers = HostFolders(home), Disks(home), SharedLayers(home)
         self.images = LocalImages(home / "images", roots, workers.serve_listeners)
-        self.snapshots = LocalSnapshots(home, self._disks.reserve)
+        self.snapshots = LocalSnapshots(home, self.disks.reserve)
         self._start_slots, self._starting = asyncio.Semaphore(_STARTS_AT_ONCE), 0
         self._spares: dict[str, spares.Spare] = {}
         self._unsaid = choice.warnings_about_host()
@@ -188,9 +188,9 @@ class LocalDriver:
             self._folders.lend(plan.spec.workspace)
         hidden, image = {self._folders.stockade_home, *homes()}, plan.spec.image
         if plan.spec.is_build:
-            return self.images.builder.make_root(folder, plan, self._disks, self._layers, hidden), []
+            return self.images.builder.make_root(folder, plan, self.disks, self._layers, hidden), []
         files, stacks = self.images.files_of(image), self.snapshots.stacks
-        root = RootFolder(folder / "disk", plan, self._disks, files, self._layers, stacks)
+        root = RootFolder(folder / "disk", plan, self.disks, files, self._layers, stacks)
         root.warnings += self.images.warnings_about(image)
         return root.build(hidden, self._tools_for(plan.spec), self.images.host_layer_of(image)), root.warnings
 
@@ -201,7 +201,7 @@ class LocalDriver:
             if pid is None or earlier_mounts.has_any(self._sandboxes / sandbox_id):
                 return None
             try:
-                self._disks.adopt(self._sandboxes / sandbox_id)
+                self.disks.adopt(self._sandboxes / sandbox_id)
             except (SandboxFailed, OSError) as error:  # What it holds stays safe, so it may run on.
                 log.error("the disks of %s cannot grow until it is started again: %s", sandbox_id, error)
             # On fresh ports: the agent may have taken the old ones meanwhile.
@@ -229,7 +229,7 @@ class LocalDriver:
             return runtime
 
         runtime = await asyncio.to_thread(read_notes)
-        return LocalInstance(runtime, folder, pid, lambda: self.discard(sandbox_id), self._disks)
+        return LocalInstance(runtime, folder, pid, lambda: self.discard(sandbox_id), self.disks)
 
     async def discard(self, sandbox_id: str) -> None:
         def discard() -> None:
@@ -240,7 +240,7 @@ class LocalDriver:
                 (self._sandboxes / sandbox_id / name).unlink(missing_ok=True)
             launcher.forget(self._sandboxes / sandbox_id)
             self._layers.release(self._sandboxes / sandbox_id)
-            self._disks.release(self._sandboxes / sandbox_id)
+            self.disks.release(self._sandboxes / sandbox_id)
 
         await self.remove_spare(sandbox_id)  # If the sandbox that took it has failed before its start.
         await in_own_thread(discard)
@@ -252,7 +252,7 @@ class LocalDriver:
             self.images.builder.release(sandbox_id)
             # Its mounts were never in this namespace, so this cannot reach into a workspace.
             shutil.rmtree(self._sandboxes / sandbox_id, ignore_errors=True)
-            self._disks.reserve.release()
+            self.disks.reserve.release()
 
         await self.discard(sandbox_id)
         await in_own_thread(remove)
@@ -265,10 +265,10 @@ class LocalDriver:
         return await Log(self._sandboxes / sandbox_id).read()
 
     async def list_volumes(self) -> list[Volume]:
-        return await asyncio.to_thread(self._disks.volumes)
+        return await asyncio.to_thread(self.disks.volumes)
 
     async def delete_volume(self, owner: str, name: str) -> None:
-        await asyncio.to_thread(self._disks.delete_volume, owner, name)
+        await asyncio.to_thread(self.disks.delete_volume, owner, name)
 
 
 def enter_user_namespace(home: Path) -> None:

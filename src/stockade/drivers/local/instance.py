@@ -85,11 +85,27 @@ class LocalInstance:
 
     async def with_no_new_commands(self, work: Callable[[Runtime], T]) -> T:
         """For one `work` at a time that pauses the sandbox, in a thread of its own. New commands wait for its end."""
+        async with self._no_new_commands():
+            return await in_own_thread(lambda: work(self._runtime))
+
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """For one caller at a time. None of its processes runs in the block, and new commands wait."""
+        stack = contextlib.ExitStack()
+        async with self._no_new_commands():
+            await in_own_thread(lambda: stack.enter_context(self._runtime.paused()))
+            try:
+                yield
+            finally:
+                await asyncio.to_thread(stack.close)
+
+    @contextlib.asynccontextmanager
+    async def _no_new_commands(self) -> AsyncIterator[None]:
         self._may_enter.clear()
         try:
             while self._entering:
                 await asyncio.sleep(0.005)
-            return await in_own_thread(lambda: work(self._runtime))
+            yield
         finally:
             self._may_enter.set()
 

@@ -14,6 +14,7 @@ from stockade.install import chart
 from stockade.model import limits
 from stockade.model.errors import InvalidInput, Unavailable
 from stockade.model.record import Event, Kind, Reason, Verdict
+from stockade.net import pinned_names
 from stockade.net.lines import Lines
 from stockade.net.link import Link, SocketLink
 from stockade.net.relay import relay
@@ -39,8 +40,9 @@ class Sidecars:
         """`address` is this gateway's own. `is_peer` says whether another address is one of the platform's."""
         self._service, self._roots, self._address, self._is_peer = service, roots, address, is_peer
         self._anonymous = Connections(service.anonymous, service.capacity, limits.ANONYMOUS_SIDECARS)
-        self._context = pinned(ssl.PROTOCOL_TLS_SERVER, None, f"{chart.SECRETS}/gateway")
+        self._context = pinned_names.serving(f"{chart.SECRETS}/gateway", chart.gateway_pairs())
         self._to_peer = pinned(ssl.PROTOCOL_TLS_CLIENT, chart.certificate("gateway"))
+        self._peers_name = pinned_names.name_of(chart.certificate("gateway"))
         self._listening: dict[str, Lines] = {}
         self._awaited_connections: dict[tuple[str, str], asyncio.Future[Link | None]] = {}
 
@@ -151,7 +153,7 @@ class Sidecars:
             async with asyncio.timeout(limits.GRANT_SECONDS):
                 plain = await SocketLink.to(gateway, chart.SIDECAR_PORT)
                 unless_joined.callback(plain.abort)
-                peer = await WholeTlsLink.start(plain, self._to_peer, "gateway")
+                peer = await WholeTlsLink.start(plain, self._to_peer, self._peers_name)
             peer.write(line + b"\n")
             relay(link, peer)
             unless_joined.pop_all()

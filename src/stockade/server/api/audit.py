@@ -19,10 +19,19 @@ router = APIRouter(tags=["audit"])
 
 
 @dataclass(frozen=True, slots=True)
+class FormerAuditKey:
+    """The public key of the exports that were made before a rotation."""
+
+    key: str
+    until: str
+
+
+@dataclass(frozen=True, slots=True)
 class AuditKey:
     """The public key that checks an exported trail."""
 
     key: str
+    former: list[FormerAuditKey]  # The newest first.
 
 
 @router.get("/audit", response_class=Response)
@@ -71,7 +80,9 @@ async def verify_audit(platform: ThePlatform, caller: TheCaller, head: str | Non
 @router.get("/audit/key")
 async def get_audit_key(platform: ThePlatform, _: TheCaller) -> AuditKey:
     """The Ed25519 public key that checks an exported trail."""
-    return AuditKey(platform.store.signed_export.public_key)
+    keys = await asyncio.to_thread(platform.store.keys)
+    former = [FormerAuditKey(each.public_key, clock.format_time(each.until)) for each in reversed(keys.former)]
+    return AuditKey(keys.public_key, former)
 
 
 @router.get("/audit/export", response_class=StreamingResponse)

@@ -1,10 +1,11 @@
-"""Routes for the server as a whole: status, halt, health and metrics."""
+"""Routes for the server as a whole: status, halt, backup, its key, health and metrics."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Body, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -16,12 +17,14 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from stockade.model.backup import Backup
 from stockade.model.errors import Conflict, InvalidInput
 from stockade.model.spec import State
 from stockade.model.version import version
 from stockade.server.api.context import TheCaller, ThePlatform
 from stockade.server.audit.export.following import Progress
-from stockade.server.callers import Role
+from stockade.server.callers import BeyondRole, Role
+from stockade.server.key_rotation import Rotated
 from stockade.server.platform import Platform
 
 router = APIRouter(tags=["server"])
@@ -47,11 +50,15 @@ class Status:
     user: str
     role: str
     exports: list[Progress]
+    key_rotated: str | None
+    certificates: dict[str, str]  # When each ends.
+    warnings: list[str]
 
 
 @router.get("/server")
 async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
     problem = await platform.trail.catch_up()
+    rotated, warnings = await platform.key_rotation.state()
     return Status(
         os.getpid(),
         version(),
@@ -66,7 +73,27 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
         caller.user,
         caller.role,
         [] if caller.role is Role.USER else await platform.trail.exports(),
+        rotated,
+        {each.name: each.date for each in platform.certificates.expiries()},
+        platform.certificates.warnings() + warnings,
     )
+
+
+@router.post("/server/rotate-key")
+async def rotate_key(platform: ThePlatform, caller: TheCaller) -> Rotated:
+    """Replaces the master key, and answers once every value is sealed anew. A cluster's Secret needs a `next-key`."""
+    return await platform.whole(platform.key_rotation.rotate(caller))
+
+
+@router.post("/server/backup")
+async def back_up(platform: ThePlatform, caller: TheCaller, file: Annotated[str, Body(embed=True)]) -> Backup:
+    """The server writes `file`, an absolute path. Only on the Unix socket: a backup opens every secret."""
+    caller.require_admin("make a backup")
+    if platform.back_up is None:
+        raise InvalidInput("a cluster is backed up with pg_dump and a copy of its Secret; see docs/guides/backup.md")
+    if caller.is_remote:
+        raise BeyondRole("a backup opens every secret, so no token can ask for one; run this on the server's machine")
+    return await platform.whole(platform.back_up(caller, file))
 
 
 @router.post("/server/stop")
@@ -144,3 +171,9 @@ class _Metrics(Collector):
             waiting.add_metric([export.destination], export.waiting)
             rejected.add_metric([export.destination], export.rejected)
         yield from (waiting, rejected)
+        ends = GaugeMetricFamily("stockade_certificate_end_timestamp_seconds", "When it ends", labels=["certificate"])
+        due = GaugeMetricFamily("stockade_certificate_expiring", "1 once it is due for renewal", labels=["certificate"])
+        for expiry in platform.certificates.expiries():
+            ends.add_metric([expiry.name], expiry.ends)
+            due.add_metric([expiry.name], expiry.warning is not None)
+        yield from (ends, due)

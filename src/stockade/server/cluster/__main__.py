@@ -25,17 +25,19 @@ from stockade.install import chart
 from stockade.model.errors import StockadeError, Unavailable
 from stockade.model.quantities import parse_size
 from stockade.net.listening import listen_on_all
+from stockade.net.pinned_names import certificates_in
 from stockade.net.tls import pinned
 from stockade.server import listeners
 from stockade.server.app import make_app
 from stockade.server.callers import THE_SERVER
+from stockade.server.certificates import Certificates, ServedPair
 from stockade.server.cluster.forwarding import Forwarding
 from stockade.server.cluster.gateways import Gateways
 from stockade.server.cluster.replication import Fenced, Replication
 from stockade.server.platform import Platform
 from stockade.server.proxies.halt import HALT_SETTING
 from stockade.server.settings import Settings
-from stockade.server.store.database import WrongKey
+from stockade.server.store.keyring import WrongKey
 from stockade.server.store.policies import CEILING
 from stockade.server.store.store import SharedDatabase, Store
 
@@ -46,14 +48,14 @@ _API_PORT = 8443
 
 async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None:
     gateways = Gateways(cluster.release, store.spools, store.setting(HALT_SETTING) is not None)
-    contact = GatewayContact(
-        _address_of(cluster.gateway), chart.SIDECAR_PORT, chart.PROXY_PORT, chart.certificate("gateway")
-    )
+    pin = certificates_in(chart.certificate("gateway"))[0]
+    contact = GatewayContact(_address_of(cluster.gateway), chart.SIDECAR_PORT, chart.PROXY_PORT, pin)
     async with contextlib.AsyncExitStack() as stack:
         api = await stack.enter_async_context(Api.in_cluster(cluster.placement.namespace))
         snapshots = ClusterSnapshots(store.snapshots, parse_size(cluster.snapshot_space, "snapshots.space"))
         driver = KubernetesDriver(api, cluster.placement, contact, store.sealed_values, snapshots, gateways.revoke)
         platform = Platform(chart.STATE, settings, store, driver, gateways, cluster.proxy_address, cluster.ports_url)
+        for_peers, for_clients = _pairs(platform.certificates, pin)
         on_change = gateways.announce_change, driver.images.reload, snapshots.reload
         replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], on_change)
         gateways.services, gateways.replication = platform, replication
@@ -78,11 +80,22 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
         app = listeners.guarded(platform, replication.settling(make_app(platform)))
         to_peers = pinned(ssl.PROTOCOL_TLS_CLIENT, chart.certificate("server"))
         forwarding = await stack.enter_async_context(Forwarding(app, replication, chart.PEER_PORT, to_peers))
-        for served, port, name in ((app, chart.PEER_PORT, "server"), (forwarding, _API_PORT, "api")):
-            tls = f"{chart.SECRETS}/{name}.crt", f"{chart.SECRETS}/{name}.key"
-            await stack.enter_async_context(listeners.with_tokens(platform, served, listen_on_all(port), *tls))
+        for served, port, pair in ((app, chart.PEER_PORT, for_peers), (forwarding, _API_PORT, for_clients)):
+            await stack.enter_async_context(listeners.with_tokens(platform, served, listen_on_all(port), pair))
         log.info("ready")
         await platform.stopping.wait()
+
+
+def _pairs(certificates: Certificates, gateways: str) -> tuple[ServedPair, ServedPair]:
+    """For the other servers, and for clients. What is pinned is watched as it was at the start: that is in use."""
+    for_peers, for_clients = (
+        ServedPair(name, chart.SECRETS / f"{name}.crt", chart.SECRETS / f"{name}.key") for name in ("server", "api")
+    )
+    own = chart.certificate("server")
+    certificates.watch("server", lambda: own)
+    certificates.watch("gateway", lambda: gateways)
+    certificates.watch("database", lambda: chart.certificate("database"))  # Only the bundled one has that file.
+    return for_peers, certificates.serve(for_clients)
 
 
 async def _apply_values(platform: Platform, cluster: chart.Config) -> None:
@@ -126,7 +139,8 @@ def _start_afresh(cause: Fenced) -> NoReturn:
 
 
 def _open_store() -> Store:
-    sharing = SharedDatabase(chart.secret("database-url"), chart.secret("key"), socket.gethostname())
+    url, key = chart.secret("database-url"), chart.secret("key")
+    sharing = SharedDatabase(url, key, socket.gethostname(), lambda: chart.optional_secret("next-key"))
     while True:
         try:
             return Store(chart.STATE, sharing)

@@ -1,4 +1,4 @@
-"""The entry point of the chart's Job that makes the install's Secret, or adds what that lacks.
+"""The entry point of the chart's Job that makes the install's Secret, completes it, and renews its certificates.
 
 A chart is rendered anew at each sync by tools that cannot see the cluster, so nothing random may come from a template.
 """
@@ -20,7 +20,11 @@ from pydantic import TypeAdapter
 
 from stockade.drivers.kubernetes.api import Api, Refused
 from stockade.model.errors import InvalidInput, StockadeError
+from stockade.net.pinned_names import certificates_in, pairs_in
 
+_PARTS = ("server", "gateway", "database", "ca")
+# Of a renewal. Pods of two neighbouring steps trust each other, so each takes a rolling restart and cuts nothing off.
+_STEPS = ("prepare", "switch", "finish")
 _LIFETIME, _CLOCK_SKEW = datetime.timedelta(days=3650), datetime.timedelta(hours=1)
 # An earlier chart rendered this Secret, so these tools may take it for theirs, and for left over.
 _KEPT = {
@@ -42,6 +46,7 @@ class Wanted:
     database_url: str
     bundled_database: str  # Its URL, from the host on.
     api_names: tuple[str, ...]  # Names and addresses.
+    renewal: str = ""  # One of the steps.
 
 
 def completed(held: dict[str, str], wanted: Wanted) -> dict[str, str]:
@@ -52,14 +57,41 @@ def completed(held: dict[str, str], wanted: Wanted) -> dict[str, str]:
         data[name] = given or held.get(name) or secrets.token_hex(24)
     bundled = f"postgresql://stockade:{data['database-password']}@{wanted.bundled_database}"
     data["database-url"] = wanted.database_url or bundled
-    for part in ("server", "gateway", "database", "ca"):
+    for part in _PARTS:
         if f"{part}.crt" not in data:
-            data[f"{part}.crt"], data[f"{part}.key"] = _pair("Stockade API" if part == "ca" else part, part == "ca")
+            data[f"{part}.crt"], data[f"{part}.key"] = _pair_for(part)
+    if wanted.renewal not in ("", held.get("renewal", "finish")):
+        if held or wanted.renewal == "prepare":  # A new install has nothing to switch to.
+            _renew(data, wanted.renewal)
+        data["renewal"] = wanted.renewal
     if data.get("api-names") != (names := " ".join(wanted.api_names)):
         issuer = data["ca.crt"], data["ca.key"]
         data["api.crt"], data["api.key"] = _pair(f"{wanted.name}-server", False, issuer, wanted.api_names)
         data["api-names"] = names
     return data
+
+
+def _renew(data: dict[str, str], step: str) -> None:
+    """The first certificate of a `.crt` is in use, and a second one is trusted too."""
+    if step != (due := _STEPS[(_STEPS.index(data.get("renewal", "finish")) + 1) % len(_STEPS)]):
+        raise InvalidInput(f"tls.renewal is {step}, and the step that is due is {due}; upgrade with that first")
+    for part in _PARTS:
+        own, *others = certificates_in(data[f"{part}.crt"])
+        if step == "prepare":
+            coming, data[f"{part}-next.key"] = _pair_for(part)
+            data[f"{part}.crt"] = own + coming
+            if part == "gateway":
+                pairs = pairs_in(data.get("gateway-pairs.pem", "")) or [own + data["gateway.key"].rstrip() + "\n"]
+                data["gateway-pairs.pem"] = "".join([*pairs, coming + data["gateway-next.key"]])
+        elif step == "switch" and f"{part}-next.key" in data:
+            data[f"{part}.crt"], data[f"{part}.key"] = others[0] + own, data.pop(f"{part}-next.key")
+            data.pop("api-names", None)  # So the new CA issues the API's certificate.
+        else:
+            data[f"{part}.crt"] = own
+
+
+def _pair_for(part: str) -> tuple[str, str]:
+    return _pair("Stockade API" if part == "ca" else part, part == "ca")
 
 
 def _pair(
@@ -115,7 +147,9 @@ async def ensure(wanted: Wanted) -> None:
             method, path, found = "POST", "secrets", {"metadata": {"name": wanted.name}}
         # Latin-1 keeps every byte, also of a key that someone has restored by hand.
         held = {name: base64.b64decode(each).decode("latin-1") for name, each in found.get("data", {}).items()}
-        found["stringData"] = {name: each for name, each in completed(held, wanted).items() if held.get(name) != each}
+        data = completed(held, wanted)
+        found["data"] = {name: each for name, each in found.get("data", {}).items() if name in data}
+        found["stringData"] = {name: each for name, each in data.items() if held.get(name) != each}
         found["metadata"]["annotations"] = found["metadata"].get("annotations", {}) | _KEPT
         await api.call(method, path, found)
 

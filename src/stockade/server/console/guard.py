@@ -6,7 +6,6 @@ import re
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
-from cryptography import x509
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -118,12 +117,6 @@ class ConsoleGuard:
         except ValueError:
             return host == "localhost" or not {host, f"*.{host.partition('.')[2]}"}.isdisjoint(self._names or ())
         return True
-
-
-def names_in(certificate: str) -> list[str]:
-    extensions = x509.load_pem_x509_certificate(Path(certificate).read_bytes()).extensions
-    lists = (each.value for each in extensions if isinstance(each.value, x509.SubjectAlternativeName))
-    return [name.lower() for each in lists for name in each.get_values_for_type(x509.DNSName)]
 
 
 def _page(path: str) -> Response:

@@ -12,13 +12,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, CursorResult, delete, func, select
+from sqlalchemy import Connection, CursorResult, bindparam, delete, func, select, update
 
 from stockade.audit.signed_file import Tampered
 from stockade.model.secret import Secret
 from stockade.server.store.schema import audit_added_facts as seals
 
 _encode = msgspec.msgpack.Encoder().encode
+_AT_ONCE = 2000
 _LIST_BROKEN = "the list of records that an upgrade added facts to was edited"
 
 
@@ -47,15 +48,11 @@ class Seals:
             return False
 
     def _take(self) -> bytes:
-        try:
-            seq, following, digest, seal = tuple[Any, ...](self._rows.fetchone() or ())
-            is_sound = seal == _seal(self._key, seq, following, digest) and self.next_seq in (None, seq)
-        except (ValueError, TypeError):
-            is_sound = False
-        if not is_sound:
+        row = self._rows.fetchone()
+        if row is None or not _is_sound(self._key, row) or self.next_seq not in (None, row.seq):
             raise Tampered(_LIST_BROKEN)
-        self.next_seq = following
-        return bytes(digest)
+        self.next_seq = row.following
+        return bytes(row.digest)
 
 
 @contextmanager
@@ -68,6 +65,23 @@ def seals_after(connection: Connection, key: Secret, seq: int) -> Iterator[Seals
 def prune_seals(connection: Connection, up_to: int) -> None:
     """The last one stays, since it names the next."""
     connection.execute(delete(seals).where(seals.c.seq < _last_up_to(up_to)))
+
+
+def reseal(connection: Connection, old: Secret, new: Secret) -> None:
+    """No link covers these facts, so under the old key its holder could go on editing them. A broken seal stays so."""
+    change = update(seals).where(seals.c.seq == bindparam("of")).values(seal=bindparam("new"))
+    page = first_page = select(seals).order_by(seals.c.seq).limit(_AT_ONCE)
+    while rows := connection.execute(page).all():
+        if sound := [row for row in rows if _is_sound(old, row)]:
+            connection.execute(change, [{"of": row.seq, "new": _seal(new, *row[:-1])} for row in sound])
+        page = first_page.where(seals.c.seq > rows[-1].seq)
+
+
+def _is_sound(key: Secret, row: Sequence[Any]) -> bool:
+    try:
+        return bool(row[-1] == _seal(key, *row[:-1]))
+    except (ValueError, TypeError):  # Only an edit leaves a value that cannot be hashed.
+        return False
 
 
 def _last_up_to(seq: int) -> Any:

@@ -12,7 +12,7 @@ from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
 from stockade.server.store.database import Database
 from stockade.server.store.former_values import ByCredential, CredentialId, FormerValue, FormerValues, erase_unneeded
-from stockade.server.store.keys import Keys
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.schema import credentials
 
 log = logging.getLogger(__name__)
@@ -77,17 +77,17 @@ _DOCUMENT = TypeAdapter(StoredCredential)
 class Credentials:
     """Reads and writes credentials. A change that affects former values returns all of those."""
 
-    def __init__(self, database: Database, keys: Keys) -> None:
-        self._database, self._keys = database, keys
-        self._former = FormerValues(keys)
+    def __init__(self, database: Database, keyring: Keyring) -> None:
+        self._database, self._keyring = database, keyring
+        self._former = FormerValues(keyring)
 
     def all(self) -> list[tuple[StoredCredential, Secret]]:
         with self._database.reading() as connection:
-            rows = connection.execute(select(credentials)).all()
+            keys, rows = self._keyring.at(connection), connection.execute(select(credentials)).all()
         found = []
         for row in rows:
             try:
-                value = Secret(self._keys.open(row.sealed, row.document))
+                value = Secret(keys.open(row.sealed, row.document))
             except Unavailable as error:
                 log.error("the credential %s is left out: %s; set it again", row.name, error)
             else:
@@ -96,8 +96,8 @@ class Credentials:
 
     def put(self, credential: StoredCredential, value: Secret) -> ByCredential:
         document = _DOCUMENT.dump_json(credential).decode()
-        row = {"document": document, "sealed": self._keys.seal(value.reveal(), document)}
         with self._database.writing(durable=True, erases=True) as connection:
+            row = {"document": document, "sealed": self._keyring.at(connection).seal(value.reveal(), document)}
             self._retire(connection, credential)
             connection.execute(insert(credentials).values(owner=credential.owner, name=credential.name, **row))
             return self._former.read(connection)
@@ -107,7 +107,7 @@ class Credentials:
         document = _DOCUMENT.dump_json(credential).decode()
         same = update(credentials).filter_by(owner=credential.owner, name=credential.name, document=document)
         with self._database.writing(durable=True, erases=True) as connection:
-            connection.execute(same.values(sealed=self._keys.seal(value.reveal(), document)))
+            connection.execute(same.values(sealed=self._keyring.at(connection).seal(value.reveal(), document)))
 
     def delete(self, credential: StoredCredential) -> ByCredential:
         with self._database.writing(durable=True, erases=True) as connection:
@@ -131,8 +131,9 @@ class Credentials:
         if (row := connection.execute(select(credentials).filter_by(**key)).first()) is None:
             return
         connection.execute(delete(credentials).filter_by(**key))
+        keys = self._keyring.at(connection)
         try:
-            text = self._keys.open(row.sealed, row.document)
+            text = keys.open(row.sealed, row.document)
         except Unavailable:  # `all` has reported that, and left it out.
             return
         if not (old := _DOCUMENT.validate_json(row.document)).is_renewed:

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from sqlalchemy import Connection, Table, insert, inspect, select, text, update
+from sqlalchemy import Connection, Table, insert, inspect, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from stockade.model.errors import Unavailable
 from stockade.server.store import schema
 from stockade.server.store.dialects import Postgres, Sqlite
-from stockade.server.store.keys import Keys
+from stockade.server.store.keyring import Keyring
 
 log = logging.getLogger(__name__)
 
@@ -25,23 +25,17 @@ Ts = TypeVarTuple("Ts")
 _LOCK_RETRY_SECONDS = 0.25
 
 
-class WrongKey(Unavailable):
-    """The database was made with another key. Waiting does not mend that."""
-
-
 class Database:
     """The connection to SQLite or PostgreSQL. One transaction writes at a time."""
 
-    def __init__(
-        self, dialect: Sqlite | Postgres, keys: Keys, key_name: str, on_creation: Callable[[Connection], None]
-    ) -> None:
+    def __init__(self, dialect: Sqlite | Postgres, keyring: Keyring, on_creation: Callable[[Connection], None]) -> None:
         self.dialect = dialect
         self._write_lock = threading.Lock()
         self._named: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._holds_erased = False
         self._write_thread = ThreadPoolExecutor(1)
         self.loop_thread: int | None = None  # Set once the server serves. That thread must make no plain call.
-        self._migrate(keys, key_name, on_creation)
+        self._migrate(keyring, on_creation)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -131,12 +125,11 @@ class Database:
             fix = self.dialect.fix_for(said)
             raise Unavailable(f"the database {self.dialect.name} failed: {said}; {fix}") from None
 
-    def _migrate(self, keys: Keys, key_name: str, on_creation: Callable[[Connection], None]) -> None:
+    def _migrate(self, keyring: Keyring, on_creation: Callable[[Connection], None]) -> None:
         def revision(connection: Connection) -> str | None:
             """The key is checked before any migration, since those seal things with it."""
-            found, fingerprint = self._revision(connection), select(schema.settings.c.value).filter_by(name="key")
-            if found is not None and connection.scalar(fingerprint) != keys.fingerprint:
-                raise WrongKey(f"{key_name} is not the key of {self.dialect.name}; restore the two together")
+            if (found := self._revision(connection)) is not None:
+                keyring.at(connection)
             return found
 
         with self.reading() as connection:
@@ -146,12 +139,13 @@ class Database:
 
         with self.writing(durable=True) as connection:
             is_new = revision(connection) is None  # Again, now that other replicas wait.
+            keys = keyring.given if is_new else keyring.at(connection)
             setup = config.Config(attributes={"connection": connection, "keys": keys})
             setup.set_main_option("script_location", "stockade.server.store:migrations")
             command.upgrade(setup, "head")
             if is_new:
                 connection.execute(insert(schema.changes).values(count=0))
-                connection.execute(insert(schema.settings).values(name="key", value=keys.fingerprint))
+                keyring.begin(connection)
                 on_creation(connection)
 
     def _revision(self, connection: Connection) -> str | None:

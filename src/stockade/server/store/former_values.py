@@ -12,6 +12,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from stockade.model import limits
 from stockade.model.errors import Unavailable
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.keys import Keys
 from stockade.server.store.schema import credentials, former_values, sandboxes
 
@@ -37,27 +38,28 @@ _decode = msgspec.msgpack.Decoder(tuple[FormerValue, ...]).decode
 class FormerValues:
     """Reads and adds those values, within the transactions of `Credentials`."""
 
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
 
     def read(self, connection: Connection) -> ByCredential:
-        rows = connection.execute(select(former_values)).all()
-        return {(row.owner, row.name): self._open((row.owner, row.name), row.sealed) for row in rows}
+        keys, rows = self._keyring.at(connection), connection.execute(select(former_values)).all()
+        return {(row.owner, row.name): _open(keys, (row.owner, row.name), row.sealed) for row in rows}
 
     def add(self, connection: Connection, of: CredentialId, value: FormerValue) -> None:
-        key = {"owner": of[0], "name": of[1]}
+        keys, key = self._keyring.at(connection), {"owner": of[0], "name": of[1]}
         earlier = connection.scalar(select(former_values.c.sealed).filter_by(**key))
-        others = [] if earlier is None else [each for each in self._open(of, earlier) if each != value]
-        sealed = self._keys.seal(msgspec.msgpack.encode([*others, value][-limits.FORMER_VALUES :]), _context(of))
+        others = [] if earlier is None else [each for each in _open(keys, of, earlier) if each != value]
+        sealed = keys.seal(msgspec.msgpack.encode([*others, value][-limits.FORMER_VALUES :]), context_of(of))
         connection.execute(delete(former_values).filter_by(**key))
         connection.execute(insert(former_values).values(**key, sealed=sealed))
 
-    def _open(self, of: CredentialId, sealed: bytes) -> tuple[FormerValue, ...]:
-        try:
-            return _decode(self._keys.open(sealed, _context(of)))
-        except Unavailable as error:
-            log.error("the former values of the credential %s are left out: %s", of[1], error)
-            return ()
+
+def _open(keys: Keys, of: CredentialId, sealed: bytes) -> tuple[FormerValue, ...]:
+    try:
+        return _decode(keys.open(sealed, context_of(of)))
+    except Unavailable as error:
+        log.error("the former values of the credential %s are left out: %s", of[1], error)
+        return ()
 
 
 def erase_unneeded(connection: Connection) -> None:
@@ -72,5 +74,5 @@ def erase_unneeded(connection: Connection) -> None:
         connection.execute(delete(former_values).filter_by(owner=owner, name=name))
 
 
-def _context(of: CredentialId) -> str:
+def context_of(of: CredentialId) -> str:
     return f"former values of {json.dumps(of)}"

@@ -6,6 +6,7 @@ from sqlalchemy import Select, delete, insert, select, update
 
 from stockade.model import limits
 from stockade.server.store.database import Database
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.schema import changes, leases, replicas
 
 
@@ -26,8 +27,8 @@ def alive(database: Database) -> Select[str]:
 class Replicas:
     """Reads and writes heartbeats and leases, for `Replication`."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, keyring: Keyring) -> None:
+        self._database, self._keyring = database, keyring
 
     def join(self, own: Replica) -> None:
         """In place of an earlier process with this id."""
@@ -67,4 +68,5 @@ class Replicas:
             return {(owner, lease_id) for owner, lease_id in connection.execute(held)}
 
     def _news(self, own: Replica) -> dict[str, object]:
-        return {"seen": own.seen, "until": self._database.dialect.now + limits.REPLICA_SECONDS}
+        until = self._database.dialect.now + limits.REPLICA_SECONDS
+        return {"seen": own.seen, "until": until, "next_key": self._keyring.next_fingerprint()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
-from sqlalchemy import Connection, delete, insert, or_, select, update
+from sqlalchemy import Connection, Executable, delete, insert, or_, select, update
 
 from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
@@ -14,6 +14,7 @@ from stockade.model.usage import NO_USAGE, TokenUsage
 from stockade.policy.calls import Call, Question
 from stockade.server.store.database import Database
 from stockade.server.store.former_values import CredentialId, erase_unneeded
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.keys import Keys
 from stockade.server.store.policies import keep_text
 from stockade.server.store.quota import Quota
@@ -82,18 +83,18 @@ class Sandboxes:
     `keeper`, changes its row.
     """
 
-    def __init__(self, database: Database, keys: Keys, replica_id: str) -> None:
-        self._database, self._keys, self._replica_id = database, keys, replica_id
+    def __init__(self, database: Database, keyring: Keyring, replica_id: str) -> None:
+        self._database, self._keyring, self._replica_id = database, keyring, replica_id
 
     def own(self) -> list[tuple[StoredSandbox, Secrets | None]]:
         """The secrets are None where the row was changed behind our back."""
         with self._database.reading() as connection:
-            return list(map(self._opened, connection.execute(select(sandboxes).filter_by(keeper=self._replica_id))))
+            return self._read(connection, select(sandboxes).filter_by(keeper=self._replica_id))
 
     def run_by_others(self, owner: str | None) -> list[tuple[StoredSandbox, Secrets | None]]:
         query = select(sandboxes).where(sandboxes.c.keeper != self._replica_id)
         with self._database.reading() as connection:
-            return list(map(self._opened, connection.execute(query if owner is None else query.filter_by(owner=owner))))
+            return self._read(connection, query if owner is None else query.filter_by(owner=owner))
 
     def ids(self) -> set[str]:
         with self._database.reading() as connection:
@@ -114,10 +115,10 @@ class Sandboxes:
             if connection.execute(orphans.limit(1)).first() is None:
                 return []
         with self._database.writing() as connection:
-            rows = connection.execute(orphans.limit(most)).all()
+            keys, rows = self._keyring.at(connection), connection.execute(orphans.limit(most)).all()
             claimed = update(sandboxes).where(sandboxes.c.id.in_([row.id for row in rows]))
             connection.execute(claimed.values(keeper=self._replica_id))
-        return list(map(self._opened, rows))
+        return [_opened(keys, row) for row in rows]
 
     def add(self, sandbox: StoredSandbox, secrets: Secrets, quota: Quota | None = None) -> bool:
         """False if its name is taken. One transaction writes at a time, so no two servers give the last place."""
@@ -128,7 +129,7 @@ class Sandboxes:
             if quota is not None:
                 owned = connection.scalars(select(sandboxes.c.document).filter_by(owner=sandbox.owner))
                 quota.check([sandbox.spec, *(_DOCUMENT.validate_json(each).spec for each in owned)])
-            connection.execute(insert(sandboxes).values(row | self._row(sandbox, secrets)))
+            connection.execute(insert(sandboxes).values(row | self._row(connection, sandbox, secrets)))
             _keep_policy(connection, sandbox.policy)
             for key, value in sandbox.spec.labels.items():
                 connection.execute(insert(labels).values(key=key, value=value, sandbox_id=sandbox.id))
@@ -137,7 +138,7 @@ class Sandboxes:
     def save(self, sandbox: StoredSandbox, secrets: Secrets) -> None:
         own = update(sandboxes).filter_by(id=sandbox.id, keeper=self._replica_id)
         with self._database.writing(erases=sandbox.ca_certificate is None) as connection:
-            connection.execute(own.values(self._row(sandbox, secrets)))
+            connection.execute(own.values(self._row(connection, sandbox, secrets)))
             _keep_policy(connection, sandbox.policy)
 
     def delete(self, sandbox_id: str) -> None:
@@ -145,20 +146,27 @@ class Sandboxes:
             connection.execute(delete(sandboxes).filter_by(id=sandbox_id, keeper=self._replica_id))
             erase_unneeded(connection)
 
-    def _opened(self, row: Any) -> tuple[StoredSandbox, Secrets | None]:
-        return _DOCUMENT.validate_json(row.document), self._open(row.sealed, row.document)
+    def _read(self, connection: Connection, query: Executable) -> list[tuple[StoredSandbox, Secrets | None]]:
+        keys = self._keyring.at(connection)
+        return [_opened(keys, row) for row in connection.execute(query)]
 
-    def _row(self, sandbox: StoredSandbox, secrets: Secrets) -> dict[str, object]:
+    def _row(self, connection: Connection, sandbox: StoredSandbox, secrets: Secrets) -> dict[str, object]:
         document = _DOCUMENT.dump_json(sandbox).decode()
         plain = json.dumps({name: each.reveal().hex() for name, each in secrets.items()})
-        return {"document": document, "sealed": self._keys.seal(plain.encode(), document)}
+        return {"document": document, "sealed": self._keyring.at(connection).seal(plain.encode(), document)}
 
-    def _open(self, sealed: bytes, document: str) -> Secrets | None:
-        try:
-            plain = json.loads(self._keys.open(sealed, document))
-        except Unavailable:
-            return None
-        return {name: Secret(bytes.fromhex(each)) for name, each in plain.items()}
+
+def specs_in(connection: Connection) -> list[SandboxSpec]:
+    return [_DOCUMENT.validate_json(each).spec for each in connection.scalars(select(sandboxes.c.document))]
+
+
+def _opened(keys: Keys, row: Any) -> tuple[StoredSandbox, Secrets | None]:
+    sandbox = _DOCUMENT.validate_json(row.document)
+    try:
+        plain = json.loads(keys.open(row.sealed, row.document))
+    except Unavailable:
+        return sandbox, None
+    return sandbox, {name: Secret(bytes.fromhex(each)) for name, each in plain.items()}
 
 
 def _keep_policy(connection: Connection, choice: PolicyChoice) -> None:

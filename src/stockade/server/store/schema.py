@@ -1,8 +1,11 @@
-"""The tables as they are today. Each change to them needs a migration. Times are microseconds since 1970."""
+"""The tables as they are today. Each change to them needs a migration. Times are microseconds since 1970.
+
+A column named `sealed` is under the master key, and its table needs an entry in `rotation.CONTEXTS`.
+"""
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 
@@ -178,6 +181,7 @@ replicas = Table(
     Column("address", Text, nullable=False),
     Column("seen", BigInteger, nullable=False),
     Column("until", Double, nullable=False),  # Seconds since 1970.
+    Column("next_key", Text),  # The fingerprint of the master key that it could turn to.
 )
 
 leases = Table("leases", metadata, *(Column(name, Text, primary_key=True) for name in ("replica", "owner", "id")))

@@ -3,20 +3,21 @@
 from sqlalchemy import Connection, delete, insert, select
 
 from stockade.server.store.database import Database
-from stockade.server.store.keys import Keys
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.schema import shelf
 
 
 class SealedValues:
     """A small key-value store, in the table `shelf`."""
 
-    def __init__(self, database: Database, keys: Keys) -> None:
-        self._database, self._keys = database, keys
+    def __init__(self, database: Database, keyring: Keyring) -> None:
+        self._database, self._keyring = database, keyring
 
     def under(self, prefix: str) -> dict[str, bytes]:
         with self._database.reading() as connection:
             rows = connection.execute(select(shelf).where(shelf.c.name.startswith(prefix, autoescape=True))).all()
-        return {row.name: self._keys.open(row.sealed, row.name) for row in rows}
+            keys = self._keyring.at(connection)
+        return {row.name: keys.open(row.sealed, row.name) for row in rows}
 
     def get(self, name: str) -> bytes | None:
         with self._database.reading() as connection:
@@ -34,8 +35,9 @@ class SealedValues:
         with self._database.writing(durable=shared) as connection:
             connection.execute(delete(shelf).filter_by(name=name))
             if value is not None:
-                connection.execute(insert(shelf).values(name=name, sealed=self._keys.seal(value, name)))
+                sealed = self._keyring.at(connection).seal(value, name)
+                connection.execute(insert(shelf).values(name=name, sealed=sealed))
 
     def _get(self, connection: Connection, name: str) -> bytes | None:
         sealed = connection.scalar(select(shelf.c.sealed).filter_by(name=name))
-        return None if sealed is None else self._keys.open(sealed, name)
+        return None if sealed is None else self._keyring.at(connection).open(sealed, name)

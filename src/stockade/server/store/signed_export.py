@@ -8,26 +8,24 @@ import json
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-from stockade.audit.signed_file import Signer, Tampered, entry_line, format_key
+from stockade.audit.signed_file import Signer, Tampered, entry_line
 from stockade.model import clock, limits
 from stockade.model.errors import Unavailable
-from stockade.model.secret import Secret
 from stockade.server.store.chain import Chain, Link
 from stockade.server.store.database import Database
+from stockade.server.store.keyring import Keyring
 
 
 class SignedExport:
     """Streams the export, and knows its public key."""
 
-    def __init__(self, database: Database, chain: Chain, seed: Secret) -> None:
-        self._database, self._chain = database, chain
-        self._key = Ed25519PrivateKey.from_private_bytes(seed.reveal())
+    def __init__(self, database: Database, chain: Chain, keyring: Keyring) -> None:
+        self._database, self._chain, self._keyring = database, chain, keyring
 
     @property
     def public_key(self) -> str:
-        return format_key(self._key.public_key())
+        with self._database.reading() as connection:
+            return self._keyring.at(connection).public_key
 
     def pieces(self) -> Iterator[str]:
         """Whole lines. Each piece blocks, in a transaction of its own, so that a slow reader holds none open.
@@ -44,9 +42,9 @@ class SignedExport:
     def _signed_pieces(self) -> Iterator[str]:
         began = clock.format_time(clock.now())
         with self._database.reading() as connection:
-            start = self._chain.start(connection)
+            key, start = self._keyring.at(connection).signing, self._chain.start(connection)
             lines, last, is_end = _page(self._chain.walk(connection), start)
-        signer = Signer(self._key, began, start.seq)
+        signer = Signer(key, began, start.seq)
         yield signer.checkpoint_line("start", start.seq, start.public_hash)
         while not is_end:
             yield lines + signer.checkpoint_line("middle", last.seq, last.public_hash)

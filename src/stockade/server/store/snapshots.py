@@ -8,7 +8,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from stockade.server.store.database import Database
-from stockade.server.store.keys import Keys
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.replicas import alive
 from stockade.server.store.schema import archive_pieces, archive_users, sandboxes, snapshots
 
@@ -18,13 +18,13 @@ _SNAPSHOT, _SANDBOX, _REPLICA = "snapshot", "sandbox", "replica"  # The kinds of
 class SnapshotTables:
     """All that it stores is sealed, each piece to its place in its archive."""
 
-    def __init__(self, database: Database, keys: Keys, replica_id: str) -> None:
-        self._database, self._keys, self._replica_id = database, keys, replica_id
+    def __init__(self, database: Database, keyring: Keyring, replica_id: str) -> None:
+        self._database, self._keyring, self._replica_id = database, keyring, replica_id
 
     def documents(self) -> list[bytes]:
         with self._database.reading() as connection:
-            rows = connection.execute(select(snapshots)).all()
-        return [self._keys.open(row.sealed, f"snapshot {row.id}") for row in rows]
+            keys, rows = self._keyring.at(connection), connection.execute(select(snapshots)).all()
+        return [keys.open(row.sealed, context_of_snapshot(row.id)) for row in rows]
 
     def save(self, snapshot_id: str, document: bytes, archive: str) -> bool:
         with self._database.writing(durable=True) as connection:
@@ -32,7 +32,7 @@ class SnapshotTables:
                 return False
             if not _add_user(connection, archive, _SNAPSHOT, snapshot_id):
                 return False
-            sealed = self._keys.seal(document, f"snapshot {snapshot_id}")
+            sealed = self._keyring.at(connection).seal(document, context_of_snapshot(snapshot_id))
             connection.execute(insert(snapshots).values(id=snapshot_id, sealed=sealed))
         return True
 
@@ -60,10 +60,10 @@ class SnapshotTables:
 
     def append(self, archive: str, number: int, piece: bytes, most: int) -> bool:
         """Without the writers' lock, for which records wait. So each writer can exceed `most` by one piece."""
-        sealed = self._keys.seal(piece, f"archive {archive} {number}")
         with self._database.writing_own_row() as connection:
             if (connection.scalar(select(func.sum(archive_pieces.c.size))) or 0) + len(piece) > most:
                 return False
+            sealed = self._keyring.held(connection).seal(piece, context_of_piece(archive, number))
             row = {"archive": archive, "number": number, "size": len(piece), "sealed": sealed}
             connection.execute(insert(archive_pieces).values(row))
         return True
@@ -71,7 +71,8 @@ class SnapshotTables:
     def piece(self, archive: str, number: int) -> bytes | None:
         with self._database.reading() as connection:
             sealed = connection.scalar(select(archive_pieces.c.sealed).filter_by(archive=archive, number=number))
-        return None if sealed is None else self._keys.open(sealed, f"archive {archive} {number}")
+            keys = self._keyring.at(connection)
+        return None if sealed is None else keys.open(sealed, context_of_piece(archive, number))
 
     def collect(self) -> None:
         users, pieces = archive_users.c, archive_pieces.c
@@ -85,6 +86,14 @@ class SnapshotTables:
                 connection.execute(delete(archive_pieces).filter_by(archive=archive))
         if unused:
             self._database.vacuum(archive_pieces)
+
+
+def context_of_snapshot(snapshot_id: str) -> str:
+    return f"snapshot {snapshot_id}"
+
+
+def context_of_piece(archive: str, number: int) -> str:
+    return f"archive {archive} {number}"
 
 
 def _add_user(connection: Connection, archive: str, kind: str, user: str) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
@@ -106,6 +107,19 @@ class Spools:
                 with contextlib.suppress(_Overtaken):
                     self._store([_parse(source, data)])
             return source.stored
+
+    @contextlib.contextmanager
+    def copied_to(self, folder: Path) -> Iterator[None]:
+        """Copies what is not stored yet. In the block nothing is stored, so the database's offsets fit the copies."""
+        folder.mkdir()
+        with self._lock:
+            for file in self._folder.files():
+                start, end = self._look_up(_Source(file.name, 0)).stored, file.size
+                with (folder / file.name).open("wb") as copy:
+                    copy.seek(start)
+                    while data := file.read(copy.tell(), end):
+                        copy.write(data)
+            yield
 
     def mark_own_used(self) -> None:
         """So that retention keeps their offsets, however idle they are. A gateway does that with an empty `take`."""

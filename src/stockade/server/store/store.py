@@ -1,22 +1,30 @@
 """The one object through which the rest of the server reaches the database."""
 
+import contextlib
+import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import delete, insert, select
 
+from stockade.model.errors import Unavailable
 from stockade.model.secret import Secret
+from stockade.model.spec import SandboxSpec
 from stockade.server.store.chain import Chain
 from stockade.server.store.credentials import Credentials
 from stockade.server.store.cursors import Cursors
 from stockade.server.store.database import Database
 from stockade.server.store.dialects import Postgres, Sqlite
+from stockade.server.store.key_files import KeyFiles, write_key
+from stockade.server.store.keyring import Keyring
 from stockade.server.store.keys import Keys
 from stockade.server.store.policies import Policies
 from stockade.server.store.records import Records
 from stockade.server.store.replicas import Replicas
 from stockade.server.store.retention import Retention
-from stockade.server.store.sandboxes import Sandboxes
+from stockade.server.store.rotation import Rotation
+from stockade.server.store.sandboxes import Sandboxes, specs_in
 from stockade.server.store.schema import settings
 from stockade.server.store.sealed_values import SealedValues
 from stockade.server.store.signed_export import SignedExport
@@ -34,6 +42,7 @@ class SharedDatabase:
     url: Secret
     key: Secret
     replica: str
+    read_next_key: Callable[[], Secret | None] = lambda: None  # Asked each time: it comes while the server runs.
 
 
 class Store:
@@ -41,28 +50,54 @@ class Store:
 
     def __init__(self, home: Path, sharing: SharedDatabase | None = None) -> None:
         dialect: Sqlite | Postgres
+        self.key_files: KeyFiles | None = None  # A cluster's keys are in a Secret, which no server can write.
         if sharing is None:
-            file = home / "stockade.db"
-            dialect, keys, key_name = Sqlite(file), Keys.load(home / "key", not file.exists()), str(home / "key")
+            self.key_files = files = KeyFiles(home)
+            dialect = Sqlite(file := home / "stockade.db")
+            keyring = Keyring(files.read(may_create=not file.exists()), files.read_next, str(files.file), dialect.name)
         else:
-            dialect, keys, key_name = Postgres(sharing.url), Keys(sharing.key.reveal()), "the encryption key"
+            dialect = Postgres(sharing.url)
+            keyring = Keyring(sharing.key, sharing.read_next_key, "the encryption key", dialect.name)
         self.replica = sharing.replica if sharing else None
-        self.chain, self.receipt_key, self.placeholder_key = Chain(keys.chain), keys.receipts, keys.placeholders
-        self.database = database = Database(dialect, keys, key_name, self.chain.begin)
+        self.keyring, self.chain = keyring, Chain(keyring)
+        self.database = database = Database(dialect, keyring, self.chain.begin)
+        keys = self.keys()
+        self.receipt_key, self.placeholder_key = keys.receipts, keys.placeholders
+        self.rotation = Rotation(database, keyring, self.chain)
         self.spools = Spools(home / "spools", database, self.chain)
         self.records = Records(database)
-        self.signed_export = SignedExport(database, self.chain, keys.signing)
+        self.signed_export = SignedExport(database, self.chain, keyring)
         self.retention = Retention(database)
         self.timeline = Timeline(database)
         self.cursors = Cursors(database, self.replica or "")
-        self.sandboxes = Sandboxes(database, keys, self.replica or "")
-        self.replicas = Replicas(database)
-        self.sealed_values = SealedValues(database, keys)
-        self.snapshots = SnapshotTables(database, keys, self.replica or "")
-        self.credentials = Credentials(database, keys)
+        self.sandboxes = Sandboxes(database, keyring, self.replica or "")
+        self.replicas = Replicas(database, keyring)
+        self.sealed_values = SealedValues(database, keyring)
+        self.snapshots = SnapshotTables(database, keyring, self.replica or "")
+        self.credentials = Credentials(database, keyring)
         self.policies = Policies(database)
         self.tunnels = Tunnels(database)
         self.tokens = Tokens(database)
+
+    def keys(self) -> Keys:
+        """Those in force now. Whatever seals or opens takes its keys from its own transaction."""
+        with self.database.reading() as connection:
+            return self.keyring.at(connection)
+
+    def copy_to(self, folder: Path) -> list[SandboxSpec]:
+        """One machine's database, key and spools, all as of one moment. Returns the sandboxes of that moment."""
+        with self.database.reading() as connection:
+            with self.spools.copied_to(folder / "spools"):
+                keys = self.keyring.at(connection)  # A transaction's snapshot begins with its first query.
+            write_key(folder / "key", keys.master)
+            source = connection.connection.driver_connection
+            assert isinstance(source, sqlite3.Connection)
+            try:
+                with contextlib.closing(sqlite3.connect(folder / "stockade.db")) as copy:
+                    source.backup(copy)
+            except sqlite3.Error as error:
+                raise Unavailable(f"cannot copy the database to {folder}: {error}; check that disk's space") from None
+            return specs_in(connection)
 
     def setting(self, name: str) -> str | None:
         with self.database.reading() as connection:

@@ -39,6 +39,7 @@ class Disks:
         self.reserve = self._headroom.reserve
         # One volume at a time, so that `mount` finds the loop device of one that is in use, and shares it.
         self._lock = threading.Lock()
+        self._reopened: dict[tuple[str, str], threading.Event] = {}  # Of the volumes that a backup has closed.
 
     def mount_scratch(self, sandbox: Path, size: int, at: Path) -> None:
         if is_rootless():
@@ -54,6 +55,7 @@ class Disks:
 
     def mount_volume(self, sandbox: Path, owner: str, name: str, size: int, at: Path) -> None:
         """Makes the volume on first use."""
+        self._await_open(owner, name)
         if is_rootless():
             (files := self._volumes / owner / f"{name}.files").mkdir(parents=True, exist_ok=True)
             with no_links.opened(str(files)) as source, no_links.opened(str(at)) as target:
@@ -108,12 +110,44 @@ class Disks:
         return found
 
     def delete_volume(self, owner: str, name: str) -> None:
-        place = self._volumes / owner / f"{name}.{'files' if is_rootless() else 'ext4'}"
+        self._await_open(owner, name)
+        place = self._place(owner, name)
         if not place.exists():
             own = (each.stem for each in place.parent.glob(f"*{place.suffix}"))
             raise NotFound(f"there is no volume {name}; {did_you_mean(name, own, '`stockade volume list` shows them')}")
         trees.remove(place)
         self.reserve.release()
+
+    @contextlib.contextmanager
+    def closed_volume(self, owner: str, name: str) -> Iterator[None]:
+        """Whoever would mount or delete it waits for the block's end. This does not block."""
+        self._reopened[owner, name] = threading.Event()
+        try:
+            yield
+        finally:
+            self._reopened.pop((owner, name)).set()
+
+    @contextlib.contextmanager
+    def flushed_volume(self, owner: str, name: str) -> Iterator[Path]:
+        """Where a closed volume is stored, with all that its paused sandboxes have written. For a thread of its own."""
+        with self._headroom.unchanged(place := self._place(owner, name)):
+            if self._is_in_use(place):
+                kernel.enter_private_mounts()
+                with self._lock:
+                    _mount(place, at := self._volumes / ".view", _MOUNT_OPTIONS)
+                descriptor = os.open(at, os.O_RDONLY | os.O_DIRECTORY)
+                try:
+                    kernel.sync_file_system(descriptor)
+                finally:
+                    os.close(descriptor)
+            yield place
+
+    def _await_open(self, owner: str, name: str) -> None:
+        if reopened := self._reopened.get((owner, name)):
+            reopened.wait()
+
+    def _place(self, owner: str, name: str) -> Path:
+        return self._volumes / owner / f"{name}.{'files' if is_rootless() else 'ext4'}"
 
     def _attach_scratch(self, image: Path, at: Path, is_in_use: bool) -> None:
         _mount(image, at, f"{_MOUNT_OPTIONS},nobarrier")

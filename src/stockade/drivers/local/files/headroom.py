@@ -3,6 +3,7 @@
 No data depends on this being in time. While it is late, or no server runs, a disk that runs out refuses writes.
 """
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -78,6 +79,10 @@ class Headroom:
     def space(self, image: Path) -> Space | None:
         with self._looking:
             return watched.disk.space() if (watched := self._watched.get(image)) else None
+
+    def unchanged(self, image: Path) -> contextlib.AbstractContextManager[object]:
+        """Its balloon keeps its size in the block."""
+        return watched.disk.lock if (watched := self._watched.get(image)) else contextlib.nullcontext()
 
     def _run(self) -> None:
         looked_at, dirtied = 0.0, 0

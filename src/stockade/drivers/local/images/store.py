@@ -1,13 +1,14 @@
 """The local driver's images: unpacked once under their digest, and listed under each name that a user gave them."""
 
 import asyncio
+import builtins
 import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,6 +57,7 @@ class LocalImages:
         self._roots, self.builder = roots, LocalBuilder(self)
         self._installing = asyncio.Lock()  # So that of two images that come at once, the second finds the first.
         self._index_thread = ThreadPoolExecutor(1)  # One, so that the latest index is written last.
+        self._keeps_all = False
         stored = json.loads(self._index.read_text()) if self._index.exists() else []
         entries = (_Entry(ListedImage(**each["listed"]), each["stamp"], each.get("built_from")) for each in stored)
         self._entries = {(each.listed.owner, each.listed.reference): each for each in entries}
@@ -140,13 +142,34 @@ class LocalImages:
             return in_use() | {entry.listed.digest for entry in self._entries.values()} | set(self._locks)
 
         for place in await asyncio.to_thread(lambda: [*self._folder.glob("sha256-*")]):
-            if (digest := place.name.replace("-", ":")) not in wanted():
+            if (digest := place.name.replace("-", ":")) not in wanted() and not self._keeps_all:
                 draft = self._drafts / os.urandom(8).hex()
                 with contextlib.suppress(FileNotFoundError):  # Another call has collected it.
                     async with self._locks.setdefault(digest, asyncio.Lock()):
                         # Out of sight first, so that half an image is never taken for a whole one.
                         await asyncio.to_thread(place.rename, draft)
                     await asyncio.to_thread(trees.remove, draft)
+
+    @contextlib.contextmanager
+    def keeping_all(self) -> Iterator[None]:
+        """For one backup at a time: `collect` removes nothing in the block."""
+        self._keeps_all = True
+        try:
+            yield
+        finally:
+            self._keeps_all = False
+
+    async def describe_in(self, folder: Path, in_use: Iterable[str | None]) -> builtins.list[Path]:
+        """Writes the index as a home's folder `images` has it. Returns the images that a backup needs."""
+        entries = [*self._entries.values()]
+        digests = {*filter(None, in_use), *(each.listed.digest for each in entries)}
+
+        def write() -> builtins.list[Path]:
+            folder.mkdir()
+            (folder / self._index.name).write_text(json.dumps([dataclasses.asdict(each) for each in entries]))
+            return sorted(filter(Path.exists, map(self._place, digests)))
+
+        return await asyncio.to_thread(write)
 
     @contextlib.asynccontextmanager
     async def _draft(self) -> AsyncIterator[Path]:

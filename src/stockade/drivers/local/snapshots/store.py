@@ -45,7 +45,7 @@ class LocalSnapshots:
         self._latest = weakref.WeakKeyDictionary[LocalInstance, Layers]()
         self._named: dict[tuple[str, str], Snapshot] = {}
         self._untouched = Untouched()
-        self._knows_all = True
+        self._knows_all, self._keeps_all = True, False
         for file in self._documents.glob("*/*.json"):
             try:
                 snapshot = _DOCUMENT.validate_json(file.read_bytes())
@@ -114,12 +114,35 @@ class LocalSnapshots:
                     log.error("a snapshot's layer was not removed: %s", error)
             self._reserve.release()
 
-        if not (self._present and self._knows_all):
+        if self._keeps_all or not (self._present and self._knows_all):
             return
         needed = _ids(itertools.chain(in_use, (each.layers for each in self._named.values())))
         if unused := self._present - needed - self._held.keys():
             self._present -= unused
             await asyncio.to_thread(remove)
+
+    @contextlib.contextmanager
+    def keeping_all(self) -> Iterator[None]:
+        """For one backup at a time: `collect` removes nothing in the block."""
+        self._keeps_all = True
+        try:
+            yield
+        finally:
+            self._keeps_all = False
+
+    async def describe_in(self, folder: Path, in_use: Iterable[Layers]) -> builtins.list[Path]:
+        """Writes the documents as a home's folder `snapshots` has them. Returns the layers that a backup needs."""
+        named = self.list()
+        needed = _ids(itertools.chain(in_use, (each.layers for each in named))) & self._present
+
+        def write() -> None:
+            for snapshot in named:
+                file = folder / self._file(snapshot).relative_to(self._documents.parent)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(_DOCUMENT.dump_json(snapshot))
+
+        await asyncio.to_thread(write)
+        return [self.stacks.folder / each for each in sorted(needed)]
 
     def _to_build_on(self, layers: Layers) -> Layers:
         """The oldest layers of a stack are an earlier state of its folder. A stack that is full starts anew."""

@@ -1,0 +1,133 @@
+"""A backup's file: tar archives, one after the other, in one zstd frame with a checksum.
+
+GNU tar writes and unpacks them, since layers have whiteouts, hard links and extended attributes, and volumes have
+holes. It unpacks only what `check` has read to its end.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+import msgspec
+
+from stockade.drivers.local import programs
+from stockade.model import limits
+from stockade.model.backup import FORMAT, Backup
+from stockade.model.errors import InvalidInput, Unavailable
+from stockade.model.text import quoted
+from stockade.system_calls import memfd_create
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MANIFEST = "backup.json"
+PARTS = ("key", "spools", "volumes", "snapshots", "images", "workspaces", "confirmed", "stockade.db")  # Of a home.
+
+# These hold a sandbox's or an image's files, of any kind. Outside them are only plain files and folders.
+_IN_A_TREE = re.compile(r"(volumes/[^/]+/[^/]+\.files|snapshots/layers/[^/]+/files|images/sha256-\w+/files)/")
+_OPTIONS = ("--numeric-owner", "--xattrs", "--xattrs-include=*", "--xattrs-exclude=security.selinux")
+_LONGEST_PATH = 4095  # tar packs a longer one, and cannot unpack it.
+_MANIFEST_BYTES = 64 * limits.KIB
+
+
+class Writer:
+    """Adds to a new backup. `add` blocks, in a thread that passes its privileges on."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._frame = zstd.ZstdFile(file, "w", options={zstd.CompressionParameter.checksum_flag: 1})
+        self.close = self._frame.close
+
+    def add(self, folder: Path, names: Sequence[str], may_gain_links: bool = False) -> None:
+        """A file that changes meanwhile is a failure, unless it is one whose count of links alone can."""
+        with open(memfd_create("names"), "w+b") as listed:
+            listed.write(b"".join(os.fsencode(each) + b"\0" for each in names))
+            listed.seek(0)
+            argv = ["--create", "--format=posix", "--sparse", "--warning=no-file-ignored", "--null", "--files-from=-"]
+            with _tar(folder, argv, listed, subprocess.PIPE, is_strict=not may_gain_links) as tar:
+                assert tar.stdout is not None
+                shutil.copyfileobj(tar.stdout, self._frame, limits.MIB)
+
+
+def check(file: BinaryIO) -> Backup:
+    """Reads all of it. Raises InvalidInput, whose text follows the file's name."""
+    file.seek(0)
+    try:
+        with zstd.ZstdFile(file) as frame, tarfile.open(fileobj=frame, mode="r:", ignore_zeros=True) as archive:
+            backup, links, tops = _manifest(archive), set[str](), set[str]()
+            while (member := archive.next()) is not None:
+                _check_member(member, links)
+                tops.add(member.name.partition("/")[0])
+                vars(archive)["members"].clear()  # tarfile would keep them all.
+            while frame.read(limits.MIB):  # The checksum comes last.
+                pass
+    except EOFError:
+        raise InvalidInput("is cut short; copy it again, or take another backup") from None
+    except (zstd.ZstdError, tarfile.TarError, ValueError, OverflowError, msgspec.MsgspecError):
+        raise InvalidInput("is damaged, or was not made by `stockade server backup`; take another file") from None
+    if not {"key", "stockade.db"} <= tops:
+        raise InvalidInput("lacks the database or its key; take another file")
+    return backup
+
+
+def unpack(file: BinaryIO, folder: Path) -> None:
+    """Into an empty folder."""
+    file.seek(0)
+    argv = ["--extract", "--ignore-zeros", "--same-permissions", "--delay-directory-restore", "--warning=no-timestamp"]
+    with _tar(folder, argv, subprocess.PIPE, subprocess.DEVNULL, is_strict=True) as tar, zstd.ZstdFile(file) as frame:
+        assert tar.stdin is not None
+        with contextlib.suppress(BrokenPipeError), tar.stdin:  # tar has failed, and says why.
+            shutil.copyfileobj(frame, tar.stdin, limits.MIB)
+
+
+def _manifest(archive: tarfile.TarFile) -> Backup:
+    first = archive.next()
+    if first is None or first.name != MANIFEST or not first.isfile() or not (content := archive.extractfile(first)):
+        raise ValueError(MANIFEST)
+    fields = msgspec.json.decode(content.read(_MANIFEST_BYTES), type=dict[str, Any])
+    if fields.get("format") != FORMAT:
+        raise InvalidInput("was made by a newer Stockade; upgrade this one")
+    return msgspec.convert(fields, Backup)
+
+
+def _check_member(member: tarfile.TarInfo, links: set[str]) -> None:
+    """Nothing may lead out of the folder, or make one of the server's own files a link or a device."""
+
+    def is_inside(name: str) -> bool:
+        parts = name.split("/")
+        is_behind_link = any("/".join(parts[:end]) in links for end in range(1, len(parts)))
+        return parts[0] in PARTS and {"", ".", ".."}.isdisjoint(parts) and not is_behind_link
+
+    name = member.name
+    if len(os.fsencode(name)) > _LONGEST_PATH:
+        raise InvalidInput(f"would hold a path that is too long to be restored, {quoted(name[:200])}; remove that")
+    is_sound = is_inside(name) and (member.isfile() or member.isdir() or _IN_A_TREE.match(name))
+    if member.islnk():
+        is_sound = is_sound and is_inside(member.linkname) and _IN_A_TREE.match(member.linkname)
+    if not is_sound or name in links:
+        raise InvalidInput(f"holds {quoted(name[:200])}, which no backup does; take another file")
+    if member.issym() or (member.islnk() and member.linkname in links):
+        links.add(name)
+
+
+@contextlib.contextmanager
+def _tar(
+    folder: Path, argv: list[str], stdin: IO[bytes] | int, stdout: int, is_strict: bool
+) -> Iterator[subprocess.Popen[bytes]]:
+    """To tar, an attribute that it could not set is only a warning. With `is_strict`, all that it says is a failure."""
+    whole = [programs.path_of("tar"), "--file=-", f"--directory={folder}", *_OPTIONS, *argv]
+    with open(memfd_create("said"), "w+", errors="replace") as errors:
+        with subprocess.Popen(whole, stdin=stdin, stdout=stdout, stderr=errors, env={"LC_ALL": "C"}) as tar:
+            yield tar
+        errors.seek(0)
+        said = errors.readline(limits.RECORD_TEXT).strip()
+    if tar.returncode not in (0, 1) or (is_strict and (said or tar.returncode)):  # 1: a file has changed.
+        raise Unavailable(f"{said or f'tar ended with status {tar.returncode}'}; check {folder} and its disk")

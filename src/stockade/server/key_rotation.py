@@ -1,0 +1,78 @@
+"""The service behind `stockade server rotate-key`, on one machine and on a cluster."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from stockade.model import clock, limits
+from stockade.model.errors import Unavailable
+from stockade.server.audit.trail import Trail
+from stockade.server.callers import Caller
+from stockade.server.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Rotated:
+    """The result of a rotation."""
+
+    public_key: str  # That checks exports from now on.
+    remaining_step: str | None  # On a cluster, what the admin has yet to do.
+
+
+class KeyRotation:
+    """Replaces the master key, and ends a rotation that a crash has interrupted."""
+
+    def __init__(self, store: Store, trail: Trail) -> None:
+        self._store, self._trail = store, trail
+
+    async def rotate(self, caller: Caller) -> Rotated:
+        caller.require_admin("rotate the key")
+        store = self._store
+        async with store.database.exclusively("key rotation"):
+            await self._finish()
+            await self._trail.catch_up()  # So that earlier acts stand before the rotation's record.
+            try:
+                if store.key_files is not None:
+                    await asyncio.to_thread(store.key_files.make_next)
+                await store.database.change(store.rotation.switch, caller.user)
+                await self._finish()
+            except OSError as error:
+                raise Unavailable(
+                    f"cannot write the key's file: {error.strerror}; nothing is lost, try again"
+                ) from None
+        keys = await asyncio.to_thread(store.keys)
+        step = "make `next-key` the `key` of the install's Secret, and remove `next-key`"
+        return Rotated(keys.public_key, None if store.key_files else step)
+
+    async def state(self) -> tuple[str | None, list[str]]:
+        """When the key was last rotated, and warnings. Nothing while the database is out of reach."""
+        try:
+            keys = await asyncio.to_thread(self._store.keys)
+        except Unavailable:
+            return None, []
+        warnings = ["a rotation of the key is still sealing values anew"] * keys.is_resealing
+        if self._store.replica and await asyncio.to_thread(self._store.keyring.next_fingerprint) == keys.fingerprint:
+            warnings.append("the key in force is the Secret's `next-key`; make it `key`, and remove `next-key`")
+        return clock.format_time(keys.former[-1].until) if keys.former else None, warnings
+
+    async def keep(self) -> None:
+        """Until cancelled. On a cluster, the server that began a rotation may never come back."""
+        while True:
+            try:
+                async with self._store.database.exclusively("key rotation"):
+                    await self._finish()
+            except (Unavailable, OSError) as error:
+                log.warning("cannot look for an unfinished rotation of the key: %s", error)
+            await asyncio.sleep(limits.ROTATION_RESUME_SECONDS)
+
+    async def _finish(self) -> None:
+        store = self._store
+        keys = await asyncio.to_thread(store.keys)
+        if store.key_files is not None:
+            await asyncio.to_thread(store.key_files.settle, keys.fingerprint)
+        steps = store.rotation.reseal()
+        # Each step queues behind the changes that others have asked for.
+        while keys.is_resealing and await store.database.change(lambda: next(steps, None)) is not None:
+            pass

@@ -1,0 +1,83 @@
+"""Through each step of a cluster's renewal, old and new pods shake hands, with the Secrets that the chart's Job makes."""
+
+import contextlib
+import itertools
+import ssl
+from dataclasses import replace
+
+import pytest
+
+from stockade.model.errors import InvalidInput
+from stockade.net.pinned_names import certificates_in, name_of, serving
+from stockade.net.tls import pinned
+from stockade.server.cluster.install_secret import Wanted, completed
+
+WANTED = Wanted("stockade", "stockade", "", "", "", "db.example.com/postgres", ("localhost",))
+STEPS = ("prepare", "switch", "finish")
+CLIENT, SERVER = ssl.PROTOCOL_TLS_CLIENT, ssl.PROTOCOL_TLS_SERVER
+
+
+@pytest.fixture
+def stages(tmp_path):
+    """The Secret as a pod has it: at first, and after each step of two renewals."""
+    secret, folders = {}, []
+    for number, step in enumerate(("", *STEPS, *STEPS)):
+        secret = completed(secret, wanted := replace(WANTED, renewal=step))
+        assert completed(secret, wanted) == completed(secret, WANTED) == secret
+        folders.append(folder := tmp_path / str(number))
+        folder.mkdir()
+        for name, text in ({"gateway-pairs.pem": ""} | secret).items():
+            (folder / name).write_text(text)
+    return folders
+
+
+def agree(client, server, name):
+    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+    ends = client.wrap_bio(back, there, server_hostname=name), server.wrap_bio(there, back, server_side=True)
+    try:
+        for end in ends * 3:
+            with contextlib.suppress(ssl.SSLWantReadError):
+                end.do_handshake()
+    except ssl.SSLCertVerificationError:
+        return False
+    return all(each.version() for each in ends)
+
+
+def each_link(client, server):
+    def trusting(name):
+        return (client / f"{name}.crt").read_text()
+
+    channel = pinned(SERVER, (server / "gateway.crt").read_text(), f"{server}/server")
+    return {
+        agree(pinned(CLIENT, trusting("server"), f"{client}/gateway"), channel, "server"),
+        agree(pinned(CLIENT, trusting("database")), pinned(SERVER, None, f"{server}/database"), "database"),
+        agree(ssl.create_default_context(cadata=trusting("ca")), pinned(SERVER, None, f"{server}/api"), "localhost"),
+    }
+
+
+def gateway(stage):
+    return serving(f"{stage}/gateway", (stage / "gateway-pairs.pem").read_text())
+
+
+def test_neighbouring_steps_trust_each_other_and_at_the_end_the_old_pairs_are_refused(stages):
+    for pair in itertools.pairwise(stages):
+        for client, server in itertools.product(pair, pair):
+            assert each_link(client, server) == {True}
+            peers = (client / "gateway.crt").read_text()
+            assert agree(pinned(CLIENT, peers), gateway(server), name_of(peers))
+    assert each_link(stages[3], stages[0]) == {False}
+    assert len({(each / "key").read_text() for each in stages}) == 1
+
+
+def test_a_sidecar_reaches_every_later_gateway_and_trusts_only_its_own_pin(stages):
+    pins = [certificates_in((each / "gateway.crt").read_text())[0] for each in stages]
+
+    for number, pin in enumerate(pins):
+        assert all(agree(pinned(CLIENT, pin), gateway(each), name_of(pin)) for each in stages[max(0, number - 1) :])
+    assert all(agree(pinned(CLIENT, pins[0]), gateway(each), "gateway") for each in stages)  # Of an earlier release.
+    assert not agree(pinned(CLIENT, pins[-1]), gateway(stages[0]), name_of(pins[-1]))
+
+
+def test_no_step_can_be_left_out():
+    with pytest.raises(InvalidInput, match="the step that is due is prepare"):
+        completed(completed({}, WANTED), replace(WANTED, renewal="switch"))
