@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 
 import pytest
 
@@ -19,12 +20,12 @@ def patch_secret(stockade, **patch):
 
 def test_the_key_is_rotated_on_two_servers_and_new_ones_need_only_the_new_key(stockade, busy):
     busy.write_file("/workspace/note", "kept")
-    stockade.ok("snapshot", "create", busy.name, "before-rotation")
+    stockade.ok("sandbox", "snapshot", busy.name, "before-rotation")
     head, key = stockade.ok("audit", "verify").strip(), secrets.token_hex(24)
     assert "no next key" in stockade("server", "rotate-key").stderr
 
     patch_secret(stockade, stringData={"next-key": key})
-    eventually(lambda: stockade("server", "rotate-key").returncode == 0, 180)
+    eventually(lambda: stockade("server", "rotate-key").returncode == 0 or time.sleep(2), 180)
     assert "make it `key`" in stockade.ok("server", "status")
     patch_secret(stockade, data={"next-key": None}, stringData={"key": key})
     stockade.cluster.kubectl("rollout", "restart", "-n", stockade.name, f"deployment/{stockade.name}-server")
@@ -32,7 +33,7 @@ def test_the_key_is_rotated_on_two_servers_and_new_ones_need_only_the_new_key(st
 
     assert stockade.json("server", "status")["warnings"] == []
     stockade.ok("audit", "verify", "--head", head)
-    assert stockade.sh("cat note", "--snapshot", "before-rotation").stdout == "kept"
+    assert stockade.sh("cat note", "--from", "before-rotation").stdout == "kept"
     stockade.ok("snapshot", "delete", "before-rotation")
 
 
@@ -41,8 +42,14 @@ def test_every_certificate_is_renewed_and_a_sandbox_from_before_keeps_its_egress
         pods = stockade.pod_of(busy), *stockade.pods("database")
         return [(each["metadata"]["uid"], each["status"]["containerStatuses"][0]["restartCount"]) for each in pods]
 
+    def has_reached_the_database():
+        command = "exec", "-n", stockade.name, f"{stockade.name}-database-0", "--", "cat", "/secrets/database.crt"
+        return stockade.cluster.kubectl(*command).strip() == stockade.secret()["database.crt"].strip() or time.sleep(2)
+
     before, pods = stockade.secret(), restarts()
     for step in ("prepare", "switch", "finish"):
+        if step == "finish":
+            eventually(has_reached_the_database, 180)
         stockade.upgrade(tls={"renewal": step})
         (stockade.home / "ca.pem").write_text(stockade.secret()["ca.crt"])
         stockade.await_health()

@@ -5,6 +5,8 @@ import json
 import os
 import stat
 import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -40,9 +42,9 @@ def test_all_that_was_kept_works_in_an_empty_install(fresh_stockade, internet, t
     box = Box(old, "--name", "kept", "--policy", "team", "--volume", "busy:/data", "--", "sh", "-c", COUNTING)
     assert old.sh("echo idle >/v/$(printf 'caf\\351'); ln -s /etc /v/link", "--volume", "idle:/v").returncode == 0
     box.ok("cd; mkdir closed; echo one >closed/one; ln closed/one two; chmod 0 closed; touch gone")
-    old.ok("snapshot", "create", "kept", "first")
+    old.ok("sandbox", "snapshot", "kept", "first")
     placeholder = box.ok("rm ~/gone; echo unsynced >/data/note; echo $KEY")
-    old.ok("snapshot", "create", "kept", "second")
+    old.ok("sandbox", "snapshot", "kept", "second")
     old.ok("server", "rotate-key")
     head = old.ok("audit", "verify").strip()
     lists = {each: old.json(each, "list") for each in ("credential", "policy", "token", "snapshot", "image")}
@@ -52,6 +54,7 @@ def test_all_that_was_kept_works_in_an_empty_install(fresh_stockade, internet, t
     assert (stat.S_IMODE(file.stat().st_mode), list(tmp_path.glob("*.draft"))) == (0o600, [])
     count = box.ok("cat /data/a")
     eventually(lambda: box.ok("cat /data/a") != count)
+    old.ok("snapshot", "delete", "first", "second")  # An ordinary user's `rm` could not enter `closed`.
     old.close()
     new.ok("server", "restore", file)
 
@@ -62,12 +65,41 @@ def test_all_that_was_kept_works_in_an_empty_install(fresh_stockade, internet, t
     a, b, note = new.sh("cd /data; cat a b note", "--volume", "busy:/data").stdout.split()
     assert (int(a) - int(b) in (0, 1), note) == (True, "unsynced")
     assert new.sh("cat /v/$(printf 'caf\\351'); readlink /v/link", "--volume", "idle:/v").stdout == "idle\n/etc\n"
-    seen = new.sh("cd; stat -c %a closed; cat two; test -e gone || echo removed", "--snapshot", "second")
+    seen = new.sh("cd; stat -c %a closed; cat two; test -e gone || echo removed", "--from", "second")
     assert seen.stdout == "0\none\nremoved\n", seen.stderr
     assert new.sh("echo runs", "--image", image).stdout == "runs\n"
     new.ok("sandbox", "start", "kept")
     assert Box(new, existing="kept").ok(f"{CALL} >/dev/null; echo $KEY") == placeholder
     assert internet.requests[-1].header("Authorization") == "Bearer the-real-value"
+    new.ok("snapshot", "delete", "first", "second")
+
+
+def test_a_busy_install_is_backed_up_and_a_trial_restore_beside_it_does_it_no_harm(fresh_stockade, tmp_path):
+    old, new, done = fresh_stockade(), fresh_stockade(), threading.Event()
+    box = Box(old, "--volume", "busy:/data", "--", "sh", "-c", COUNTING)
+
+    def repeat(*command):
+        while old.ok(*command) is not None and not done.is_set():
+            pass
+
+    with ThreadPoolExecutor() as pool:
+        commands = ["server", "rotate-key"], ["run", "--rm", "--volume", "busy:/v", "--", "mktemp", "-p", "/v"]
+        others = [pool.submit(repeat, *each) for each in commands]
+        try:
+            for number in range(5):
+                old.ok("server", "backup", file := tmp_path / str(number))
+        finally:
+            done.set()
+    assert [each.result() for each in others] == [None, None]
+
+    new.ok("server", "restore", file)
+    new.ok("audit", "verify")
+    a, b = new.sh("cd /data; cat a b", "--volume", "busy:/data").stdout.split()
+    assert int(a) - int(b) in (0, 1)
+    new.ok("sandbox", "start", box.name)
+    new.close()
+    count = box.ok("cat /data/a")
+    eventually(lambda: box.ok("cat /data/a") != count)
 
 
 def test_it_is_not_written_over_a_file_or_where_it_would_be_lost_or_read(fresh_stockade, tmp_path):
@@ -91,16 +123,16 @@ def test_it_is_not_written_over_a_file_or_where_it_would_be_lost_or_read(fresh_s
 
 def changed(file, *members, contents=None):
     """A sound file with other contents, or with more members: each a name, a type and a link's target."""
-    with zstd.open(file) as frame, tarfile.open(fileobj=frame, mode="r:", ignore_zeros=True) as old:
-        with tarfile.open(fileobj=(out := io.BytesIO()), mode="w") as new:
-            for each in old:
-                data = (contents or {}).get(each.name, old.extractfile(each).read() if each.isfile() else b"")
-                each.size = len(data)
-                new.addfile(each, io.BytesIO(data))
-            for name, kind, target in members:
-                member = tarfile.TarInfo(name)
-                member.type, member.linkname = kind, target
-                new.addfile(member)
+    plain, out = io.BytesIO(zstd.decompress(file.read_bytes())), io.BytesIO()
+    with tarfile.open(fileobj=plain, ignore_zeros=True) as old, tarfile.open(fileobj=out, mode="w") as new:
+        for each in old:
+            data = (contents or {}).get(each.name, old.extractfile(each).read() if each.isfile() else b"")
+            each.size = len(data)
+            new.addfile(each, io.BytesIO(data))
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            new.addfile(member)
     return zstd.compress(out.getvalue())
 
 

@@ -1,4 +1,4 @@
-"""Through each step of a cluster's renewal, old and new pods shake hands, with the Secrets that the chart's Job makes."""
+"""Through each step of a cluster's renewal, old and new pods shake hands, with the Secret that the Job makes."""
 
 import contextlib
 import itertools

@@ -59,10 +59,12 @@ class KeyRotation:
 
     async def keep(self) -> None:
         """Until cancelled. On a cluster, the server that began a rotation may never come back."""
+        store = self._store
         while True:
             try:
-                async with self._store.database.exclusively("key rotation"):
-                    await self._finish()
+                if (await asyncio.to_thread(store.keys)).is_resealing:
+                    async with store.database.exclusively("key rotation"):
+                        await self._finish()
             except (Unavailable, OSError) as error:
                 log.warning("cannot look for an unfinished rotation of the key: %s", error)
             await asyncio.sleep(limits.ROTATION_RESUME_SECONDS)

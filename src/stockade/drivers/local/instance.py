@@ -93,7 +93,8 @@ class LocalInstance:
         """For one caller at a time. None of its processes runs in the block, and new commands wait."""
         stack = contextlib.ExitStack()
         async with self._no_new_commands():
-            await in_own_thread(lambda: stack.enter_context(self._runtime.paused()))
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It ended just now.
+                await in_own_thread(lambda: stack.enter_context(self._runtime.paused()))
             try:
                 yield
             finally:
