@@ -102,6 +102,31 @@ def test_a_busy_install_is_backed_up_and_a_trial_restore_beside_it_does_it_no_ha
     eventually(lambda: box.ok("cat /data/a") != count)
 
 
+ODD_FILES = """
+import os, socket
+os.chdir("/v"); os.mkfifo("fifo"); socket.socket(socket.AF_UNIX).bind("socket")
+open("-a\\nb", "w").close(); os.utime("-a\\nb", (0, 2**32)); os.setxattr("-a\\nb", "user.a=b", b"\\xff\\0")
+os.chmod("-a\\nb", 0o400); os.chdir(os.environ["HOME"])
+for _ in range(20): os.mkdir("d" * 250); os.chdir("d" * 250)
+"""
+
+
+def test_odd_files_come_back_and_no_backup_is_made_that_could_not_be_restored(fresh_stockade, tmp_path):
+    old, new, file = fresh_stockade(), fresh_stockade(), tmp_path / "backup"
+    box = Box(old, "--volume", "odd:/v")
+    old.ok("exec", box.name, "--", "python3", "-c", ODD_FILES)
+    old.ok("sandbox", "snapshot", box.name, "deep")
+
+    refused = old("server", "backup", file).stderr
+    assert ("too long to be restored" in refused, os.listdir(tmp_path)) == (True, []), refused
+
+    old.ok("snapshot", "delete", "deep")
+    old.ok("server", "backup", file)
+    new.ok("server", "restore", file)
+    look = "import os; print(os.getxattr('/v/-a\\nb', 'user.a=b').hex(), os.path.exists('/v/fifo'))"
+    assert new.ok("run", "--rm", "--volume", "odd:/v", "--", "python3", "-c", look) == "ff00 True\n"
+
+
 def test_it_is_not_written_over_a_file_or_where_it_would_be_lost_or_read(fresh_stockade, tmp_path):
     install = fresh_stockade()
     assert "holds no install" in install("server", "backup", tmp_path / "new").stderr
