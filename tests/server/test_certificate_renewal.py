@@ -2,11 +2,22 @@
 
 import contextlib
 import itertools
+import os
+import shutil
+import signal
 import ssl
+import subprocess
+import tempfile
+import textwrap
 from dataclasses import replace
+from pathlib import Path
 
+import psycopg
 import pytest
 
+from lab.cluster import Cluster
+from lab.waiting import eventually
+from proxy.clients.mocks.daemons import AS_NOBODY, POSTGRES
 from stockade.model.errors import InvalidInput
 from stockade.net.pinned_names import certificates_in, name_of, serving
 from stockade.net.tls import pinned
@@ -76,6 +87,47 @@ def test_a_sidecar_reaches_every_later_gateway_and_trusts_only_its_own_pin(stage
         assert all(agree(pinned(CLIENT, pin), gateway(each), name_of(pin)) for each in stages[max(0, number - 1) :])
     assert all(agree(pinned(CLIENT, pins[0]), gateway(each), "gateway") for each in stages)  # Of an earlier release.
     assert not agree(pinned(CLIENT, pins[-1]), gateway(stages[0]), name_of(pins[-1]))
+
+
+@pytest.mark.slow
+def test_the_bundled_database_takes_up_its_new_pair_and_keeps_its_connections(stages):
+    def mount(stage):
+        """At once, as the kubelet does."""
+        subprocess.run(
+            ["install", "-Dm600", "-o65534", "-t", folder / stage.name, *stage.glob("database*")], check=True
+        )
+        (folder / "link").symlink_to(stage.name)
+        os.replace(folder / "link", folder / "secrets")
+
+    def connect(stage):
+        login = {"user": "stockade", "password": (stage / "database-password").read_text(), "dbname": "postgres"}
+        with contextlib.suppress(psycopg.OperationalError):
+            return psycopg.connect(host="127.0.0.1", sslmode="verify-ca", sslrootcert=stage / "database.crt", **login)
+
+    folder = Path(tempfile.mkdtemp(prefix="database-"))
+    shutil.chown(folder, 65534)
+    script = (Cluster.CHART / "templates/database.yaml").read_text().partition("- |\n")[2].partition("  env:")[0]
+    script = textwrap.dedent(script.rstrip()).replace("/data/", f"{folder}/").replace("/secrets/", f"{folder}/secrets/")
+    script = script.replace("/usr/lib/postgresql/15/bin", str(POSTGRES)).replace("-h '*'", "-h 127.0.0.1")
+    mount(stages[1])
+    pod = subprocess.Popen([*AS_NOBODY, "sh", "-ec", script], cwd=folder, start_new_session=True)
+    try:
+        with eventually(lambda: connect(stages[0]), 60) as earlier:
+            connect(stages[2]).close()
+            assert connect(stages[3]) is None
+
+            mount(stages[2])
+
+            eventually(lambda: connect(stages[3])).close()
+            connect(stages[1]).close()
+            assert (connect(stages[0]), earlier.execute("SELECT 1").fetchone()) == (None, (1,))
+            pod.terminate()
+            assert pod.wait(30) in (0, 143) and not (folder / "15/postmaster.pid").exists()
+            earlier.close()
+    finally:
+        os.killpg(pod.pid, signal.SIGKILL)  # As the container's end would.
+        pod.wait()
+        shutil.rmtree(folder)
 
 
 def test_no_step_can_be_left_out():
