@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from bench import origin
 from stockade.install import chart
 from stockade.model.secret import Secret
-from stockade.net.tls import TlsLink, pinned
+from stockade.net.tls import TlsLink
 from stockade.sidecar.forwarder import Forwarder
 
 
@@ -73,7 +73,7 @@ class Sidecar(Forwarder):
 class Sidecars:
     def __init__(self, ready: list[str], certificate: str) -> None:
         self.by_id: dict[str, Sidecar] = {}
-        self._ready, self._context = ready, pinned(ssl.PROTOCOL_TLS_CLIENT, certificate)
+        self._ready, self._certificate = ready, certificate
         self._numbers, self._running = itertools.count(), set[asyncio.Task[None]]()
 
     @property
@@ -81,7 +81,7 @@ class Sidecars:
         return {name: each.connections for name, each in self.by_id.items()}
 
     async def start(self, credential: str) -> None:
-        sidecar = Sidecar(Service(self._ready, next(self._numbers)), self._context, Secret(credential.encode()))
+        sidecar = Sidecar(Service(self._ready, next(self._numbers)), self._certificate, Secret(credential.encode()))
         sidecar.bundle = (await sidecar.trust_bundle())[:2048]
         self.by_id[credential.split()[0]] = sidecar
         self._running.add(asyncio.create_task(sidecar.run([])))

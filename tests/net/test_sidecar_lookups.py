@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from pathlib import Path
 
 import uvloop
 
@@ -17,7 +18,7 @@ from stockade.sidecar.forwarder import Forwarder
 def test_a_lookup_waits_until_a_gateway_knows_the_sandbox(tmp_path):
     authority, listeners = Authority(tmp_path), Listeners.bind(socket.AF_INET)
     (serving := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*authority.issue("gateway"))
-    trusting = ssl.create_default_context(cafile=authority.ca_file)
+    trusting = Path(authority.ca_file).read_text()
 
     async def line_from(link):
         link.skip(len(line := await link.peek(lambda data: data[: data.find(b"\n") + 1] or None)))
