@@ -9,11 +9,12 @@ from statistics import median
 
 import lab
 from bench import page
+from bench.processes import BenchError
 from bench.running import exit_with, publish
 from lab import sdk
 from lab.cluster import Cluster, Release
 
-LATER_SECONDS, SIDECAR_MIB = 2, 40
+LATER_SECONDS, WARM_RATIO, SIDECAR_MIB = 2, 0.3, 40
 IDLE = 30
 HOST = "api.example.com"
 
@@ -35,10 +36,13 @@ def bare_pod(cluster: Cluster) -> float:
     return took
 
 
-def sandbox(release: Release) -> float:
+def sandbox(release: Release, is_warm: bool) -> float:
+    """The pool's pods have the default limits, so another limit gets an ordinary pod."""
     began = time.perf_counter()
-    box = sdk.create(release, allow=[HOST])
+    box = sdk.create(release, allow=[HOST], memory=None if is_warm else "1000Mi")
     took = time.perf_counter() - began
+    if ("stockade/made-ahead-by" in release.pod_of(box)["metadata"]["annotations"]) != is_warm:
+        raise BenchError("a sandbox got the wrong kind of pod; run this on a quieter machine")
     box.delete()
     return took
 
@@ -75,23 +79,30 @@ def main() -> int:
     page.add_option(parser)
     arguments = parser.parse_args()
     lab.enter()
-    bare, ours = [], []
+    bare, ours, warm = [], [], []
     with lab.Internet() as internet, Cluster(internet) as cluster, cluster.install() as release:
+        release.upgrade(sandbox={"warmPool": [{"size": 1}]})
         for _ in range(arguments.rounds):
+            release.await_spares(2)
             bare.append(bare_pod(cluster))
             time.sleep(3)  # The node is still removing the last one.
-            ours.append(sandbox(release))
+            ours.append(sandbox(release, is_warm=False))
             time.sleep(3)
+            warm.append(sandbox(release, is_warm=True))
+            time.sleep(3)
+        release.upgrade()
         sidecar, more = memory(release)
-    later = median(ours) - median(bare)
+    later, ratio = median(ours) - median(bare), median(warm) / median(bare)
     verdicts = {
         f"At most {LATER_SECONDS} s later": later <= LATER_SECONDS,
+        f"At most {WARM_RATIO}": ratio <= WARM_RATIO,
         f"Under {SIDECAR_MIB}": sidecar < SIDECAR_MIB,
     }
-    in_time, is_small = (page.verdict(*each) for each in verdicts.items())
+    in_time, is_quick, is_small = (page.verdict(*each) for each in verdicts.items())
     rows = [
         ["A bare pod runs after", _spread(bare)],
         ["A sandbox of the same image is ready after", f"{_spread(ours)}, {later:.1f} s later{in_time}"],
+        ["One from the warm pool is ready after", f"{_spread(warm)}, {ratio:.2f} times the bare pod's time{is_quick}"],
         [f"The largest of {IDLE} idle sidecars", f"{sidecar:.1f} MiB{is_small}"],
     ]
     setting = f"Medians of {arguments.rounds} interleaved rounds, with the lowest and highest."
@@ -99,7 +110,7 @@ def main() -> int:
 
 
 def _spread(seconds: list[float]) -> str:
-    return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
 exit_with(main)

@@ -156,6 +156,9 @@ sandbox:
   permittedImages: []
   # Patterns of images that nodes pull with their own login. Only ENV and WORKDIR of these apply.
   nodeImages: []
+  # Pods that each server keeps ready, such as [{size: 2}, {size: 1, memory: 4Gi}]. An entry may have cpu, memory, disk
+  # and one of nodeImages as its image. It serves the requests with just those options.
+  warmPool: []
   k8s:
     # If empty, RELEASE-sandboxes is made. One of your own has to admit NET_ADMIN, for the sidecar.
     namespace: ""

@@ -57,6 +57,7 @@ def test_the_image_is_named_as_it_was_given(render, option, values, ending):
         ("image: {digest: abc}", "digest"),
         ("gateway: {replicas: 0}", "replicas"),
         ("sandbox: {k8s: {runtimeClass: kata}}", "runtimeClass"),
+        ("sandbox: {warmPool: [{memory: 1Gi}]}", "size"),
         ("ceilings: {memory: lots}", "memory"),
         ("monitoring: {enabled: true}", "--role auditor"),
     ],

@@ -5,6 +5,7 @@ import textwrap
 from datetime import UTC, datetime
 
 import lab
+from stockade.model.spec import HOME, LAUNCHERS, SYSTEM_PATH
 
 _SEND = """
 import socket, ssl, sys
@@ -22,8 +23,12 @@ except (ConnectionError, ssl.SSLEOFError):
 
 
 def mounted(folder):
-    """The options that show a folder of clients inside. The lab's cluster lends those by itself."""
-    return [] if lab.VARIANT == "cluster" else ["--mount", folder]
+    """The options that show a folder of clients inside, with its programs on PATH."""
+    if lab.VARIANT != "cluster":
+        return ["--mount", folder]
+    # The lab's cluster lends the folder by itself, so the server does not know of it.
+    path = f"PATH={LAUNCHERS}:{HOME}/.local/bin:{folder}/bin:{SYSTEM_PATH}"
+    return ["-e", path] if (folder / "bin").is_dir() else []
 
 
 class Box:

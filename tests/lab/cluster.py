@@ -94,9 +94,13 @@ class Cluster:
 
     def signal(self, pod, container, name):
         """To its first process."""
+        self.task(pod, container, "kill", "-s", f"SIG{name}")
+
+    def task(self, pod, container, *words):
+        """Has containerd do something to the container."""
         statuses = [*pod["status"].get("initContainerStatuses", ()), *pod["status"]["containerStatuses"]]
         [task] = [each["containerID"].rpartition("/")[2] for each in statuses if each["name"] == container]
-        self.script("run", "ctr", "-n", "k8s.io", "tasks", "kill", "-s", f"SIG{name}", task)
+        self.script("run", "ctr", "-n", "k8s.io", "tasks", *words, task)
 
     def install(self, name="stockade", chart=CHART, **values):
         return Release(self, name, chart, values)
@@ -106,7 +110,7 @@ class Release(Stockade):
     """The command, with the first admin's token."""
 
     def __init__(self, cluster, name, chart, values):
-        super().__init__()
+        super().__init__(cluster.internet.ca_file)  # The command itself asks indexes, for --packages.
         self.cluster, self.name, self.sandboxes = cluster, name, f"{name}-sandboxes"
         self.values = {
             "extraCa": cluster.internet.ca_file.read_text(),
@@ -174,6 +178,20 @@ class Release(Stockade):
     def pod_of(self, box):
         found = self.cluster.get("-n", self.sandboxes, "pods", "-l", f"stockade/sandbox={box.id}")["items"]
         return found[0] if found else None
+
+    def spares(self):
+        """The pods that wait in the warm pool, by name."""
+        pods = self.cluster.get("-n", self.sandboxes, "pods")["items"]
+        return {x["metadata"]["name"]: x for x in pods if "stockade/owner" not in x["metadata"]["annotations"]}
+
+    def await_spares(self, count, without=()):
+        def ready():
+            time.sleep(0.3)
+            found = self.spares()
+            is_whole = len(found) == count and found.keys().isdisjoint(without)
+            return is_whole and all(each["status"]["phase"] == "Running" for each in found.values()) and [found]
+
+        return eventually(ready, 90)[0]
 
     def sql(self, query):
         """The words of the bundled database's answer."""

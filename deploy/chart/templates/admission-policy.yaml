@@ -110,7 +110,33 @@ spec:
     - message: a server's claim does not pick a volume that exists
       expression: >-
         request.resource.resource != 'persistentvolumeclaims' || !has(variables.it.spec.volumeName) && !has(variables.it.spec.selector)
-{{- range list "pods" "server" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-warm-pool
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  matchConditions: [{name: is-a-server, expression: {{ quote $isServer }}}]
+  variables:
+    - {name: old, expression: dyn(oldObject.metadata)}
+    - {name: new, expression: dyn(object.metadata)}
+    - {name: had, expression: "variables.old.?annotations.orValue({})"}
+    - {name: gets, expression: "variables.new.?annotations.orValue({})"}
+  validations:
+    - message: a server changes only a pod that waits in a warm pool of its install
+      expression: >-
+        variables.old.?labels[?'stockade/install'].orValue('') == {{ toJson .Release.Name }}
+        && 'stockade/made-ahead-by' in variables.had && !('stockade/owner' in variables.had)
+    - message: a server changes nothing of a pod but its owner
+      expression: >-
+        object.spec == oldObject.spec
+        && ['labels', 'finalizers', 'ownerReferences'].all(k, variables.new[?k] == variables.old[?k])
+        && variables.had.all(k, k in variables.gets)
+        && variables.gets.all(k, k == 'stockade/owner' || k in variables.had && variables.had[k] == variables.gets[k])
+{{- range list "pods" "server" "warm-pool" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

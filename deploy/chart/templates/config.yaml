@@ -3,6 +3,12 @@
 {{- range list "server" "server-pods" "gateway" "gateway-pods" "database" "database-pods" }}
 {{- $platform = append $platform (printf "%s-%s.%s." $.Release.Name . (include "stockade.domain" $)) }}
 {{- end }}
+{{- $pool := list }}
+{{- range $entry := .Values.sandbox.warmPool }}
+{{- $texts := dict }}
+{{- range $name, $value := $entry }}{{ $_ := set $texts $name (toJson $value | trimAll "\"") }}{{ end }}
+{{- $pool = append $pool $texts }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -20,6 +26,7 @@ data:
       "ports_url": {{ toJson .Values.gateway.portsUrl }},
       "ceiling": {{ toJson .Values.ceilingPolicy }},
       "snapshot_space": {{ toJson .Values.snapshots.space }},
+      "warm_pool": {{ toJson $pool }},
       "placement": {
         "namespace": {{ include "stockade.sandboxes" . | toJson }},
         "install": {{ toJson .Release.Name }},

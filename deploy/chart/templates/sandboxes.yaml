@@ -30,6 +30,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   {{- end }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, deletecollection]}
+  {{- if .Values.sandbox.warmPool }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}  # To note the owner on one that was made ahead.
+  {{- end }}
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, deletecollection]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, list, delete]}

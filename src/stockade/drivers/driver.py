@@ -283,6 +283,13 @@ class SpareBuilder(Protocol):
         """Does nothing once `start` has got it."""
 
 
+class PoolBuilder(SpareBuilder, Protocol):
+    """One whose spares others can end, as a cluster can. Used by `server.sandboxes.warm_pool`."""
+
+    async def until_spare_ends(self, sandbox_id: str) -> str:
+        """Returns why."""
+
+
 class Recovery(Protocol):
     """Deals with what an earlier server left behind. Used at a server's start, and when a replica is lost."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from stockade.model.placement import Placement
+from stockade.model.placement import Placement, WarmPods
 from stockade.model.secret import Secret
 
 SECRETS = Path("/etc/stockade/secrets")
@@ -31,6 +31,7 @@ class Config:
     ports_url: str  # With a * where a port's own label goes.
     ceiling: str
     snapshot_space: str  # For all users together.
+    warm_pool: tuple[WarmPods, ...] = ()
 
     @classmethod
     def load(cls) -> "Config":

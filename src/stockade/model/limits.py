@@ -337,6 +337,8 @@ REPLICA_SECONDS = 10.0  # ...and after this long, the others take over its sandb
 KEPT_LOG_BYTES = 1 * MIB  # Of a stopped sandbox's log, which lies in the database.
 KUBERNETES_SECONDS = 30.0  # For the API server to answer, or a command in a pod to start.
 POD_SECONDS = 900.0  # For a pod to start, the pull of its image included.
+WARM_PODS_STARTING = 8  # Of one server's warm pool at once, so that a large one does not delay users' own pods.
+WARM_POD_RETRY_SECONDS = (1.0, 60.0)  # After one did not start, or ended while it waited: at first, and at most.
 
 # Workspaces
 

@@ -30,3 +30,14 @@ class Placement:
     priority_class: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class WarmPods:
+    """One entry of `sandbox.warmPool`. The options are as a user would type them, and None means the default."""
+
+    size: int  # For each server.
+    image: str | None = None
+    cpu: str | None = None
+    memory: str | None = None
+    disk: str | None = None

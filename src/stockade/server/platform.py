@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, SpareBuilder, Volumes
+from stockade.drivers.driver import Capabilities, Driver, Logs, Recovery, Volumes
 from stockade.model.errors import Unavailable
 from stockade.server.access.tokens import Tokens
 from stockade.server.audit.trail import Trail
@@ -36,7 +36,7 @@ from stockade.server.sandboxes.meters import Meters
 from stockade.server.sandboxes.ports import Ports
 from stockade.server.sandboxes.recovery import recover
 from stockade.server.sandboxes.snapshots import Snapshots
-from stockade.server.sandboxes.spares import Spares
+from stockade.server.sandboxes.spares import SparePool
 from stockade.server.sandboxes.terminals import Terminals
 from stockade.server.sandboxes.timers import Timers
 from stockade.server.settings import Settings
@@ -62,8 +62,8 @@ class Platform:
         driver: Driver,
         data_plane: DataPlane,
         proxy_address: str,
+        spares: SparePool,
         ports_url: str | None = None,
-        spare_builder: SpareBuilder | None = None,
     ) -> None:
         self.home, self.settings, self.store = home, settings, store
         self.capabilities: Capabilities = driver
@@ -102,7 +102,7 @@ class Platform:
             self.snapshots,
         )
         self.images = Images(driver.images, self.lifecycle, data_plane, settings.corporate_proxy)
-        self._spares = Spares(spare_builder, settings.roots)
+        self._spares = spares
         self.admission = Admission(settings, self.lifecycle, self.images, self.capabilities, self.volumes, self._spares)
         self.commands = Commands(trail, self.workspaces)
         self.terminals = Terminals(self.commands, self.sandboxes, trail)

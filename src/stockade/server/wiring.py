@@ -16,6 +16,7 @@ from stockade.server.callers import Caller, Role
 from stockade.server.platform import Platform
 from stockade.server.proxies.halt import HALT_SETTING
 from stockade.server.proxies.workers import Workers
+from stockade.server.sandboxes.spares import Spares
 from stockade.server.settings import Settings
 from stockade.server.store.store import Store
 
@@ -33,7 +34,8 @@ async def serve(home: Path) -> None:
         stack.push_async_callback(workers.close)
         driver = LocalDriver(home, workers, settings.roots, settings.required_runtime)
         address = addresses.address_of(proxy)
-        platform = workers.services = Platform(home, settings, store, driver, workers, address, spare_builder=driver)
+        spares = Spares(driver, settings.roots)
+        platform = workers.services = Platform(home, settings, store, driver, workers, address, spares)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, platform.stopping.set)
         app = make_app(platform)

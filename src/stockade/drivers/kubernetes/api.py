@@ -77,6 +77,7 @@ class Api:
             path if path.startswith("/") else f"{group}/namespaces/{self._namespace}/{path}",
             method,
             query_params=list(query.items()),
+            header_params={"Content-Type": "application/merge-patch+json"} if method == "PATCH" else None,
             body=body,
             auth_settings=["BearerToken"],
             _preload_content=False,

@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from stockade.concurrency.tasks import race
 from stockade.drivers.driver import Plan, Volume
-from stockade.drivers.kubernetes import causes
+from stockade.drivers.kubernetes import causes, spares
 from stockade.drivers.kubernetes.api import Api, Refused
 from stockade.drivers.kubernetes.images import ClusterImages, SealedValues
 from stockade.drivers.kubernetes.instance import PodInstance
-from stockade.drivers.kubernetes.manifest import INSTALL, SANDBOX, GatewayContact, Manifest, Object
+from stockade.drivers.kubernetes.manifest import INSTALL, OWNER, SANDBOX, GatewayContact, Manifest, Object
 from stockade.drivers.kubernetes.pods import Pods
 from stockade.drivers.kubernetes.snapshots import ClusterSnapshots
 from stockade.drivers.kubernetes.volumes import Claims
@@ -24,11 +25,21 @@ from stockade.model.options import DriverKind
 from stockade.model.placement import Placement
 from stockade.model.spec import HOST_IMAGE, SandboxSpec
 
+log = logging.getLogger(__name__)
+
 _LOOK_SECONDS = 1.0
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Servers:
+    """The ids of the install's servers, by which a spare of another's is told from one that a dead server has left."""
+
+    own: str
+    alive: Callable[[], set[str]]  # It blocks.
+
+
 class KubernetesDriver:
-    """The `Driver` on a cluster. It creates and deletes each sandbox's pod, secret and claims."""
+    """The `Driver` and `PoolBuilder` on a cluster. It creates and deletes each sandbox's pod, secret and claims."""
 
     kind: DriverKind = "kubernetes"
 
@@ -40,6 +51,7 @@ class KubernetesDriver:
         sealed_values: SealedValues,
         snapshots: ClusterSnapshots,
         revoke: Callable[[str], Awaitable[None]],
+        servers: Servers,
     ) -> None:
         """`revoke` ends a sandbox's egress."""
         self._api, self._placement, self._gateway, self._sealed_values, self._revoke = (
@@ -54,6 +66,8 @@ class KubernetesDriver:
         self._ours = f"{INSTALL}={placement.install}"
         self._pods, self._claims = Pods(api, self._ours), Claims(api, placement)
         self._instances: dict[str, PodInstance] = {}
+        self._servers = servers
+        self._spares: dict[str, spares.Spare | None] = {}  # By id. None while it is being built.
         self._kinds = ("sandboxes",) * placement.uses_sandbox_objects + ("pods", "secrets")
         self.watch, self.runtime_class = self._pods.watch, placement.runtime_class
 
@@ -65,27 +79,81 @@ class KubernetesDriver:
 
     async def start(self, plan: Plan) -> PodInstance:
         spec = plan.spec
-        await self.snapshots.keep_for(plan)
-        claims = [await self._claims.ensure(plan.owner, each.name, spec.resources.disk) for each in spec.volumes]
-        name, source = f"sandbox-{plan.id}-{os.urandom(2).hex()}", self.images.source_of(plan.owner, spec.image)
-        manifest = Manifest(name, plan, self._placement, self._gateway, source, tuple(claims))
-        try:
-            await self._api.call("POST", "secrets", await asyncio.to_thread(manifest.secret))
-            if self._placement.uses_sandbox_objects:
-                await self._api.call("POST", "sandboxes", manifest.sandbox_object(), fieldValidation="Strict")
-            else:
-                await self._api.call("POST", "pods", manifest.pod(), fieldValidation="Strict")
-        except Refused as refused:
-            raise SandboxFailed(self._explained(refused)) from None
-        instance = self._instance(plan.id, name)
-        if (failure := (await race(instance.await_answer(), self._await_failure(name))).result()) is not None:
-            if source.policy == "Never":  # So that the next attempt asks its registry again.
-                await self.images.forget(plan.owner, spec.image.reference)
-            raise SandboxFailed(failure)
+        instance = await self._take_spare(plan) or await self._start_anew(plan)
         if spec.image.digest is None:
             instance.learn_image(spec.image)
         await self.snapshots.restore(instance, spec)
         return instance
+
+    async def _start_anew(self, plan: Plan) -> PodInstance:
+        spec = plan.spec
+        await self.snapshots.keep_for(plan)
+        claims = [await self._claims.ensure(plan.owner, each.name, spec.resources.disk) for each in spec.volumes]
+        manifest = self._manifest(plan, tuple(claims))
+        with self._explaining():
+            await self._api.call("POST", "secrets", await asyncio.to_thread(manifest.secret))
+            await self._create_pod(manifest)
+        return await self._await_start(manifest)
+
+    def _manifest(self, plan: Plan, claims: tuple[str, ...] = (), pool: str | None = None) -> Manifest:
+        name, source = f"sandbox-{plan.id}-{os.urandom(2).hex()}", self.images.source_of(plan.owner, plan.spec.image)
+        return Manifest(name, plan, self._placement, self._gateway, source, claims, pool)
+
+    async def _create_pod(self, manifest: Manifest) -> Object:
+        if self._placement.uses_sandbox_objects:
+            return await self._api.call("POST", "sandboxes", manifest.sandbox_object(), fieldValidation="Strict")
+        return await self._api.call("POST", "pods", manifest.pod(), fieldValidation="Strict")
+
+    async def _await_start(self, manifest: Manifest) -> PodInstance:
+        plan, instance = manifest.plan, self._instance(manifest.plan.id, manifest.name)
+        if (failure := (await race(instance.await_answer(), self._await_failure(manifest.name))).result()) is not None:
+            if manifest.source.policy == "Never":  # So that the next attempt asks its registry again.
+                await self.images.forget(plan.owner, plan.spec.image.reference)
+            raise SandboxFailed(failure)
+        return instance
+
+    def shape_of(self, spec: SandboxSpec) -> SandboxSpec | None:
+        return spares.shape_of(spec)
+
+    async def build_spare(self, plan: Plan) -> None:
+        """`remove_spare` follows a failure too. No row leads to its secret, so that belongs to the pod."""
+        self._spares[plan.id] = None
+        manifest = self._manifest(plan, pool=self._servers.own)
+        secret = await asyncio.to_thread(manifest.secret)
+        with self._explaining():
+            made = await self._create_pod(manifest)
+            owner = {"apiVersion": made["apiVersion"], "kind": made["kind"], "name": manifest.name}
+            secret["metadata"]["ownerReferences"] = [owner | {"uid": made["metadata"]["uid"]}]
+            await self._api.call("POST", "secrets", secret)
+        self._spares[plan.id] = spares.Spare(manifest, await self._await_start(manifest))
+
+    async def until_spare_ends(self, sandbox_id: str) -> str:
+        spare = self._spares.get(sandbox_id)
+        return await spare.instance.wait() if spare else causes.GONE
+
+    async def remove_spare(self, sandbox_id: str) -> None:
+        if sandbox_id in self._spares:
+            del self._spares[sandbox_id]
+            await self.discard(sandbox_id)
+
+    async def _take_spare(self, plan: Plan) -> PodInstance | None:
+        if (spare := self._spares.pop(plan.id, None)) is None:
+            return None
+        if spare.was_built_for(plan):
+            name, instance = spare.manifest.name, spare.instance
+            if all(await asyncio.gather(self._give(name, plan.owner), instance.answers())):
+                return instance
+        await self._delete_objects(plan.id)  # The grant is the sandbox's by now, and stays.
+        return None
+
+    async def _give(self, pod: str, owner: str) -> bool:
+        """False if the pod is going, or cannot be marked. The admission policy lets its owner be set once."""
+        try:
+            marked = await self._api.call("PATCH", f"pods/{pod}", {"metadata": {"annotations": {OWNER: owner}}})
+        except Unavailable as error:
+            log.warning("a pod of the warm pool is not used: %s", error)
+            return False
+        return causes.of_ending(marked) is None
 
     async def _await_failure(self, name: str) -> str:
         """Why it will not start."""
@@ -108,6 +176,13 @@ class KubernetesDriver:
             if cause := causes.in_events(await self._api.items("events", fieldSelector=f"involvedObject.name={name}")):
                 return cause
         return f"its pod did not start in time; see `kubectl get events -n {self._placement.namespace}`"
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refused:
+            raise SandboxFailed(self._explained(refused)) from None
 
     def _explained(self, refused: Refused) -> str:
         if "RuntimeClass" in refused.said:
@@ -142,16 +217,19 @@ class KubernetesDriver:
         self._instances[sandbox_id] = instance = PodInstance(self._api, self._pods, pod, release)
         return instance
 
-    async def _release(self, sandbox_id: str, log: bytes) -> None:
+    async def _release(self, sandbox_id: str, output: bytes) -> None:
         await self.discard(sandbox_id)
-        if log:
-            log = (await self.read_log(sandbox_id) + log)[-limits.KEPT_LOG_BYTES :]
-            await asyncio.to_thread(self._sealed_values.put, f"log {sandbox_id}", log)
+        if output:
+            kept = (await self.read_log(sandbox_id) + output)[-limits.KEPT_LOG_BYTES :]
+            await asyncio.to_thread(self._sealed_values.put, f"log {sandbox_id}", kept)
 
     async def discard(self, sandbox_id: str) -> None:
         """Egress ends first, since a pod's processes can outlive its object."""
         self._instances.pop(sandbox_id, None)
         await self._revoke(sandbox_id)
+        await self._delete_objects(sandbox_id)
+
+    async def _delete_objects(self, sandbox_id: str) -> None:
         for kind in self._kinds:
             try:
                 await self._api.call("DELETE", kind, {"gracePeriodSeconds": 0}, labelSelector=self._of(sandbox_id))
@@ -164,7 +242,10 @@ class KubernetesDriver:
         await asyncio.to_thread(self._sealed_values.put, f"log {sandbox_id}", None)
 
     async def remove_orphans(self, known: Callable[[], Awaitable[set[str]]]) -> None:
-        found = {labels[SANDBOX] for labels in self._pods.labels() if SANDBOX in labels}
+        """Spares are set aside before the rows are read, since one gets its row before it leaves its pool."""
+        pods = [each for each in await self._pods.metadata() if SANDBOX in each["labels"]]
+        others = await asyncio.to_thread(self._servers.alive) - {self._servers.own}
+        found = {each["labels"][SANDBOX] for each in pods if spares.pool_of(each) not in others} - self._spares.keys()
         for sandbox_id in found - await known():
             await self.remove(sandbox_id)
 

@@ -82,6 +82,13 @@ class PodInstance:
             with contextlib.suppress(SandboxFailed):
                 await self._run(_NOTHING, "i")
 
+    async def answers(self) -> bool:
+        """Now. The pod's status would tell of a lost node only after most of a minute."""
+        self._report = {}
+        with contextlib.suppress(SandboxFailed, TimeoutError):
+            await asyncio.wait_for(self._run(_NOTHING, "i"), limits.STOP_SECONDS)
+        return bool(self._report)
+
     def learn_image(self, unknown: Image) -> None:
         """From that first answer. Its ENV and WORKDIR show in the container. Its ENTRYPOINT and CMD do not."""
         found = {name[1:]: text.decode(errors="replace") for name, text in self._report.items() if name[:1] == "$"}

@@ -23,6 +23,7 @@ from stockade.model.spec import FILE_TOOLS, GID, HOME, UID, WORKSPACE
 Object = dict[str, Any]
 
 INSTALL, SANDBOX = "stockade/install", "stockade/sandbox"  # Labels.
+OWNER, POOL = "stockade/owner", "stockade/made-ahead-by"  # Annotations. A spare gets the first when it is taken.
 AGENT, SIDECAR, COPIER = "sandbox", "supervisor", "writable"  # Containers.
 
 # A mesh's proxy would put rules of its own in the pod, and be a way out of it.
@@ -82,6 +83,7 @@ class Manifest:
     gateway: GatewayContact
     source: Source
     claims: tuple[str, ...]  # One for each of the plan's volumes.
+    pool: str | None = None  # The server that makes it ahead of a request.
 
     def secret(self) -> Object:
         """The sidecar's credential, the registry login that only the node reads, and the agent's single files."""
@@ -107,10 +109,11 @@ class Manifest:
         return {**kind, "metadata": self._metadata(), "spec": {"podTemplate": template}}
 
     def _metadata(self) -> Object:
+        whose = {POOL: self.pool} if self.pool else {OWNER: self.plan.owner}
         return {
             "name": self.name,
             "labels": {INSTALL: self.placement.install, SANDBOX: self.plan.id},
-            "annotations": {"stockade/name": self.plan.name, "stockade/owner": self.plan.owner},
+            "annotations": {"stockade/name": self.plan.name, **whose},
         }
 
     def _pod_metadata(self) -> Object:

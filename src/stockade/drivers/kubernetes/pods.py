@@ -1,6 +1,7 @@
 """A cache of the install's pods, kept current by one watch, for the Kubernetes driver."""
 
 import asyncio
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,6 +11,8 @@ from stockade.drivers.kubernetes.manifest import Object
 from stockade.drivers.kubernetes.watching import keep_current
 
 T = TypeVar("T")
+
+_LISTING_SECONDS = 2.0
 
 
 class Pods:
@@ -24,8 +27,11 @@ class Pods:
     def get(self, name: str) -> Object | None:
         return self._by_name.get(name)
 
-    def labels(self) -> list[dict[str, str]]:
-        return [each["metadata"]["labels"] for each in self._by_name.values()]
+    async def metadata(self) -> list[Object]:
+        """Of each pod. At a server's start it waits a little for the first list."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._is_listed.wait(), _LISTING_SECONDS)
+        return [each["metadata"] for each in self._by_name.values()]
 
     async def until(self, name: str, look: Callable[[Object | None], T | None]) -> T:
         """The first thing that `look` finds. It gets None while there is no such pod."""

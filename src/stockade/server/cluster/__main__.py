@@ -18,7 +18,7 @@ import uvloop
 
 from stockade.drivers.kubernetes.api import Api
 from stockade.drivers.kubernetes.cluster_addresses import ClusterAddresses
-from stockade.drivers.kubernetes.driver import KubernetesDriver
+from stockade.drivers.kubernetes.driver import KubernetesDriver, Servers
 from stockade.drivers.kubernetes.manifest import GatewayContact
 from stockade.drivers.kubernetes.snapshots import ClusterSnapshots
 from stockade.install import chart
@@ -34,6 +34,7 @@ from stockade.server.cluster.gateways import Gateways
 from stockade.server.cluster.replication import Fenced, Replication
 from stockade.server.platform import Platform
 from stockade.server.proxies.halt import HALT_SETTING
+from stockade.server.sandboxes.warm_pool import WarmPool, specs_of
 from stockade.server.settings import Settings
 from stockade.server.store.database import WrongKey
 from stockade.server.store.policies import CEILING
@@ -52,8 +53,14 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
     async with contextlib.AsyncExitStack() as stack:
         api = await stack.enter_async_context(Api.in_cluster(cluster.placement.namespace))
         snapshots = ClusterSnapshots(store.snapshots, parse_size(cluster.snapshot_space, "snapshots.space"))
-        driver = KubernetesDriver(api, cluster.placement, contact, store.sealed_values, snapshots, gateways.revoke)
-        platform = Platform(chart.STATE, settings, store, driver, gateways, cluster.proxy_address, cluster.ports_url)
+        servers = Servers(socket.gethostname(), lambda: {each.id for each in store.replicas.look()[1]})
+        driver = KubernetesDriver(
+            api, cluster.placement, contact, store.sealed_values, snapshots, gateways.revoke, servers
+        )
+        pool = WarmPool(await specs_of(cluster.warm_pool, settings, driver), driver, gateways, settings.roots)
+        platform = Platform(
+            chart.STATE, settings, store, driver, gateways, cluster.proxy_address, pool, cluster.ports_url
+        )
         on_change = gateways.announce_change, driver.images.reload, snapshots.reload
         replication = Replication(platform, socket.gethostname(), os.environ["POD_ADDRESS"], on_change)
         gateways.services, gateways.replication = platform, replication

@@ -19,7 +19,7 @@ from stockade.server.requests import CreateRequest, ForkRequest, LeaseRequest, P
 from stockade.server.sandboxes import environment, inheritance, options
 from stockade.server.sandboxes.images import Images
 from stockade.server.sandboxes.lifecycle import Lifecycle
-from stockade.server.sandboxes.spares import Spares
+from stockade.server.sandboxes.spares import SparePool
 from stockade.server.settings import Settings
 from stockade.server.store.quota import Quota
 from stockade.server.store.sandboxes import Lease, StoredSandbox
@@ -35,7 +35,7 @@ class Admission:
         images: Images,
         driver: Capabilities,
         volumes: Volumes,
-        spares: Spares,
+        spares: SparePool,
     ) -> None:
         self._settings, self._lifecycle, self._images = settings, lifecycle, images
         self._sandboxes, self._grants = lifecycle.sandboxes, lifecycle.grants

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from stockade.concurrency.tasks import to_its_end
 from stockade.drivers.driver import Plan, SpareBuilder
@@ -30,31 +31,48 @@ _Kind = tuple[str, SandboxSpec]  # An owner, and a shape.
 
 @dataclass(frozen=True, slots=True)
 class Spare:
-    """One that is ready."""
+    """What a sandbox takes over from the spare that it gets."""
 
     id: str
     name: str
     identity: Identity
+
+
+class SparePool(Protocol):
+    """Where `Admission` gets spares: `Spares` on one machine, and `WarmPool` on a cluster."""
+
+    def taking(self, owner: str, spec: SandboxSpec, is_named: bool) -> contextlib.AbstractContextManager[Spare | None]:
+        """For the whole of a creation. A name that the user chose is the host's name inside, so no spare has it."""
+
+    async def keep(self) -> None:
+        """Until cancelled. `close` comes next."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Ready(Spare):
+    """One that waits for a request."""
+
     kind: _Kind
     expires: float
 
 
 class Spares:
-    """The pool. `keep` fills it while no sandbox is being created."""
+    """The `SparePool` on one machine. `keep` fills it while no sandbox is being created."""
 
-    def __init__(self, builder: SpareBuilder | None, roots: str) -> None:
+    def __init__(self, builder: SpareBuilder, roots: str) -> None:
         self._builder, self._roots = builder, roots
-        self._ready: list[Spare] = []  # The oldest first.
+        self._ready: list[_Ready] = []  # The oldest first.
         self._asked: deque[tuple[_Kind, float]] = deque(maxlen=_REMEMBERED)
         self._wanted: deque[_Kind] = deque(maxlen=limits.SPARES // limits.SPARES_ALIKE)
-        self._unused: list[Spare] = []  # Taken by a creation that then failed.
+        self._unused: list[_Ready] = []  # Taken by a creation that then failed.
         self._creating, self._idle_from = 0, 0.0
         self._wake = asyncio.Event()
 
     @contextlib.contextmanager
     def taking(self, owner: str, spec: SandboxSpec, is_named: bool) -> Iterator[Spare | None]:
-        """For the whole of a creation. A name that the user chose is the host's name inside, so no spare has it."""
-        shape = None if is_named or self._builder is None else self._builder.shape_of(spec)
+        shape = None if is_named else self._builder.shape_of(spec)
         spare = None if shape is None else self._take((owner, shape))
         self._creating += 1
         try:
@@ -67,7 +85,7 @@ class Spares:
             self._idle_from = time.monotonic() + _IDLE_SECONDS
             self._wake.set()
 
-    def _take(self, kind: _Kind) -> Spare | None:
+    def _take(self, kind: _Kind) -> _Ready | None:
         now = time.monotonic()
         is_repeated = any(each == kind and now - at < limits.SPARE_SECONDS for each, at in self._asked)
         if is_repeated and kind not in self._wanted:
@@ -78,7 +96,6 @@ class Spares:
         return spare
 
     async def keep(self) -> None:
-        """Until cancelled. `close` comes next."""
         while True:
             self._wake.clear()
             now = time.monotonic()
@@ -109,7 +126,6 @@ class Spares:
             await to_its_end(self._add(kind))
 
     async def _add(self, kind: _Kind) -> None:
-        assert self._builder is not None
         (sandbox_id, name), (owner, shape) = new_id_and_name(), kind
         identity = new_identity(sandbox_id)
         plan = Plan(sandbox_id, name, owner, shape, identity.ca_certificate + self._roots, identity.proxy_password)
@@ -121,10 +137,9 @@ class Spares:
         except Exception:  # The server would end with `keep`, and it does as well without spares.
             log.exception("no spare was built")
             return self._wanted.clear()
-        self._ready.append(Spare(sandbox_id, name, identity, kind, time.monotonic() + limits.SPARE_SECONDS))
+        self._ready.append(_Ready(sandbox_id, name, identity, kind, time.monotonic() + limits.SPARE_SECONDS))
 
     async def _remove(self, spare: Spare) -> None:
-        assert self._builder is not None
         try:
             await self._builder.remove_spare(spare.id)
         except Exception:
