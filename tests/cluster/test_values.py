@@ -31,6 +31,7 @@ VALUES = {
     "snapshots": {"space": "12Mi", "spacePerUser": "5Mi"},
     "ceilingPolicy": 'rules: [{deny: forbidden.example.com}, {allow: ["*", "0.0.0.0/0", "::/0"]}]',
     "sandbox": {
+        "warmPool": [{"size": 1, "disk": "777Mi"}],
         "permittedImages": ["registry.example.com/agents/*"],
         "k8s": {"runtimeClassName": "runc-alt", "agentSandbox": True, **EACH_PART},
     },
@@ -54,13 +55,16 @@ def session_box(stockade, controller, policy_file):  # noqa: F811
         yield made
 
 
-def test_each_sandbox_is_a_sandbox_object_under_the_runtime_class(stockade, cluster, new_box):
-    made = new_box()
+@pytest.mark.parametrize("disk", [None, "777Mi"], ids=["ordinary", "warm"])
+def test_each_sandbox_is_a_sandbox_object_under_the_runtime_class(stockade, cluster, new_box, disk):
+    spares = stockade.await_spares(2)
+    made = new_box(disk=disk)
     selector = ["-n", stockade.sandboxes, "-l", f"stockade/sandbox={made.id}"]
     [found], pod = cluster.get("sandboxes", *selector)["items"], stockade.pod_of(made)
 
     assert pod["metadata"]["ownerReferences"][0]["uid"] == found["metadata"]["uid"]
     assert cluster.handler_of(pod) == "runc-alt"
+    assert (pod["metadata"]["name"] in spares) == (disk is not None)
     made.delete()
     assert cluster.get("sandboxes,pods", *selector)["items"] == []
 

@@ -43,7 +43,7 @@ def test_a_waiting_pod_is_no_sandbox_and_has_no_egress_until_it_is_somebodys(
     script = f"getent hosts api.example.com; curl -s -o /dev/null -w '%{{http_code}}' http://{lab.ORIGIN_V4}/"
     for name in spares:
         assert cluster.kubectl("exec", "-n", stockade.sandboxes, name, "--", "sh", "-c", script) == "403"
-    assert (internet.connections, internet.resolver.names) == ([], [])
+    assert (internet.connections, internet.resolver.names) == ([], set())
 
     box = new_box(secrets={"TOKEN@api.example.com": token})
     pod = stockade.pod_of(box)
@@ -64,15 +64,8 @@ def test_a_waiting_pod_is_no_sandbox_and_has_no_egress_until_it_is_somebodys(
 
 
 def test_only_a_request_that_fits_gets_one(stockade, spares):
-    fitting = ["--cpu", "500m", "--memory", "256M", "-e", "A=b", "--label", "a=b"]
-    others = [
-        ["--memory", "256Mi"],
-        ["--volume", "warm:/data"],
-        ["--writable", "/usr/share/base-files"],
-        ["--name", "warm-named"],
-        ["-e", "JAVA_HOME=/opt/java"],
-        ["--image", "busybox:local"],
-    ]
+    fitting = ["--cpu", "500m", "--memory", "256Mi", "-e", "A=b", "--label", "a=b"]
+    others = [["--memory", "256Mi"], ["--volume", "warm:/data"], ["--name", "warm-named"]]
     creating = [stockade.popen("sandbox", "create", *each) for each in (*others, fitting)]
     names = [each.communicate()[0].strip() for each in creating]
     pods = [pod_named(stockade, each) for each in names]

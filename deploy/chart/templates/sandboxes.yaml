@@ -32,6 +32,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, deletecollection]}
   {{- if .Values.sandbox.warmPool }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}  # To note the owner on one that was made ahead.
+  # For the pools of the servers before an upgrade that turns agentSandbox off.
+  - {apiGroups: [agents.x-k8s.io], resources: [sandboxes], verbs: [deletecollection]}
   {{- end }}
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, deletecollection]}
