@@ -21,6 +21,7 @@ SUITES = {
     "rootless": ("boundary", "drivers", "workspace"),
     "vm": (),
 }
+ON_ONE_CLUSTER = {"test_previous_release.py": "upgrade", "test_gvisor_pod.py": "gvisor"}  # With its --cluster.
 
 
 def pytest_addoption(parser):
@@ -49,7 +50,7 @@ def pytest_ignore_collect(collection_path, config):
     kind = config.getoption("cluster")
     if kind == "clients" and parts[:1] == ("proxy",):
         return None
-    if kind != "upgrade" and parts == ("cluster", "test_previous_release.py"):
+    if parts[:1] == ("cluster",) and ON_ONE_CLUSTER.get(parts[-1], kind) != kind:
         return True
     return bool(parts and (parts[0] not in (*SUITES[lab.VARIANT], lab.VARIANT) or "local" in parts[1:])) or None
 

@@ -7,6 +7,7 @@ from boundary.conftest import box, policy_file  # noqa: F401
 from boundary.test_destination import *  # noqa: F403
 from boundary.test_lockdown import *  # noqa: F403
 from boundary.test_names import *  # noqa: F403
+from cluster.test_pod import test_no_connection_from_outside_reaches_the_agent  # noqa: F401
 
 from lab.box import Box
 from lab.sandbox_controller import SandboxController

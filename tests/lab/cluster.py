@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent.parent
 IMAGE, PREVIOUS = ROOT / "build/image/stockade.tar", ROOT / "build/previous"
 QUOTA = 3  # Sandboxes of each user.
 # For pytest's --cluster. Each but the first has a target of its own in the Makefile.
-KINDS = ("usual", "oldest", "clients", "upgrade")
+KINDS = ("usual", "oldest", "gvisor", "clients", "upgrade")
 # Its image lacks the clients of tests/proxy, so the node lends this machine's to each agent.
 CLIENTS = ("usr", "etc/alternatives", "etc/java-*", "etc/chromium*", "etc/fonts", "etc/php", "etc/ssh/ssh_config")
 
@@ -40,6 +40,7 @@ class Cluster:
             "PATH": f"{tools}/env/bin:{os.environ['PATH']}",
             "CLUSTER_DIR": str(self.folder),
             "TOOLS_DIR": str(tools),
+            "RUNSC": str(ROOT / "build/runsc/usr/bin/runsc"),
             "SSL_CERT_FILE": str(self.internet.ca_file),  # For the node's pulls.
             "KUBECONFIG": str(self.folder / "cluster-state/kubeconfig"),
             "HOME": str(self.folder),
@@ -122,6 +123,8 @@ class Release(Stockade):
             },
             "sandbox": {"k8s": {"requests": {"millicpu": 1, "memoryMi": 16}, "schedulingSeconds": 3}},
         }
+        if cluster.kind == "gvisor":
+            self.values["sandbox"]["k8s"]["runtimeClassName"] = "gvisor"
         self.notes = self.upgrade(chart, **values)
         for label, service in (("api", "server"), ("gateway", "gateway")):
             address = self.get("service", f"{name}-{service}")["spec"]["clusterIP"]

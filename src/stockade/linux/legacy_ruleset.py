@@ -26,6 +26,10 @@ def render(family: Family, can_reject: bool) -> str:
     outward += [f"-d {own} -j ACCEPT" for own in family.own]
     outward += ["-j REJECT"] if can_reject else []
     inward.append("-i lo -j ACCEPT")
+    # In gVisor a local packet arrives on the interface that has its address, and the answer to a captured connection
+    # has its far source again by then. There is no match for a connection's state, but none opens with an ACK.
+    inward += [f"-s {own} -j ACCEPT" for own in family.own]
+    inward.append("-p tcp -m tcp --tcp-flags ACK ACK -j ACCEPT")
     lines = [
         *("*filter", ":INPUT DROP [0:0]", ":FORWARD ACCEPT [0:0]", ":OUTPUT DROP [0:0]"),  # gVisor takes no other.
         *(f"-A INPUT {rule}" for rule in inward),
