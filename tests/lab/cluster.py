@@ -48,7 +48,7 @@ class Cluster:
         self.script("up")
         self.script("load", IMAGE)
         if self.kind == "clients":
-            lent = [ROOT / "tests/proxy/clients/programs", ROOT / "build/clients"]
+            lent = [ROOT / "tests/proxy/clients/programs", ROOT / "build/clients", ROOT / "build/gh"]
             lent += [found for each in CLIENTS for found in Path("/").glob(each)]
             (self.folder / "cluster-state/lent").write_text(json.dumps([str(each.resolve()) for each in lent]))
         return self

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from lab.box import Box
+from lab.box import Box, mounted
 from proxy.clients.mocks.git_server import backend, git
 from proxy.clients.mocks.github import GitHub
 from stockade.client.options import creation_request
@@ -71,7 +71,7 @@ def test_gh_reads_opens_a_pull_request_and_comments_and_moves_no_other_ref(stock
     api, by_git, main = GitHub(host, TOKEN), backend(tmp_path / "origin", BASIC), git(origin, "rev-parse", "main")
     server = site(host, lambda request: (by_git if request.path.startswith("/acme/") else api.answer)(request))
     server.also_as(f"api.{host}")
-    with Box(stockade, "--workspace", project, "--git-push", "agent/*", "--mount", gh, env=user) as box:
+    with Box(stockade, "--workspace", project, "--git-push", "agent/*", *mounted(gh), env=user) as box:
         assert f"https://{host}/acme/app/pull/7" in box.ok(f"PATH={gh}:$PATH; {WORKS}", timeout=150)
         assert api.changes == ["createPullRequest", "addComment", "addComment"]
         assert box.denials() == set()
