@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent.parent
 IMAGE, PREVIOUS = ROOT / "build/image/stockade.tar", ROOT / "build/previous"
 QUOTA = 3  # Sandboxes of each user.
 # For pytest's --cluster. Each but the first has a target of its own in the Makefile.
-KINDS = ("usual", "oldest", "clients", "upgrade")
+KINDS = ("usual", "oldest", "gvisor", "clients", "upgrade")
 # Its image lacks the clients of tests/proxy, so the node lends this machine's to each agent.
 CLIENTS = ("usr", "etc/alternatives", "etc/java-*", "etc/chromium*", "etc/fonts", "etc/php", "etc/ssh/ssh_config")
 
@@ -40,6 +40,7 @@ class Cluster:
             "PATH": f"{tools}/env/bin:{os.environ['PATH']}",
             "CLUSTER_DIR": str(self.folder),
             "TOOLS_DIR": str(tools),
+            "RUNSC": str(ROOT / "build/runsc/usr/bin/runsc"),
             "SSL_CERT_FILE": str(self.internet.ca_file),  # For the node's pulls.
             "KUBECONFIG": str(self.folder / "cluster-state/kubeconfig"),
             "HOME": str(self.folder),
@@ -47,7 +48,7 @@ class Cluster:
         self.script("up")
         self.script("load", IMAGE)
         if self.kind == "clients":
-            lent = [ROOT / "tests/proxy/clients/programs", ROOT / "build/clients"]
+            lent = [ROOT / "tests/proxy/clients/programs", ROOT / "build/clients", ROOT / "build/gh"]
             lent += [found for each in CLIENTS for found in Path("/").glob(each)]
             (self.folder / "cluster-state/lent").write_text(json.dumps([str(each.resolve()) for each in lent]))
         return self
@@ -94,9 +95,13 @@ class Cluster:
 
     def signal(self, pod, container, name):
         """To its first process."""
+        self.task(pod, container, "kill", "-s", f"SIG{name}")
+
+    def task(self, pod, container, *words):
+        """Has containerd do something to the container."""
         statuses = [*pod["status"].get("initContainerStatuses", ()), *pod["status"]["containerStatuses"]]
         [task] = [each["containerID"].rpartition("/")[2] for each in statuses if each["name"] == container]
-        self.script("run", "ctr", "-n", "k8s.io", "tasks", "kill", "-s", f"SIG{name}", task)
+        self.script("run", "ctr", "-n", "k8s.io", "tasks", *words, task)
 
     def install(self, name="stockade", chart=CHART, **values):
         return Release(self, name, chart, values)
@@ -106,7 +111,7 @@ class Release(Stockade):
     """The command, with the first admin's token."""
 
     def __init__(self, cluster, name, chart, values):
-        super().__init__()
+        super().__init__(cluster.internet.ca_file)  # The command itself asks indexes, for --packages.
         self.cluster, self.name, self.sandboxes = cluster, name, f"{name}-sandboxes"
         self.values = {
             "extraCa": cluster.internet.ca_file.read_text(),
@@ -118,6 +123,8 @@ class Release(Stockade):
             },
             "sandbox": {"k8s": {"requests": {"millicpu": 1, "memoryMi": 16}, "schedulingSeconds": 3}},
         }
+        if cluster.kind == "gvisor":
+            self.values["sandbox"]["k8s"]["runtimeClassName"] = "gvisor"
         self.notes = self.upgrade(chart, **values)
         for label, service in (("api", "server"), ("gateway", "gateway")):
             address = self.get("service", f"{name}-{service}")["spec"]["clusterIP"]
@@ -174,6 +181,20 @@ class Release(Stockade):
     def pod_of(self, box):
         found = self.cluster.get("-n", self.sandboxes, "pods", "-l", f"stockade/sandbox={box.id}")["items"]
         return found[0] if found else None
+
+    def spares(self):
+        """The pods that wait in the warm pool, by name."""
+        pods = self.cluster.get("-n", self.sandboxes, "pods")["items"]
+        return {x["metadata"]["name"]: x for x in pods if "stockade/owner" not in x["metadata"]["annotations"]}
+
+    def await_spares(self, count, without=()):
+        def ready():
+            time.sleep(0.3)
+            found = self.spares()
+            is_whole = len(found) == count and found.keys().isdisjoint(without)
+            return is_whole and all(each["status"]["phase"] == "Running" for each in found.values()) and [found]
+
+        return eventually(ready, 90)[0]
 
     def sql(self, query):
         """The words of the bundled database's answer."""
