@@ -106,23 +106,26 @@ ODD_FILES = """
 import os, socket
 os.chdir("/v"); os.mkfifo("fifo"); socket.socket(socket.AF_UNIX).bind("socket")
 open("-a\\nb", "w").close(); os.utime("-a\\nb", (0, 2**32)); os.setxattr("-a\\nb", "user.a=b", b"\\xff\\0")
-os.chmod("-a\\nb", 0o400); os.chdir(os.environ["HOME"])
-for _ in range(20): os.mkdir("d" * 250); os.chdir("d" * 250)
+os.chmod("-a\\nb", 0o400)
+for top in ("/v", os.environ["HOME"]):
+    os.chdir(top); open("beside", "w").write("kept")
+    for _ in range(15): os.mkdir("é" * 125); os.chdir("é" * 125)
+    for size in range(1, 256): os.makedirs("d" * 100 + "/" + "d" * size)
 """
 
 
-def test_odd_files_come_back_and_no_backup_is_made_that_could_not_be_restored(fresh_stockade, tmp_path):
+def test_odd_files_come_back_and_one_that_could_not_is_named_and_spoils_no_backup(fresh_stockade, tmp_path):
     old, new, file = fresh_stockade(), fresh_stockade(), tmp_path / "backup"
     box = Box(old, "--volume", "odd:/v")
     old.ok("exec", box.name, "--", "python3", "-c", ODD_FILES)
     old.ok("sandbox", "snapshot", box.name, "deep")
 
-    refused = old("server", "backup", file).stderr
-    assert ("too long to be restored" in refused, os.listdir(tmp_path)) == (True, []), refused
+    made = old("server", "backup", file)
+    assert (made.returncode, "'s snapshot deep;" in made.stderr) == (1, True), made.stderr
+    assert ("'s volume odd;" in made.stderr) == (os.geteuid() != 0)  # Root's is a disk image.
 
-    old.ok("snapshot", "delete", "deep")
-    old.ok("server", "backup", file)
     new.ok("server", "restore", file)
+    assert new.sh("cat ~/beside /v/beside", "--from", "deep", "--volume", "odd:/v").stdout == "keptkept"
     look = "import os; print(os.getxattr('/v/-a\\nb', 'user.a=b').hex(), os.path.exists('/v/fifo'))"
     assert new.ok("run", "--rm", "--volume", "odd:/v", "--", "python3", "-c", look) == "ff00 True\n"
 

@@ -106,17 +106,22 @@ def rotate_key(api: Api, arguments: Arguments) -> None:
         say(f"now {rotated['remaining_step']}")
 
 
-def backup(api: Api, arguments: Arguments) -> None:
+def backup(api: Api, arguments: Arguments) -> int:
     if arguments.file in ("", "-"):
         raise InvalidInput("a backup goes to a file; name one")
     if not (api.is_remote or os.path.exists(f"{api.home}/stockade.db")):
         raise InvalidInput(f"{api.home} holds no install; check STOCKADE_HOME, and who runs this command")
     made = api.call("POST", path("server", "backup"), {"file": os.path.abspath(arguments.file)})
     if arguments.json:
-        return print_json(made)
-    files = ", ".join(counted(made[f"{each}s"], each) for each in ("volume", "snapshot", "image"))
-    say(f"{arguments.file} holds the key, credentials, policies, tokens, sandboxes' settings, the audit trail, {files}")
-    say("keep it secret: whoever has it can read every credential")
+        print_json(made)
+    else:
+        files = ", ".join(counted(made[f"{each}s"], each) for each in ("volume", "snapshot", "image"))
+        kept = "the key, credentials, policies, tokens, sandboxes' settings, the audit trail"
+        say(f"{arguments.file} holds {kept}, {files}")
+        say("keep it secret: whoever has it can read every credential")
+    for each in made["incomplete"]:
+        say(f"it lacks the paths of about 4,000 bytes or more in {each}; have those removed or shortened")
+    return 1 if made["incomplete"] else 0
 
 
 def restore(api: Api, arguments: Arguments) -> None:

@@ -15,3 +15,4 @@ class Backup:
     volumes: int
     snapshots: int
     images: int
+    incomplete: tuple[str, ...] = ()  # Those that lack a path that is too long. Only the command is told.

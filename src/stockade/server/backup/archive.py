@@ -36,6 +36,8 @@ PARTS = ("key", "spools", "volumes", "snapshots", "images", "workspaces", "confi
 _IN_A_TREE = re.compile(r"(volumes/[^/]+/[^/]+\.files|snapshots/layers/[^/]+/files|images/sha256-\w+/files)/")
 _OPTIONS = ("--numeric-owner", "--xattrs", "--xattrs-include=*", "--xattrs-exclude=security.selinux")
 _LONGEST_PATH = 4095  # tar packs a longer one, and cannot unpack it.
+_TOO_LONG = "?" * _LONGEST_PATH + "*"  # A pattern. A folder's name in the file gains a slash.
+_IN_BYTES = {"LC_ALL": "C"}
 _MANIFEST_BYTES = 64 * limits.KIB
 
 
@@ -46,15 +48,21 @@ class Writer:
         self._frame = zstd.ZstdFile(file, "w", options={zstd.CompressionParameter.checksum_flag: 1})
         self.close = self._frame.close
 
-    def add(self, folder: Path, names: Sequence[str], may_gain_links: bool = False) -> None:
-        """A file that changes meanwhile is a failure, unless it is one whose count of links alone can."""
+    def add(self, folder: Path, names: Sequence[str], may_gain_links: bool = False) -> list[str]:
+        """A file that changes meanwhile is a failure, unless it is one whose count of links alone can.
+
+        Returns the names beneath which a path was left out for its length. A sandbox can make one, and must not
+        thereby keep all else from being saved.
+        """
         with open(memfd_create("names"), "w+b") as listed:
             listed.write(b"".join(os.fsencode(each) + b"\0" for each in names))
             listed.seek(0)
             argv = ["--create", "--format=posix", "--sparse", "--warning=no-file-ignored", "--null", "--files-from=-"]
+            argv = ["--anchored", f"--exclude={_TOO_LONG}", *argv]
             with _tar(folder, argv, listed, subprocess.PIPE, is_strict=not may_gain_links) as tar:
                 assert tar.stdout is not None
                 shutil.copyfileobj(tar.stdout, self._frame, limits.MIB)
+        return [each for each in names if _has_too_long_path(folder, each)]
 
 
 def check(file: BinaryIO) -> Backup:
@@ -88,6 +96,14 @@ def unpack(file: BinaryIO, folder: Path) -> None:
             shutil.copyfileobj(frame, tar.stdin, limits.MIB)
 
 
+def _has_too_long_path(folder: Path, name: str) -> bool:
+    argv = [programs.path_of("find"), name, "-path", _TOO_LONG, "-printf", "found", "-quit"]
+    found = subprocess.run(argv, cwd=folder, env=_IN_BYTES, capture_output=True, check=False)
+    if found.returncode:
+        raise Unavailable(f"cannot read all of {folder / name}; check it and its disk")
+    return bool(found.stdout)
+
+
 def _manifest(archive: tarfile.TarFile) -> Backup:
     first = archive.next()
     if first is None or first.name != MANIFEST or not first.isfile() or not (content := archive.extractfile(first)):
@@ -107,11 +123,10 @@ def _check_member(member: tarfile.TarInfo, links: set[str]) -> None:
         return parts[0] in PARTS and {"", ".", ".."}.isdisjoint(parts) and not is_behind_link
 
     name = member.name
-    if len(os.fsencode(name)) > _LONGEST_PATH:
-        raise InvalidInput(f"would hold a path that is too long to be restored, {quoted(name[:200])}; remove that")
-    is_sound = is_inside(name) and (member.isfile() or member.isdir() or _IN_A_TREE.match(name))
+    is_sound = len(os.fsencode(name)) <= _LONGEST_PATH and is_inside(name)
+    is_sound = is_sound and bool(member.isfile() or member.isdir() or _IN_A_TREE.match(name))
     if member.islnk():
-        is_sound = is_sound and is_inside(member.linkname) and _IN_A_TREE.match(member.linkname)
+        is_sound = is_sound and is_inside(member.linkname) and bool(_IN_A_TREE.match(member.linkname))
     if not is_sound or name in links:
         raise InvalidInput(f"holds {quoted(name[:200])}, which no backup does; take another file")
     if member.issym() or (member.islnk() and member.linkname in links):
@@ -125,7 +140,7 @@ def _tar(
     """To tar, an attribute that it could not set is only a warning. With `is_strict`, all that it says is a failure."""
     whole = [programs.path_of("tar"), "--file=-", f"--directory={folder}", *_OPTIONS, *argv]
     with open(memfd_create("said"), "w+", errors="replace") as errors:
-        with subprocess.Popen(whole, stdin=stdin, stdout=stdout, stderr=errors, env={"LC_ALL": "C"}) as tar:
+        with subprocess.Popen(whole, stdin=stdin, stdout=stdout, stderr=errors, env=_IN_BYTES) as tar:
             yield tar
         errors.seek(0)
         said = errors.readline(limits.RECORD_TEXT).strip()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import os
 import shutil
@@ -76,23 +77,36 @@ class Backups:
         volumes = await driver.list_volumes()
         backup = Backup(FORMAT, clock.format_time(clock.now()), is_rootless(), len(volumes), *counts)
         with await asyncio.to_thread((draft / "file").open, "xb") as file:  # With mode 600, by the server's umask.
-            writer = archive.Writer(file)
+            writer, incomplete = archive.Writer(file), list[str]()
             try:
                 await in_own_thread(lambda: _add_small_files(writer, small, home, backup))
                 for volume in volumes:
                     async with self._at_rest(volume):
-                        await in_own_thread(functools.partial(self._add_volume, writer, volume))
+                        if await in_own_thread(functools.partial(self._add_volume, writer, volume)):
+                            incomplete.append(f"{volume.owner}'s volume {volume.name}")
                 names = [str(each.relative_to(home)) for each in trees]
-                await in_own_thread(lambda: writer.add(home, names, may_gain_links=True))
+                for name in await in_own_thread(lambda: writer.add(home, names, may_gain_links=True)):
+                    incomplete += self._users_of(Path(name).name) or [name]
             finally:
                 await asyncio.to_thread(writer.close)
-        return backup
+        return dataclasses.replace(backup, incomplete=tuple(dict.fromkeys(incomplete)))
 
-    def _add_volume(self, writer: archive.Writer, volume: Volume) -> None:
+    def _users_of(self, tree: str) -> list[str]:
+        """The snapshots and images that have this layer or these files."""
+        return [
+            f"{each.owner}'s snapshot {each.name}"
+            for each in self._driver.snapshots.list()
+            if any(layer.id == tree for stack in each.layers.values() for layer in stack)
+        ] + [
+            f"{each.owner}'s image {each.reference}"
+            for each in self._driver.images.list()
+            if each.digest.replace(":", "-") == tree
+        ]
+
+    def _add_volume(self, writer: archive.Writer, volume: Volume) -> list[str]:
         home = self._platform.home
         with self._driver.disks.flushed_volume(volume.owner, volume.name) as place:
-            if place.exists():  # It may have been deleted since it was listed.
-                writer.add(home, [str(place.relative_to(home))])
+            return writer.add(home, [str(place.relative_to(home))]) if place.exists() else []  # Or deleted by now.
 
     @contextlib.asynccontextmanager
     async def _at_rest(self, volume: Volume) -> AsyncIterator[None]:
