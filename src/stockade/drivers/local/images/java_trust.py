@@ -25,9 +25,9 @@ def cover_own_stores(root: Path, store: Path, spec: SandboxSpec, lent: Sequence[
     folders += [f"{each}/lib/jvm" for each in lent]
     homes = filter(None, (env.get(VARIABLE) for env in (spec.image.env, spec.env)))
     named = [os.path.normpath(f"/{home.lstrip('/')}") for home in homes]
-    with no_links.opened(str(store)) as source:
+    with no_links.opened(str(store)) as source, no_links.opened(str(root)) as top:
         for path in {f"{jdk}/{inner}" for jdk in (*named, *lent, *_candidates(root, folders)) for inner in _IN_A_JDK}:
-            if any(lies_in(path, folder) for folder in spared):
+            if not kernel.exists_in(top, path) or any(lies_in(path, folder) for folder in spared):
                 continue
             with contextlib.ExitStack() as stack:
                 try:
