@@ -50,7 +50,7 @@ def outside(path):
 def inside(path, *command):
     tap, link = new_tap("eth0"), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     link.connect(path)
-    ip(f"link set eth0 address 02:{os.urandom(5).hex(':')} up")
+    ip(f"link set eth0 address 02:{os.urandom(5).hex(':')} mtu 2000 up")  # Here the MTU counts the frame's header too.
     for address, (prefix, router) in zip(os.environ["POD_ADDRESSES"].split(","), NETWORKS, strict=True):
         ip(f"address add {address}{prefix} dev eth0")
         ip(f"route add default via {router} dev eth0")

@@ -69,22 +69,30 @@ class RemoteServer:
             raise _unusable_roots(error) from None
 
     async def connect(self, waiter: Waiter) -> Connection:
-        place, context = self.address, self._context or await waiter.offload(self.load_roots)
         try:
-            plain = await self._dial(waiter)
-            secured = context.wrap_socket(plain, server_hostname=self._host, do_handshake_on_connect=False)
-            connection = Connection(secured, waiter)
-            try:
-                await connection.when_ready(secured.do_handshake, writing=False)
-            except BaseException:
-                connection.close()
-                raise
+            if self._context is not None:
+                try:
+                    return await self._shake_hands(self._context, waiter)
+                except ssl.SSLCertVerificationError:  # The file may have gained a renewed CA since it was read.
+                    if not (self._roots and os.access(self._roots, os.R_OK)):
+                        raise
+            return await self._shake_hands(await waiter.offload(self.load_roots), waiter)
         except ssl.SSLCertVerificationError as error:
             raise Unavailable(
-                f"the certificate of {place} is not trusted ({error.verify_message}); set STOCKADE_SERVER_CA"
+                f"the certificate of {self.address} is not trusted ({error.verify_message}); set STOCKADE_SERVER_CA"
             ) from None
         except (OSError, UnicodeError) as error:
-            raise Unavailable(f"cannot reach the server at {place}: {error}; check STOCKADE_SERVER") from None
+            raise Unavailable(f"cannot reach the server at {self.address}: {error}; check STOCKADE_SERVER") from None
+
+    async def _shake_hands(self, context: ssl.SSLContext, waiter: Waiter) -> Connection:
+        plain = await self._dial(waiter)
+        secured = context.wrap_socket(plain, server_hostname=self._host, do_handshake_on_connect=False)
+        connection = Connection(secured, waiter)
+        try:
+            await connection.when_ready(secured.do_handshake, writing=False)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     def load_roots(self) -> ssl.SSLContext:

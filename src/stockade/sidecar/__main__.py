@@ -48,7 +48,7 @@ async def _trust_bundle(forwarder: Forwarder) -> str:
         except OSError as error:
             if time.monotonic() > deadline:
                 fix = "check that the gateway's pods are ready, and that no NetworkPolicy is in the way"
-                raise SandboxFailed(f"its pod reaches no gateway ({error or 'no answer'}); {fix}") from None
+                raise SandboxFailed(f"its pod reaches no gateway ({str(error) or 'no answer'}); {fix}") from None
             await asyncio.sleep(0.2)
 
 

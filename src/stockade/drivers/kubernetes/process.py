@@ -63,7 +63,7 @@ class PodProcess:
             if process is not None:
                 process.close()
             if isinstance(error, TimeoutError | Unavailable):
-                raise SandboxFailed(f"the command could not start: {error or 'the node did not answer'}") from None
+                raise SandboxFailed(f"the command could not start: {str(error) or 'the node did not answer'}") from None
             raise
         if not process._has_started:
             raise process._explained(command)

@@ -18,6 +18,8 @@ from stockade.policy.hosts import Host
 
 Document = dict[str, Any]
 
+_ACCEPTED = "application/json, application/jwk-set+json"  # Kubernetes gives its keys only as the second.
+
 
 class IssuerClient:
     """Follows no redirect. Each call has a thread of its own, so an issuer that hangs takes none of the database's."""
@@ -61,7 +63,7 @@ class IssuerClient:
                     "GET" if body is None else "POST",
                     url,
                     body=body,
-                    headers={**headers, "Accept": "application/json"},
+                    headers={**headers, "Accept": _ACCEPTED},
                     timeout=limits.ISSUER_SECONDS,
                     retries=False,
                     redirect=False,

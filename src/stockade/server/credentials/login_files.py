@@ -80,6 +80,6 @@ async def _write(
                 process.end_input()
                 problem = await process.wait() and "something in the home is in its way"
     except (StockadeError, OSError) as error:
-        problem = f"{error or 'it took too long'} (this needs a static busybox on the host)"
+        problem = f"{str(error) or 'it took too long'} (this needs a static busybox on the host)"
     if problem:
         raise SandboxFailed(f"cannot write the {what} {path}: {problem}")
