@@ -361,6 +361,7 @@ DATABASE_SECONDS = 5.0  # For PostgreSQL to take a connection, or to acknowledge
 LOOK_SECONDS = 0.2  # Between a server's looks for changes that another has made.
 BEAT_SECONDS = 1.0  # Between a server's signs of life, to the database and then to each gateway.
 GRANT_SECONDS = 5.0  # A gateway serves a server's sandboxes this long after its last sign of life.
+CATCH_UP_SECONDS = 60.0  # For a server to put a change in force for all its sandboxes. Then it gives no more signs.
 FENCE_SECONDS = 6.0  # A server that has not reached the database for this long starts afresh...
 REPLICA_SECONDS = 10.0  # ...and after this long, the others take over its sandboxes.
 KEPT_LOG_BYTES = 1 * MIB  # Of a stopped sandbox's log, which lies in the database.

@@ -40,8 +40,10 @@ class Replication:
 
     def addresses(self) -> list[str]:
         """Of the live servers. Raises Unavailable unless this one is sure to be among them, and up to date."""
-        if time.monotonic() - min(self._renewed_at, self._looked_at) > 3 * limits.BEAT_SECONDS:
+        if time.monotonic() - self._renewed_at > 3 * limits.BEAT_SECONDS:
             raise Unavailable("the server cannot reach its database")
+        if time.monotonic() - self._looked_at > limits.CATCH_UP_SECONDS:
+            raise Unavailable("the server is behind with the others' changes")
         return [each.address for each in self._all]
 
     async def address_of_replica_running(self, name_or_id: str) -> str | None:
@@ -115,13 +117,14 @@ class Replication:
     async def _settle(self) -> None:
         await self._platform.trail.store_own()
         count, replicas = await asyncio.to_thread(self._store.replicas.look)
-        deadline = time.monotonic() + limits.REPLICA_SECONDS + limits.GRANT_SECONDS
+        deadline = time.monotonic() + limits.CATCH_UP_SECONDS + limits.GRANT_SECONDS  # Its leases have ended by then.
         while any(0 <= each.seen < count for each in replicas) and time.monotonic() < deadline:
             self._look_now.set()
             await asyncio.sleep(_POLL_SECONDS)
             _, replicas = await asyncio.to_thread(self._store.replicas.look)
 
     async def _look(self) -> None:
+        began = time.monotonic()
         count, self._all = await asyncio.to_thread(self._store.replicas.look)
         if count != self._own.seen:
             platform = self._platform
@@ -131,7 +134,7 @@ class Replication:
                 await step()
             self._own = Replica(self._own.id, self._own.address, count)
             await asyncio.to_thread(self._store.replicas.renew, self._own)
-        self._looked_at = time.monotonic()
+        self._looked_at = began
 
     async def _take_over(self, group: asyncio.TaskGroup) -> None:
         """Egress returns with a sandbox's grant, so the next claim does not wait for Kubernetes' word on its pod."""
