@@ -28,7 +28,7 @@ def own_resolvers(monkeypatch):
 
 
 def test_the_agent_runs_on_gvisors_kernel_with_an_interface_of_its_own(box):  # noqa: F811
-    assert "gVisor" in box.ok("/.stockade/busybox dmesg")
+    assert box.ok("uname -r").strip() == "4.4.0"  # What gVisor says on every host.
     assert "default via 10.244.0.1 dev eth0" in box.ok("ip route")
 
 
