@@ -31,7 +31,7 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 .PHONY: test-all test-most test-sandboxes test-protocols test-agents bench-growth bench-workspace bench-snapshots bytecode
 .PHONY: bench-work bench-fleet test-compiled
 .PHONY: test-vm test-vm-boundary test-pythons test-suites
-.PHONY: test-cluster-oldest test-cluster-gvisor test-cluster-clients test-cluster-upgrade
+.PHONY: test-cluster-oldest test-cluster-gvisor test-cluster-clients test-cluster-upgrade test-cluster-keys
 .PHONY: launcher reference state-fixture bench-inspectors
 .PHONY: programs demo-programs bench-programs cluster-programs python wheelhouse clients frameworks projects
 
@@ -109,16 +109,18 @@ test-cluster: programs .venv/.done build/cluster/installed build/oidc/.done
 	$(MAKE) --no-print-directory image
 	$(BIN)/pytest --variant cluster -p no:cacheprovider $(CLUSTER_TESTS) $(ARGS)
 
-# These four clusters are no part of `make test`.
+# These five clusters are no part of `make test`.
 test-cluster-oldest: TESTS := tests/boundary/test_{lockdown,names,injection,address_guard,verify}.py tests/cluster/test_{pod,admission,control_plane}.py
 test-cluster-gvisor: TESTS := tests/cluster/test_gvisor_pod.py
 test-cluster-clients: TESTS := $(PROTOCOL_TESTS)
 test-cluster-upgrade: TESTS := tests/cluster/test_previous_release.py
+test-cluster-keys: TESTS := tests/cluster/test_rotation.py
 test-cluster-oldest: build/cluster-oldest/installed
 test-cluster-gvisor: build/cluster/installed build/runsc/usr/bin/runsc
 test-cluster-clients: build/cluster/installed clients
 test-cluster-upgrade: build/cluster/installed build/previous/stockade.tar
-test-cluster-oldest test-cluster-gvisor test-cluster-clients test-cluster-upgrade: test-cluster-%: programs .venv/.done image
+test-cluster-keys: build/cluster/installed
+$(addprefix test-cluster-,oldest gvisor clients upgrade keys): test-cluster-%: programs .venv/.done image
 	bash -c '$(BIN)/pytest --variant cluster --cluster $* -p no:cacheprovider $(TESTS) "$$@"' - $(ARGS)
 
 build/cluster-oldest/installed: | cluster-programs

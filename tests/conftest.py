@@ -21,7 +21,8 @@ SUITES = {
     "rootless": ("boundary", "drivers", "workspace"),
     "vm": (),
 }
-ON_ONE_CLUSTER = {"test_previous_release.py": "upgrade", "test_gvisor_pod.py": "gvisor"}  # With its --cluster.
+# Each runs only with its --cluster.
+ON_ONE_CLUSTER = {"test_previous_release.py": "upgrade", "test_gvisor_pod.py": "gvisor", "test_rotation.py": "keys"}
 
 
 def pytest_addoption(parser):

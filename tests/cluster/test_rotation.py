@@ -1,4 +1,4 @@
-"""The manual's procedures for a cluster's key, certificates and database, while a sandbox keeps calling."""
+"""The manual's procedures for a cluster's key, certificates and database. `make test-cluster-keys` runs them."""
 
 import json
 import secrets
@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from lab.box import Box
 from lab.sdk import output
 from lab.waiting import eventually
 
@@ -62,30 +63,43 @@ def test_every_certificate_is_renewed_and_a_sandbox_from_before_keeps_its_egress
     assert set(stockade.json("server", "status")["certificates"]) == {"api", "server", "gateway", "database"}
 
 
-def test_the_bundled_database_is_dumped_and_restored_into_an_empty_one(stockade):
-    def in_database(script):
+def test_a_dump_and_the_secret_are_restored_into_a_new_install(stockade, cluster, internet, token, tmp_path):
+    def in_database(script, input=None):
         login = "export PGHOST=localhost PGUSER=stockade PGPASSWORD=$(cat /secrets/database-password)"
-        pod = f"{stockade.name}-database-0"
-        stockade.cluster.kubectl("exec", "-n", stockade.name, pod, "--", "sh", "-ec", f"{login}; {script}")
+        return kubectl(
+            "exec", "-i", f"{stockade.name}-database-0", "--", "sh", "-ec", f"{login}; {script}", input=input
+        )
+
+    def kubectl(*words, input=None):
+        return cluster.kubectl("-n", stockade.name, *words, input=input)
 
     def scale(replicas):
-        parts = (f"deployment/{stockade.name}-{each}" for each in ("server", "gateway"))
-        stockade.cluster.kubectl("scale", "-n", stockade.name, *parts, f"--replicas={replicas}")
+        kubectl("scale", "deployment", f"{stockade.name}-server", f"{stockade.name}-gateway", f"--replicas={replicas}")
 
-    stockade.ok("credential", "set", "dumped", "--env", "KEY", "--host", "api.example.com", input="the-real-value")
-    head = stockade.ok("audit", "verify").strip()
+    (policy := tmp_path / "policy.yaml").write_text("rules: [{allow: api.example.com, credentials: [dumped]}]")
+    stockade.ok("credential", "set", "dumped", "--env", "TOKEN", "--host", "api.example.com", input=token)
+    stockade.ok("policy", "set", "dumped", policy)
+    box, head = Box(stockade, "--policy", "dumped"), stockade.ok("audit", "verify").strip()
     assert "pg_dump" in stockade("server", "backup", "file").stderr
-    in_database("pg_dump --format=custom postgres >/data/dump")
-    stockade.ok("credential", "delete", "dumped")
+    dump = in_database("pg_dump --format=custom postgres | base64")
+    secret = stockade.get("secret", stockade.name) | {"metadata": {"name": stockade.name}}
+
+    cluster.run("helm", "uninstall", stockade.name, "-n", stockade.name)
+    kubectl("delete", "namespace", stockade.name, stockade.sandboxes, "--ignore-not-found")
+    kubectl("create", "namespace", stockade.name)
+    kubectl("create", "-f", "-", input=json.dumps(secret))
+    stockade.upgrade()
+    stockade.name_services()
+    stockade.await_health()
+    assert stockade.json("credential", "list") == []
 
     scale(0)
     eventually(lambda: not stockade.pods("server") + stockade.pods("gateway"), 90)
     in_database("psql postgres -c 'DROP SCHEMA public CASCADE; CREATE SCHEMA public'")
-    in_database(
-        "pg_restore --no-owner --no-privileges --single-transaction --dbname postgres </data/dump; rm /data/dump"
-    )
+    in_database("base64 -d | pg_restore --no-owner --no-privileges --single-transaction --dbname postgres", dump)
     scale(2)
     stockade.await_health()
 
     stockade.ok("audit", "verify", "--head", head)
-    stockade.ok("credential", "delete", "dumped")
+    eventually(lambda: stockade("sandbox", "start", box.name).returncode == 0 and box.sh(CALL).stdout == "200", 60)
+    assert internet.requests[-1].header("Authorization") == f"Bearer {token}"

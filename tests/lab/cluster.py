@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent.parent
 IMAGE, PREVIOUS = ROOT / "build/image/stockade.tar", ROOT / "build/previous"
 QUOTA = 3  # Sandboxes of each user.
 # For pytest's --cluster. Each but the first has a target of its own in the Makefile.
-KINDS = ("usual", "oldest", "gvisor", "clients", "upgrade")
+KINDS = ("usual", "oldest", "gvisor", "clients", "upgrade", "keys")
 # Its image lacks the clients of tests/proxy, so the node lends this machine's to each agent.
 CLIENTS = ("usr", "etc/alternatives", "etc/java-*", "etc/chromium*", "etc/fonts", "etc/php", "etc/ssh/ssh_config")
 
@@ -126,9 +126,7 @@ class Release(Stockade):
         if cluster.kind == "gvisor":
             self.values["sandbox"]["k8s"]["runtimeClassName"] = "gvisor"
         self.notes = self.upgrade(chart, **values)
-        for label, service in (("api", "server"), ("gateway", "gateway")):
-            address = self.get("service", f"{name}-{service}")["spec"]["clusterIP"]
-            cluster.internet.resolver.quiet_zones[f"{label}.{name}.internal"] = address
+        self.name_services()
         secret = self.secret()
         (self.home / "ca.pem").write_text(secret["ca.crt"])
         self.env |= {
@@ -137,6 +135,11 @@ class Release(Stockade):
             "STOCKADE_TOKEN": secret["admin-token"],
         }
         self.await_health()
+
+    def name_services(self):
+        for label, service in (("api", "server"), ("gateway", "gateway")):
+            address = self.get("service", f"{self.name}-{service}")["spec"]["clusterIP"]
+            self.cluster.internet.resolver.quiet_zones[f"{label}.{self.name}.internal"] = address
 
     def upgrade(self, chart=Cluster.CHART, **changes):
         """Returns once the new pods are ready and the old ones are gone. The changes last until the next call."""
