@@ -68,6 +68,8 @@ class Fleet:
             for number in numbers:
                 command = ["agent"] if number < BUSY else []  # Which shows the stand-in their placeholders.
                 await self._api("POST", "sandboxes", {"policy": "fleet", "command": command}, number)
+                if number % 1000 == 999:
+                    print(f"{time.strftime('%X')} {number + 1:,} sandboxes", file=sys.stderr, flush=True)
 
         seconds = await _timed(asyncio.gather(*(create() for _ in range(CREATORS))))
         self._add_row(f"Creating them, {CREATORS} at a time", f"{count / seconds:.0f} a second")
@@ -119,6 +121,8 @@ class Fleet:
             await self._step(f"A new {part} is ready after", self._add(part))
             await self._step(f"A {part} leaves, and lookups are answered", self._end(part, signal.SIGTERM))
         await self._step("A server is killed, and lookups are answered", self._end("server", signal.SIGKILL))
+        for part, size in self._memory().items():
+            self._add_row(f"Memory of the largest {part} after all that", f"{size:.0f} MiB")
 
     async def _step(self, what: str, work: Awaitable[object]) -> None:
         before, seconds = self._sidecars.connections, await _timed(work)

@@ -49,8 +49,8 @@ class Kubernetes:
     async def _add_pod(self, request: web.Request) -> web.Response:
         pod = await request.json()
         await self._start_sidecar(self._credentials.pop(pod["metadata"]["name"]))
-        pod["metadata"]["resourceVersion"], pod["status"] = "1", _RUNNING
-        line = json.dumps({"type": "ADDED", "object": pod}).encode() + b"\n"
+        pod["metadata"]["resourceVersion"], pod["status"] = str(len(self._pods) + 1), _RUNNING
+        line = _added(pod)
         self._pods[pod["metadata"]["labels"][SANDBOX]] = pod
         for watch in self._watches:
             watch.put_nowait(line)
@@ -61,7 +61,10 @@ class Kubernetes:
         if "watch" in query:
             await (reply := web.StreamResponse()).prepare(request)
             lines = asyncio.Queue[bytes]()
-            self._watches |= {lines} if are_pods else set()
+            if are_pods:
+                self._watches.add(lines)
+                for pod in list(self._pods.values())[int(query["resourceVersion"]) :]:
+                    lines.put_nowait(_added(pod))
             try:
                 async with asyncio.timeout(int(query["timeoutSeconds"])):
                     while True:
@@ -75,7 +78,7 @@ class Kubernetes:
         elif "limit" in query:
             end = (start := int(query.get("continue", 0))) + int(query["limit"])
             found, more = found[start:end], {"continue": str(end)} if end < len(found) else {}
-        return web.json_response({"metadata": {"resourceVersion": "1", **more}, "items": found})
+        return web.json_response({"metadata": {"resourceVersion": str(len(self._pods)), **more}, "items": found})
 
     async def _exec(self, request: web.Request) -> web.WebSocketResponse:
         await (socket := web.WebSocketResponse(protocols=["v4.channel.k8s.io"])).prepare(request)
@@ -89,6 +92,10 @@ class Kubernetes:
             await socket.send_bytes(b"\1" + _frame(b"R", b"") + _frame(b"X", bytes(4) + b"workdir\0/\0"))
         await socket.close()
         return socket
+
+
+def _added(pod: dict[str, Any]) -> bytes:
+    return json.dumps({"type": "ADDED", "object": pod}).encode() + b"\n"
 
 
 def _frame(kind: bytes, body: bytes) -> bytes:

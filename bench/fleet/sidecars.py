@@ -28,6 +28,7 @@ class Service:
 
 
 class Sidecar(Forwarder):
+    handshakes = asyncio.Semaphore(64)  # Of them all. Thousands at once would stall this one process for seconds.
     bundle = ""
     connections = 0  # For lookups: more than one means that it was cut off.
     heard: asyncio.Future[bool] | None = None
@@ -38,7 +39,8 @@ class Sidecar(Forwarder):
 
     async def _open(self, words: str):
         self.connections += words == "lookups"
-        return await super()._open(words)
+        async with self.handshakes:
+            return await super()._open(words)
 
     def _hear(self, words: list[str]) -> None:
         self._is_connected.set()

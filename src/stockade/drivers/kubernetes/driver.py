@@ -171,8 +171,10 @@ class KubernetesDriver:
                 return await asyncio.wait_for(self._pods.until(name, outcome), _LOOK_SECONDS + waited / 10)
             pod = self._pods.get(name)
             if waited > self._placement.scheduling_seconds:
-                if pod is None:
+                if pod is None and self._placement.uses_sandbox_objects:
                     return "no pod was made for it; check that the agent-sandbox controller runs, and read its log"
+                if pod is None:
+                    return "Kubernetes took its pod, and has not reported on it; check the API server, and try again"
                 if cause := causes.of_waiting_for_a_node(pod):
                     return cause
             if cause := causes.in_events(await self._api.items("events", fieldSelector=f"involvedObject.name={name}")):
