@@ -43,11 +43,13 @@ SANDBOX_TESTS := tests/drivers tests/workspace
 COMPILED_CORE := tests/net $(wildcard tests/wire/test_http*.py) tests/proxy/test_like_requests.py \
 	$(addprefix tests/proxy/protocols/test_,pairings.py http2_streams.py websocket.py)
 COMPILED_TESTS := tests/net tests/wire tests/proxy/test_like_requests.py $(PROTOCOL_TESTS) tests/boundary tests/drivers/test_ports.py
+BOUNDARY_CORE := $(patsubst %,tests/boundary/test_%.py,lockdown identity names destination address_guard injection \
+	trust streams policy_change audit approvals verify)
 PRESET_TESTS := tests/agents/test_presets.py
 
-test: CLUSTER_TESTS := tests/boundary tests/cluster
-test: GVISOR_TESTS := tests/boundary tests/gvisor
-test: ROOTLESS_TESTS := tests/boundary tests/drivers tests/rootless
+test: CLUSTER_TESTS := $(BOUNDARY_CORE) tests/cluster
+test: GVISOR_TESTS := $(BOUNDARY_CORE) tests/gvisor
+test: ROOTLESS_TESTS := $(BOUNDARY_CORE) tests/drivers tests/rootless
 test: COMPILED_TESTS := $(COMPILED_CORE)
 test: LEFT_OUT := tests/integrations/test_suites.py
 test: AGENT_TESTS := -k 'not (opencode or aider)'
