@@ -82,7 +82,7 @@ def _spread(times: list[float]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench.real_work", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     page.add_option(parser)
     arguments = parser.parse_args()
     if (rounds := arguments.rounds) < 1:
