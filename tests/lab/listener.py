@@ -11,6 +11,19 @@ def spawn(target, *args):
     return thread
 
 
+def relay(client, origin):
+    """Both ways, until the origin has ended."""
+    spawn(_copy, client, origin)
+    _copy(origin, client)
+
+
+def _copy(source, sink):
+    with contextlib.suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
+
+
 class Listener:
     """Calls `serve(connection)` on a new thread for each connection, and closes the connection after."""
 

@@ -8,7 +8,7 @@ import pytest
 
 import lab
 from lab.box import Box
-from lab.listener import Listener, spawn
+from lab.listener import Listener, relay
 
 pytestmark = pytest.mark.slow
 
@@ -36,15 +36,7 @@ class Proxy:
         host, _, port = self.asked[-1].rpartition(":")
         with socket.create_connection((host.strip("[]"), port)) as origin:
             client.sendall(b"HTTP/1.1 200 Go on\r\n\r\n")
-            spawn(copy, client, origin)
-            copy(origin, client)
-
-
-def copy(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
-        sink.shutdown(socket.SHUT_WR)
+            relay(client, origin)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from lab import sdk
 from lab.browser import chromium
 from lab.console_page import new_page
-from lab.listener import Listener, spawn
+from lab.listener import Listener, relay
 from lab.provider import CLIENT, ROLES, Provider, log_in_on_page, log_in_with_command
 from lab.waiting import eventually
 from stockade import Sandbox, Unauthenticated
@@ -235,14 +235,7 @@ def test_any_server_takes_any_step_through_a_corporate_proxy_and_an_outage_is_to
         assert place == provider.issuer.removeprefix("https://")
         with contextlib.suppress(OSError), socket.create_connection(place.split(":")) as origin:
             client.sendall(b"HTTP/1.1 200 Go on\r\n\r\n")
-            spawn(relay, client, origin)
-            relay(origin, client)
-
-    def relay(source, sink):
-        with contextlib.suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
+            relay(client, origin)
 
     provider, asked, sock = Provider(internet, tmp_path, 9444), [], socket.create_server(("127.0.0.1", 0))
     people = {"issuer": provider.issuer, "client-id": CLIENT, "client-secret-file": "secret", "roles": ROLES}
