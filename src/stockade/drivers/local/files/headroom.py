@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from stockade.drivers.local.files import room
@@ -19,7 +19,7 @@ from stockade.model.errors import SandboxFailed
 
 log = logging.getLogger(__name__)
 
-_STEP = 512 * limits.MIB  # Handed out at once, so that a writer need not wait for a whole large share.
+_STEP = 512 * limits.MIB  # The most that is handed out at once, so that a writer need not wait for a large share.
 _WRITTEN = limits.MIB  # This much more marks a disk as busy.
 _SLACK = 16 * BLOCK  # A balloon cannot take a disk's very last blocks.
 _THREADS = 8  # A change can wait for the host's disk, and the others should not wait with it.
@@ -30,11 +30,11 @@ class _Watched:
     """A mounted disk, and its use when it was last checked."""
 
     disk: BackedDisk
-    folder: Path  # On the host's file system that holds it.
+    image: Path
     used: int
     busy_until: float = 0
     is_slowed: bool | None = None
-    is_changing: bool = False
+    change: Future[None] | None = None  # The latest.
 
 
 class Headroom:
@@ -44,8 +44,9 @@ class Headroom:
         self._home, self.reserve = home, room.Reserve(home)
         self._watched: dict[Path, _Watched] = {}
         self._looking = threading.Lock()  # No disk closes during a look.
-        self._taking = threading.Lock()  # From asking the host what is free until that is taken.
-        self._wake, self._threads = threading.Event(), ThreadPoolExecutor(_THREADS)
+        self._adding = threading.Lock()  # A new disk's tables take more than its claim, so one comes at a time.
+        self._claims, self._wake = room.Claims(), threading.Event()
+        self._for_idle, self._for_busy = ThreadPoolExecutor(_THREADS), ThreadPoolExecutor(_THREADS)
         self.reserve.tend()
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -55,13 +56,15 @@ class Headroom:
     def add(self, image: Path, disk: BackedDisk, is_in_use: bool) -> None:
         """Takes over `disk`. One that is not in use yet is refused if the host has no room for it."""
         try:
-            with self._taking:
+            with self._adding:
                 # Enough for a command that writes at once, before the first look.
-                share = max(limits.HEADROOM_SCARCE, min(limits.HEADROOM_UNSLOWED, room.available(image.parent) // 8))
-                disk.secure(min(disk.space().spare, limits.HEADROOM_MOST) if is_in_use else share)
+                wanted = min(limits.HEADROOM_UNSLOWED, room.available(image.parent) // 8)
+                with self._claims.claim(image, wanted) as size:
+                    share = max(limits.HEADROOM_SCARCE, size)
+                    disk.secure(min(disk.space().spare, limits.HEADROOM_MOST) if is_in_use else share)
                 if not is_in_use and room.available(image.parent) < 0:
                     raise SandboxFailed(room.ADVICE)
-            watched = _Watched(disk, image.parent, disk.space().used)
+            watched = _Watched(disk, image, disk.space().used)
             _pace(watched)
         except BaseException:
             disk.close(give_back=not is_in_use)
@@ -103,16 +106,17 @@ class Headroom:
             found = [(each, each.disk.space()) for each in list(self._watched.values())]
         for watched, space in found:
             if space.used - watched.used >= _WRITTEN:
+                if watched.change and now >= watched.busy_until:
+                    watched.change.cancel()  # If it still waits among the idle disks.
                 watched.used, watched.busy_until = space.used, now + limits.BUSY_DISK_SECONDS
             watched.used = min(watched.used, space.used)
         free = room.available(self._home) + sum(space.spare for _, space in found)
         busy = sum(now < watched.busy_until for watched, _ in found)
         for_idle, for_busy = _shares(free, len(found) or 1, busy or 1)
         for watched, space in found:
-            target = for_busy if now < watched.busy_until else for_idle
-            if not watched.is_changing and _is_off_target(watched, space, target):
-                watched.is_changing = True
-                self._threads.submit(self._change, watched, target)
+            target, threads = (for_busy, self._for_busy) if now < watched.busy_until else (for_idle, self._for_idle)
+            if (watched.change is None or watched.change.done()) and _is_off_target(watched, space, target):
+                watched.change = threads.submit(self._change, watched, target)
 
     def _change(self, watched: _Watched, target: int) -> None:
         disk = watched.disk
@@ -124,18 +128,18 @@ class Headroom:
                 if space.spare > target:
                     disk.withhold(space.spare - target)
                 elif space.withheld:
-                    with self._taking:
-                        if (size := min(target - space.spare, _STEP, room.available(watched.folder))) >= BLOCK:
+                    # It doubles at most, so that room is left for a neighbour that starts to write meanwhile.
+                    step = min(max(space.spare, limits.HEADROOM_LEAST), _STEP)
+                    with self._claims.claim(watched.image, min(target - space.spare, step)) as size:
+                        if size >= BLOCK:
                             disk.hand_out(size)
                             self._wake.set()
                 _pace(watched)
                 if _lacks_inodes(disk, space := disk.space(), target):
-                    ahead = min(target, room.available(watched.folder)) // BLOCK
+                    ahead = min(target, room.available(watched.image.parent)) // BLOCK
                     disk.back_inodes(space.files + 2 * max(limits.SPARE_INODES, ahead // 2))
         except OSError as error:
             log.debug("cannot change a disk's headroom: %s", error)
-        finally:
-            watched.is_changing = False
 
 
 def _shares(free: int, disks: int, busy: int) -> tuple[int, int]:

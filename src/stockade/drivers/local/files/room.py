@@ -5,6 +5,8 @@ Whatever writes disks, images or logs asks here first.
 
 import contextlib
 import os
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from stockade.linux import kernel
@@ -24,6 +26,34 @@ def available(place: Path) -> int:
 
 def _share_of(found: os.statvfs_result, most: int) -> int:
     return min(most, max(limits.RECORDS_ROOM_LEAST, found.f_blocks * found.f_frsize // limits.RECORDS_ROOM_SHARE))
+
+
+class Claims:
+    """Lets several files grow at once without counting on the same free space. None waits for another's growth."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._goals: dict[Path, int] = {}  # What each will have allocated in the end.
+
+    @contextlib.contextmanager
+    def claim(self, file: Path, wanted: int) -> Iterator[int]:
+        """How many of the `wanted` bytes the block may allocate to `file`."""
+        with self._lock:
+            coming = sum(max(0, goal - _allocated(each, goal)) for each, goal in self._goals.items())
+            size = max(0, min(wanted, available(file.parent) - coming))
+            self._goals[file] = _allocated(file, 0) + size
+        try:
+            yield size
+        finally:
+            with self._lock:
+                del self._goals[file]
+
+
+def _allocated(file: Path, if_deleted: int) -> int:
+    try:
+        return file.stat().st_blocks * 512
+    except FileNotFoundError:
+        return if_deleted
 
 
 class Reserve:
