@@ -152,7 +152,7 @@ build/vm/disk: pyproject.toml tests/vm/build-image tests/vm/furnish tests/vm/age
 	tests/vm/build-image $(@D) >$(@D).log 2>&1 || { tail -n 30 $(@D).log; false; }
 
 # conda-forge's builds, through micromamba: 3.11 with the lowest dependencies that we declare, and its newest Python.
-PYTHONS_TESTS := tests/boundary tests/server/api tests/workspace/test_files.py
+PYTHONS_TESTS := tests/test_system_names.py tests/boundary tests/server/api tests/workspace/test_files.py
 
 test-pythons: programs build/lowest/.done build/newest/.done
 	build/lowest/bin/python -m pytest -p no:cacheprovider $(or $(ARGS),$(PYTHONS_TESTS))

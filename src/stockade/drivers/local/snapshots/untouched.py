@@ -16,6 +16,7 @@ from inotify_simple import INotify, flags
 from stockade.linux import no_links
 from stockade.model import limits
 
+_F_GET_SEALS = 1034  # `fcntl` lacks it in a Python that was built with old headers, as conda's is.
 _Pair = tuple[int, ...]  # The inodes and ctimes of a file and its copy.
 
 
@@ -62,7 +63,7 @@ def _pair(file: os.stat_result, copy: os.stat_result) -> _Pair:
 def _is_in_memory_with_no_writer(file: int) -> bool:
     try:
         # Only tmpfs itself has seals. Through an overlay, a mapping outlives what a lease and a watch can see.
-        fcntl.fcntl(file, fcntl.F_GET_SEALS)
+        fcntl.fcntl(file, _F_GET_SEALS)
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # Which is ignored. SIGIO would end the server.
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
