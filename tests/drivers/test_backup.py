@@ -103,9 +103,10 @@ def test_a_busy_install_is_backed_up_and_a_trial_restore_beside_it_does_it_no_ha
 
 
 ODD_FILES = """
-import os, socket
+import os, socket, sys
 os.chdir("/v"); os.mkfifo("fifo"); socket.socket(socket.AF_UNIX).bind("socket")
-open("-a\\nb", "w").close(); os.utime("-a\\nb", (0, 2**32)); os.setxattr("-a\\nb", "user.a=b", b"\\xff\\0")
+open("-a\\nb", "w").close(); os.utime("-a\\nb", (0, 2**32))
+if sys.argv[1] != "gvisor": os.setxattr("-a\\nb", "user.a=b", b"\\xff\\0")  # It has no extended attributes.
 os.chmod("-a\\nb", 0o400)
 for top in ("/v", os.environ["HOME"]):
     os.chdir(top); open("beside", "w").write("kept")
@@ -117,7 +118,7 @@ for top in ("/v", os.environ["HOME"]):
 def test_odd_files_come_back_and_one_that_could_not_is_named_and_spoils_no_backup(fresh_stockade, tmp_path):
     old, new, file = fresh_stockade(), fresh_stockade(), tmp_path / "backup"
     box = Box(old, "--volume", "odd:/v")
-    old.ok("exec", box.name, "--", "python3", "-c", ODD_FILES)
+    old.ok("exec", box.name, "--", "python3", "-c", ODD_FILES, lab.VARIANT)
     old.ok("sandbox", "snapshot", box.name, "deep")
 
     made = old("server", "backup", file)
@@ -126,8 +127,9 @@ def test_odd_files_come_back_and_one_that_could_not_is_named_and_spoils_no_backu
 
     new.ok("server", "restore", file)
     assert new.sh("cat ~/beside /v/beside", "--from", "deep", "--volume", "odd:/v").stdout == "keptkept"
-    look = "import os; print(os.getxattr('/v/-a\\nb', 'user.a=b').hex(), os.path.exists('/v/fifo'))"
-    assert new.ok("run", "--rm", "--volume", "odd:/v", "--", "python3", "-c", look) == "ff00 True\n"
+    if lab.VARIANT != "gvisor":  # Its pipes never reach the disk either.
+        look = "import os; print(os.getxattr('/v/-a\\nb', 'user.a=b').hex(), os.path.exists('/v/fifo'))"
+        assert new.ok("run", "--rm", "--volume", "odd:/v", "--", "python3", "-c", look) == "ff00 True\n"
 
 
 def test_it_is_not_written_over_a_file_or_where_it_would_be_lost_or_read(fresh_stockade, tmp_path):

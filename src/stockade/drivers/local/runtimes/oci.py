@@ -153,6 +153,9 @@ class Runtime(abc.ABC):
     def _base(self) -> list[str]:
         return [self.PROGRAM, "--root", str(self._state)]
 
+    def _new_name(self) -> str:
+        return self._id
+
     def _start(self, config: dict[str, Any], options: Sequence[str] = (), through: Sequence[str] = ()) -> int:
         (self._folder / "config.json").write_text(json.dumps(config))
         arguments = ["run", "--bundle", str(self._folder), *options]
@@ -173,7 +176,8 @@ class Runtime(abc.ABC):
         """`through` is a command that ends by executing the rest of its arguments."""
         with self._file_for_pid() as pid_file, open(memfd_create("log"), errors="replace") as log:
             logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
-            argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file), self._id]
+            argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file)]
+            argv.append(self._new_name() if arguments[0] == "run" else self._id)
             if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:
                 return int(pid_file.read_text())
             said = _errors_in(log.read())

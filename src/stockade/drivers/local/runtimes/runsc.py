@@ -122,6 +122,12 @@ class Runsc(Runtime):
         places = ["--root", str(self._state / self._id), "--panic-log", str(self._folder / _PANIC_LOG)]
         return [self.PROGRAM, *places, "--network=host"]
 
+    def _new_name(self) -> str:
+        """It names a socket of the whole host, where a restored install has the same ids. Later commands can give
+        just the id, since runsc takes any beginning of a name.
+        """
+        return f"{self._id}-{os.urandom(4).hex()}"
+
     def _cause_among(self, errors: list[str]) -> str:
         return errors[0]
 
