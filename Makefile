@@ -37,6 +37,8 @@ CLUSTER_PROGRAMS := mmdebstrap:mmdebstrap buildah:buildah runsc:runsc iptables:i
 
 # The tests often wait, for pods and timers, so three suites run at a time, the longest first.
 SIDE_BY_SIDE := --no-print-directory --jobs 3 --keep-going --output-sync=target
+# A suite that waited for one of these would lose its place to a shorter one.
+MADE := $(addprefix --assume-old=,python programs cluster-programs bytecode)
 PROTOCOL_TESTS := tests/proxy/clients tests/proxy/protocols
 SANDBOX_TESTS := tests/drivers tests/workspace
 # Those that put a mock in a compiled class's place cannot run on the compiled build.
@@ -45,18 +47,19 @@ COMPILED_CORE := tests/net $(wildcard tests/wire/test_http*.py) tests/proxy/test
 COMPILED_TESTS := tests/net tests/wire tests/proxy/test_like_requests.py $(PROTOCOL_TESTS) tests/boundary tests/drivers/test_ports.py
 BOUNDARY_CORE := $(patsubst %,tests/boundary/test_%.py,lockdown identity names destination address_guard injection \
 	trust streams policy_change audit approvals verify)
+DRIVERS_CORE := $(patsubst %,tests/drivers/test_%.py,exec launcher lifecycle limits halt copy volumes snapshots)
 PRESET_TESTS := tests/agents/test_presets.py
 
 test: CLUSTER_TESTS := $(BOUNDARY_CORE) tests/cluster
 test: GVISOR_TESTS := $(BOUNDARY_CORE) tests/gvisor
-test: ROOTLESS_TESTS := $(BOUNDARY_CORE) tests/drivers tests/rootless
+test: ROOTLESS_TESTS := $(BOUNDARY_CORE) $(DRIVERS_CORE) tests/rootless
 test: COMPILED_TESTS := $(COMPILED_CORE)
 test: LEFT_OUT := tests/integrations/test_suites.py
 test: AGENT_TESTS := -k 'not (opencode or aider)'
 test test-all: programs cluster-programs bytecode
 	$(MAKE) $(SIDE_BY_SIDE) lint wheelhouse clients frameworks projects build/rootless/.done build/cluster/installed
-	$(MAKE) $(SIDE_BY_SIDE) test-cluster test-most test-sandboxes test-rootless test-protocols test-gvisor test-agents \
-		test-compiled COMPILED_TESTS='$(COMPILED_TESTS)' \
+	$(MAKE) $(SIDE_BY_SIDE) $(MADE) test-cluster test-most test-sandboxes test-protocols test-rootless test-gvisor \
+		test-compiled test-agents COMPILED_TESTS='$(COMPILED_TESTS)' \
 		CLUSTER_TESTS='$(CLUSTER_TESTS)' GVISOR_TESTS='$(GVISOR_TESTS)' AGENT_TESTS="$(AGENT_TESTS)" \
 		ROOTLESS_TESTS='$(ROOTLESS_TESTS)' LEFT_OUT='$(LEFT_OUT)'
 
