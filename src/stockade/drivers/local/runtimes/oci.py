@@ -158,7 +158,7 @@ class Runtime(abc.ABC):
 
     def _start(self, config: dict[str, Any], options: Sequence[str] = (), through: Sequence[str] = ()) -> int:
         (self._folder / "config.json").write_text(json.dumps(config))
-        arguments = ["run", "--bundle", str(self._folder), *options]
+        arguments = ["run", "--bundle", str(self._folder), *options, self._new_name()]
         if not launcher.is_in(self._folder):
             return self._detach(arguments, NOWHERE, through)
         one, other = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -169,15 +169,15 @@ class Runtime(abc.ABC):
         with open(memfd_create("process"), "w") as description:
             json.dump(process, description)
             description.flush()
-            arguments = ["exec", "--process", programs.path_for_children(description.fileno()), *options]
+            arguments = ["exec", "--process", programs.path_for_children(description.fileno()), *options, self._id]
             return self._detach(arguments, stdio, through)
 
     def _detach(self, arguments: list[str], stdio: Stdio, through: Sequence[str]) -> int:
         """`through` is a command that ends by executing the rest of its arguments."""
+        verb, *rest = arguments
         with self._file_for_pid() as pid_file, open(memfd_create("log"), errors="replace") as log:
             logging = ["--log", programs.path_for_children(log.fileno()), "--log-format", "json"]
-            argv = [*self._base(), *logging, *arguments, "--detach", "--pid-file", str(pid_file)]
-            argv.append(self._new_name() if arguments[0] == "run" else self._id)
+            argv = [*self._base(), *logging, verb, "--detach", "--pid-file", str(pid_file), *rest]
             if programs.run_on([*through, programs.path_of(argv[0]), *argv[1:]], stdio) == 0:
                 return int(pid_file.read_text())
             said = _errors_in(log.read())
