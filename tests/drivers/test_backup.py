@@ -108,6 +108,7 @@ os.chdir("/v"); os.mkfifo("fifo"); socket.socket(socket.AF_UNIX).bind("socket")
 open("-a\\nb", "w").close(); os.utime("-a\\nb", (0, 2**32))
 if sys.argv[1] != "gvisor": os.setxattr("-a\\nb", "user.a=b", b"\\xff\\0")  # It has no extended attributes.
 os.chmod("-a\\nb", 0o400)
+open(b"1 hdrcharset=\\xff\\n", "w").close(); os.symlink('" -> "\\\\', 'a" link to "b'); os.mkdir("after")
 for top in ("/v", os.environ["HOME"]):
     os.chdir(top); open("beside", "w").write("kept")
     for _ in range(15): os.mkdir("é" * 125); os.chdir("é" * 125)
@@ -138,14 +139,18 @@ def test_it_is_not_written_over_a_file_or_where_it_would_be_lost_or_read(fresh_s
     (tmp_path / "project").mkdir()
     (tmp_path / "taken").write_text("mine")
     install.ok("run", "--rm", "--workspace", tmp_path / "project", "--", "true")
+    (tmp_path / "project/link").symlink_to(tmp_path)
+    (tmp_path / "loop").symlink_to("loop")
     places = {"taken": "exists", "project/new": "sandboxes get", install.home / "new": "lost", "no/new": "No such file"}
+    places |= {"project/link/new": "a sandbox could write to", "loop/new": "a loop of links"}
+    places |= {"/opt/absent/new": "No such file" if os.geteuid() == 0 else "sandboxes get"}
 
     for place, said in places.items():
         result = install("server", "backup", tmp_path / place)
         assert (result.returncode, said in result.stderr) == (1, True), result.stderr
 
     assert (sorted(each.name for each in tmp_path.rglob("*")), (tmp_path / "taken").read_text()) == (
-        ["project", "taken"],
+        ["link", "loop", "project", "taken"],
         "mine",
     )
     assert install.json("server", "backup", "new", cwd=tmp_path)["volumes"] == 0

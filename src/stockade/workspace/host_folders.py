@@ -32,7 +32,7 @@ class HostFolders:
         """The folder's real path. Raises InvalidInput if it must not be shown."""
         if not os.path.isabs(given):
             raise InvalidInput(f"{option} {given}: give an absolute path")
-        folder = self._resolve(given, option)
+        folder = self.resolve(given, option)
         if not os.path.isdir(folder):
             fault = "is not a folder" if os.path.exists(folder) else "does not exist"
             raise InvalidInput(f"{option} {given} {fault}; name an existing folder")
@@ -70,7 +70,7 @@ class HostFolders:
             return "is one of the system's own folders; name the folder of a project or a toolchain"
         return None
 
-    def _resolve(self, given: str, option: str) -> str:
+    def resolve(self, given: str, option: str) -> str:
         """Like realpath, but invariant 8 forbids following a link that a sandbox could have made."""
         resolved, pending, links = "/", given.split("/"), 0
         while pending:

@@ -1,10 +1,12 @@
 """A backup's file: tar archives, one after the other, in one zstd frame with a checksum.
 
 GNU tar writes and unpacks them, since layers have whiteouts, hard links and extended attributes, and volumes have
-holes. It unpacks only what `check` has read to its end.
+holes. It unpacks only what `check` has read to its end, and lists the members for that too: `tarfile` reads some
+otherwise, such as a sparse file with over 8 GiB of data.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -13,10 +15,11 @@ import sys
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from stockade.concurrency.threads import start_thread
 from stockade.drivers.local import programs
 from stockade.model import limits
 from stockade.model.backup import FORMAT, Backup
@@ -38,7 +41,20 @@ _OPTIONS = ("--numeric-owner", "--xattrs", "--xattrs-include=*", "--xattrs-exclu
 _LONGEST_PATH = 4095  # tar packs a longer one, and cannot unpack it.
 _TOO_LONG = "?" * _LONGEST_PATH + "*"  # A pattern. A folder's name in the file gains a slash.
 _IN_BYTES = {"LC_ALL": "C"}
-_MANIFEST_BYTES = 64 * limits.KIB
+_MANIFEST_BYTES = _LINE_BYTES = 64 * limits.KIB
+_LISTED = re.compile(r'(.)[^"]* "((?:[^"\\]|\\.)*+)"(?: (?:->|link to) "((?:[^"\\]|\\.)*+)")?\n')
+
+
+class _Member(NamedTuple):
+    kind: str  # As `ls -l` has it, or h for a hard link.
+    name: str
+    target: str
+
+
+class _TarFailed(Unavailable):
+    def __init__(self, said: str, folder: Path) -> None:
+        super().__init__(f"{said}; check {folder} and its disk")
+        self.said = said
 
 
 class Writer:
@@ -67,18 +83,18 @@ class Writer:
 
 def check(file: BinaryIO) -> Backup:
     """Reads all of it. Raises InvalidInput, whose text follows the file's name."""
-    file.seek(0)
     try:
-        with zstd.ZstdFile(file) as frame, tarfile.open(fileobj=frame, mode="r:", ignore_zeros=True) as archive:
-            backup, links, tops = _manifest(archive), set[str](), set[str]()
-            while (member := archive.next()) is not None:
+        backup, links, tops = _manifest(file), set[str](), set[str]()
+        with _listing(file) as members:
+            if next(members, None) != ("-", MANIFEST, ""):
+                raise ValueError(MANIFEST)
+            for member in members:
                 _check_member(member, links)
                 tops.add(member.name.partition("/")[0])
-                vars(archive)["members"].clear()  # tarfile would keep them all.
-            while frame.read(limits.MIB):  # The checksum comes last.
-                pass
     except EOFError:
         raise InvalidInput("is cut short; copy it again, or take another backup") from None
+    except _TarFailed as error:
+        raise InvalidInput(f"is damaged, or this machine's tar is not GNU tar ({quoted(error.said)})") from None
     except (zstd.ZstdError, tarfile.TarError, ValueError, OverflowError, msgspec.MsgspecError):
         raise InvalidInput("is damaged, or was not made by `stockade server backup`; take another file") from None
     if not {"key", "stockade.db"} <= tops:
@@ -88,12 +104,42 @@ def check(file: BinaryIO) -> Backup:
 
 def unpack(file: BinaryIO, folder: Path) -> None:
     """Into an empty folder."""
-    file.seek(0)
     argv = ["--extract", "--ignore-zeros", "--same-permissions", "--delay-directory-restore", "--warning=no-timestamp"]
-    with _tar(folder, argv, subprocess.PIPE, subprocess.DEVNULL, is_strict=True) as tar, zstd.ZstdFile(file) as frame:
-        assert tar.stdin is not None
+    with _tar(folder, argv, subprocess.PIPE, subprocess.DEVNULL, is_strict=True) as tar:
+        _feed(tar, file)
+
+
+def _feed(tar: subprocess.Popen[bytes], file: BinaryIO) -> None:
+    assert tar.stdin is not None
+    file.seek(0)
+    with zstd.ZstdFile(file) as frame:
         with contextlib.suppress(BrokenPipeError), tar.stdin:  # tar has failed, and says why.
             shutil.copyfileobj(frame, tar.stdin, limits.MIB)
+        while frame.read(limits.MIB):  # The checksum comes last.
+            pass
+
+
+@contextlib.contextmanager
+def _listing(file: BinaryIO) -> Iterator[Iterator[_Member]]:
+    """A fault in the frame is raised in place of the block's own, which it would explain."""
+    argv = ["--list", "--verbose", "--ignore-zeros", "--absolute-names", "--quoting-style=c"]
+    with _tar(Path("/"), argv, subprocess.PIPE, subprocess.PIPE, is_strict=True) as tar:
+        assert tar.stdout is not None
+        feeding = start_thread(lambda: _feed(tar, file))
+        try:
+            yield map(_member_in, iter(functools.partial(tar.stdout.readline, _LINE_BYTES), b""))
+        finally:
+            tar.stdout.close()
+            feeding.result()
+
+
+def _member_in(line: bytes) -> _Member:
+    if not (found := _LISTED.fullmatch(line.decode("ascii"))):
+        raise ValueError(line)
+    kind, name, target = (
+        os.fsdecode(each.encode().decode("unicode_escape").encode("latin-1")) for each in found.groups("")
+    )
+    return _Member(kind, name.removesuffix("/") if kind == "d" else name, target)
 
 
 def _has_too_long_path(folder: Path, name: str) -> bool:
@@ -104,17 +150,19 @@ def _has_too_long_path(folder: Path, name: str) -> bool:
     return bool(found.stdout)
 
 
-def _manifest(archive: tarfile.TarFile) -> Backup:
-    first = archive.next()
-    if first is None or first.name != MANIFEST or not first.isfile() or not (content := archive.extractfile(first)):
-        raise ValueError(MANIFEST)
-    fields = msgspec.json.decode(content.read(_MANIFEST_BYTES), type=dict[str, Any])
+def _manifest(file: BinaryIO) -> Backup:
+    file.seek(0)
+    with zstd.ZstdFile(file) as frame, tarfile.open(fileobj=frame, mode="r:") as archive:
+        first = archive.next()
+        if first is None or first.name != MANIFEST or not first.isfile() or not (content := archive.extractfile(first)):
+            raise ValueError(MANIFEST)
+        fields = msgspec.json.decode(content.read(_MANIFEST_BYTES), type=dict[str, Any])
     if fields.get("format") != FORMAT:
         raise InvalidInput("was made by a newer Stockade; upgrade this one")
     return msgspec.convert(fields, Backup)
 
 
-def _check_member(member: tarfile.TarInfo, links: set[str]) -> None:
+def _check_member(member: _Member, links: set[str]) -> None:
     """Nothing may lead out of the folder, or make one of the server's own files a link or a device."""
 
     def is_inside(name: str) -> bool:
@@ -122,14 +170,14 @@ def _check_member(member: tarfile.TarInfo, links: set[str]) -> None:
         is_behind_link = any("/".join(parts[:end]) in links for end in range(1, len(parts)))
         return parts[0] in PARTS and {"", ".", ".."}.isdisjoint(parts) and not is_behind_link
 
-    name = member.name
+    kind, name, target = member
     is_sound = len(os.fsencode(name)) <= _LONGEST_PATH and is_inside(name)
-    is_sound = is_sound and bool(member.isfile() or member.isdir() or _IN_A_TREE.match(name))
-    if member.islnk():
-        is_sound = is_sound and is_inside(member.linkname) and bool(_IN_A_TREE.match(member.linkname))
+    is_sound = is_sound and bool(kind in "-d" or _IN_A_TREE.match(name))
+    if kind == "h":
+        is_sound = is_sound and is_inside(target) and bool(_IN_A_TREE.match(target))
     if not is_sound or name in links:
         raise InvalidInput(f"holds {quoted(name[:200])}, which no backup does; take another file")
-    if member.issym() or (member.islnk() and member.linkname in links):
+    if kind == "l" or (kind == "h" and target in links):
         links.add(name)
 
 
@@ -145,4 +193,4 @@ def _tar(
         errors.seek(0)
         said = errors.readline(limits.RECORD_TEXT).strip()
     if tar.returncode not in (0, 1) or (is_strict and (said or tar.returncode)):  # 1: a file has changed.
-        raise Unavailable(f"{said or f'tar ended with status {tar.returncode}'}; check {folder} and its disk")
+        raise _TarFailed(said or f"tar ended with status {tar.returncode}", folder)

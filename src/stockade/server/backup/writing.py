@@ -18,9 +18,12 @@ from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.snapshots.capture import sync_folder
 from stockade.install.home import is_rootless
+from stockade.linux.homes import homes
+from stockade.linux.no_links import within
 from stockade.model import clock
 from stockade.model.backup import FORMAT, Backup
 from stockade.model.errors import Conflict, InvalidInput, Unavailable
+from stockade.model.spec import SYSTEM_FOLDERS
 from stockade.server.backup import archive
 from stockade.server.callers import Caller
 from stockade.server.platform import Platform
@@ -59,11 +62,12 @@ class Backups:
             raise InvalidInput("a backup's file needs an absolute path")
         if os.path.lexists(name):
             raise Conflict(f"{name} exists, and a backup replaces nothing; name a new file")
-        file, folders = Path(name).resolve(), HostFolders(self._platform.home)
+        folders = HostFolders(self._platform.home)
+        file = Path(folders.resolve(name, "the backup's file"))
         if file.is_relative_to(folders.stockade_home):
             raise InvalidInput(f"{name} lies in STOCKADE_HOME, and would be lost with it; name a file outside")
         shown = (each for sandbox in list(self._platform.sandboxes) for each in sandbox.stored.spec.mounts)
-        if folders.was_lent(str(file)) or any(map(file.is_relative_to, shown)):
+        if folders.was_lent(str(file)) or any(map(file.is_relative_to, shown)) or _is_in_host_image(file):
             raise InvalidInput(f"{name} lies in a folder that sandboxes get, and would give them the key; name another")
         return file
 
@@ -127,6 +131,13 @@ class Backups:
                 if isinstance(sandbox.instance, LocalInstance):
                     await stack.enter_async_context(sandbox.instance.paused())
             yield
+
+
+def _is_in_host_image(file: Path) -> bool:
+    """Where its mode is no protection: an ordinary user's sandboxes run as that user."""
+    around = [each for each in map(os.path.realpath, SYSTEM_FOLDERS) if file.is_relative_to(each)]
+    covered = (home for home in homes() if any(within(each, [home]) for each in around))
+    return is_rootless() and bool(around) and not any(map(file.is_relative_to, covered))
 
 
 def _add_small_files(writer: archive.Writer, folder: Path, home: Path, backup: Backup) -> None:
