@@ -6,6 +6,12 @@ const https = require("https");
 const read = (file) => JSON.parse(fs.readFileSync(file));
 const settings = read(process.argv[2]);
 
+function claimsOf(sub, use) {
+  const claims = read(settings.accounts)[sub];
+  if (claims.fails_at === use) throw new Error("as the test has asked");
+  return { ...claims, sub };
+}
+
 import(settings.library).then(({ default: Provider }) => {
   const provider = new Provider(settings.issuer, {
     clients: settings.clients,
@@ -14,7 +20,7 @@ import(settings.library).then(({ default: Provider }) => {
     claims: { email: ["email", "email_verified"], profile: ["preferred_username"], groups: ["groups"] },
     conformIdTokenClaims: !settings.fills_id_token,
     pkce: { required: () => true },
-    findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ ...read(settings.accounts)[sub], sub }) }),
+    findAccount: (_, sub) => ({ accountId: sub, claims: (use) => claimsOf(sub, use) }),
     features: {
       deviceFlow: { enabled: true },
       clientCredentials: { enabled: true },

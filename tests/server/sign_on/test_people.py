@@ -258,6 +258,12 @@ def test_any_server_takes_any_step_through_a_corporate_proxy_and_an_outage_is_to
         assert (one.request("POST", "/v1/login")[0], judy.request("GET", "/v1/sandboxes")[0]) == (503, 200)
 
 
+def test_a_failure_after_the_code_is_spent_ends_the_login_with_its_cause(provider, server):
+    status, refusal = by_device(provider, server, provider.account("karl", fails_at="userinfo"))
+
+    assert (status, "500" in json.dumps(refusal), "log in again" in json.dumps(refusal)) == (403, True, True), refusal
+
+
 def test_what_a_stranger_can_send_is_bounded(provider, server):
     large = "x" * limits.LOGIN_REQUEST_BYTES
     assert server.request("POST", "/v1/login/token", {"device_code": large})[0] == 400

@@ -93,7 +93,10 @@ class People:
             answer = await self._post("token_endpoint", {"grant_type": _DEVICE_GRANT, "device_code": device_code})
             if answer.get("error") in ("authorization_pending", "slow_down"):
                 return Waiting(slow_down=answer["error"] == "slow_down")
-            return await self._log_in(answer, None, way)
+            try:
+                return await self._log_in(answer, None, way)
+            except Unavailable as error:  # The command would ask again, and hear only that its code is spent.
+                raise LoginRefused(f"{error}; then log in again") from None
 
     @contextlib.asynccontextmanager
     async def _recording_refusals(self, way: str) -> AsyncIterator[None]:
