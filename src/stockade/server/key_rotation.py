@@ -8,7 +8,8 @@ from stockade.model import clock, limits
 from stockade.model.errors import Unavailable
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
-from stockade.server.store.store import Store
+from stockade.server.store.keys import fingerprint_of
+from stockade.server.store.store import SharedDatabase, Store
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +54,8 @@ class KeyRotation:
         except Unavailable:
             return None, []
         warnings = ["a rotation of the key is still sealing values anew"] * keys.is_resealing
-        if self._store.replica and await asyncio.to_thread(self._store.keyring.next_fingerprint) == keys.fingerprint:
-            warnings.append("the key in force is the Secret's `next-key`; make it `key`, and remove `next-key`")
+        if (sharing := self._store.sharing) is not None:
+            warnings += await asyncio.to_thread(_warnings_about_secret, sharing, keys.fingerprint)
         return clock.format_time(keys.former[-1].until) if keys.former else None, warnings
 
     async def keep(self) -> None:
@@ -78,3 +79,12 @@ class KeyRotation:
         # Each step queues behind the changes that others have asked for.
         while keys.is_resealing and await store.database.change(lambda: next(steps, None)) is not None:
             pass
+
+
+def _warnings_about_secret(sharing: SharedDatabase, in_force: str) -> list[str]:
+    """`next-key` is read first, since the last step of a rotation may come between the two readings."""
+    if (following := sharing.read_next_key()) is not None and fingerprint_of(following) == in_force:
+        return ["the key in force is the Secret's `next-key`; make it `key`, and remove `next-key`"]
+    if (given := sharing.read_key()) is not None and fingerprint_of(given) != in_force:
+        return ["the Secret no longer has the key in force, so no server can start; put its earlier `key` back"]
+    return []

@@ -1,6 +1,8 @@
 """A rotation of the master key loses nothing, wherever it is interrupted, and leaves the old key with no power."""
 
+import asyncio
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
@@ -15,6 +17,7 @@ from lab.waiting import eventually
 from stockade.audit import signed_file
 from stockade.model.errors import Conflict, InvalidInput, Unavailable
 from stockade.model.secret import Secret
+from stockade.server.key_rotation import KeyRotation
 from stockade.server.store import added_facts, schema
 from stockade.server.store.chain import Chain, _ChainKey, admin_record, hashed_form
 from stockade.server.store.credentials import StoredCredential
@@ -275,6 +278,21 @@ def test_it_waits_for_every_live_replica_to_have_the_key_and_then_all_turn_toget
         offer(first, master=again)
         with pytest.raises((Conflict, InvalidInput), match=said):
             first.rotation.switch("admin")
+
+
+def test_the_status_says_what_a_clusters_secret_lacks(pair):
+    def warnings_with(key, next_key):
+        store.sharing = dataclasses.replace(store.sharing, read_key=lambda: key, read_next_key=lambda: next_key)
+        return " ".join(asyncio.run(KeyRotation(store, None).state())[1])
+
+    store = pair[0].store
+    old, new = store.sharing.key, Secret(os.urandom(32))
+    assert warnings_with(old, None) == warnings_with(old, new) == ""
+    assert "no longer has the key in force" in warnings_with(new, None)
+    new = rotate(store)
+    assert "make it `key`" in warnings_with(old, new)
+    assert warnings_with(new, None) == ""
+    assert "no longer has the key in force" in warnings_with(old, None)
 
 
 def test_a_replica_without_the_key_fails_and_takes_no_row_for_edited(pair):

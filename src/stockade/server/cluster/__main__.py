@@ -4,6 +4,7 @@ others.
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -147,7 +148,8 @@ def _start_afresh(cause: Fenced) -> NoReturn:
 
 def _open_store() -> Store:
     url, key = chart.secret("database-url"), chart.secret("key")
-    sharing = SharedDatabase(url, key, socket.gethostname(), lambda: chart.optional_secret("next-key"))
+    read_next_key, read_key = (functools.partial(chart.optional_secret, each) for each in ("next-key", "key"))
+    sharing = SharedDatabase(url, key, socket.gethostname(), read_next_key, read_key)
     while True:
         try:
             return Store(chart.STATE, sharing)

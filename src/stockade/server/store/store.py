@@ -43,6 +43,7 @@ class SharedDatabase:
     key: Secret
     replica: str
     read_next_key: Callable[[], Secret | None] = lambda: None  # Asked each time: it comes while the server runs.
+    read_key: Callable[[], Secret | None] = lambda: None  # What a server that started now would get as `key`.
 
 
 class Store:
@@ -58,7 +59,7 @@ class Store:
         else:
             dialect = Postgres(sharing.url)
             keyring = Keyring(sharing.key, sharing.read_next_key, "the encryption key", dialect.name)
-        self.replica = sharing.replica if sharing else None
+        self.sharing, self.replica = sharing, sharing.replica if sharing else None
         self.keyring, self.chain = keyring, Chain(keyring)
         self.database = database = Database(dialect, keyring, self.chain.begin)
         keys = self.keys()
