@@ -17,6 +17,7 @@ CLONE_NEWNET = 0x40000000
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC, _IDMAP = 0x1, 0x2, 0x4, 0x8, 0x100000
 SEALED = READ_ONLY | NO_SUID | NO_DEV
 
+NO_ATIME = 0x400  # mount(2)
 NO_REPLACE, EXCHANGE = 0x1, 0x2  # renameat2(2)
 
 # These numbers are the same on every architecture.
@@ -28,6 +29,9 @@ _MS_REC, _MS_PRIVATE, _MS_SLAVE = 0x4000, 0x40000, 0x80000
 _PR_SET_CHILD_SUBREAPER, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 36, 47, 2
 _CAPABILITIES_V3 = 0x20080522
 _PUNCH_HOLE_KEEP_SIZE = 0x2 | 0x1
+# Allocated in one call. XFS wants that much free, even where it is allocated already. ext4 takes what fits one extent
+# in one step, and anything longer in steps of 8 MiB.
+_PIECE = 32767 * 4096
 _FS_IOC_SETFLAGS, _FS_NOCOW_FL = 0x40086602, 0x00800000
 # statfs(2): NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS and VirtualBox's shared folders.
 _REMOTE = (0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546, 0x01021997, 0xC36400, 0x5346414F, 0x786F4256)
@@ -87,10 +91,10 @@ def enter_private_mounts(follows_host: bool = False) -> None:
     )
 
 
-def mount(kind: str, target: str, flags: int, options: str) -> None:
+def mount(kind: str, target: str, flags: int, options: str, device: str | None = None) -> None:
     """The four flags above have the same values in mount(2)."""
-    name = kind.encode()
-    _checked(_libc.mount(name, os.fsencode(target), name, ctypes.c_ulong(flags), os.fsencode(options)))
+    source, place = os.fsencode(device or kind), os.fsencode(target)
+    _checked(_libc.mount(source, place, kind.encode(), ctypes.c_ulong(flags), os.fsencode(options)))
 
 
 def restrict(mounted: int, attributes: int, idmap: int | None = None, recursive: bool = False) -> None:
@@ -127,7 +131,9 @@ def open_on_same_mount(folder: int, name: str, flags: int) -> int:
 
 def allocate(descriptor: int, offset: int, length: int) -> None:
     """Not `os.posix_fallocate`: where a file system lacks this, that writes zeros, over another writer's data."""
-    _checked(_libc.fallocate(descriptor, 0, ctypes.c_int64(offset), ctypes.c_int64(length)))
+    for start in range(offset, offset + length, _PIECE):
+        size = min(_PIECE, offset + length - start)
+        _checked(_libc.fallocate(descriptor, 0, ctypes.c_int64(start), ctypes.c_int64(size)))
 
 
 def punch_hole(descriptor: int, offset: int, length: int) -> None:

@@ -22,7 +22,6 @@ BLOCK = 4096
 _FIEMAP, _EXTENTS_AT_ONCE = 0xC020660B, 256  # linux/fiemap.h
 _MAP, _EXTENT = struct.Struct("=QQIII4x"), struct.Struct("=QQQ32x")
 _USED_UP = 256 * limits.KIB  # ext4 refuses writes a little before its last block.
-_PIECE = 256 * limits.MIB  # Allocated in one call. XFS wants that much free, even where it is allocated already.
 
 
 class Span(NamedTuple):
@@ -149,8 +148,7 @@ class BackedDisk:
         return True
 
     def _allocate(self, span: Span) -> None:
-        for start in range(span.start, span.end, _PIECE):
-            kernel.allocate(self._image, start, min(_PIECE, span.end - start))
+        kernel.allocate(self._image, span.start, span.end - span.start)
 
     def _extents(self, offset: int) -> Iterator[Span]:
         """Where the balloon lies in the image, from its byte `offset` on."""

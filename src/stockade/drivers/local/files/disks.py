@@ -16,14 +16,16 @@ from stockade.drivers.local.files import balloon_holder, room, trees
 from stockade.drivers.local.files.backed_disk import BLOCK, BackedDisk, Space
 from stockade.drivers.local.files.headroom import Headroom
 from stockade.install.home import is_rootless
-from stockade.linux import kernel, no_links
+from stockade.linux import kernel, loop_devices, no_links
 from stockade.model import limits
 from stockade.model.errors import NotFound, SandboxFailed
 from stockade.model.spec import GID, UID
 from stockade.model.text import did_you_mean
 
 # Neither `discard` nor `init_itable`: both would punch holes into space that the host has allocated.
-_MOUNT_OPTIONS = "loop,nosuid,nodev,noatime,noinit_itable"
+_VOLUME_OPTIONS = "noinit_itable"
+_SCRATCH_OPTIONS = f"{_VOLUME_OPTIONS},nobarrier"
+_NO_LOOP_DEVICE = "cannot mount the sandbox's disk, which needs loop devices (modprobe loop)"
 _IMAGE, _VOLUMES_NOTE = "disk.ext4", "volumes"  # In a sandbox's folder.
 
 
@@ -48,7 +50,8 @@ class Disks:
             return kernel.mount("tmpfs", str(at), kernel.NO_SUID | kernel.NO_DEV, f"size={size},nr_inodes={files}")
         with _needing_room(sandbox):
             _format(sandbox / _IMAGE, size, "^has_journal,^resize_inode,sparse_super2", "num_backup_sb=0")
-            self._attach_scratch(sandbox / _IMAGE, at, is_in_use=False)
+            _mount_new(sandbox / _IMAGE, at, _SCRATCH_OPTIONS)
+            self._watch_scratch(sandbox / _IMAGE, at, is_in_use=False)
 
     def would_make_unbounded(self, owner: str, name: str) -> bool:
         return is_rootless() and not (self._volumes / owner / f"{name}.files").exists()
@@ -79,7 +82,8 @@ class Disks:
         """Looks after the disks of a sandbox that an earlier server started."""
         if (sandbox / _IMAGE).exists():
             kernel.enter_private_mounts()
-            self._attach_scratch(sandbox / _IMAGE, sandbox / "disk", is_in_use=True)
+            _mount(sandbox / _IMAGE, sandbox / "disk", _SCRATCH_OPTIONS)
+            self._watch_scratch(sandbox / _IMAGE, sandbox / "disk", is_in_use=True)
             with self._lock:
                 for image in self._volumes_of(sandbox):
                     self._attach_volume(image, sandbox / "disk", is_in_use=True)
@@ -134,7 +138,7 @@ class Disks:
             if self._is_in_use(place):
                 kernel.enter_private_mounts()
                 with self._lock:
-                    _mount(place, at := self._volumes / ".view", _MOUNT_OPTIONS)
+                    _mount(place, at := self._volumes / ".view", _VOLUME_OPTIONS)
                 descriptor = os.open(at, os.O_RDONLY | os.O_DIRECTORY)
                 try:
                     kernel.sync_file_system(descriptor)
@@ -149,13 +153,12 @@ class Disks:
     def _place(self, owner: str, name: str) -> Path:
         return self._volumes / owner / f"{name}.{'files' if is_rootless() else 'ext4'}"
 
-    def _attach_scratch(self, image: Path, at: Path, is_in_use: bool) -> None:
-        _mount(image, at, f"{_MOUNT_OPTIONS},nobarrier")
+    def _watch_scratch(self, image: Path, at: Path, is_in_use: bool) -> None:
         balloon = os.open(at / "balloon", os.O_RDWR | os.O_CREAT, 0o600)  # The sandbox sees only folders beside it.
         self._headroom.add(image, BackedDisk(image, balloon), is_in_use)
 
     def _attach_volume(self, image: Path, at: Path, is_in_use: bool) -> None:
-        _mount(image, at, _MOUNT_OPTIONS)
+        _mount(image, at, _VOLUME_OPTIONS)
         if image in self._headroom:
             return
         if (balloon := balloon_holder.open_balloon(image, at)) is not None:
@@ -201,11 +204,20 @@ def _format(image: Path, size: int, features: str, extended: str) -> None:
     programs.run(["mkfs.ext4", "-qF", f"-b{BLOCK}", "-m0", "-O", features, "-E", f"{lazy},{extended}", str(image)])
 
 
-def _mount(image: Path, at: Path, options: str) -> None:
+def _mount_new(image: Path, at: Path, options: str) -> None:
     at.mkdir(exist_ok=True)
+    try:
+        with loop_devices.attached(image) as device:
+            kernel.mount("ext4", str(at), kernel.NO_SUID | kernel.NO_DEV | kernel.NO_ATIME, options, device)
+    except OSError as error:
+        raise SandboxFailed(f"{_NO_LOOP_DEVICE}: {error}") from None
+
+
+def _mount(image: Path, at: Path, options: str) -> None:
+    """Through the loop device that has the image already, if one does."""
+    at.mkdir(exist_ok=True)
+    options = f"loop,nosuid,nodev,noatime,{options}"
     try:
         programs.run(["mount", "--no-mtab", "-t", "ext4", "-o", options, str(image), str(at)])
     except programs.ProgramFailed as error:
-        raise SandboxFailed(
-            f"cannot mount the sandbox's disk, which needs loop devices (modprobe loop): {error.said}"
-        ) from None
+        raise SandboxFailed(f"{_NO_LOOP_DEVICE}: {error.said}") from None
