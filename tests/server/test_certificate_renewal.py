@@ -1,6 +1,7 @@
 """Through each step of a cluster's renewal, old and new pods shake hands, with the Secret that the Job makes."""
 
 import contextlib
+import datetime
 import itertools
 import os
 import shutil
@@ -14,6 +15,10 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from lab.cluster import Cluster
 from lab.waiting import eventually
@@ -28,10 +33,23 @@ STEPS = ("prepare", "switch", "finish")
 CLIENT, SERVER = ssl.PROTOCOL_TLS_CLIENT, ssl.PROTOCOL_TLS_SERVER
 
 
-@pytest.fixture
-def stages(tmp_path):
+def as_helm_made_them():
+    """The pairs of an install that an earlier chart began. They have no key identifiers."""
+    secret, now = {}, datetime.datetime.now(datetime.UTC)
+    for part in ("server", "gateway", "database"):
+        key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={part}")
+        draft = x509.CertificateBuilder(
+            name, name, key.public_key(), 1, now.replace(2020, 1, 1), now.replace(2099, 1, 1)
+        )
+        secret[f"{part}.crt"] = draft.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM).decode()
+        secret[f"{part}.key"] = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    return secret
+
+
+@pytest.fixture(params=[dict, as_helm_made_them])
+def stages(request, tmp_path):
     """The Secret as a pod has it: at first, and after each step of two renewals."""
-    secret, folders = {}, []
+    secret, folders = request.param(), []
     for number, step in enumerate(("", *STEPS, *STEPS)):
         secret = completed(secret, wanted := replace(WANTED, renewal=step))
         assert completed(secret, wanted) == completed(secret, WANTED) == secret

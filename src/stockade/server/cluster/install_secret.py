@@ -91,7 +91,8 @@ def _renew(data: dict[str, str], step: str) -> None:
 
 
 def _pair_for(part: str) -> tuple[str, str]:
-    return _pair("Stockade API" if part == "ca" else part, part == "ca")
+    """Of two trusted certificates with one subject, OpenSSL may try only the first."""
+    return _pair(f"{'Stockade API' if part == 'ca' else part} {secrets.token_hex(4)}", part == "ca")
 
 
 def _pair(
