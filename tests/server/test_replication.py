@@ -9,6 +9,7 @@ import pytest
 from stockade.model import limits
 from stockade.model.errors import Unavailable
 from stockade.server.cluster import replication
+from stockade.server.proxies.halt import Halt
 from stockade.server.store.replicas import Replica
 
 
@@ -47,3 +48,24 @@ def test_leases_outlast_a_slow_change_but_not_an_endless_one(monkeypatch, second
             asyncio.run(ask_during_a_change())
     else:
         assert asyncio.run(ask_during_a_change()) == ["10.0.0.1"]
+
+
+def test_a_halt_reaches_a_server_that_is_busy_with_another_change():
+    store, gateways = mock.Mock(), mock.AsyncMock()
+    store.replicas.look.return_value, store.setting.return_value = (1, []), None
+    platform = mock.AsyncMock(store=store, halt=Halt(store, None, gateways))
+    server = replication.Replication(platform, "own", "10.0.0.1", ())
+
+    async def halt_elsewhere_and_never_end():
+        store.setting.return_value = "by alice"
+        await asyncio.Event().wait()
+
+    async def follow():
+        await server.join()
+        platform.policies.reload, store.replicas.look.return_value = halt_elsewhere_and_never_end, (2, [])
+        following = asyncio.create_task(server.follow())
+        while not (gateways.halt.called or following.done()):
+            await asyncio.sleep(0.01)
+
+    asyncio.run(asyncio.wait_for(follow(), 30))
+    assert (gateways.halt.call_args_list, platform.halt.since) == ([mock.call(True)], "by alice")

@@ -75,6 +75,7 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
         await replication.join()
         chores = (
             replication.stay_alive(_start_afresh),
+            replication.follow(),
             driver.watch(),
             gateways.run(listen_on_all(chart.CHANNEL_PORT)),
         )
@@ -83,7 +84,7 @@ async def serve(cluster: chart.Config, settings: Settings, store: Store) -> None
         stack.push_async_callback(replication.leave)
         stack.push_async_callback(gateways.leave)
         await stack.enter_async_context(platform.running())
-        stack.callback(group.create_task(replication.follow()).cancel)
+        stack.callback(group.create_task(replication.take_over()).cancel)
         await _apply_values(platform, cluster)
         app = listeners.guarded(platform, replication.settling(make_app(platform)))
         to_peers = pinned(ssl.PROTOCOL_TLS_CLIENT, chart.certificate("server"))

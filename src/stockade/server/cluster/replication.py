@@ -86,15 +86,22 @@ class Replication:
             start_afresh(Fenced(f"the database has been unreachable for {limits.FENCE_SECONDS:g} seconds"))
 
     async def follow(self) -> None:
-        """Put the others' changes in force, and take over the sandboxes of those that have ended."""
+        """Puts the others' changes in force. It has to run before this server issues a grant."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._take_over(group))
+            group.create_task(self._follow_halt())
             while True:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._look_now.wait(), limits.LOOK_SECONDS)
                 self._look_now.clear()
                 with contextlib.suppress(Unavailable):
                     await self._look()
+
+    async def _follow_halt(self) -> None:
+        """Also during a long change: the gateways forget a halt when the only server that knew of it ends."""
+        while True:
+            await asyncio.sleep(limits.LOOK_SECONDS)
+            with contextlib.suppress(Unavailable):
+                await self._platform.halt.reload()
 
     def settling(self, app: ASGIApp) -> ASGIApp:
         """A change is in force, and its record can be read, on every server before its request is answered."""
@@ -136,7 +143,12 @@ class Replication:
             await asyncio.to_thread(self._store.replicas.renew, self._own)
         self._looked_at = began
 
-    async def _take_over(self, group: asyncio.TaskGroup) -> None:
+    async def take_over(self) -> None:
+        """The sandboxes of servers that have ended."""
+        async with asyncio.TaskGroup() as group:
+            await self._claim(group)
+
+    async def _claim(self, group: asyncio.TaskGroup) -> None:
         """Egress returns with a sandbox's grant, so the next claim does not wait for Kubernetes' word on its pod."""
         platform, orphans_at = self._platform, time.monotonic() + _ORPHANS_SECONDS
         is_in_doubt = False  # A claim may have been committed, and not followed up.
