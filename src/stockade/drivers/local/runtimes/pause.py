@@ -56,8 +56,8 @@ def paused(folder: Path, first_pid: int, accounts: Accounts, cgroup: str) -> Ite
             note.write(f"{freezer.thaw} {freezer.control}\n")
             _until(lambda _: _freeze(freezer))
         else:
-            seen: set[int] = set()
-            _until(lambda waited: _stop(accounts, seen, note, waited))
+            seen, noted = set[int](), set[int]()
+            _until(lambda waited: _stop(accounts, seen, noted, note, waited))
         yield
 
 
@@ -87,15 +87,18 @@ def _freeze(freezer: _Freezer) -> bool:
     return freezer.frozen in freezer.state.read_text().splitlines()
 
 
-def _stop(accounts: Accounts, seen: set[int], note: TextIO, waited: float) -> bool:
+def _stop(accounts: Accounts, seen: set[int], noted: set[int], note: TextIO, waited: float) -> bool:
     """One round. True once all stand still, and none has started another meanwhile."""
     still = "TtZXD" if waited > _VFORK_SECONDS else "TtZX"
     was_still = all(_is_in(pid, still) for pid in seen)
-    new = sorted(accounts.members() - seen)
-    for pid in new:
-        seen.add(pid)
-        if not _is_in(pid, "T"):  # Else the agent has stopped it, and it stays so.
-            note.write(f"CONT {pid}\n")
+    members = accounts.members()
+    new = members - seen
+    seen |= new
+    for pid in sorted(new if was_still else members):  # Another may have continued one that we had stopped.
+        if not _is_in(pid, "T"):  # One that the agent has stopped stays so.
+            if pid not in noted:
+                noted.add(pid)
+                note.write(f"CONT {pid}\n")
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
     return was_still and not new
