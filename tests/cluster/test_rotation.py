@@ -2,7 +2,9 @@
 
 import json
 import secrets
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -19,16 +21,25 @@ def patch_secret(stockade, **patch):
     stockade.cluster.kubectl("patch", "secret", "-n", stockade.name, stockade.name, "-p", json.dumps(patch))
 
 
+def rotate_as_the_manual_says(stockade):
+    manual = (Path(__file__).parents[2] / "docs/guides/backup.md").read_text()
+    steps = manual.partition("### On a cluster")[2].partition("```sh")[2].partition("```")[0]
+    env = stockade.env | stockade.cluster.env
+    env["PATH"] = f"{stockade.env['PATH']}:{stockade.cluster.env['PATH']}"
+    subprocess.run(["sh", "-c", steps], env=env, check=True, timeout=240)
+
+
 def test_the_key_is_rotated_on_two_servers_and_new_ones_need_only_the_new_key(stockade, busy):
     busy.write_file("/workspace/note", "kept")
     stockade.ok("sandbox", "snapshot", busy.name, "before-rotation")
-    head, key = stockade.ok("audit", "verify").strip(), secrets.token_hex(24)
-    assert "no next key" in stockade("server", "rotate-key").stderr
+    head = stockade.ok("audit", "verify").strip()
+    assert "no next key" in stockade("server", "rotate-key", "--key-file", "/dev/stdin", input="k" * 48).stderr
 
-    patch_secret(stockade, stringData={"next-key": key})
-    eventually(lambda: stockade("server", "rotate-key").returncode == 0 or time.sleep(2), 180)
-    assert "make it `key`" in stockade.ok("server", "status")
-    patch_secret(stockade, data={"next-key": None}, stringData={"key": key})
+    patch_secret(stockade, stringData={"next-key": (key := secrets.token_hex(24))})  # By an interrupted attempt.
+    rotate_as_the_manual_says(stockade)
+    assert stockade.secret()["key"] == key
+    rotate_as_the_manual_says(stockade)  # While the pods still have the last `next-key`.
+    assert stockade.secret()["key"] != key and "next-key" not in stockade.secret()
     stockade.cluster.kubectl("rollout", "restart", "-n", stockade.name, f"deployment/{stockade.name}-server")
     stockade.await_health()
 

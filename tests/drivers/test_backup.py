@@ -143,14 +143,17 @@ def test_it_is_not_written_over_a_file_or_where_it_would_be_lost_or_read(fresh_s
     (tmp_path / "loop").symlink_to("loop")
     places = {"taken": "exists", "project/new": "sandboxes get", install.home / "new": "lost", "no/new": "No such file"}
     places |= {"project/link/new": "a sandbox could write to", "loop/new": "a loop of links"}
-    places |= {"/opt/absent/new": "No such file" if os.geteuid() == 0 else "sandboxes get"}
+    (tmp_path / "venv/lib").mkdir(parents=True)
+    (tmp_path / "venv/pyvenv.cfg").touch()
+    for place in ("/opt/absent/new", "venv/lib/absent/new"):
+        places[place] = "No such file" if os.geteuid() == 0 else "sandboxes get"
 
     for place, said in places.items():
         result = install("server", "backup", tmp_path / place)
         assert (result.returncode, said in result.stderr) == (1, True), result.stderr
 
     assert (sorted(each.name for each in tmp_path.rglob("*")), (tmp_path / "taken").read_text()) == (
-        ["link", "loop", "project", "taken"],
+        ["lib", "link", "loop", "project", "pyvenv.cfg", "taken", "venv"],
         "mine",
     )
     assert install.json("server", "backup", "new", cwd=tmp_path)["volumes"] == 0

@@ -1,15 +1,23 @@
-"""Whatever GNU tar has packed passes the check of a backup, and comes back."""
+"""Nothing that a sandbox does spoils a backup, and nothing that no backup holds is restored."""
 
+import asyncio
+import contextlib
 import io
 import os
 import subprocess
 import tarfile
+from unittest import mock
 
 import msgspec
 import pytest
 
+from stockade.drivers.driver import WILL_NOT_PAUSE, Volume
+from stockade.drivers.local.instance import LocalInstance
 from stockade.model.backup import FORMAT, Backup
+from stockade.model.errors import Conflict, InvalidInput
 from stockade.server.backup import archive
+from stockade.server.backup.writing import Backups
+from stockade.server.callers import THE_SERVER
 
 BACKUP = Backup(FORMAT, "", False, 1, 0, 0)
 
@@ -67,3 +75,39 @@ def test_a_sparse_file_whose_size_is_in_a_pax_record_comes_back(home):
     restored = round_trip(home, records.tobuf(tarfile.USTAR_FORMAT) + text + bytes(-len(text) % 512) + rest)
 
     assert (restored / name).read_bytes() == (home / name).read_bytes()
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.FIFOTYPE])
+@pytest.mark.parametrize(
+    ("name", "hidden_kind"),
+    [("key", tarfile.SYMTYPE), ("no-part", tarfile.REGTYPE), ("volumes/alice/v.files/key", tarfile.LNKTYPE)],
+)
+def test_a_member_that_hides_in_another_is_refused(home, kind, name, hidden_kind):
+    outer, hidden = tarfile.TarInfo("volumes/alice/v.files/outer"), tarfile.TarInfo(name)
+    outer.type, outer.linkname, outer.size = kind, "anywhere", 512
+    hidden.type, hidden.linkname = hidden_kind, "stockade.db"
+
+    with pytest.raises(InvalidInput, match="which no backup does"):
+        round_trip(home, outer.tobuf(tarfile.USTAR_FORMAT) + hidden.tobuf(tarfile.USTAR_FORMAT))
+
+
+def test_a_sandbox_that_will_not_pause_keeps_only_its_own_volume_out(home, tmp_path):
+    def copy_to(folder):
+        for name in ("key", "stockade.db"):
+            (folder / name).touch()
+        return []
+
+    restless = mock.Mock(lock=asyncio.Lock(), instance=mock.Mock(LocalInstance))
+    restless.stored.owner, restless.stored.spec.mounts = "alice", ()
+    restless.stored.spec.volumes = volumes = [Volume("restless", "alice", None, None)]
+    restless.instance.paused.side_effect = Conflict(WILL_NOT_PAUSE)
+    platform = mock.AsyncMock(home=home, sandboxes=[restless], store=mock.Mock(copy_to=copy_to))
+    driver = mock.MagicMock(list_volumes=mock.AsyncMock(return_value=[*volumes, Volume("v", "alice", None, None)]))
+    driver.snapshots.describe_in = driver.images.describe_in = mock.AsyncMock(return_value=[])
+    driver.disks.closed_volume = lambda *_: contextlib.nullcontext()
+    driver.disks.flushed_volume = lambda owner, name: contextlib.nullcontext(home / f"volumes/{owner}/{name}.files")
+
+    made = asyncio.run(Backups(platform, driver).write(THE_SERVER, str(tmp_path / "backup")))
+
+    assert (made.volumes, made.left_out) == (1, ("alice's volume restless",))
+    assert "volumes/alice/v.files" in str(archive.zstd.decompress((tmp_path / "backup").read_bytes()))

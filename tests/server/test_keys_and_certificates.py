@@ -30,6 +30,7 @@ def test_sandboxes_tokens_and_the_trail_outlast_a_rotation(internet, tmp_path):
         head, server = install.ok("audit", "verify").strip(), install.json("server", "status")["pid"]
 
         assert "only an admin" in auditor("server", "rotate-key").stderr
+        assert "leave out --key-file" in admin("server", "rotate-key", "--key-file", earlier).stderr
         assert "no token can ask" in admin("server", "backup", tmp_path / "backup").stderr
         public = admin.json("server", "rotate-key")["public_key"]
 

@@ -5,7 +5,7 @@ import time
 
 from stockade.cli.output import counted, print_json, print_rows, say
 from stockade.cli.parsing import Arguments, Commands, command, group
-from stockade.client import frozen_server, local_server
+from stockade.client import frozen_server, local_files, local_server
 from stockade.client.api import Api, ServerNotRunning, path
 from stockade.client.connection import ServerFrozen
 from stockade.concurrency.threads import start_thread
@@ -23,7 +23,8 @@ def register(parent: Commands) -> None:
         "--force", action="store_true", help="cut off running commands and copies, and kill a server that is frozen"
     )
     command(commands, "status", status, "show whether it runs; exits with 1 if not", json=True)
-    command(commands, "rotate-key", rotate_key, "replace the master key, while everything runs", json=True)
+    parser = command(commands, "rotate-key", rotate_key, "replace the master key, while everything runs", json=True)
+    parser.add_argument("--key-file", metavar="FILE", help="on a cluster, the key that you gave as `next-key`")
     parser = command(commands, "backup", backup, "write this machine's state and its key to a file", json=True)
     parser.add_argument("file", metavar="FILE", help="a new file, outside STOCKADE_HOME")
     parser = command(commands, "restore", restore, "put a backup into an empty STOCKADE_HOME")
@@ -97,7 +98,11 @@ def stop(api: Api, arguments: Arguments) -> None:
 
 
 def rotate_key(api: Api, arguments: Arguments) -> None:
-    rotated = api.call("POST", path("server", "rotate-key"))
+    import hashlib  # It would slow the start of every `halt`.
+
+    key = None if arguments.key_file is None else local_files.read_text(arguments.key_file, "key").strip()
+    digest = None if key is None else hashlib.sha256(key.encode()).hexdigest()
+    rotated = api.call("POST", path("server", "rotate-key"), {"sha256": digest})
     if arguments.json:
         return print_json(rotated)
     say("the key is replaced, and every secret is sealed anew; earlier backups still open with the old key")
@@ -121,7 +126,9 @@ def backup(api: Api, arguments: Arguments) -> int:
         say("keep it secret: whoever has it can read every credential")
     for each in made["incomplete"]:
         say(f"it lacks the paths of about 4,000 bytes or more in {each}; have those removed or shortened")
-    return 1 if made["incomplete"] else 0
+    for each in made["left_out"]:
+        say(f"it lacks {each}, since a sandbox that uses it did not pause; stop that one, and take another backup")
+    return 1 if made["incomplete"] or made["left_out"] else 0
 
 
 def restore(api: Api, arguments: Arguments) -> None:

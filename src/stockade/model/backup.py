@@ -15,4 +15,6 @@ class Backup:
     volumes: int
     snapshots: int
     images: int
-    incomplete: tuple[str, ...] = ()  # Those that lack a path that is too long. Only the command is told.
+    # Only the command is told of these two.
+    incomplete: tuple[str, ...] = ()  # Those that lack a path that is too long.
+    left_out: tuple[str, ...] = ()  # Volumes of which a sandbox would not pause.

@@ -5,10 +5,11 @@ import logging
 from dataclasses import dataclass
 
 from stockade.model import clock, limits
-from stockade.model.errors import Unavailable
+from stockade.model.errors import InvalidInput, Unavailable
 from stockade.server.audit.trail import Trail
 from stockade.server.callers import Caller
 from stockade.server.store.keys import fingerprint_of
+from stockade.server.store.rotation import digest_of
 from stockade.server.store.store import SharedDatabase, Store
 
 log = logging.getLogger(__name__)
@@ -28,16 +29,22 @@ class KeyRotation:
     def __init__(self, store: Store, trail: Trail) -> None:
         self._store, self._trail = store, trail
 
-    async def rotate(self, caller: Caller) -> Rotated:
+    async def rotate(self, caller: Caller, digest: str | None) -> Rotated:
+        """On a cluster, success means that the key with this digest is in force: the admin then erases any other."""
         caller.require_admin("rotate the key")
         store = self._store
+        if store.key_files is None and digest is None:
+            raise InvalidInput("on a cluster, name the new key with --key-file; see docs/guides/backup.md")
+        if store.key_files is not None and digest is not None:
+            raise InvalidInput("this server makes its new key by itself; leave out --key-file")
         async with store.database.exclusively("key rotation"):
             await self._finish()
             await self._trail.catch_up()  # So that earlier acts stand before the rotation's record.
             try:
                 if store.key_files is not None:
                     await asyncio.to_thread(store.key_files.make_next)
-                await store.database.change(store.rotation.switch, caller.user)
+                if digest != digest_of((await asyncio.to_thread(store.keys)).master):
+                    await store.database.change(store.rotation.switch, caller.user, digest)
                 await self._finish()
             except OSError as error:
                 raise Unavailable(
@@ -86,5 +93,5 @@ def _warnings_about_secret(sharing: SharedDatabase, in_force: str) -> list[str]:
     if (following := sharing.read_next_key()) is not None and fingerprint_of(following) == in_force:
         return ["the key in force is the Secret's `next-key`; make it `key`, and remove `next-key`"]
     if (given := sharing.read_key()) is not None and fingerprint_of(given) != in_force:
-        return ["the Secret no longer has the key in force, so no server can start; put its earlier `key` back"]
+        return ["the Secret no longer has the key in force, so no server can start; put that back as `key`"]
     return []

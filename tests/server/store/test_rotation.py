@@ -17,6 +17,7 @@ from lab.waiting import eventually
 from stockade.audit import signed_file
 from stockade.model.errors import Conflict, InvalidInput, Unavailable
 from stockade.model.secret import Secret
+from stockade.server.callers import THE_SERVER
 from stockade.server.key_rotation import KeyRotation
 from stockade.server.store import added_facts, schema
 from stockade.server.store.chain import Chain, _ChainKey, admin_record, hashed_form
@@ -24,7 +25,7 @@ from stockade.server.store.credentials import StoredCredential
 from stockade.server.store.keyring import WrongKey
 from stockade.server.store.keys import Keys
 from stockade.server.store.replicas import Replica
-from stockade.server.store.rotation import CONTEXTS
+from stockade.server.store.rotation import CONTEXTS, digest_of
 from stockade.server.store.store import SharedDatabase, Store
 
 CREDENTIAL = StoredCredential("owner", "key", "KEY", ("api.example.com",), 0)
@@ -293,6 +294,25 @@ def test_the_status_says_what_a_clusters_secret_lacks(pair):
     assert "make it `key`" in warnings_with(old, new)
     assert warnings_with(new, None) == ""
     assert "no longer has the key in force" in warnings_with(old, None)
+
+
+def test_a_cluster_turns_only_to_the_key_that_the_admin_names(pair):
+    def rotate_to(key):
+        asyncio.run(KeyRotation(store, mock.AsyncMock()).rotate(THE_SERVER, key and digest_of(key)))
+
+    store, named = pair[0].store, Secret(os.urandom(32))
+    offer(store)  # As a pod still has it from an interrupted attempt.
+    with pytest.raises(InvalidInput, match="--key-file"):
+        rotate_to(None)
+    with pytest.raises(Conflict, match="another next key"):
+        rotate_to(named)
+    assert not store.keys().former
+
+    offer(store, master=named)
+    rotate_to(named)
+    rotate_to(named)  # As after an answer that was lost.
+
+    assert (store.keys().master.reveal(), len(store.keys().former)) == (named.reveal(), 1)
 
 
 def test_a_replica_without_the_key_fails_and_takes_no_row_for_edited(pair):

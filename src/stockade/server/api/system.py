@@ -80,9 +80,12 @@ async def get_status(platform: ThePlatform, caller: TheCaller) -> Status:
 
 
 @router.post("/server/rotate-key")
-async def rotate_key(platform: ThePlatform, caller: TheCaller) -> Rotated:
-    """Replaces the master key, and answers once every value is sealed anew. A cluster's Secret needs a `next-key`."""
-    return await platform.whole(platform.key_rotation.rotate(caller))
+async def rotate_key(
+    platform: ThePlatform, caller: TheCaller, sha256: Annotated[str | None, Body(embed=True)] = None
+) -> Rotated:
+    """Replaces the master key, and answers once every value is sealed anew. On a cluster, `sha256` is that of the
+    Secret's `next-key`, in hex."""
+    return await platform.whole(platform.key_rotation.rotate(caller, sha256))
 
 
 @router.post("/server/backup")

@@ -10,6 +10,7 @@ import functools
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 import tarfile
@@ -107,6 +108,23 @@ def unpack(file: BinaryIO, folder: Path) -> None:
     argv = ["--extract", "--ignore-zeros", "--same-permissions", "--delay-directory-restore", "--warning=no-timestamp"]
     with _tar(folder, argv, subprocess.PIPE, subprocess.DEVNULL, is_strict=True) as tar:
         _feed(tar, file)
+    _check_unpacked(folder)
+
+
+def _check_unpacked(folder: Path) -> None:
+    """A link or a folder can claim to have content. tar then lists no member within that, and yet unpacks each."""
+    pending = [name for name in os.listdir(folder) if name != MANIFEST]
+    while pending:
+        found = os.lstat(folder / (name := pending.pop()))
+        is_folder, is_file = stat.S_ISDIR(found.st_mode), stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+        if name.partition("/")[0] not in PARTS or not (is_folder or is_file):
+            raise InvalidInput(f"the file {_holds(name)}")
+        if is_folder and not _IN_A_TREE.match(f"{name}/"):
+            pending += (f"{name}/{each}" for each in os.listdir(folder / name))
+
+
+def _holds(name: str) -> str:
+    return f"holds {quoted(name[:200])}, which no backup does; take another file"
 
 
 def _feed(tar: subprocess.Popen[bytes], file: BinaryIO) -> None:
@@ -176,7 +194,7 @@ def _check_member(member: _Member, links: set[str]) -> None:
     if kind == "h":
         is_sound = is_sound and is_inside(target) and bool(_IN_A_TREE.match(target))
     if not is_sound or name in links:
-        raise InvalidInput(f"holds {quoted(name[:200])}, which no backup does; take another file")
+        raise InvalidInput(_holds(name))
     if kind == "l" or (kind == "h" and target in links):
         links.add(name)
 

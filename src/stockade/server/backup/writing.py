@@ -14,12 +14,13 @@ import msgspec
 
 from stockade.drivers.driver import Volume
 from stockade.drivers.local.driver import LocalDriver
+from stockade.drivers.local.images import installations
 from stockade.drivers.local.instance import LocalInstance
 from stockade.drivers.local.programs import in_own_thread
 from stockade.drivers.local.snapshots.capture import sync_folder
 from stockade.install.home import is_rootless
+from stockade.linux import kernel, no_links
 from stockade.linux.homes import homes
-from stockade.linux.no_links import within
 from stockade.model import clock
 from stockade.model.backup import FORMAT, Backup
 from stockade.model.errors import Conflict, InvalidInput, Unavailable
@@ -60,10 +61,10 @@ class Backups:
     def _checked(self, name: str) -> Path:
         if not os.path.isabs(name) or "\0" in name:
             raise InvalidInput("a backup's file needs an absolute path")
-        if os.path.lexists(name):
-            raise Conflict(f"{name} exists, and a backup replaces nothing; name a new file")
         folders = HostFolders(self._platform.home)
         file = Path(folders.resolve(name, "the backup's file"))
+        if os.path.lexists(name) or os.path.lexists(file):
+            raise Conflict(f"{name} exists, and a backup replaces nothing; name a new file")
         if file.is_relative_to(folders.stockade_home):
             raise InvalidInput(f"{name} lies in STOCKADE_HOME, and would be lost with it; name a file outside")
         shown = (each for sandbox in list(self._platform.sandboxes) for each in sandbox.stored.spec.mounts)
@@ -81,19 +82,24 @@ class Backups:
         volumes = await driver.list_volumes()
         backup = Backup(FORMAT, clock.format_time(clock.now()), is_rootless(), len(volumes), *counts)
         with await asyncio.to_thread((draft / "file").open, "xb") as file:  # With mode 600, by the server's umask.
-            writer, incomplete = archive.Writer(file), list[str]()
+            writer, incomplete, left_out = archive.Writer(file), list[str](), list[str]()
             try:
                 await in_own_thread(lambda: _add_small_files(writer, small, home, backup))
                 for volume in volumes:
-                    async with self._at_rest(volume):
-                        if await in_own_thread(functools.partial(self._add_volume, writer, volume)):
-                            incomplete.append(f"{volume.owner}'s volume {volume.name}")
+                    title = f"{volume.owner}'s volume {volume.name}"
+                    try:
+                        async with self._at_rest(volume):
+                            if await in_own_thread(functools.partial(self._add_volume, writer, volume)):
+                                incomplete.append(title)
+                    except Conflict:  # A sandbox must not keep all else from being saved.
+                        left_out.append(title)
                 names = [str(each.relative_to(home)) for each in trees]
                 for name in await in_own_thread(lambda: writer.add(home, names, may_gain_links=True)):
                     incomplete += self._users_of(Path(name).name) or [name]
             finally:
                 await asyncio.to_thread(writer.close)
-        return dataclasses.replace(backup, incomplete=tuple(dict.fromkeys(incomplete)))
+        held, lacking = len(volumes) - len(left_out), tuple(dict.fromkeys(incomplete))
+        return dataclasses.replace(backup, volumes=held, incomplete=lacking, left_out=tuple(left_out))
 
     def _users_of(self, tree: str) -> list[str]:
         """The snapshots and images that have this layer or these files."""
@@ -135,9 +141,19 @@ class Backups:
 
 def _is_in_host_image(file: Path) -> bool:
     """Where its mode is no protection: an ordinary user's sandboxes run as that user."""
-    around = [each for each in map(os.path.realpath, SYSTEM_FOLDERS) if file.is_relative_to(each)]
-    covered = (home for home in homes() if any(within(each, [home]) for each in around))
-    return is_rootless() and bool(around) and not any(map(file.is_relative_to, covered))
+    if not is_rootless():
+        return False
+    systems, covered = set(map(os.path.realpath, SYSTEM_FOLDERS)), homes()
+    for folder in map(str, file.parents):
+        if folder in systems or folder in covered:
+            return folder in systems
+        kind = installations.kind_of(folder)
+        parts = (
+            installations.parts_of(folder, kind) if kind else installations.matches(folder, *installations.BESIDE_A_BIN)
+        )
+        if any(map(file.is_relative_to, parts)):
+            return True
+    return False
 
 
 def _add_small_files(writer: archive.Writer, folder: Path, home: Path, backup: Backup) -> None:
@@ -156,5 +172,6 @@ def _publish(draft: Path, file: Path) -> None:
             archive.check(written)
         except InvalidInput as error:
             raise InvalidInput(f"no backup was made: it {error}") from None
-    draft.rename(file)
+    with no_links.opened(str(draft.parent)) as source, no_links.opened(str(file.parent)) as target:
+        kernel.rename(source, draft.name, target, file.name, kernel.NO_REPLACE)
     sync_folder(file.parent)

@@ -4,6 +4,7 @@ One transaction turns to the new key. From then on that key alone opens everythi
 sealing key. The values are then sealed anew one by one, which any server can take up again, and the old key is erased.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from sqlalchemy import Connection, Row, Table, select, update
 
 from stockade.model import clock
 from stockade.model.errors import Conflict, InvalidInput
+from stockade.model.secret import Secret
 from stockade.server.store import former_values, schema, snapshots
 from stockade.server.store.chain import Chain, admin_record
 from stockade.server.store.database import Database
@@ -30,17 +32,23 @@ CONTEXTS: dict[Table, Callable[[Row[Any]], str]] = {
 _VACUUM_BYTES = 256 * 2**20  # PostgreSQL keeps each row's old version until then, and its disk may have no more room.
 
 
+def digest_of(master: Secret) -> str:
+    """By which an admin names a key, without sending it."""
+    return hashlib.sha256(master.reveal()).hexdigest()
+
+
 class Rotation:
     """The two halves of a rotation, for `server.key_rotation`."""
 
     def __init__(self, database: Database, keyring: Keyring, chain: Chain) -> None:
         self._database, self._keyring, self._chain = database, keyring, chain
 
-    def switch(self, actor: str) -> None:
-        """To the next key. The record of that is the first under it, and part of the same commit."""
-        if (master := self._keyring.read_next()) is None:
+    def switch(self, actor: str, digest: str | None = None) -> None:
+        """To the next key, if it has that digest. The record is the first under it, and part of the same commit."""
+        if (master := self._keyring.read_next()) is None or digest not in (None, digest_of(master)):
             raise Conflict(
-                "this server has no next key; add `next-key` to the install's Secret, "
+                f"this server has {'no' if master is None else 'another'} next key; "
+                "put the new one into the install's Secret as `next-key`, "
                 "and allow Kubernetes two minutes to pass it on"
             )
         if len(master.reveal()) < KEY_BYTES:
