@@ -26,7 +26,7 @@ class TlsLink(Link, Receiver):
         self._loop = asyncio.get_running_loop()
         self._handshake: asyncio.Future[None] = self._loop.create_future()
         self._unsent = b""
-        self._open = self._peer_ended = self._is_blocked = False
+        self._open = self._peer_ended = self._is_blocked = self._holds_ticket = False
         self._has_room = True
 
     @classmethod
@@ -63,6 +63,7 @@ class TlsLink(Link, Receiver):
         data, self._unsent = self._unsent, b""
         if not (data and self._open):
             return
+        self._holds_ticket = False
         try:
             self._tls.write(data)
         except ssl.SSLWantReadError:  # The origin renegotiates.
@@ -83,7 +84,7 @@ class TlsLink(Link, Receiver):
     def close(self) -> None:
         self._send()
         if self._open:
-            self._open = False
+            self._open = self._holds_ticket = False
             with contextlib.suppress(ssl.SSLError):
                 self._tls.unwrap()  # Queues close_notify, then complains that the peer's has not come.
             self._flush()
@@ -94,7 +95,7 @@ class TlsLink(Link, Receiver):
         self._lower.abort()
 
     def _flush(self) -> None:
-        if self._outgoing.pending:
+        if self._outgoing.pending and not self._holds_ticket:
             self._lower.write(self._outgoing.read())
 
     def _shake(self) -> None:
@@ -108,6 +109,9 @@ class TlsLink(Link, Receiver):
             self._handshake.set_exception(error)
         else:
             self._open = True
+            # A session ticket goes with our first bytes. Sent now, it would arrive just as the client writes its own,
+            # and OpenSSL can lose them if another thread is reading, as in Python's `websockets`.
+            self._holds_ticket = self._tls.server_side and self._tls.version() == "TLSv1.3"
             self._handshake.set_result(None)
         self._flush()
 

@@ -1,5 +1,6 @@
 """The handshake is judged and injected. Frames flow only after the origin's 101."""
 
+import select
 import ssl
 
 import pytest
@@ -52,6 +53,23 @@ def test_frames_flow_both_ways_with_the_credential_injected_and_scrubbed(box, ha
     assert handshakes[0].headers["Authorization"] == f"Bearer {real}"
     assert "Sec-WebSocket-Extensions" not in handshakes[0].headers
     assert [(each["status"], each["credentials"]) for each in box.records(kind="http")] == [(101, ["TOKEN"])]
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=lambda each: each.name)
+def test_nothing_arrives_before_a_clients_first_request_and_its_session_can_be_resumed(box, handshakes, version):
+    """`websockets` reads in one thread as it writes in another. A session ticket just then can cost it the request."""
+    gateway, session, resumed = Gateway(box), None, []
+    (context := gateway.context("http/1.1")).maximum_version = version
+    for _ in range(2):
+        plain = gateway.tunnel("api.example.com", PORT)
+        with context.wrap_socket(plain, server_hostname="api.example.com", session=session) as tls:
+            assert not select.select([tls], [], [], 0.2)[0]
+            tls.sendall(b"GET / HTTP/1.1\r\nHost: api.example.com:%d\r\n\r\n" % PORT)
+            assert tls.recv(4096).startswith(b"HTTP/1.1 426")
+            session = tls.session
+            resumed.append(tls.session_reused)
+
+    assert resumed == [False, True]
 
 
 def test_a_denied_handshake_never_reaches_the_origin(box, handshakes):
