@@ -10,10 +10,10 @@ import pytest
 
 import lab
 from lab import images, sdk
+from lab.filling import full
 from lab.project import Project
 from lab.sdk import output
 from lab.waiting import eventually
-from stockade.model import limits
 
 pytestmark = pytest.mark.slow
 
@@ -209,10 +209,7 @@ def test_one_allocation_beyond_the_headroom_is_refused_with_its_cause(stockade):
 
 def test_a_command_on_a_disk_with_no_block_left_does_not_keep_its_sandbox_from_ending(install):
     box = sdk.create(install)
-    with contextlib.ExitStack() as stack:
-        for number in range(4):  # The server gives space back in between.
-            time.sleep(2 * limits.QUIET_DISK_SECONDS)
-            stack.enter_context(filled(install, f"filler-{number}"))
+    with full(install):
         if lab.VARIANT != "gvisor":
             install.ok("exec", box.name, "--", "true")  # The launcher needs no file.
         result = install("exec", "-e", "PATH=bin:/usr/bin", box.name, "--", "true")  # It leaves this to the runtime.

@@ -103,7 +103,7 @@ def test_no_request_or_credential_leaves_unrecorded_when_the_disk_is_full(small_
     fetch = "curl -s -H \"Authorization: Bearer $TOKEN\" 'https://www.example.com/[1-100]' >/dev/null"
     with box.popen("sh", "-c", f"{fetch}; echo ready; read line; {fetch}", stdin=subprocess.PIPE) as command:
         assert command.stdout.readline() == "ready\n"
-        fill_for_good(stockade.home)
+        fill_for_good(stockade)
         said = command.communicate("\n", timeout=60)[1]
 
     assert "egress has stopped" in said

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from lab import sdk
-from lab.filling import fill_for_good
+from lab.filling import full
 from lab.sdk import output
 from lab.waiting import eventually
 
@@ -23,15 +23,6 @@ def health(install):
     with contextlib.chdir(install.home):
         curl = ["curl", "-sw", " %{http_code}", "--unix-socket", "server.sock", "http://localhost/health"]
         return subprocess.check_output(curl, text=True)
-
-
-@contextlib.contextmanager
-def full(install):
-    try:
-        fill_for_good(install.home)
-        yield
-    finally:
-        (install.home / "filler").unlink()
 
 
 def test_a_full_disk_under_the_trail_stops_egress_and_says_so(install, internet, download):
