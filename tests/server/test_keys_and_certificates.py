@@ -1,6 +1,7 @@
 """The master key and the API's certificate are replaced while one machine serves."""
 
 import os
+import select
 import shutil
 import socket
 import ssl
@@ -108,6 +109,18 @@ def test_the_listener_takes_up_new_files_and_warns_of_their_end(internet, tmp_pa
         assert b'stockade_certificate_expiring{certificate="api"} 1' in auditor.request("GET", "/metrics")[1]
         open_.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert open_.recv(12) == b"HTTP/1.1 200"
+
+
+@pytest.mark.slow
+def test_nothing_arrives_before_a_clients_first_request(internet):
+    """`websockets` reads in one thread as it writes in another. A session ticket just then can cost it the request."""
+    with Remote(internet) as install:
+        plain = socket.create_connection(("127.0.0.1", install.port))
+        with install.tls.wrap_socket(plain, server_hostname="localhost") as tls:
+            assert tls.version() == "TLSv1.3"
+            assert not select.select([tls], [], [], 0.5)[0]
+            tls.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert tls.recv(12) == b"HTTP/1.1 200"
 
 
 def test_the_warning_begins_a_month_before_the_end(monkeypatch):

@@ -74,6 +74,7 @@ class ServedPair:
     def _load(self) -> None:
         content, context = self._read(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*self._files, password="")
+        context.num_tickets = 0  # One that crosses a threaded client's first request can cost it that request.
         chain = x509.load_pem_x509_certificates(content[0])
         lists = (each.value for each in chain[0].extensions if isinstance(each.value, x509.SubjectAlternativeName))
         self.names[:] = [name.lower() for each in lists for name in each.get_values_for_type(x509.DNSName)]
